@@ -1,0 +1,188 @@
+#include "base/file.h"
+
+#include "base/path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { PENDING_BYTES = 1 << 18, WRITE_BYTES = 8 << 20, TEMPORARY_NAME_TRIES = 1000 };
+
+static qt_status map_descriptor(qt_mapped_file *file, int descriptor, const char *path, qt_error *err) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return QT_FAIL_ERRNO(err, path, "read");
+    if (!S_ISREG(status.st_mode))
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: is %s; give the path of a regular file", path,
+                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    size_t size = (size_t)status.st_size;
+    const void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
+    if (data == MAP_FAILED)
+        return QT_FAIL_ERRNO(err, path, "map into memory");
+    *file = (qt_mapped_file){data, size};
+    return QT_OK;
+}
+
+qt_status qt_mapped_file_open(qt_mapped_file *file, const char *path, qt_error *err) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return QT_FAIL_ERRNO(err, path, "open");
+    qt_status status = map_descriptor(file, descriptor, path, err);
+    close(descriptor);
+    return status;
+}
+
+void qt_mapped_file_evict(const qt_mapped_file *file, const void *start, size_t size) {
+    size_t offset = (uintptr_t)start - (uintptr_t)file->data;
+    if (size == 0 || offset >= file->size || size > file->size - offset)
+        return;
+    size_t into_page = offset % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(file->data + offset - into_page), size + into_page, MADV_DONTNEED);
+}
+
+void qt_mapped_file_release(qt_mapped_file *file) {
+    if (file->size)
+        munmap((void *)file->data, file->size);
+    *file = (qt_mapped_file){0};
+}
+
+static qt_status check_target(const char *path, bool overwrite, qt_error *err) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return QT_OK;
+    if (!S_ISREG(status.st_mode))
+        return QT_FAIL(err, QT_ERR_IO, "%s: is %s; name a file to write", path,
+                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    if (!overwrite)
+        return QT_FAIL(err, QT_ERR_IO, "%s: already exists; choose another name or pass --force", path);
+    return QT_OK;
+}
+
+qt_status qt_atomic_file_open(qt_atomic_file *file, const char *path, bool overwrite, qt_error *err) {
+    QT_TRY(check_target(path, overwrite, err));
+    size_t name_bytes = strlen(path) + 48;
+    char *temporary_path = malloc(name_bytes);
+    *file = (qt_atomic_file){.path = strdup(path), .overwrite = overwrite, .pending = malloc(PENDING_BYTES)};
+    if (!temporary_path || !file->path || !file->pending) {
+        free(temporary_path);
+        return QT_FAIL_MEMORY(err);
+    }
+    int folder_length = (int)(qt_path_name(path) - path);
+    for (int attempt = 0; attempt < TEMPORARY_NAME_TRIES; attempt++) {
+        snprintf(temporary_path, name_bytes, "%.*s.qtool-%ld-%d.tmp", folder_length, path, (long)getpid(),
+                 attempt);
+        file->descriptor = open(temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file->descriptor >= 0) {
+            file->temporary_path = temporary_path;
+            return QT_OK;
+        }
+        if (errno != EEXIST)
+            break;
+    }
+    qt_status status = QT_FAIL_ERRNO(err, path, "create");
+    free(temporary_path);
+    return status;
+}
+
+static qt_status write_at(qt_atomic_file *file, uint64_t offset, const uint8_t *bytes, size_t size,
+                          qt_error *err) {
+    while (size) {
+        ssize_t written =
+            pwrite(file->descriptor, bytes, size < WRITE_BYTES ? size : WRITE_BYTES, (off_t)offset);
+        if (written < 0 && errno == EINTR)
+            continue;
+        if (written <= 0)
+            return QT_FAIL_ERRNO(err, file->path, "write");
+#ifdef SYNC_FILE_RANGE_WRITE
+        // Start the disk now, so that the final sync has little left to wait for.
+        if (written >= PENDING_BYTES / 2)
+            sync_file_range(file->descriptor, (off_t)offset, written, SYNC_FILE_RANGE_WRITE);
+#endif
+        bytes += written;
+        offset += (uint64_t)written;
+        size -= (size_t)written;
+    }
+    return QT_OK;
+}
+
+static qt_status flush(qt_atomic_file *file, qt_error *err) {
+    QT_TRY(write_at(file, file->flushed, file->pending, file->size - file->flushed, err));
+    file->flushed = file->size;
+    return QT_OK;
+}
+
+qt_status qt_atomic_file_append(qt_atomic_file *file, const void *bytes, size_t size, qt_error *err) {
+    if (file->size - file->flushed + size > PENDING_BYTES)
+        QT_TRY(flush(file, err));
+    if (size > PENDING_BYTES) {
+        QT_TRY(write_at(file, file->size, bytes, size, err));
+        file->flushed += size;
+    } else if (size) {
+        memcpy(file->pending + (file->size - file->flushed), bytes, size);
+    }
+    file->size += size;
+    return QT_OK;
+}
+
+qt_status qt_atomic_file_patch(qt_atomic_file *file, uint64_t offset, const void *bytes, size_t size,
+                               qt_error *err) {
+    if (offset >= file->flushed) {
+        memcpy(file->pending + (offset - file->flushed), bytes, size);
+        return QT_OK;
+    }
+    QT_TRY(flush(file, err));
+    return write_at(file, offset, bytes, size, err);
+}
+
+// Some file systems cannot sync a folder. The file itself is whole either way, so that is no failure.
+static void sync_folder_of(const char *path) {
+    QT_AUTO(qt_arena) scratch = {0};
+    const char *folder = qt_path_folder(&scratch, path);
+    int descriptor = folder ? open(folder, O_RDONLY | O_CLOEXEC) : -1;
+    if (descriptor >= 0) {
+        fsync(descriptor);
+        close(descriptor);
+    }
+}
+
+qt_status qt_atomic_file_commit(qt_atomic_file *file, qt_error *err) {
+    QT_TRY(flush(file, err));
+    if (fsync(file->descriptor) != 0)
+        return QT_FAIL_ERRNO(err, file->path, "write");
+    QT_TRY(check_target(file->path, file->overwrite, err));
+    if (rename(file->temporary_path, file->path) != 0)
+        return QT_FAIL_ERRNO(err, file->path, "replace");
+    close(file->descriptor);
+    free(file->temporary_path);
+    file->temporary_path = NULL;
+    sync_folder_of(file->path);
+    return QT_OK;
+}
+
+void qt_atomic_file_release(qt_atomic_file *file) {
+    if (file->temporary_path) {
+        close(file->descriptor);
+        unlink(file->temporary_path);
+    }
+    free(file->temporary_path);
+    free(file->path);
+    free(file->pending);
+    *file = (qt_atomic_file){0};
+}
+
+qt_status qt_write_file(const char *path, const void *bytes, size_t size, bool overwrite, qt_error *err) {
+    QT_AUTO(qt_atomic_file) file = {0};
+    QT_TRY(qt_atomic_file_open(&file, path, overwrite, err));
+    QT_TRY(qt_atomic_file_append(&file, bytes, size, err));
+    return qt_atomic_file_commit(&file, err);
+}
+
+qt_status qt_check_writable(const char *path, bool overwrite, qt_error *err) {
+    QT_AUTO(qt_atomic_file) file = {0};
+    return qt_atomic_file_open(&file, path, overwrite, err);
+}

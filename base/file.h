@@ -1,0 +1,39 @@
+// Files: mapped for reading, and written so that a failure never harms what was there.
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct qt_mapped_file {
+    const uint8_t *data; // read-only; never NULL once open, even for an empty file
+    size_t size;
+} qt_mapped_file;
+
+qt_status qt_mapped_file_open(qt_mapped_file *file, const char *path, qt_error *err);
+// Gives back the pages of a range that has been read. They return if it is touched again.
+void qt_mapped_file_evict(const qt_mapped_file *file, const void *start, size_t size);
+void qt_mapped_file_release(qt_mapped_file *file);
+
+// Written under a temporary name beside its target. Commit syncs, renames and syncs the folder;
+// releasing without a commit removes the temporary file.
+typedef struct qt_atomic_file {
+    char *path, *temporary_path;
+    int descriptor;
+    bool overwrite;
+    uint64_t size;    // bytes appended so far
+    uint64_t flushed; // how many of them have left `pending`
+    uint8_t *pending;
+} qt_atomic_file;
+
+// Without `overwrite`, an existing target is an error that suggests --force.
+qt_status qt_atomic_file_open(qt_atomic_file *file, const char *path, bool overwrite, qt_error *err);
+qt_status qt_atomic_file_append(qt_atomic_file *file, const void *bytes, size_t size, qt_error *err);
+// Replaces bytes that were appended earlier.
+qt_status qt_atomic_file_patch(qt_atomic_file *file, uint64_t offset, const void *bytes, size_t size,
+                               qt_error *err);
+qt_status qt_atomic_file_commit(qt_atomic_file *file, qt_error *err);
+void qt_atomic_file_release(qt_atomic_file *file);
+
+qt_status qt_write_file(const char *path, const void *bytes, size_t size, bool overwrite, qt_error *err);
+
+// Fails as qt_atomic_file_open would, so that a long job can find out before it starts.
+qt_status qt_check_writable(const char *path, bool overwrite, qt_error *err);

@@ -1,0 +1,28 @@
+// Paths and folders.
+#pragma once
+
+#include "base/arena.h"
+
+bool qt_path_exists(const char *path);
+bool qt_path_is_folder(const char *path);
+bool qt_paths_are_one_file(const char *a, const char *b);
+bool qt_ends_with(const char *text, const char *suffix);
+
+// The part after the last slash.
+const char *qt_path_name(const char *path);
+
+// Both are NULL when memory runs out. An absolute `name` is returned as it is.
+char *qt_path_folder(qt_arena *arena, const char *path);
+char *qt_path_join(qt_arena *arena, const char *folder, const char *name);
+
+// Like mkdir -p.
+qt_status qt_make_folders(const char *path, qt_error *err);
+
+typedef QT_VECTOR(const char *) qt_names;
+
+// The entries of a folder in byte order, without "." and "..".
+qt_status qt_list_folder(qt_arena *arena, const char *path, qt_names *names, qt_error *err);
+
+// "PATH: cannot VERB: what errno says; a remedy where one is known". Yields QT_ERR_IO.
+#define QT_FAIL_ERRNO(err, path, verb) (qt_error_from_errno((err), (path), (verb)), QT_ERR_IO)
+void qt_error_from_errno(qt_error *err, const char *path, const char *verb);

@@ -1,0 +1,22 @@
+// Threads are OpenMP's. Work is cut into tasks whose results do not depend on who runs them.
+#pragma once
+
+#include <omp.h>
+
+#define QT_PRAGMA(text) _Pragma(#text)
+
+// Shares the iterations of the loop that follows among `threads` threads.
+#define QT_PARALLEL_FOR(threads) QT_PRAGMA(omp parallel for schedule(dynamic) num_threads(threads))
+
+enum { QT_MAX_THREADS = 1024 };
+
+// Inside QT_PARALLEL_FOR, which of its threads this is.
+static inline int qt_thread_index(void) {
+    return omp_get_thread_num();
+}
+
+// 0 asks for every core that this process may use, or for OMP_NUM_THREADS.
+static inline int qt_thread_count(int requested) {
+    int count = requested > 0 ? requested : omp_get_max_threads();
+    return count < QT_MAX_THREADS ? count : QT_MAX_THREADS;
+}
