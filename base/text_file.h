@@ -1,0 +1,39 @@
+// Text files as people save them, handed over as clean UTF-8.
+//
+// Gzip, a byte order mark and UTF-16 are recognised by content. LF and CRLF end a line, and the last line
+// needs no ending. A lone CR and U+2028 are ordinary characters, except that CR ends the lines of a file
+// that has no LF at all. Invalid UTF-8 and NUL bytes are errors that give the line.
+#pragma once
+
+#include "base/arena.h"
+
+// The longest line, and the largest file that is read whole.
+#define QT_MAX_TEXT_BYTES ((size_t)1 << 30)
+
+// Borrowed UTF-8.
+typedef struct qt_text {
+    const char *data;
+    size_t size;
+} qt_text;
+
+// The whole file, NUL-terminated and owned by `arena`, with every line ending turned into LF.
+qt_status qt_read_text_file(qt_arena *arena, const char *path, qt_text *text, qt_error *err);
+
+typedef struct qt_line_reader {
+    const char *name;    // the path, for messages
+    int64_t line_number; // of the line last returned, from 1
+    struct qt_line_source *source;
+} qt_line_reader;
+
+qt_status qt_line_reader_open(qt_line_reader *reader, const char *path, qt_error *err);
+// Reads a descriptor that stays the caller's: (reader, STDIN_FILENO, "standard input", err).
+qt_status qt_line_reader_attach(qt_line_reader *reader, int descriptor, const char *name, qt_error *err);
+
+// The next line without its ending, NUL-terminated and valid until the next call on the reader.
+// At the end `line->data` is NULL. A signal that interrupts the wait gives QT_ERR_INTERRUPTED.
+qt_status qt_line_reader_next(qt_line_reader *reader, qt_text *line, qt_error *err);
+
+// Whether qt_line_reader_next would answer without waiting: with a line, the end or an error. Never blocks.
+bool qt_line_reader_ready(qt_line_reader *reader);
+
+void qt_line_reader_release(qt_line_reader *reader);

@@ -1,0 +1,74 @@
+// fairseq's dictionaries: four special symbols, then words by falling frequency.
+#pragma once
+
+#include "base/name_map.h"
+#include "text/words.h"
+
+enum { QT_BOS = 0, QT_PAD = 1, QT_EOS = 2, QT_UNK = 3, QT_SPECIAL_SYMBOLS = 4 };
+enum { QT_MAX_SYMBOLS = 1 << 26 };
+
+typedef struct qt_symbol {
+    const char *text; // NUL-terminated
+    size_t size;
+    int64_t count; // in the training text; 0 after qt_vocabulary_from_blob
+} qt_symbol;
+
+// Each function that makes one starts from a zeroed value, which must be released even after a failure.
+typedef struct qt_vocabulary {
+    QT_VECTOR(qt_symbol) symbols; // by id, the special ones included
+    const char *origin;           // for messages: the file that it was read or built from
+    qt_name_map ids;
+    qt_arena arena;
+} qt_vocabulary;
+
+static inline int32_t qt_vocabulary_size(const qt_vocabulary *vocabulary) {
+    return (int32_t)vocabulary->symbols.count;
+}
+
+// Building: start a tally, count lines, then choose the words to keep.
+qt_status qt_vocabulary_start(qt_vocabulary *tally, const char *origin, qt_error *err);
+qt_status qt_vocabulary_count_line(qt_vocabulary *tally, qt_text line, qt_error *err);
+// Keeps words seen `threshold` times or more, up to `max_symbols` with the special ones (0 or less: all),
+// then pads to a multiple of 8.
+qt_status qt_vocabulary_build(qt_vocabulary *vocabulary, const qt_vocabulary *tally, int64_t threshold,
+                              int64_t max_symbols, qt_error *err);
+
+// dict.txt: a line of symbol, space and count for each id from 4.
+qt_status qt_vocabulary_read(qt_vocabulary *vocabulary, const char *path, qt_error *err);
+qt_status qt_vocabulary_write(const qt_vocabulary *vocabulary, const char *path, bool overwrite,
+                              qt_error *err);
+
+// The form for a checkpoint: symbols without counts, appended to `blob`. It is laid out to deflate well
+// and is not deflated here.
+qt_status qt_vocabulary_to_blob(const qt_vocabulary *vocabulary, qt_buffer *blob, qt_error *err);
+qt_status qt_vocabulary_from_blob(qt_vocabulary *vocabulary, const void *blob, size_t size,
+                                  const char *origin, qt_error *err);
+
+qt_status qt_vocabulary_copy(qt_vocabulary *copy, const qt_vocabulary *vocabulary, qt_error *err);
+void qt_vocabulary_release(qt_vocabulary *vocabulary);
+
+// The first id whose symbol differs or that only one of them has; -1 if they are equal. Counts are ignored.
+int32_t qt_vocabulary_first_difference(const qt_vocabulary *a, const qt_vocabulary *b);
+
+// QT_UNK for a word that is not there.
+int32_t qt_vocabulary_find(const qt_vocabulary *vocabulary, qt_text word);
+
+// Ids that grow on the heap. Set `count` to 0 to reuse them.
+typedef struct qt_ids {
+    int32_t *items;
+    size_t count, capacity;
+} qt_ids;
+
+// Makes room for `extra` more.
+qt_status qt_ids_reserve(qt_ids *ids, size_t extra, qt_error *err);
+void qt_ids_release(qt_ids *ids);
+
+// Appends the ids of the line's words and then </s>. Adds the words that were replaced by <unk> to
+// `*unknown_words`, if it is not NULL.
+qt_status qt_vocabulary_encode(const qt_vocabulary *vocabulary, qt_text line, qt_ids *ids,
+                               int64_t *unknown_words, qt_error *err);
+
+// Appends the symbols with spaces between them, leaving out <s> and </s>. `unknown` is what to write for
+// <unk>; NULL writes "<unk>".
+void qt_vocabulary_decode(const qt_vocabulary *vocabulary, const int32_t *ids, size_t count,
+                          const char *unknown, qt_buffer *text);
