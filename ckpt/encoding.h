@@ -1,0 +1,84 @@
+// How a tensor is stored. Everything here follows from shape and parameters, without data.
+#pragma once
+
+#include "ckpt/dtype.h"
+
+#include <jansson.h>
+
+typedef enum qt_encoding_kind {
+    QT_ENCODING_DENSE,
+    QT_ENCODING_PQ,
+    QT_ENCODING_INT,
+    QT_ENCODING_COUNT,
+} qt_encoding_kind;
+
+enum { QT_PQ_MAX_CENTROIDS = 65536, QT_PQ_MAX_BLOCK_SIZE = 65536, QT_INT_MIN_BITS = 2, QT_INT_MAX_BITS = 8 };
+
+typedef struct qt_pq_parameters {
+    int block_size, centroids;
+    bool f32_codebook; // else f16
+} qt_pq_parameters;
+
+typedef enum qt_int_scope { QT_INT_PER_ROW, QT_INT_PER_TENSOR, QT_INT_PER_GROUP } qt_int_scope;
+
+typedef struct qt_int_parameters {
+    int bits;
+    qt_int_scope scope; // what shares a scale
+    int group_size;     // for QT_INT_PER_GROUP
+    bool zero_point;    // else symmetric
+    bool f32_scales;    // else f16
+} qt_int_parameters;
+
+// A zeroed value is `dense`.
+typedef struct qt_encoding {
+    qt_encoding_kind kind;
+    bool transposed; // the input axis is axis 0, as in GPT-2, and not all that follow axis 0
+    union {
+        qt_pq_parameters pq;
+        qt_int_parameters integer;
+    };
+} qt_encoding;
+
+// A tensor of rank 2 or more as its encoding sees it. Blocks and groups run along a row.
+// Element (r, c) is value r * columns + c of the tensor; if transposed, value c * rows + r.
+typedef struct qt_matrix_size {
+    int64_t rows, columns;
+} qt_matrix_size;
+
+qt_matrix_size qt_encoding_matrix(const qt_encoding *encoding, const qt_shape *shape);
+
+const char *qt_encoding_name(qt_encoding_kind kind);
+bool qt_encoding_parse_name(const char *name, qt_encoding_kind *kind);
+bool qt_encodings_equal(const qt_encoding *a, const qt_encoding *b);
+
+// Whether the parameters are in range and suit such a tensor. What follows needs a checked encoding.
+qt_status qt_encoding_check(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype,
+                            qt_error *err);
+
+enum { QT_MAX_PARTS = 6 };
+
+// One stored array.
+typedef struct qt_part_layout {
+    const char *name; // "codes", "codebook", ...; "" for dense values
+    qt_dtype dtype;
+    qt_shape shape;
+} qt_part_layout;
+
+typedef struct qt_layout {
+    int count;
+    qt_part_layout parts[QT_MAX_PARTS];
+} qt_layout;
+
+qt_layout qt_encoding_layout(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype);
+// The bytes of all parts.
+size_t qt_encoding_bytes(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype);
+
+// {"kind": "pq", "block_size": 8, ...}: a new reference, NULL when memory runs out.
+json_t *qt_encoding_to_json(const qt_encoding *encoding);
+qt_status qt_encoding_from_json(const json_t *object, qt_encoding *encoding, qt_error *err);
+
+// "pq 8x256" or "int4 group 32", for use within one expression: qt_encoding_format(&encoding).text
+typedef struct qt_encoding_text {
+    char text[80];
+} qt_encoding_text;
+qt_encoding_text qt_encoding_format(const qt_encoding *encoding);

@@ -1,0 +1,44 @@
+// Bytes that stay where they are, or are not made at all, until someone asks for them.
+#pragma once
+
+#include "base/file.h"
+
+// Fills all `size` bytes of `out`. It may be called any number of times, one call at a time.
+typedef qt_status (*qt_produce)(void *user, void *out, size_t size, qt_error *err);
+
+typedef struct qt_source {
+    size_t size;
+    const void *data;   // borrowed; NULL if produced
+    qt_produce produce; // NULL if `data` holds the bytes
+    void *user;
+    const qt_mapped_file *file; // if `data` lies in it, its pages are given back after use
+    bool has_crc;               // `crc` is checked at every opening
+    uint32_t crc;
+} qt_source;
+
+static inline qt_source qt_source_borrowed(const void *data, size_t size) {
+    return (qt_source){.size = size, .data = data};
+}
+
+static inline qt_source qt_source_lazy(qt_produce produce, void *user, size_t size) {
+    return (qt_source){.size = size, .produce = produce, .user = user};
+}
+
+// A source's bytes while they are in use: `QT_AUTO(qt_bytes) bytes = {0};`.
+typedef struct qt_bytes {
+    const uint8_t *data; // at any alignment
+    size_t size;
+    void *owned;
+    const qt_mapped_file *file;
+} qt_bytes;
+
+qt_status qt_source_open(const qt_source *source, qt_bytes *bytes, qt_error *err);
+// Into the caller's `source->size` bytes.
+qt_status qt_source_read(const qt_source *source, void *out, qt_error *err);
+// The bytes that a raw deflate stream expands to. The arena keeps a copy of `deflated`.
+qt_status qt_source_inflating(qt_arena *arena, const qt_source *deflated, size_t size, qt_source *source,
+                              qt_error *err);
+
+// Uninitialised scratch, aligned for any scalar, to be filled through `owned`.
+qt_status qt_bytes_allocate(qt_bytes *bytes, size_t size, qt_error *err);
+void qt_bytes_release(qt_bytes *bytes);

@@ -1,0 +1,124 @@
+// The one type that travels through all floors: ordered tensors, and the description of their model.
+//
+//     QT_AUTO(qt_state_dict) dict = {0};
+//     QT_TRY(qt_state_dict_add_f32(&dict, "embed.weight", QT_SHAPE(rows, width), values, err));
+//     QT_TRY(qt_state_dict_add_tie(&dict, "output.weight", "embed.weight", err));
+//
+// Names are copied; bytes are borrowed. Pointers to tensors stay valid until the dict is released.
+#pragma once
+
+#include "base/name_map.h"
+#include "ckpt/encoding.h"
+#include "ckpt/source.h"
+
+typedef struct qt_tensor {
+    const char *name;
+    qt_shape shape;
+    qt_dtype dtype; // of its values, however they are encoded
+    // An earlier tensor that is not itself tied, or NULL. A tied tensor has no encoding or parts of its
+    // own: look at qt_tensor_owner(). The functions that read a tensor do so.
+    struct qt_tensor *tied_to;
+    qt_encoding encoding;
+    qt_source parts[QT_MAX_PARTS]; // in the order of qt_encoding_layout()
+    const char *origin;            // the file it came from, for messages; or NULL
+    json_t *unknown_fields;        // borrowed from the dict; or NULL
+} qt_tensor;
+
+// What is not a weight: a vocabulary, an optimizer's moments.
+typedef struct qt_attachment {
+    const char *name;
+    qt_source source; // always the plain bytes
+    bool deflate;     // worth trying to compress
+    const char *origin;
+} qt_attachment;
+
+// Attachments with this prefix hold what only a resumed run needs.
+#define QT_TRAINING_PREFIX "training/"
+
+enum { QT_MAX_TENSORS = 2000000 };
+
+typedef struct qt_state_dict {
+    qt_arena arena; // also for whatever must live as long as the dict, such as a callback's context
+    QT_VECTOR(qt_tensor *) tensors;
+    QT_VECTOR(qt_attachment *) attachments;
+    // Each is NULL or a reference that the dict owns. A derived dict has its own copies.
+    json_t *architecture;
+    json_t *provenance;     // an object: what made the file
+    json_t *metadata;       // an object of strings: a safetensors file's own metadata
+    json_t *unknown_fields; // an object: manifest fields from a later qtool
+    // Set by a reader; otherwise NULL and 0.
+    const char *path, *format;
+    uint64_t file_bytes;
+    qt_name_map tensor_indices, attachment_indices;
+} qt_state_dict;
+
+void qt_state_dict_release(qt_state_dict *dict);
+
+// Fills an empty `derived` with all that `original` has, to be changed freely. It borrows the bytes, so
+// `original` must outlive it.
+qt_status qt_state_dict_derive(qt_state_dict *derived, const qt_state_dict *original, qt_error *err);
+// The same without the tensors: architecture, provenance, metadata and attachments.
+qt_status qt_state_dict_copy_description(qt_state_dict *to, const qt_state_dict *from, qt_error *err);
+
+// ---- Tensors. Adding a name twice is an error.
+
+qt_status qt_state_dict_add_dense(qt_state_dict *dict, const char *name, qt_shape shape, qt_dtype dtype,
+                                  qt_source values, qt_error *err);
+qt_status qt_state_dict_add_f32(qt_state_dict *dict, const char *name, qt_shape shape, const float *values,
+                                qt_error *err);
+qt_status qt_state_dict_add_tie(qt_state_dict *dict, const char *name, const char *target, qt_error *err);
+// Without bytes yet; give it some with qt_tensor_set_pq() or the like.
+qt_status qt_state_dict_add_empty(qt_state_dict *dict, const char *name, qt_shape shape, qt_dtype dtype,
+                                  qt_tensor **added, qt_error *err);
+// A tensor of another dict as it is stored there, under `name`. A tied one arrives untied.
+qt_status qt_state_dict_add_copy(qt_state_dict *dict, const char *name, const qt_tensor *tensor,
+                                 qt_error *err);
+
+qt_tensor *qt_state_dict_find(const qt_state_dict *dict, const char *name); // or NULL
+int64_t qt_state_dict_index(const qt_state_dict *dict, const char *name);   // or -1
+int64_t qt_state_dict_parameters(const qt_state_dict *dict);                // ties counted once
+
+static inline const qt_tensor *qt_tensor_owner(const qt_tensor *tensor) {
+    return tensor->tied_to ? tensor->tied_to : tensor;
+}
+
+static inline int64_t qt_tensor_elements(const qt_tensor *tensor) {
+    return qt_shape_elements(&tensor->shape);
+}
+
+// Its parts' bytes on disk; 0 if it is tied.
+size_t qt_tensor_stored_bytes(const qt_tensor *tensor);
+
+// ---- Reading. Checksums are verified first and pages given back after. Errors name the file and tensor.
+
+// Decoded into qt_tensor_elements() floats, in the tensor's own order. Any dtype but the complex ones.
+qt_status qt_tensor_read_f32(const qt_tensor *tensor, float *values, qt_error *err);
+// Decoded in its own dtype; a dense tensor is not copied.
+qt_status qt_tensor_open_values(const qt_tensor *tensor, qt_bytes *values, qt_error *err);
+// A stored array as it is.
+qt_status qt_tensor_open_part(const qt_tensor *tensor, int part, qt_bytes *bytes, qt_error *err);
+
+// ---- Changing how an untied tensor is stored; those tied to it follow. See also pq.h and int.h.
+
+// With NULL `parts` the tensor can be measured but not read or written, which serves a dry run.
+qt_status qt_tensor_set_parts(qt_tensor *tensor, const qt_encoding *encoding, const qt_source *parts,
+                              qt_error *err);
+// Dense, from borrowed floats. The dtype becomes F32.
+void qt_tensor_set_f32(qt_state_dict *dict, qt_tensor *tensor, const float *values);
+// Dense in a wide float `dtype`, converted when it is read. That read fails if a value would overflow.
+qt_status qt_tensor_cast(qt_state_dict *dict, qt_tensor *tensor, qt_dtype dtype, qt_error *err);
+
+// ---- Attachments. Attaching a name again replaces it.
+
+qt_status qt_state_dict_attach(qt_state_dict *dict, const char *name, qt_source source, bool deflate,
+                               qt_error *err);
+// A copy of a small blob, deflated in the file if that pays.
+qt_status qt_state_dict_attach_copy(qt_state_dict *dict, const char *name, const void *bytes, size_t size,
+                                    qt_error *err);
+const qt_attachment *qt_state_dict_attachment(const qt_state_dict *dict, const char *name); // or NULL
+// Drops those whose names start with `prefix`, such as QT_TRAINING_PREFIX, and says how many.
+size_t qt_state_dict_detach(qt_state_dict *dict, const char *prefix);
+
+qt_status qt_attachment_open(const qt_attachment *attachment, qt_bytes *bytes, qt_error *err);
+// Fails unless it has exactly `size` bytes.
+qt_status qt_attachment_read(const qt_attachment *attachment, void *out, size_t size, qt_error *err);

@@ -1,0 +1,30 @@
+// Every checkpoint format behind one table: one way to open a file, and one way to save.
+#pragma once
+
+#include "ckpt/checkpoint.h"
+
+typedef struct qt_open_options {
+    const qt_reporter *reporter;
+} qt_open_options;
+
+// Fills an empty dict from a file of any readable format, recognised by its content. `options` may be NULL.
+qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_open_options *options,
+                             qt_error *err);
+
+typedef struct qt_format {
+    const char *name;       // as --to and inspect spell it
+    const char *endings[4]; // of the output names that choose it
+    bool holds_encodings;   // if not, its writer decodes, with a notice
+    bool (*detect)(const qt_mapped_file *file);
+    qt_status (*read)(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                      qt_error *err);
+    qt_status (*write)(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                       qt_error *err);
+} qt_format;
+
+// The format named by `to`, or if that is NULL by the ending of `path`; any other name means qtool's own.
+qt_status qt_choose_format(const char *path, const char *to, const qt_format **format, qt_error *err);
+
+// Writes atomically in the format that qt_choose_format() gives.
+qt_status qt_save_checkpoint(const qt_state_dict *dict, const char *path, const char *to,
+                             const qt_write_options *options, qt_error *err);
