@@ -16,7 +16,7 @@ typedef struct qt_text {
     size_t size;
 } qt_text;
 
-// The whole file, NUL-terminated and owned by `arena`, with every line ending turned into LF.
+// The whole file, NUL-terminated and owned by `arena`. Every line, the last one too, ends with LF.
 qt_status qt_read_text_file(qt_arena *arena, const char *path, qt_text *text, qt_error *err);
 
 typedef struct qt_line_reader {

@@ -27,6 +27,8 @@ static inline int32_t qt_vocabulary_size(const qt_vocabulary *vocabulary) {
 
 // Building: start a tally, count lines, then choose the words to keep.
 qt_status qt_vocabulary_start(qt_vocabulary *tally, const char *origin, qt_error *err);
+// Gives the symbol the next id, which from now on is the one that its text stands for.
+qt_status qt_vocabulary_add(qt_vocabulary *vocabulary, qt_text symbol, int64_t count, qt_error *err);
 qt_status qt_vocabulary_count_line(qt_vocabulary *tally, qt_text line, qt_error *err);
 // Keeps words seen `threshold` times or more, up to `max_symbols` with the special ones (0 or less: all),
 // then pads to a multiple of 8.

@@ -1,0 +1,71 @@
+#include "text/words.h"
+
+#include <assert.h>
+#include <string.h>
+#include <utf8proc.h>
+
+qt_text qt_text_of(const char *string) {
+    return (qt_text){string, strlen(string)};
+}
+
+qt_text qt_text_in(const qt_buffer *buffer) {
+    return (qt_text){qt_buffer_text(buffer), buffer->size};
+}
+
+bool qt_text_equals(qt_text text, const char *string) {
+    return text.size == strlen(string) && memcmp(text.data, string, text.size) == 0;
+}
+
+// The length of the white space character at `at`, or 0.
+static size_t space_length(qt_text text, size_t at) {
+    const uint8_t *bytes = (const uint8_t *)text.data + at;
+    if (bytes[0] < 0x80)
+        return (bytes[0] >= '\t' && bytes[0] <= '\r') || (bytes[0] >= 0x1c && bytes[0] <= ' ');
+    int32_t point;
+    ptrdiff_t length = utf8proc_iterate(bytes, (ptrdiff_t)(text.size - at), &point);
+    bool space = point == 0x85 || point == 0xa0 || point == 0x1680 || (point >= 0x2000 && point <= 0x200a) ||
+                 point == 0x2028 || point == 0x2029 || point == 0x202f || point == 0x205f || point == 0x3000;
+    return length > 0 && space ? (size_t)length : 0;
+}
+
+bool qt_next_word(qt_text *rest, qt_text *word) {
+    size_t start = 0;
+    while (start < rest->size && space_length(*rest, start))
+        start += space_length(*rest, start);
+    if (start == rest->size)
+        return false;
+    size_t end = start;
+    while (end < rest->size && !space_length(*rest, end))
+        end++;
+    *word = (qt_text){rest->data + start, end - start};
+    *rest = (qt_text){rest->data + end, rest->size - end};
+    return true;
+}
+
+qt_text qt_text_trim(qt_text text) {
+    qt_text word = {text.data, 0};
+    qt_next_word(&text, &word);
+    const char *start = word.data;
+    size_t size = word.size;
+    while (qt_next_word(&text, &word))
+        size = (size_t)(word.data + word.size - start);
+    return (qt_text){start, size};
+}
+
+void qt_replace_all(qt_buffer *buffer, const char *old, const char *replacement) {
+    qt_text from = qt_text_of(old);
+    qt_text to = qt_text_of(replacement);
+    assert(from.size && to.size <= from.size);
+    size_t kept = 0;
+    for (size_t at = 0; at < buffer->size;) {
+        if (buffer->data[at] == old[0] && buffer->size - at >= from.size &&
+            memcmp(buffer->data + at, from.data, from.size) == 0) {
+            memcpy(buffer->data + kept, to.data, to.size);
+            kept += to.size;
+            at += from.size;
+        } else {
+            buffer->data[kept++] = buffer->data[at++];
+        }
+    }
+    qt_buffer_truncate(buffer, kept);
+}
