@@ -1,0 +1,19 @@
+// PCRE2 patterns over tensor names. One pattern must not be used by two threads at once.
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct qt_pattern qt_pattern;
+
+typedef enum qt_anchor {
+    QT_ANCHOR_NONE,  // anywhere in the name, like Python's re.search
+    QT_ANCHOR_START, // re.match
+    QT_ANCHOR_WHOLE, // re.fullmatch
+} qt_anchor;
+
+// The arena owns the pattern.
+qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anchor, qt_pattern **pattern,
+                             qt_error *err);
+
+// Fails only for a pattern that backtracks without end.
+qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched, qt_error *err);

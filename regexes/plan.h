@@ -1,0 +1,28 @@
+// What a recipe does to each tensor of a state dict. Only names, shapes, dtypes, encodings and ties are
+// looked at, so a dict made with qt_state_dict_add_empty() will do.
+#pragma once
+
+#include "ckpt/state_dict.h"
+#include "regexes/recipe.h"
+
+typedef struct qt_plan_entry {
+    const qt_rule *rule;  // NULL if none matched
+    qt_encoding encoding; // how it will be stored
+    qt_dtype dtype;
+    int stage; // when it is quantized: 1 to `stage_count`, without gaps. 0 if no rule quantizes it
+} qt_plan_entry;
+
+typedef struct qt_plan {
+    qt_arena arena;
+    qt_plan_entry *entries; // one per tensor, in the dict's order; a tied tensor repeats its owner's
+    size_t count;
+    int stage_count;
+} qt_plan;
+
+// Fills a zeroed plan, which borrows the recipe's rules.
+qt_status qt_plan_make(qt_plan *plan, const qt_recipe *recipe, const qt_state_dict *dict,
+                       const qt_reporter *reporter, qt_error *err);
+void qt_plan_release(qt_plan *plan);
+
+// fairseq's placeholders for a dtype, whose content is whatever was in memory. They are left alone.
+bool qt_tensor_is_placeholder(const qt_tensor *tensor);

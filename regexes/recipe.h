@@ -1,0 +1,48 @@
+// A recipe, in qtool's form or in fairseq's, as docs/recipes.md describes them. See plan.h for applying one.
+#pragma once
+
+#include "base/reporter.h"
+#include "ckpt/encoding.h"
+#include "regexes/pattern.h"
+
+enum { QT_MAX_RULES = 10000, QT_MAX_STAGE = 10000 };
+
+// What becomes of a tensor that is not quantized.
+typedef enum qt_precision { QT_PRECISION_KEEP, QT_PRECISION_F16, QT_PRECISION_BF16 } qt_precision;
+
+typedef struct qt_rule {
+    int line;
+    const char *match;
+    qt_pattern *pattern;
+    qt_encoding encoding;   // in fairseq's form, block size and centroids are looked up per tensor
+    qt_precision precision; // for a dense encoding
+    int stage;              // as written
+    bool optional;          // it may match nothing
+} qt_rule;
+
+// One entry of `train:`.
+typedef struct qt_recipe_flag {
+    const char *name;  // "quant-noise-pq": without leading dashes, and with `-` for `_`
+    const char *value; // as on a command line. A switch has NULL, "true" or "false"
+    int line;
+} qt_recipe_flag;
+
+typedef struct qt_recipe {
+    qt_arena arena;
+    const char *name;                  // the path, or "preset NAME", for messages
+    const char *folder;                // what its paths are relative to
+    const char *input, *output, *data; // already joined to `folder`; or NULL
+    QT_VECTOR(qt_rule) rules;
+    qt_precision rest;
+    QT_VECTOR(qt_recipe_flag) train;
+    const struct qt_fairseq_tables *fairseq; // NULL in qtool's form
+} qt_recipe;
+
+// Each fills a zeroed recipe.
+qt_status qt_recipe_read(qt_recipe *recipe, const char *path, const qt_reporter *reporter, qt_error *err);
+qt_status qt_recipe_preset(qt_recipe *recipe, const char *name, const qt_reporter *reporter, qt_error *err);
+// From UTF-8 text. `name` stands for its path.
+qt_status qt_recipe_parse(qt_recipe *recipe, const char *name, const char *text, const qt_reporter *reporter,
+                          qt_error *err);
+
+void qt_recipe_release(qt_recipe *recipe);
