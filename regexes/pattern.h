@@ -16,4 +16,5 @@ qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anch
                              qt_error *err);
 
 // Fails only for a pattern that backtracks without end.
-qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched, qt_error *err);
+qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched,
+                           qt_error *err);

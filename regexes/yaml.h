@@ -16,6 +16,7 @@ typedef struct qt_yaml_entry {
     const char *key; // NULL in a list
     int line;
     const struct qt_yaml *value;
+    bool plain_key; // it had no quotes
 } qt_yaml_entry;
 
 typedef struct qt_yaml {

@@ -1,0 +1,237 @@
+#include "regexes/fairseq_recipe.h"
+
+#include "base/path.h"
+#include "regexes/rule.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+// What fairseq uses for each field that a recipe leaves out.
+static const char defaults_text[] =
+    "n_centroids:\n"
+    "  Linear: {key: in_features, value: {'*': 256}}\n"
+    "  Embedding: {key: embedding_dim, value: {'*': 256}}\n"
+    "block_sizes:\n"
+    "  Linear: {key: fuzzy_name, value: {fc: 8, attn: 4, emb: 4}}\n"
+    "  Embedding: {key: fuzzy_name, value: {emb: 8}}\n"
+    "layers_to_quantize:\n"
+    "  - decoder\\.layers\\.\\d+\\.fc[12]\n"
+    "  - decoder\\.embed_tokens\\.embeddings\\.[012]\\.[01]\n"
+    "  - decoder\\.layers\\.\\d+\\.self_attn\\.(k_proj|v_proj|q_proj|out_proj)\n";
+
+// fairseq's defaults and its example both have a stage for adaptive input, which most models lack.
+static const char adaptive_input[] = "embed_tokens\\.embeddings";
+
+enum { LINEAR, EMBEDDING, CONV1D, CONV2D, CLASS_COUNT };
+static const char *const class_names[] = {"Linear", "Embedding", "Conv1d", "Conv2d", NULL};
+
+// Each class has the name, the size of axis 1, the size of axis 0 and perhaps the sizes of the other axes.
+enum { BY_NAME, BY_INPUTS, BY_OUTPUTS, BY_KERNEL };
+static const char *const class_keys[CLASS_COUNT][5] = {
+    [LINEAR] = {"fuzzy_name", "in_features", "out_features"},
+    [EMBEDDING] = {"fuzzy_name", "embedding_dim", "num_embeddings"},
+    [CONV1D] = {"fuzzy_name", "in_channels", "out_channels", "kernel_size"},
+    [CONV2D] = {"fuzzy_name", "in_channels", "out_channels", "kernel_size"},
+};
+
+typedef struct choice {
+    const char *text;
+    int value;
+} choice;
+
+typedef struct lookup {
+    int key, line;
+    QT_VECTOR(choice) choices;
+} lookup;
+
+typedef struct table {
+    const char *name;
+    bool is_default;
+    lookup classes[CLASS_COUNT];
+} table;
+
+struct qt_fairseq_tables {
+    table centroids, block_sizes;
+};
+
+const char *qt_fairseq_recipe_field(const qt_yaml *root) {
+    static const char *const fields[] = {"layers_to_quantize", "n_centroids", "block_sizes"};
+    for (size_t i = 0; i < QT_COUNT(fields); i++)
+        if (qt_yaml_field(root, fields[i]))
+            return fields[i];
+    return NULL;
+}
+
+// ---- Reading
+
+typedef struct reader {
+    qt_recipe *recipe;
+    const qt_yaml *root, *defaults;
+    const qt_reporter *reporter;
+} reader;
+
+static qt_status read_choices(const reader *in, const qt_yaml *map, const char *name, int min, int max,
+                              lookup *out, qt_error *err) {
+    for (size_t i = 0; i < map->entries.count; i++) {
+        const qt_yaml_entry *entry = &map->entries.items[i];
+        choice option = {.text = entry->key};
+        QT_TRY(qt_yaml_int(entry->value, name, min, max, &option.value, err));
+        if (entry->plain_key && entry->key[0] && !entry->key[strspn(entry->key, "0123456789")])
+            qt_report(in->reporter, QT_LEVEL_NOTICE,
+                      "%s: line %d: as in fairseq, the unquoted key %s never matches; write \"%s\"",
+                      in->recipe->name, entry->line, entry->key, entry->key);
+        else
+            QT_TRY(QT_PUSH(&in->recipe->arena, &out->choices, option, err));
+    }
+    return QT_OK;
+}
+
+static qt_status read_table(const reader *in, const char *name, int min, int max, table *out, qt_error *err) {
+    static const char *const fields[] = {"key", "value", NULL};
+    const qt_yaml *given = qt_yaml_field(in->root, name);
+    const qt_yaml *map = given ? given : qt_yaml_field(in->defaults, name);
+    *out = (table){.name = name, .is_default = !given};
+    QT_TRY(qt_yaml_check_fields(map, name, class_names, err));
+    for (int class = 0; class < CLASS_COUNT; class ++) {
+        const qt_yaml *node = qt_yaml_field(map, class_names[class]);
+        lookup *entry = &out->classes[class];
+        entry->line = node ? node->line : map->line;
+        if (!node)
+            continue;
+        QT_TRY(qt_yaml_check_fields(node, class_names[class], fields, err));
+        const qt_yaml *key = qt_yaml_field(node, "key");
+        const qt_yaml *value = qt_yaml_field(node, "value");
+        if (!key || !value || value->kind != QT_YAML_MAP)
+            return QT_YAML_FAIL(err, node,
+                                "%s needs a key and a map, as in {key: fuzzy_name, value: {'*': 8}}",
+                                class_names[class]);
+        QT_TRY(qt_yaml_choice(key, "key", class_keys[class], &entry->key, err));
+        QT_TRY(read_choices(in, value, name, min, max, entry, err));
+    }
+    return QT_OK;
+}
+
+// Outside double quotes YAML keeps both backslashes of `\\.`, and the pattern then wants one in the name.
+static qt_status repair_backslashes(const reader *in, qt_rule *rule, qt_error *err) {
+    if (!strstr(rule->match, "\\\\"))
+        return QT_OK;
+    char *repaired = qt_arena_string(&in->recipe->arena, rule->match);
+    if (!repaired)
+        return QT_FAIL_MEMORY(err);
+    char *end = repaired;
+    for (const char *c = rule->match; *c; c++)
+        if (c[0] != '\\' || c[1] != '\\')
+            *end++ = *c;
+    *end = '\0';
+    rule->match = repaired;
+    qt_report(in->reporter, QT_LEVEL_NOTICE,
+              "%s: line %d: doubled backslashes can match nothing; reading the pattern as %s",
+              in->recipe->name, rule->line, repaired);
+    return QT_OK;
+}
+
+static qt_status read_stages(const reader *in, qt_error *err) {
+    const char *field = "layers_to_quantize";
+    const qt_yaml *given = qt_yaml_field(in->root, field);
+    const qt_yaml *list = given ? given : qt_yaml_field(in->defaults, field);
+    if (list->kind != QT_YAML_LIST || !list->entries.count || list->entries.count > QT_MAX_STAGE)
+        return QT_YAML_FAIL(err, list, "%s is a list of 1 to %d patterns; start each with '- '", field,
+                            QT_MAX_STAGE);
+    qt_arena *arena = &in->recipe->arena;
+    for (size_t i = 0; i < list->entries.count; i++) {
+        const qt_yaml *node = list->entries.items[i].value;
+        qt_rule rule = {.line = (given ? node : in->root)->line, .stage = (int)i + 1};
+        rule.encoding.kind = QT_ENCODING_PQ;
+        QT_TRY(qt_yaml_text(node, "a stage's pattern", &rule.match, err));
+        QT_TRY(repair_backslashes(in, &rule, err));
+        rule.optional = strstr(rule.match, adaptive_input) != NULL;
+        QT_TRY_AT(qt_pattern_compile(arena, rule.match, QT_ANCHOR_START, &rule.pattern, err), err, "line %d",
+                  rule.line);
+        QT_TRY(QT_PUSH(arena, &in->recipe->rules, rule, err));
+    }
+    return QT_OK;
+}
+
+qt_status qt_fairseq_recipe_read(qt_recipe *recipe, const qt_yaml *root, const qt_reporter *reporter,
+                                 qt_error *err) {
+    reader in = {.recipe = recipe, .root = root, .reporter = reporter};
+    QT_TRY(qt_yaml_parse(&recipe->arena, defaults_text, strlen(defaults_text), &in.defaults, err));
+    struct qt_fairseq_tables *tables = NULL;
+    QT_TRY(QT_NEW(&recipe->arena, tables, 1, err));
+    recipe->fairseq = tables;
+    QT_TRY(read_table(&in, "n_centroids", 2, QT_PQ_MAX_CENTROIDS, &tables->centroids, err));
+    QT_TRY(read_table(&in, "block_sizes", 1, QT_PQ_MAX_BLOCK_SIZE, &tables->block_sizes, err));
+    return read_stages(&in, err);
+}
+
+// ---- Matching
+
+static size_t layer_length(const char *name) {
+    return qt_ends_with(name, ".weight_orig") ? strlen(name) - strlen(".weight_orig")
+                                              : qt_layer_name_length(name);
+}
+
+qt_status qt_fairseq_matches(const qt_rule *rule, const char *name, bool *matched, qt_error *err) {
+    *matched = false;
+    if (strstr(name, "bias"))
+        return QT_OK;
+    size_t length = layer_length(name);
+    QT_TRY(qt_pattern_match(rule->pattern, name, length, matched, err));
+    size_t prefix = strlen("module.");
+    if (*matched || length < prefix || strncmp(name, "module.", prefix) != 0)
+        return QT_OK;
+    return qt_pattern_match(rule->pattern, name + prefix, length - prefix, matched, err);
+}
+
+// A state dict does not record classes, so they are told from ranks and from fairseq's names.
+static int layer_class(const char *name, const qt_shape *shape) {
+    if (shape->rank > 2)
+        return shape->rank == 3 ? CONV1D : CONV2D;
+    const char *end = name + layer_length(name);
+    const char *dot = memrchr(name, '.', (size_t)(end - name));
+    const char *last = dot ? dot + 1 : name;
+    // Adaptive input pairs an Embedding, embeddings.N.0, with a Linear, embeddings.N.1.
+    bool adaptive = strstr(name, ".embeddings.") && end - last == 1 && *last == '0';
+    return adaptive || memmem(last, (size_t)(end - last), "emb", 3) ? EMBEDDING : LINEAR;
+}
+
+// As Python prints it.
+static void format_attribute(int key, const qt_shape *shape, char *text, size_t size) {
+    if (key != BY_KERNEL)
+        snprintf(text, size, "%" PRId64, shape->dims[key == BY_INPUTS ? 1 : 0]);
+    else if (shape->rank == 3)
+        snprintf(text, size, "(%" PRId64 ",)", shape->dims[2]);
+    else
+        snprintf(text, size, "(%" PRId64 ", %" PRId64 ")", shape->dims[2], shape->dims[3]);
+}
+
+static qt_status look_up(const table *in, const qt_rule *rule, const char *name, const qt_shape *shape,
+                         int *value, qt_error *err) {
+    int class = layer_class(name, shape);
+    const lookup *entry = &in->classes[class];
+    char attribute[64];
+    format_attribute(entry->key, shape, attribute, sizeof attribute);
+    *value = 0;
+    for (size_t i = 0; i < entry->choices.count; i++) {
+        const choice *option = &entry->choices.items[i];
+        bool fits = entry->key == BY_NAME
+                        ? memmem(name, layer_length(name), option->text, strlen(option->text)) != NULL
+                        : strcmp(option->text, attribute) == 0;
+        if (fits || strcmp(option->text, "*") == 0)
+            *value = option->value;
+        if (fits)
+            break;
+    }
+    if (*value)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT, "line %d: %s%s has no value for the %s '%s'; give %s one for \"*\"",
+                   in->is_default ? rule->line : entry->line, in->is_default ? "the default " : "", in->name,
+                   class_names[class], name, class_names[class]);
+}
+
+qt_status qt_fairseq_look_up(const qt_recipe *recipe, const qt_rule *rule, const char *name,
+                             const qt_shape *shape, qt_pq_parameters *pq, qt_error *err) {
+    QT_TRY(look_up(&recipe->fairseq->block_sizes, rule, name, shape, &pq->block_size, err));
+    return look_up(&recipe->fairseq->centroids, rule, name, shape, &pq->centroids, err);
+}

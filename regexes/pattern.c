@@ -1,0 +1,65 @@
+#include "regexes/pattern.h"
+
+#include <pcre2.h>
+
+// Names are short: a sound pattern needs a few thousand steps.
+enum { MAX_MATCH_STEPS = 1000000 };
+
+struct qt_pattern {
+    const char *source;
+    pcre2_code *code;
+    pcre2_match_data *match;
+    pcre2_match_context *limits;
+};
+
+static void free_pattern(void *resource) {
+    qt_pattern *pattern = resource;
+    pcre2_match_context_free(pattern->limits);
+    pcre2_match_data_free(pattern->match);
+    pcre2_code_free(pattern->code);
+}
+
+qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anchor, qt_pattern **pattern,
+                             qt_error *err) {
+    static const uint32_t anchor_options[] = {
+        [QT_ANCHOR_START] = PCRE2_ANCHORED,
+        [QT_ANCHOR_WHOLE] = PCRE2_ANCHORED | PCRE2_ENDANCHORED,
+    };
+    qt_pattern *made = NULL;
+    QT_TRY(QT_NEW(arena, made, 1, err));
+    QT_TRY(qt_arena_adopt(arena, free_pattern, made, err));
+    int code = 0;
+    PCRE2_SIZE offset = 0;
+    made->code =
+        pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED,
+                      anchor_options[anchor] | PCRE2_UTF | PCRE2_MATCH_INVALID_UTF, &code, &offset, NULL);
+    if (!made->code) {
+        PCRE2_UCHAR cause[256];
+        pcre2_get_error_message(code, cause, sizeof cause);
+        return QT_FAIL(err, QT_ERR_INPUT, "bad pattern '%.300s': %s at character %zu; %s", source,
+                       (const char *)cause, offset,
+                       source[0] == '*' ? "it is a regular expression, so write .* for any text"
+                                        : "put a backslash before a character that stands for itself");
+    }
+    made->source = qt_arena_string(arena, source);
+    made->match = pcre2_match_data_create_from_pattern(made->code, NULL);
+    made->limits = pcre2_match_context_create(NULL);
+    if (!made->source || !made->match || !made->limits)
+        return QT_FAIL_MEMORY(err);
+    pcre2_set_match_limit(made->limits, MAX_MATCH_STEPS);
+    *pattern = made;
+    return QT_OK;
+}
+
+qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched,
+                           qt_error *err) {
+    int result = pcre2_match(pattern->code, (PCRE2_SPTR)name, length, 0, 0, pattern->match, pattern->limits);
+    *matched = result >= 0;
+    if (*matched || result == PCRE2_ERROR_NOMATCH)
+        return QT_OK;
+    if (result == PCRE2_ERROR_NOMEMORY)
+        return QT_FAIL_MEMORY(err);
+    return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                   "pattern '%.300s' takes too long on '%.*s'; avoid a repeat inside a repeat, such as (.*)*",
+                   pattern->source, (int)length, name);
+}

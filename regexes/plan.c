@@ -1,0 +1,221 @@
+#include "regexes/plan.h"
+
+#include "base/buffer.h"
+#include "base/nearest_name.h"
+#include "base/path.h"
+#include "regexes/fairseq_recipe.h"
+#include "regexes/rule.h"
+
+#include <string.h>
+
+typedef struct planner {
+    qt_plan *plan;
+    const qt_recipe *recipe;
+    const qt_state_dict *dict;
+    const qt_reporter *reporter;
+} planner;
+
+// What one rule found.
+typedef struct findings {
+    size_t selected;
+    const qt_tensor *unsuitable; // the first match that it cannot encode
+    const qt_tensor *taken;      // the first match that an earlier rule has
+} findings;
+
+bool qt_tensor_is_placeholder(const qt_tensor *tensor) {
+    return qt_ends_with(tensor->name, "_float_tensor") && qt_tensor_elements(tensor) == 1;
+}
+
+static bool quantizes(const qt_rule *rule) {
+    return rule && rule->encoding.kind != QT_ENCODING_DENSE;
+}
+
+static bool suits(const qt_rule *rule, const qt_tensor *tensor) {
+    if (!quantizes(rule))
+        return qt_dtype_is_float(tensor->dtype);
+    return qt_dtype_is_wide_float(tensor->dtype) && tensor->shape.rank >= 2 && qt_tensor_elements(tensor) > 0;
+}
+
+static qt_plan_entry *owner_entry(const planner *in, const qt_tensor *tensor) {
+    return &in->plan->entries[qt_state_dict_index(in->dict, qt_tensor_owner(tensor)->name)];
+}
+
+static qt_status select_tensor(const planner *in, const qt_rule *rule, const qt_tensor *tensor,
+                               qt_error *err) {
+    qt_plan_entry *entry = owner_entry(in, tensor);
+    entry->rule = rule;
+    if (!quantizes(rule))
+        return QT_OK;
+    entry->encoding = rule->encoding;
+    if (in->recipe->fairseq)
+        QT_TRY(qt_fairseq_look_up(in->recipe, rule, tensor->name, &tensor->shape, &entry->encoding.pq, err));
+    QT_TRY_AT(qt_encoding_check(&entry->encoding, &tensor->shape, tensor->dtype, err), err, "line %d: %s",
+              rule->line, tensor->name);
+    return QT_OK;
+}
+
+static qt_status apply_rule(const planner *in, const qt_rule *rule, findings *found, qt_error *err) {
+    QT_TRY(qt_check_stop(in->reporter, err));
+    for (size_t i = 0; i < in->dict->tensors.count; i++) {
+        const qt_tensor *tensor = in->dict->tensors.items[i];
+        bool matched = false;
+        QT_TRY_AT(
+            (in->recipe->fairseq ? qt_fairseq_matches : qt_rule_matches)(rule, tensor->name, &matched, err),
+            err, "line %d", rule->line);
+        if (!matched)
+            continue;
+        if (!suits(rule, tensor)) {
+            found->unsuitable = found->unsuitable ? found->unsuitable : tensor;
+        } else if (owner_entry(in, tensor)->rule) {
+            found->taken = found->taken ? found->taken : tensor;
+        } else {
+            QT_TRY(select_tensor(in, rule, tensor, err));
+            found->selected++;
+        }
+    }
+    return QT_OK;
+}
+
+// Names are compared with the pattern's text less its operators, as if it ended in ".weight".
+static void list_nearest_names(const planner *in, const qt_rule *rule, qt_buffer *list) {
+    QT_AUTO(qt_buffer) wanted = {0};
+    for (const char *c = rule->match; *c; c++) {
+        if (c[0] == '\\' && c[1] == 'd')
+            qt_buffer_append(&wanted, "0", 1), c++;
+        else if (!strchr("\\()[]?*+^$", *c))
+            qt_buffer_append(&wanted, c, 1);
+    }
+    if (!qt_ends_with(qt_buffer_text(&wanted), "weight"))
+        qt_buffer_append_text(&wanted, ".weight");
+    qt_nearest_name nearest = {.wanted = qt_buffer_text(&wanted)};
+    for (size_t i = 0; i < in->dict->tensors.count; i++)
+        if (suits(rule, in->dict->tensors.items[i]))
+            qt_nearest_name_offer(&nearest, in->dict->tensors.items[i]->name);
+    for (int i = 0; i < QT_NEAREST_NAMES && nearest.names[i]; i++)
+        qt_buffer_format(list, "%s%.200s", i ? ", " : "the nearest names are ", nearest.names[i]);
+    if (!nearest.names[0])
+        qt_buffer_append_text(list, "the checkpoint has no floating-point matrix");
+}
+
+// Suggests a pattern that would match, where the rule's own fits a part of some name.
+static qt_status add_partial_match_hint(const planner *in, const qt_rule *rule, qt_buffer *text,
+                                        qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_pattern *anywhere = NULL;
+    QT_TRY(qt_pattern_compile(&scratch, rule->match, QT_ANCHOR_NONE, &anywhere, err));
+    bool matched = false;
+    for (size_t i = 0; i < in->dict->tensors.count && !matched; i++) {
+        const qt_tensor *tensor = in->dict->tensors.items[i];
+        if (suits(rule, tensor))
+            QT_TRY(qt_pattern_match(anywhere, tensor->name, strlen(tensor->name), &matched, err));
+    }
+    if (matched)
+        qt_buffer_format(text, "it must fit %s name, so try '.*(%.300s).*'; ",
+                         in->recipe->fairseq ? "the start of a" : "a whole", rule->match);
+    return QT_OK;
+}
+
+static qt_status fail_unmatched(const planner *in, const qt_rule *rule, const findings *found,
+                                qt_error *err) {
+    QT_AUTO(qt_buffer) text = {0};
+    const qt_tensor *tensor = found->unsuitable;
+    if (tensor)
+        qt_buffer_format(&text, "%.200s is %s %s, and a rule needs floating point%s; ", tensor->name,
+                         qt_dtype_name(tensor->dtype), qt_shape_format(&tensor->shape).text,
+                         quantizes(rule) ? " in two or more dimensions" : "");
+    else if (strstr(rule->match, "\\\\"))
+        qt_buffer_append_text(&text, "outside double quotes, write one backslash and not two; ");
+    else
+        QT_TRY_AT(add_partial_match_hint(in, rule, &text, err), err, "line %d", rule->line);
+    list_nearest_names(in, rule, &text);
+    return QT_FAIL(err, QT_ERR_INPUT, "line %d: '%.300s' matches no tensor%s; %s", rule->line, rule->match,
+                   tensor ? " that it can encode" : "", qt_buffer_text(&text));
+}
+
+static qt_status judge_findings(const planner *in, const qt_rule *rule, const findings *found,
+                                qt_error *err) {
+    if (found->selected)
+        return QT_OK;
+    if (!found->taken && !rule->optional)
+        return fail_unmatched(in, rule, found, err);
+    if (found->taken && !rule->optional)
+        qt_report(in->reporter, QT_LEVEL_WARNING,
+                  "%s: line %d: '%s' has no effect, since the first match wins and line %d already has %s",
+                  in->recipe->name, rule->line, rule->match, owner_entry(in, found->taken)->rule->line,
+                  found->taken->name);
+    else if (in->recipe->fairseq)
+        qt_report(in->reporter, QT_LEVEL_WARNING,
+                  "%s: line %d: '%s' matches no tensor, since the model has no adaptive input; skipping that "
+                  "stage (write .*embed_tokens to quantize plain embeddings)",
+                  in->recipe->name, rule->line, rule->match);
+    return QT_OK;
+}
+
+static qt_status apply_rules(const planner *in, qt_error *err) {
+    const qt_rule *first_unmatched = NULL;
+    bool any_quantized = false;
+    for (size_t r = 0; r < in->recipe->rules.count; r++) {
+        const qt_rule *rule = &in->recipe->rules.items[r];
+        findings found = {0};
+        QT_TRY(apply_rule(in, rule, &found, err));
+        QT_TRY(judge_findings(in, rule, &found, err));
+        any_quantized |= quantizes(rule) && found.selected;
+        if (quantizes(rule) && !found.selected && !found.taken && !first_unmatched)
+            first_unmatched = rule;
+    }
+    // Optional rules may each match nothing, but not all of them.
+    return first_unmatched && !any_quantized ? fail_unmatched(in, first_unmatched, &(findings){0}, err)
+                                             : QT_OK;
+}
+
+// Numbers the stages in use from 1, without gaps.
+static qt_status number_stages(qt_plan *plan, qt_error *err) {
+    int *numbers = NULL;
+    QT_TRY(QT_NEW(&plan->arena, numbers, QT_MAX_STAGE + 1, err));
+    for (size_t i = 0; i < plan->count; i++)
+        if (quantizes(plan->entries[i].rule))
+            numbers[plan->entries[i].rule->stage] = 1;
+    for (int stage = 1; stage <= QT_MAX_STAGE; stage++)
+        if (numbers[stage])
+            numbers[stage] = ++plan->stage_count;
+    for (size_t i = 0; i < plan->count; i++)
+        if (quantizes(plan->entries[i].rule))
+            plan->entries[i].stage = numbers[plan->entries[i].rule->stage];
+    return QT_OK;
+}
+
+// `rest` never expands what is already encoded; a rule that names the tensor does.
+static void plan_precision(const qt_recipe *recipe, const qt_tensor *tensor, qt_plan_entry *entry) {
+    qt_precision precision = entry->rule ? entry->rule->precision : recipe->rest;
+    if (precision == QT_PRECISION_KEEP || !qt_dtype_is_wide_float(tensor->dtype) ||
+        qt_tensor_is_placeholder(tensor) || (!entry->rule && tensor->encoding.kind != QT_ENCODING_DENSE))
+        return;
+    entry->encoding = (qt_encoding){0};
+    entry->dtype = precision == QT_PRECISION_F16 ? QT_F16 : QT_BF16;
+}
+
+qt_status qt_plan_make(qt_plan *plan, const qt_recipe *recipe, const qt_state_dict *dict,
+                       const qt_reporter *reporter, qt_error *err) {
+    planner in = {plan, recipe, dict, reporter};
+    plan->count = dict->tensors.count;
+    QT_TRY(QT_NEW(&plan->arena, plan->entries, plan->count, err));
+    for (size_t i = 0; i < plan->count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        plan->entries[i] = (qt_plan_entry){.encoding = tensor->encoding, .dtype = tensor->dtype};
+    }
+    QT_TRY_AT(apply_rules(&in, err), err, "%s", recipe->name);
+    QT_TRY(number_stages(plan, err));
+    for (size_t i = 0; i < plan->count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        if (tensor->tied_to)
+            plan->entries[i] = *owner_entry(&in, tensor);
+        else if (!plan->entries[i].stage)
+            plan_precision(recipe, tensor, &plan->entries[i]);
+    }
+    return QT_OK;
+}
+
+void qt_plan_release(qt_plan *plan) {
+    qt_arena_release(&plan->arena);
+    *plan = (qt_plan){0};
+}

@@ -1,0 +1,13 @@
+// One rule of a recipe in qtool's form.
+#pragma once
+
+#include "regexes/recipe.h"
+#include "regexes/yaml.h"
+
+qt_status qt_rule_read(qt_arena *arena, const qt_yaml *node, qt_rule *rule, qt_error *err);
+
+// On the whole name, of which a final ".weight" may be left out.
+qt_status qt_rule_matches(const qt_rule *rule, const char *name, bool *matched, qt_error *err);
+
+// The length of a name without its final ".weight".
+size_t qt_layer_name_length(const char *name);
