@@ -1,0 +1,79 @@
+#include "base/nearest_name.h"
+#include "cli/help.h"
+#include "cli/output/print.h"
+#include "cli/output/reporter.h"
+#include "cli/signals.h"
+
+#include <string.h>
+
+static qt_status find_verb(const char *name, const cli_verb **found, qt_error *err) {
+    qt_nearest_name nearest = {.wanted = name};
+    for (const cli_verb *const *verb = cli_verbs; *verb; verb++) {
+        *found = *verb;
+        if (strcmp((*verb)->name, name) == 0)
+            return QT_OK;
+        qt_nearest_name_offer(&nearest, (*verb)->name);
+    }
+    const char *suggestion = qt_nearest_name_typo(&nearest);
+    if (suggestion)
+        return QT_FAIL(err, QT_ERR_USAGE, "unknown verb '%s'; did you mean %s?", name, suggestion);
+    return QT_FAIL(err, QT_ERR_USAGE, "unknown verb '%s'; qtool --help lists the verbs", name);
+}
+
+static qt_status print_version(qt_error *err) {
+    (void)err;
+    cli_print_line("qtool %s", QTOOL_VERSION);
+    return QT_OK;
+}
+
+static bool is_verb(const char *word) {
+    qt_error ignored;
+    const cli_verb *verb = NULL;
+    return find_verb(word, &verb, &ignored) == QT_OK;
+}
+
+// Options go anywhere, even before the verb. If one comes first, the verb is moved to the front.
+static void put_verb_first(int count, const char **words) {
+    for (int at = 1; at < count && words[0][0] == '-'; at++) {
+        const char *word = words[at];
+        if (is_verb(word)) {
+            memmove(words + 1, words, (size_t)at * sizeof *words);
+            words[0] = word;
+        }
+    }
+}
+
+static qt_status run(cli_context *context, int count, const char **words, qt_error *err) {
+    if (count <= 0) {
+        cli_print_overview(stderr);
+        context->exit_status = CLI_EXIT_USAGE;
+        return QT_OK;
+    }
+    if (strcmp(words[0], "help") == 0)
+        words[0] = "--help";
+    put_verb_first(count, words);
+    if (strcmp(words[0], "--version") == 0)
+        return print_version(err);
+    if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0) {
+        cli_print_overview(stdout);
+        return QT_OK;
+    }
+    const cli_verb *verb = NULL;
+    QT_TRY(find_verb(words[0], &verb, err));
+    return cli_run_verb(context, verb, count - 1, words + 1, err);
+}
+
+int main(int argc, char **argv) {
+    cli_handle_signals();
+    cli_context context = {.reporter = cli_stderr_reporter()};
+    qt_error err = {0};
+    qt_status status = run(&context, argc - 1, (const char **)argv + 1, &err);
+    if (status == QT_OK)
+        status = cli_flush_stdout(&err);
+    cli_clear_progress();
+    qt_arena_release(&context.arena);
+    if (status == QT_OK)
+        return (int)context.exit_status;
+    cli_print_error(&err);
+    return status == QT_ERR_USAGE ? CLI_EXIT_USAGE : CLI_EXIT_FAILED;
+}

@@ -1,0 +1,161 @@
+#include "cli/options/values.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+qt_status cli_parse_number(const char *text, double *number, qt_error *err) {
+    char *end = NULL;
+    *number = strtod(text, &end);
+    if (end == text || *end || !isfinite(*number))
+        return QT_FAIL(err, QT_ERR_USAGE, "'%s' is not a number", text);
+    return QT_OK;
+}
+
+// The number must lie in the option's range and in what its field holds.
+static qt_status check_range(const cli_option *option, const char *text, double number, double lowest,
+                             double highest, qt_error *err) {
+    bool ranged = option->min != 0 || option->max != 0;
+    double min = ranged ? fmax(option->min, lowest) : lowest;
+    double max = ranged ? fmin(option->max, highest) : highest;
+    if (number >= min && number <= max)
+        return QT_OK;
+    if (number < min && max == highest)
+        return QT_FAIL(err, QT_ERR_USAGE, "%s is too small; give at least %.15g", text, min);
+    return QT_FAIL(err, QT_ERR_USAGE, "%s is out of range; give a number from %.15g to %.15g", text, min,
+                   max);
+}
+
+static qt_status parse_integer(const char *text, int64_t *integer, qt_error *err) {
+    char *end = NULL;
+    errno = 0;
+    *integer = strtoll(text, &end, 10);
+    if (end != text && !*end)
+        return errno ? QT_FAIL(err, QT_ERR_USAGE, "%s does not fit in 64 bits", text) : QT_OK;
+    double number = 0; // people write 1e5 updates
+    if (cli_parse_number(text, &number, err) != QT_OK || number != floor(number) || fabs(number) > 0x1p53)
+        return QT_FAIL(err, QT_ERR_USAGE, "'%s' is not a whole number", text);
+    *integer = (int64_t)number;
+    return QT_OK;
+}
+
+static qt_status store_integer(const cli_option *option, const char *text, void *field, qt_error *err) {
+    int64_t integer = 0;
+    QT_TRY(parse_integer(text, &integer, err));
+    if (option->kind == CLI_KIND_INT) {
+        QT_TRY(check_range(option, text, (double)integer, INT_MIN, INT_MAX, err));
+        *(int *)field = (int)integer;
+    } else {
+        double lowest = option->kind == CLI_KIND_UINT64 ? 0 : -0x1p63;
+        QT_TRY(check_range(option, text, (double)integer, lowest, 0x1p63, err));
+        *(int64_t *)field = integer;
+    }
+    return QT_OK;
+}
+
+static qt_status store_real(const cli_option *option, const char *text, void *field, qt_error *err) {
+    double number = 0;
+    double limit = option->kind == CLI_KIND_FLOAT ? FLT_MAX : DBL_MAX;
+    QT_TRY(cli_parse_number(text, &number, err));
+    QT_TRY(check_range(option, text, number, -limit, limit, err));
+    if (option->kind == CLI_KIND_FLOAT)
+        *(float *)field = (float)number;
+    else
+        *(double *)field = number;
+    return QT_OK;
+}
+
+static int find_choice(const char *const *choices, const char *text) {
+    for (int i = 0; choices[i]; i++)
+        if (strcasecmp(choices[i], text) == 0)
+            return i;
+    return -1;
+}
+
+static qt_status store_bool(const char *text, bool *field, qt_error *err) {
+    static const char *const spellings[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
+    int index = find_choice(spellings, text ? text : "true");
+    if (index < 0)
+        return QT_FAIL(err, QT_ERR_USAGE, "'%s' is neither true nor false", text);
+    *field = index % 2;
+    return QT_OK;
+}
+
+void cli_append_choices(qt_buffer *out, const char *const *choices) {
+    for (int i = 0; choices[i]; i++)
+        qt_buffer_format(out, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+}
+
+static qt_status store_choice(const cli_option *option, const char *text, void *field, qt_error *err) {
+    int index = find_choice(option->choices, text);
+    if (index < 0) {
+        QT_AUTO(qt_buffer) list = {0};
+        cli_append_choices(&list, option->choices);
+        return QT_FAIL(err, QT_ERR_USAGE, "'%s' is not known; choose %s", text, qt_buffer_text(&list));
+    }
+    if (option->kind == CLI_KIND_STRING)
+        *(const char **)field = option->choices[index];
+    else
+        *(int *)field = index;
+    return QT_OK;
+}
+
+qt_status cli_store_value(cli_options *options, const cli_option *option, const char *value, void *field,
+                          qt_error *err) {
+    const char *text = value ? qt_arena_string(options->arena, value) : NULL;
+    if (value && !text)
+        return QT_FAIL_MEMORY(err);
+    if (option->kind == CLI_KIND_CUSTOM)
+        return option->parse(options, text, field, err);
+    if (option->kind == CLI_KIND_BOOL)
+        return store_bool(text, field, err);
+    if (!text)
+        return QT_FAIL(err, QT_ERR_USAGE, "needs a value");
+    if (option->choices)
+        return store_choice(option, text, field, err);
+    switch (option->kind) {
+    case CLI_KIND_STRING:
+        *(const char **)field = text;
+        return QT_OK;
+    case CLI_KIND_STRINGS:
+        return QT_PUSH(options->arena, (qt_names *)field, text, err);
+    case CLI_KIND_FLOAT:
+    case CLI_KIND_DOUBLE:
+        return store_real(option, text, field, err);
+    default:
+        return store_integer(option, text, field, err);
+    }
+}
+
+static double number_in(const cli_option *option, const void *field) {
+    switch (option->kind) {
+    case CLI_KIND_INT:
+        return *(const int *)field;
+    case CLI_KIND_INT64:
+    case CLI_KIND_UINT64:
+        return (double)*(const int64_t *)field;
+    case CLI_KIND_FLOAT:
+        return *(const float *)field;
+    case CLI_KIND_DOUBLE:
+        return *(const double *)field;
+    default:
+        return 0;
+    }
+}
+
+void cli_append_value(qt_buffer *out, const cli_option *option, const void *field) {
+    double number = number_in(option, field);
+    if (option->kind == CLI_KIND_STRING) {
+        const char *text = *(const char *const *)field;
+        qt_buffer_append_text(out, text ? text : "");
+    } else if (option->choices) {
+        for (int i = 0; option->choices[i]; i++)
+            if (i == number)
+                qt_buffer_append_text(out, option->choices[i]);
+    } else if (number > 0 && isfinite(number)) {
+        qt_buffer_format(out, number == floor(number) ? "%.15g" : "%g", number);
+    }
+}

@@ -1,0 +1,91 @@
+#include "cli/output/print.h"
+
+#include "base/path.h"
+#include "cli/output/escape.h"
+#include "cli/output/reporter.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// Why the first line was lost. By the time that anyone asks, errno has moved on.
+static int first_failure;
+
+static void note_failure(int code) {
+    first_failure = first_failure ? first_failure : code;
+}
+
+static void write_line(const char *text, size_t size) {
+    cli_clear_progress();
+    if (fwrite(text, 1, size, stdout) != size || putchar('\n') == EOF)
+        note_failure(errno);
+}
+
+static void write_escaped_line(const char *text, size_t size) {
+    QT_AUTO(qt_buffer) line = {0};
+    cli_append_escaped(&line, text, size);
+    if (line.failed)
+        note_failure(ENOMEM);
+    write_line(qt_buffer_text(&line), line.size);
+}
+
+void cli_print_line(const char *format, ...) {
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0) {
+        note_failure(ENOMEM);
+        return;
+    }
+    write_escaped_line(text, (size_t)length);
+    free(text);
+}
+
+void cli_print_blank_line(void) {
+    write_line("", 0);
+}
+
+void cli_print_text_line(const char *text, size_t size) {
+    if (isatty(STDOUT_FILENO))
+        write_escaped_line(text, size);
+    else
+        write_line(text, size);
+}
+
+qt_status cli_flush_stdout(qt_error *err) {
+    if (fflush(stdout) != 0)
+        note_failure(errno);
+    if (ferror(stdout))
+        note_failure(EIO);
+    if (!first_failure)
+        return QT_OK;
+    errno = first_failure;
+    return QT_FAIL_ERRNO(err, "standard output", "write");
+}
+
+json_t *cli_json_string(const char *text) {
+    if (!text)
+        return json_null();
+    QT_AUTO(qt_buffer) valid = {0};
+    cli_append_valid_utf8(&valid, text, strlen(text));
+    return valid.failed ? NULL : json_string(qt_buffer_text(&valid));
+}
+
+json_t *cli_json_number(double number) {
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+qt_status cli_print_json(json_t *value, qt_error *err) {
+    char *text = json_dumps(value, JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_decref(value);
+    if (!text)
+        return QT_FAIL_MEMORY(err);
+    write_line(text, strlen(text));
+    free(text);
+    return cli_flush_stdout(err);
+}

@@ -1,0 +1,22 @@
+// Results, on stdout. A write that fails is found when the program ends, or sooner by cli_flush_stdout.
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+// Escapes the whole line, so names from a file may go in as they are. Adds the newline.
+void cli_print_line(const char *format, ...) QT_PRINTF(1);
+void cli_print_blank_line(void);
+
+// A line that is itself the product, such as a translation: escaped on a terminal, byte for byte elsewhere.
+void cli_print_text_line(const char *text, size_t size);
+
+qt_status cli_flush_stdout(qt_error *err);
+
+// Jansson's own constructors yield NULL for invalid UTF-8 and for NaN. Use these, with json_pack's "o".
+json_t *cli_json_string(const char *text); // null for NULL
+json_t *cli_json_number(double number);    // null unless finite
+
+// Prints one line of ASCII, flushes it, and releases `value`. NULL is taken to mean that memory ran out.
+qt_status cli_print_json(json_t *value, qt_error *err);
