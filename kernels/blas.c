@@ -1,0 +1,50 @@
+#include "base/numbers.h"
+#include "base/threads.h"
+#include "kernels/host.h"
+
+#include <cblas.h>
+
+enum { BLOCK_ROWS = 256, BLOCK_COLUMNS = 512 };
+
+typedef struct operand {
+    enum CBLAS_TRANSPOSE transpose;
+    int stride;
+} operand;
+
+// Where both strides are 1 the matrix is a vector, and BLAS wants the reading whose stride spans a row.
+static operand describe(qt_matrix matrix, int64_t columns) {
+    if (matrix.column_stride == 1 && matrix.row_stride >= columns)
+        return (operand){CblasNoTrans, (int)matrix.row_stride};
+    return (operand){CblasTrans, (int)matrix.column_stride};
+}
+
+static void multiply_block(const qt_gemm *gemm, int64_t row, int64_t column) {
+    int64_t rows = qt_min(BLOCK_ROWS, gemm->m - row);
+    int64_t columns = qt_min(BLOCK_COLUMNS, gemm->n - column);
+    qt_matrix b = gemm->packed_b ? qt_rows(gemm->packed_b, gemm->n) : gemm->b;
+    operand left = describe(gemm->a, gemm->k);
+    operand right = describe(b, gemm->n);
+    float *c = gemm->c + row * gemm->c_stride + column;
+    cblas_sgemm(CblasRowMajor, left.transpose, right.transpose, (int)rows, (int)columns, (int)gemm->k, 1,
+                gemm->a.data + row * gemm->a.row_stride, left.stride, b.data + column * b.column_stride,
+                right.stride, gemm->accumulate ? 1 : 0, c, (int)gemm->c_stride);
+    for (int64_t i = 0; i < rows && (gemm->bias || gemm->relu); i++)
+        for (int64_t j = 0; j < columns; j++) {
+            float value = c[i * gemm->c_stride + j] + (gemm->bias ? gemm->bias[column + j] : 0);
+            c[i * gemm->c_stride + j] = gemm->relu && value < 0 ? 0 : value;
+        }
+}
+
+void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    // OpenBLAS's own threads would fight ours for the cores. Its OpenMP build stores the count in OpenMP.
+    int default_threads = omp_get_max_threads();
+    int blas_threads = openblas_get_num_threads();
+    openblas_set_num_threads(1);
+    int64_t column_blocks = qt_ceil_div(gemm->n, BLOCK_COLUMNS);
+    int64_t blocks = qt_ceil_div(gemm->m, BLOCK_ROWS) * column_blocks;
+    QT_PARALLEL_FOR(blocks > 1 ? backend->threads : 1)
+    for (int64_t block = 0; block < blocks; block++)
+        multiply_block(gemm, block / column_blocks * BLOCK_ROWS, block % column_blocks * BLOCK_COLUMNS);
+    openblas_set_num_threads(blas_threads);
+    omp_set_num_threads(default_threads);
+}

@@ -1,0 +1,161 @@
+// What each kernel computes. Every pointer here is back-end memory; matrices are row-major and, unless a
+// stride is given, contiguous. A gradient of a parameter is added to; any other output is overwritten.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Element i is dropped when qt_random_bits(key, i) < rate * 2^32. Survivors are multiplied by 1 / (1 - rate).
+typedef struct qt_dropout {
+    float rate; // in [0, 1)
+    uint64_t key;
+} qt_dropout;
+
+static inline uint32_t qt_dropout_threshold(qt_dropout dropout) {
+    return dropout.rate < 1 ? (uint32_t)((double)dropout.rate * 0x1p32) : UINT32_MAX;
+}
+
+// Element (i, j) is data[i * row_stride + j * column_stride]. One of the strides is 1.
+typedef struct qt_matrix {
+    const float *data;
+    int64_t row_stride, column_stride;
+} qt_matrix;
+
+static inline qt_matrix qt_rows(const float *data, int64_t stride) {
+    return (qt_matrix){data, stride, 1};
+}
+
+static inline qt_matrix qt_transposed(const float *data, int64_t stride) {
+    return (qt_matrix){data, 1, stride};
+}
+
+// c[m,n] = relu?(c? + a[m,k] b[k,n] + bias?[n]), with k >= 1
+typedef struct qt_gemm {
+    int64_t m, n, k;
+    qt_matrix a, b;
+    const void *packed_b; // from `pack`; used in place of b
+    const float *bias;
+    float *c;
+    int64_t c_stride;
+    bool accumulate, relu;
+} qt_gemm;
+
+// gather:  rows[r] = rows[r]? + scale * table[ids[r]]
+// scatter: table[ids[r]] += scale * rows[r]
+typedef struct qt_lookup {
+    int64_t count, width;
+    const int32_t *ids;
+    float *table, *rows;
+    float scale;
+    bool accumulate; // gather only
+} qt_lookup;
+
+// sum = residual? + dropout(x);  y = gain * (sum - mean) / sqrt(variance + epsilon) + bias?
+// Without a gain there is no norm, and only `sum` is written.
+typedef struct qt_norm {
+    int64_t rows, width;
+    const float *x, *residual;
+    qt_dropout dropout;
+    const float *gain, *bias;
+    float epsilon;
+    float *sum;     // may be x
+    float *y;       // [rows, width]
+    float *moments; // [rows, 2]: the mean and 1 / deviation, for the backward pass
+} qt_norm;
+
+typedef struct qt_norm_gradients {
+    float *y;           // in: the output's gradient; out: that of the sum, and so of the residual
+    float *x;           // dropout of the sum's gradient; NULL to skip, and may be y
+    float *gain, *bias; // NULL to skip
+} qt_norm_gradients;
+
+typedef enum qt_activation_kind {
+    QT_IDENTITY,
+    QT_RELU,
+    QT_GELU,      // x Phi(x)
+    QT_GELU_TANH, // its tanh approximation
+    QT_TANH,
+    QT_SILU,
+} qt_activation_kind;
+
+// forward: y = dropout(f(x));  backward, in place: y = dropout(y) f'(x)
+typedef struct qt_activation {
+    int64_t count;
+    qt_activation_kind kind;
+    const float *x;
+    float *y;
+    qt_dropout dropout;
+} qt_activation;
+
+// Per sequence and head: out = dropout(softmax(scale * q k^T)) v. Rows are heads * head_width wide.
+// Sequence s owns the query rows [query_offsets[s], query_offsets[s + 1]) and attends to the keys
+// [key_starts[s], key_ends[s]), of which there is at least one.
+// The dropout index is (query row * heads + head) * max_keys + key.
+typedef struct qt_attention {
+    int64_t sequences, heads, head_width;
+    int64_t query_rows, max_keys; // over all sequences; in the longest one
+    const int32_t *query_offsets, *key_starts, *key_ends;
+    const int32_t *key_rows; // optional, forward only: key i lies in row key_rows[i], so beams share a cache
+    const float *q, *k, *v;
+    float scale;
+    bool causal; // the last query sees every key, and each earlier query one key fewer
+    qt_dropout dropout;
+    float *out;
+} qt_attention;
+
+// The sequences' keys must not overlap.
+typedef struct qt_attention_gradients {
+    const float *out;
+    float *q, *k, *v;
+} qt_attention_gradients;
+
+// Per row, in nats: nll = -log p[target];  loss = (1 - smoothing - e) nll - e sum(log p),
+// with e = smoothing / (classes - 1).
+typedef struct qt_cross_entropy {
+    int64_t rows, classes;
+    float *logits; // overwritten: with d loss / d logits if `gradient` is set, else with scratch values
+    const int32_t *targets;
+    float smoothing;
+    bool gradient;
+    float *losses; // [rows, 2]: loss, nll
+} qt_cross_entropy;
+
+// The k <= width largest values of each row, largest first; equal values keep their order.
+typedef struct qt_top_k {
+    int64_t rows, width, k;
+    const float *x;
+    float *values;    // [rows, k]
+    int32_t *indices; // [rows, k]
+} qt_top_k;
+
+// Quant-Noise. Each row is cut into blocks of `block` weights, of which the last may be short.
+//   block_noise:  out = dropout of whole blocks, indexed row by row
+//   scalar_noise: each weight that the dropout would drop is rounded to one of 2^bits even steps across its
+//                 block's range (widened to hold 0); the others are copied
+typedef struct qt_weight_noise {
+    int64_t rows, width, block;
+    int bits;
+    qt_dropout dropout;
+    const float *weights;
+    float *out; // may be `weights`
+} qt_weight_noise;
+
+// With g = gradient_scale * gradient, which is zeroed afterwards:
+//   adam: first = beta1 first + (1 - beta1) g;  second = beta2 second + (1 - beta2) g^2
+//         weights = (1 - decay) weights - step first / (sqrt(second) + epsilon)
+//   sgd:  first = beta1 first + g + decay weights;  weights -= step first  (`first` may be NULL)
+typedef struct qt_update {
+    int64_t count;
+    float *weights, *gradient, *first, *second;
+    float gradient_scale, step, decay, beta1, beta2, epsilon;
+} qt_update;
+
+// The closest centroid to each point, by Euclidean distance.
+typedef struct qt_nearest {
+    int64_t count, dimensions, centroid_count;
+    const float *points;    // [count, dimensions]
+    const float *centroids; // [centroid_count, dimensions]
+    uint32_t *codes;        // [count]
+    float *distances;       // [count], squared; NULL to skip
+} qt_nearest;

@@ -1,0 +1,80 @@
+// All memory and arithmetic of the engine, behind one table. A kernel may run asynchronously: only `download`
+// waits. On the processor, results do not depend on the number of threads.
+#pragma once
+
+#include "base/error.h"
+#include "kernels/descriptors.h"
+
+typedef struct qt_backend qt_backend;
+
+typedef struct qt_kernels {
+    const char *name;
+    bool host_memory; // whether kernels accept ordinary pointers
+
+    void *(*allocate)(qt_backend *, size_t bytes); // 64-byte aligned; NULL when memory runs out
+    void (*deallocate)(qt_backend *, void *memory);
+    void (*upload)(qt_backend *, void *to, const void *host, size_t bytes);
+    void (*download)(qt_backend *, void *host, const void *from, size_t bytes);
+    void (*copy)(qt_backend *, void *to, const void *from, size_t bytes);
+    void (*zero)(qt_backend *, void *memory, size_t bytes);
+
+    void (*gemm)(qt_backend *, const qt_gemm *);
+    // b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many times.
+    size_t (*packed_bytes)(int64_t k, int64_t n);
+    void (*pack)(qt_backend *, qt_matrix b, int64_t k, int64_t n, void *packed);
+
+    void (*gather)(qt_backend *, const qt_lookup *);
+    void (*scatter)(qt_backend *, const qt_lookup *);
+    void (*norm)(qt_backend *, const qt_norm *);
+    void (*norm_backward)(qt_backend *, const qt_norm *, const qt_norm_gradients *);
+    void (*activation)(qt_backend *, const qt_activation *);
+    void (*activation_backward)(qt_backend *, const qt_activation *);
+    void (*attention)(qt_backend *, const qt_attention *);
+    void (*attention_backward)(qt_backend *, const qt_attention *, const qt_attention_gradients *);
+
+    // y += scale * x
+    void (*add_scaled)(qt_backend *, int64_t count, float scale, const float *x, float *y);
+    // sums[width] += the sum of x's rows
+    void (*add_rows)(qt_backend *, int64_t rows, int64_t width, const float *x, float *sums);
+    // *sum = the sum of the squares
+    void (*sum_squares)(qt_backend *, int64_t count, const float *x, float *sum);
+
+    void (*cross_entropy)(qt_backend *, const qt_cross_entropy *);
+    // Each row becomes log softmax(scale * row).
+    void (*log_softmax)(qt_backend *, int64_t rows, int64_t width, float scale, float *x);
+    // out[row] = sum p (log p - log q), in nats
+    void (*divergence)(qt_backend *, int64_t rows, int64_t width, const float *log_p, const float *log_q,
+                       float *out);
+    void (*top_k)(qt_backend *, const qt_top_k *);
+
+    void (*block_noise)(qt_backend *, const qt_weight_noise *);
+    void (*scalar_noise)(qt_backend *, const qt_weight_noise *);
+    void (*adam)(qt_backend *, const qt_update *);
+    void (*sgd)(qt_backend *, const qt_update *);
+
+    void (*nearest)(qt_backend *, const qt_nearest *);
+} qt_kernels;
+
+// One caller at a time. `QT_AUTO(qt_backend) backend = {.kernels = table, .threads = 1};` is a valid one.
+struct qt_backend {
+    const qt_kernels *kernels;
+    int threads;
+    bool out_of_memory; // a kernel could not get its work space and did nothing; see qt_backend_check
+    void *scratch;
+    size_t scratch_bytes;
+};
+
+// QT_RUN(backend, gemm, &product)
+#define QT_RUN(backend, kernel, ...) ((backend)->kernels->kernel((backend), __VA_ARGS__))
+
+// The tables that this processor can run, from the reference (index 0) to the fastest; NULL past the last.
+const qt_kernels *qt_kernels_available(size_t index);
+
+// The fastest table that QTOOL_CPU allows.
+qt_status qt_kernels_choose(const qt_kernels **kernels, qt_error *err);
+
+// With the chosen table. 0 threads means all cores.
+qt_status qt_backend_open(qt_backend *backend, int threads, qt_error *err);
+// Call it before trusting results.
+qt_status qt_backend_check(const qt_backend *backend, qt_error *err);
+void qt_backend_release(qt_backend *backend);

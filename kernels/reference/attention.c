@@ -1,0 +1,98 @@
+#include "kernels/host.h"
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+#include <string.h>
+
+// One head of one query.
+typedef struct query {
+    const qt_attention *attention;
+    int64_t sequence, row, head;
+    int64_t at;           // of the head in q and out
+    int64_t keys;         // how many it sees
+    float *probabilities; // [keys]
+} query;
+
+static int64_t key_at(const query *q, int64_t key) {
+    const qt_attention *a = q->attention;
+    int64_t index = a->key_starts[q->sequence] + key;
+    return ((a->key_rows ? a->key_rows[index] : index) * a->heads + q->head) * a->head_width;
+}
+
+static double keep(const query *q, int64_t key) {
+    const qt_attention *a = q->attention;
+    return qt_reference_keep(a->dropout, (q->row * a->heads + q->head) * a->max_keys + key);
+}
+
+static double dot(const float *x, const float *y, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += (double)x[i] * y[i];
+    return sum;
+}
+
+static void forward(const query *q, const qt_attention_gradients *grad) {
+    (void)grad;
+    const qt_attention *a = q->attention;
+    for (int64_t i = 0; i < a->head_width; i++) {
+        double sum = 0;
+        for (int64_t key = 0; key < q->keys; key++)
+            sum += q->probabilities[key] * keep(q, key) * a->v[key_at(q, key) + i];
+        a->out[q->at + i] = (float)sum;
+    }
+}
+
+// d score = p (dp - sum(p dp)), and sum(p dp) = d out . out
+static void backward(const query *q, const qt_attention_gradients *grad) {
+    const qt_attention *a = q->attention;
+    double expected = dot(grad->out + q->at, a->out + q->at, a->head_width);
+    memset(grad->q + q->at, 0, (size_t)a->head_width * sizeof(float));
+    for (int64_t key = 0; key < q->keys; key++) {
+        int64_t at = key_at(q, key);
+        double dp = keep(q, key) * dot(grad->out + q->at, a->v + at, a->head_width);
+        double d_score = a->scale * q->probabilities[key] * (dp - expected);
+        for (int64_t i = 0; i < a->head_width; i++) {
+            grad->q[q->at + i] += (float)(d_score * a->k[at + i]);
+            grad->k[at + i] += (float)(d_score * a->q[q->at + i]);
+            grad->v[at + i] += (float)(q->probabilities[key] * keep(q, key) * grad->out[q->at + i]);
+        }
+    }
+}
+
+static void find_probabilities(qt_backend *backend, query *q) {
+    const qt_attention *a = q->attention;
+    int64_t later_queries = a->query_offsets[q->sequence + 1] - 1 - q->row;
+    q->at = (q->row * a->heads + q->head) * a->head_width;
+    q->keys = a->key_ends[q->sequence] - a->key_starts[q->sequence] - (a->causal ? later_queries : 0);
+    for (int64_t key = 0; key < q->keys; key++)
+        q->probabilities[key] = (float)dot(a->q + q->at, a->k + key_at(q, key), a->head_width);
+    qt_reference_log_softmax(backend, 1, q->keys, a->scale, q->probabilities);
+    for (int64_t key = 0; key < q->keys; key++)
+        q->probabilities[key] = expf(q->probabilities[key]);
+}
+
+static void each_query(qt_backend *backend, const qt_attention *a, const qt_attention_gradients *grad,
+                       void (*visit)(const query *, const qt_attention_gradients *)) {
+    query q = {.attention = a, .probabilities = qt_host_scratch(backend, a->max_keys)};
+    for (q.sequence = 0; q.probabilities && q.sequence < a->sequences; q.sequence++)
+        for (q.row = a->query_offsets[q.sequence]; q.row < a->query_offsets[q.sequence + 1]; q.row++)
+            for (q.head = 0; q.head < a->heads; q.head++) {
+                find_probabilities(backend, &q);
+                visit(&q, grad);
+            }
+}
+
+void qt_reference_attention(qt_backend *backend, const qt_attention *attention) {
+    each_query(backend, attention, NULL, forward);
+}
+
+void qt_reference_attention_backward(qt_backend *backend, const qt_attention *attention,
+                                     const qt_attention_gradients *grad) {
+    int64_t width = attention->heads * attention->head_width;
+    for (int64_t s = 0; s < attention->sequences; s++) {
+        size_t bytes = (size_t)((attention->key_ends[s] - attention->key_starts[s]) * width) * sizeof(float);
+        memset(grad->k + attention->key_starts[s] * width, 0, bytes);
+        memset(grad->v + attention->key_starts[s] * width, 0, bytes);
+    }
+    each_query(backend, attention, grad, backward);
+}

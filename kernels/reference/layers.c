@@ -1,0 +1,103 @@
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+static void normalise_row(const qt_norm *norm, int64_t row) {
+    int64_t width = norm->width;
+    const float *sum = norm->sum + row * width;
+    double mean = 0;
+    double variance = 0;
+    for (int64_t j = 0; j < width; j++)
+        mean += sum[j] / (double)width;
+    for (int64_t j = 0; j < width; j++)
+        variance += (sum[j] - mean) * (sum[j] - mean) / (double)width;
+    double inverse = 1 / sqrt(variance + norm->epsilon);
+    for (int64_t j = 0; j < width; j++)
+        norm->y[row * width + j] =
+            (float)(norm->gain[j] * (sum[j] - mean) * inverse + (norm->bias ? norm->bias[j] : 0));
+    norm->moments[2 * row] = (float)mean;
+    norm->moments[2 * row + 1] = (float)inverse;
+}
+
+void qt_reference_norm(qt_backend *backend, const qt_norm *norm) {
+    (void)backend;
+    for (int64_t i = 0; i < norm->rows * norm->width; i++)
+        norm->sum[i] = (float)(norm->x[i] * qt_reference_keep(norm->dropout, i) +
+                               (norm->residual ? norm->residual[i] : 0));
+    for (int64_t row = 0; norm->gain && row < norm->rows; row++)
+        normalise_row(norm, row);
+}
+
+// With z the normalised row and g = gain * dy:  d sum = (g - mean(g) - z mean(g z)) / deviation
+static void normalise_row_backward(const qt_norm *norm, const qt_norm_gradients *grad, int64_t row) {
+    int64_t width = norm->width;
+    const float *sum = norm->sum + row * width;
+    float *dy = grad->y + row * width;
+    double mean = norm->moments[2 * row];
+    double inverse = norm->moments[2 * row + 1];
+    double mean_g = 0;
+    double mean_gz = 0;
+    for (int64_t j = 0; j < width; j++) {
+        double z = (sum[j] - mean) * inverse;
+        mean_g += (double)norm->gain[j] * dy[j] / (double)width;
+        mean_gz += (double)norm->gain[j] * dy[j] * z / (double)width;
+        if (grad->gain)
+            grad->gain[j] += (float)(dy[j] * z);
+        if (grad->bias)
+            grad->bias[j] += dy[j];
+    }
+    for (int64_t j = 0; j < width; j++)
+        dy[j] =
+            (float)(((double)norm->gain[j] * dy[j] - mean_g - (sum[j] - mean) * inverse * mean_gz) * inverse);
+}
+
+void qt_reference_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *grad) {
+    (void)backend;
+    for (int64_t row = 0; norm->gain && row < norm->rows; row++)
+        normalise_row_backward(norm, grad, row);
+    for (int64_t i = 0; grad->x && i < norm->rows * norm->width; i++)
+        grad->x[i] = (float)(grad->y[i] * qt_reference_keep(norm->dropout, i));
+}
+
+typedef struct curve_point {
+    double value, slope;
+} curve_point;
+
+static curve_point activate(qt_activation_kind kind, double x) {
+    switch (kind) {
+    case QT_RELU:
+        return (curve_point){x < 0 ? 0 : x, x > 0};
+    case QT_GELU: {
+        double below = 0.5 * erfc(-x * M_SQRT1_2);
+        return (curve_point){x * below, below + x * exp(-0.5 * x * x) / sqrt(2 * M_PI)};
+    }
+    case QT_GELU_TANH: {
+        double t = tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x));
+        double inner_slope = sqrt(M_2_PI) * (1 + 3 * 0.044715 * x * x);
+        return (curve_point){0.5 * x * (1 + t), 0.5 * (1 + t) + 0.5 * x * (1 - t * t) * inner_slope};
+    }
+    case QT_TANH:
+        return (curve_point){tanh(x), 1 - tanh(x) * tanh(x)};
+    case QT_SILU: {
+        double gate = 1 / (1 + exp(-x));
+        return (curve_point){x * gate, gate + x * gate * (1 - gate)};
+    }
+    case QT_IDENTITY:
+        break;
+    }
+    return (curve_point){x, 1};
+}
+
+void qt_reference_activation(qt_backend *backend, const qt_activation *activation) {
+    (void)backend;
+    for (int64_t i = 0; i < activation->count; i++)
+        activation->y[i] = (float)(activate(activation->kind, activation->x[i]).value *
+                                   qt_reference_keep(activation->dropout, i));
+}
+
+void qt_reference_activation_backward(qt_backend *backend, const qt_activation *activation) {
+    (void)backend;
+    for (int64_t i = 0; i < activation->count; i++)
+        activation->y[i] *= (float)(activate(activation->kind, activation->x[i]).slope *
+                                    qt_reference_keep(activation->dropout, i));
+}

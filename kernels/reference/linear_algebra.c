@@ -1,0 +1,96 @@
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+static float element(qt_matrix matrix, int64_t row, int64_t column) {
+    return matrix.data[row * matrix.row_stride + column * matrix.column_stride];
+}
+
+void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    (void)backend;
+    qt_matrix b = gemm->packed_b ? qt_rows(gemm->packed_b, gemm->n) : gemm->b;
+    for (int64_t i = 0; i < gemm->m; i++)
+        for (int64_t j = 0; j < gemm->n; j++) {
+            float *c = gemm->c + i * gemm->c_stride + j;
+            double sum = (double)(gemm->accumulate ? *c : 0) + (gemm->bias ? gemm->bias[j] : 0);
+            for (int64_t p = 0; p < gemm->k; p++)
+                sum += (double)element(gemm->a, i, p) * element(b, p, j);
+            *c = gemm->relu && sum < 0 ? 0 : (float)sum;
+        }
+}
+
+size_t qt_reference_packed_bytes(int64_t k, int64_t n) {
+    return (size_t)(k * n) * sizeof(float);
+}
+
+void qt_reference_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
+    (void)backend;
+    for (int64_t p = 0; p < k; p++)
+        for (int64_t j = 0; j < n; j++)
+            ((float *)packed)[p * n + j] = element(b, p, j);
+}
+
+void qt_reference_gather(qt_backend *backend, const qt_lookup *lookup) {
+    (void)backend;
+    for (int64_t r = 0; r < lookup->count; r++)
+        for (int64_t j = 0; j < lookup->width; j++) {
+            float *out = lookup->rows + r * lookup->width + j;
+            *out = (lookup->accumulate ? *out : 0) +
+                   lookup->scale * lookup->table[lookup->ids[r] * lookup->width + j];
+        }
+}
+
+void qt_reference_scatter(qt_backend *backend, const qt_lookup *lookup) {
+    (void)backend;
+    for (int64_t r = 0; r < lookup->count; r++)
+        for (int64_t j = 0; j < lookup->width; j++)
+            lookup->table[lookup->ids[r] * lookup->width + j] +=
+                lookup->scale * lookup->rows[r * lookup->width + j];
+}
+
+void qt_reference_add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {
+    (void)backend;
+    for (int64_t i = 0; i < count; i++)
+        y[i] += scale * x[i];
+}
+
+void qt_reference_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums) {
+    (void)backend;
+    for (int64_t j = 0; j < width; j++) {
+        double sum = sums[j];
+        for (int64_t r = 0; r < rows; r++)
+            sum += x[r * width + j];
+        sums[j] = (float)sum;
+    }
+}
+
+void qt_reference_sum_squares(qt_backend *backend, int64_t count, const float *x, float *sum) {
+    (void)backend;
+    double total = 0;
+    for (int64_t i = 0; i < count; i++)
+        total += (double)x[i] * x[i];
+    *sum = (float)total;
+}
+
+void qt_reference_nearest(qt_backend *backend, const qt_nearest *search) {
+    (void)backend;
+    int64_t dimensions = search->dimensions;
+    for (int64_t i = 0; i < search->count; i++) {
+        double least = INFINITY;
+        search->codes[i] = 0;
+        for (int64_t c = 0; c < search->centroid_count; c++) {
+            double distance = 0;
+            for (int64_t j = 0; j < dimensions; j++) {
+                double gap =
+                    (double)search->points[i * dimensions + j] - search->centroids[c * dimensions + j];
+                distance += gap * gap;
+            }
+            if (distance < least) {
+                least = distance;
+                search->codes[i] = (uint32_t)c;
+            }
+        }
+        if (search->distances)
+            search->distances[i] = (float)least;
+    }
+}

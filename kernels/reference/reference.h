@@ -1,0 +1,56 @@
+// The plain versions: one thread, sums in double. They define the right answer for every other table.
+#pragma once
+
+#include "base/random.h"
+#include "kernels/kernels.h"
+
+static inline double qt_reference_keep(qt_dropout dropout, int64_t index) {
+    bool dropped = qt_random_bits(dropout.key, (uint32_t)index) < qt_dropout_threshold(dropout);
+    return dropped ? 0 : 1 / (1 - (double)dropout.rate);
+}
+
+void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm);
+size_t qt_reference_packed_bytes(int64_t k, int64_t n);
+void qt_reference_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed);
+void qt_reference_gather(qt_backend *backend, const qt_lookup *lookup);
+void qt_reference_scatter(qt_backend *backend, const qt_lookup *lookup);
+void qt_reference_add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y);
+void qt_reference_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums);
+void qt_reference_sum_squares(qt_backend *backend, int64_t count, const float *x, float *sum);
+void qt_reference_nearest(qt_backend *backend, const qt_nearest *search);
+
+void qt_reference_norm(qt_backend *backend, const qt_norm *norm);
+void qt_reference_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *grad);
+void qt_reference_activation(qt_backend *backend, const qt_activation *activation);
+void qt_reference_activation_backward(qt_backend *backend, const qt_activation *activation);
+
+void qt_reference_attention(qt_backend *backend, const qt_attention *attention);
+void qt_reference_attention_backward(qt_backend *backend, const qt_attention *attention,
+                                     const qt_attention_gradients *grad);
+
+void qt_reference_cross_entropy(qt_backend *backend, const qt_cross_entropy *loss);
+void qt_reference_log_softmax(qt_backend *backend, int64_t rows, int64_t width, float scale, float *x);
+void qt_reference_divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p,
+                             const float *log_q, float *out);
+void qt_reference_top_k(qt_backend *backend, const qt_top_k *top);
+
+void qt_reference_block_noise(qt_backend *backend, const qt_weight_noise *noise);
+void qt_reference_scalar_noise(qt_backend *backend, const qt_weight_noise *noise);
+void qt_reference_adam(qt_backend *backend, const qt_update *update);
+void qt_reference_sgd(qt_backend *backend, const qt_update *update);
+
+// Insertion sort into a row's list. Columns are offered in order, and the first k all are.
+static inline void qt_top_k_offer(const qt_top_k *top, int64_t row, int64_t column) {
+    float *values = top->values + row * top->k;
+    int32_t *indices = top->indices + row * top->k;
+    float value = top->x[row * top->width + column];
+    if (column >= top->k && !(value > values[top->k - 1]))
+        return;
+    int64_t place = column < top->k ? column : top->k - 1;
+    for (; place > 0 && value > values[place - 1]; place--) {
+        values[place] = values[place - 1];
+        indices[place] = indices[place - 1];
+    }
+    values[place] = value;
+    indices[place] = (int32_t)column;
+}

@@ -1,0 +1,30 @@
+#include "kernels/host.h"
+#include "kernels/reference/reference.h"
+
+const qt_kernels qt_kernels_reference = {
+    .name = "ref",
+    QT_HOST_MEMORY_ENTRIES,
+    .gemm = qt_reference_gemm,
+    .packed_bytes = qt_reference_packed_bytes,
+    .pack = qt_reference_pack,
+    .gather = qt_reference_gather,
+    .scatter = qt_reference_scatter,
+    .norm = qt_reference_norm,
+    .norm_backward = qt_reference_norm_backward,
+    .activation = qt_reference_activation,
+    .activation_backward = qt_reference_activation_backward,
+    .attention = qt_reference_attention,
+    .attention_backward = qt_reference_attention_backward,
+    .add_scaled = qt_reference_add_scaled,
+    .add_rows = qt_reference_add_rows,
+    .sum_squares = qt_reference_sum_squares,
+    .cross_entropy = qt_reference_cross_entropy,
+    .log_softmax = qt_reference_log_softmax,
+    .divergence = qt_reference_divergence,
+    .top_k = qt_reference_top_k,
+    .block_noise = qt_reference_block_noise,
+    .scalar_noise = qt_reference_scalar_noise,
+    .adam = qt_reference_adam,
+    .sgd = qt_reference_sgd,
+    .nearest = qt_reference_nearest,
+};

@@ -1,0 +1,282 @@
+// The matrix product. A block of b is packed into panels of TILE_COLUMNS and stays in the L2 cache;
+// TILE_ROWS rows of a stay in L1, read where they lie, while the panels stream past them.
+#pragma once
+
+#include "kernels/simd/vector.h"
+
+enum {
+    TILE_COLUMNS = 2 * LANES,
+    BLOCK_DEPTH = 256,
+    BLOCK_COLUMNS = 256,
+    BLOCK_ROWS = 48, // of a transposed a, copied together: whole tiles and whole cache lines
+    PACKED_BLOCK_FLOATS = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS,
+    GEMM_SCRATCH_FLOATS = PACKED_BLOCK_FLOATS + BLOCK_DEPTH * BLOCK_ROWS,
+    SMALL_EXTENT = 32, // up to here, an operand is not worth copying
+};
+
+// Rows of c, over one block of depth.
+typedef struct strip {
+    int64_t depth, columns;
+    qt_matrix a;
+    const float
+        *b; // element (p, j) is b[j / TILE_COLUMNS * panel_stride + p * depth_stride + j % TILE_COLUMNS]
+    int64_t panel_stride, depth_stride;
+    const float *bias;
+    float *c;
+    int64_t c_stride;
+    bool accumulate, relu;
+} strip;
+
+INLINE void finish_vector(const strip *s, float *c, vec sum, int64_t count) {
+    if (s->accumulate)
+        sum += load_some(c, count);
+    store_some(c, s->relu ? larger(splat(0), sum) : sum, count);
+}
+
+INLINE void multiply_tile(const strip *s, const int rows, const float *b, int64_t column) {
+    int64_t count = s->columns - column;
+    vec left_bias = s->bias ? load_some(s->bias + column, count) : splat(0);
+    vec right_bias = s->bias && count > LANES ? load_some(s->bias + column + LANES, count - LANES) : splat(0);
+    float *c = s->c + column;
+    vec left[TILE_ROWS];
+    vec right[TILE_ROWS];
+    QT_UNROLL(8)
+    for (int i = 0; i < rows; i++) {
+        left[i] = left_bias;
+        right[i] = right_bias;
+        __builtin_prefetch(c + i * s->c_stride, 1);
+        __builtin_prefetch(c + i * s->c_stride + TILE_COLUMNS - 1, 1);
+    }
+    const float *a = s->a.data;
+    const int64_t row_stride = s->a.row_stride;
+    const int64_t a_step = s->a.column_stride;
+    const int64_t b_step = s->depth_stride;
+    QT_UNROLL(4)
+    for (int64_t p = s->depth; p > 0; p--, a += a_step, b += b_step) {
+        vec b_left = load(b);
+        vec b_right = load(b + LANES);
+        QT_UNROLL(8)
+        for (int i = 0; i < rows; i++) {
+            vec factor = splat(a[i * row_stride]);
+            left[i] += factor * b_left;
+            right[i] += factor * b_right;
+        }
+    }
+    QT_UNROLL(8)
+    for (int i = 0; i < rows; i++) {
+        finish_vector(s, c + i * s->c_stride, left[i], count);
+        if (count > LANES)
+            finish_vector(s, c + i * s->c_stride + LANES, right[i], count - LANES);
+    }
+}
+
+// `rows` is a constant at each call, so that the sums live in registers.
+INLINE void multiply_rows(strip *shared, const int rows) {
+    const strip s = *shared;
+    const float *b = s.b;
+    for (int64_t column = 0; column < s.columns; column += TILE_COLUMNS, b += s.panel_stride) {
+        // Each tile asks for a share of the next strip's a, which would otherwise stall its first tile.
+        if (rows == TILE_ROWS && s.a.column_stride == 1) {
+            QT_UNROLL(8)
+            for (int i = 0; i < rows; i++) {
+                __builtin_prefetch(s.a.data + (rows + i) * s.a.row_stride + column);
+                __builtin_prefetch(s.a.data + (rows + i) * s.a.row_stride + column + TILE_COLUMNS - 1);
+            }
+        }
+        multiply_tile(&s, rows, b, column);
+    }
+    shared->a.data += rows * s.a.row_stride;
+    shared->c += rows * s.c_stride;
+}
+
+static void multiply_strips(strip *s, int64_t rows) {
+    for (; rows >= TILE_ROWS; rows -= TILE_ROWS)
+        multiply_rows(s, TILE_ROWS);
+    if (rows & 4)
+        multiply_rows(s, 4);
+    if (rows & 2)
+        multiply_rows(s, 2);
+    if (rows & 1)
+        multiply_rows(s, 1);
+}
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef int32_t quad_int __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_int){__VA_ARGS__})
+#endif
+
+INLINE void transpose_4x4(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
+    quad in[4];
+    QT_UNROLL(4)
+    for (int i = 0; i < 4; i++)
+        memcpy(&in[i], from + i * from_stride, sizeof(quad));
+    quad low01 = SHUFFLE(in[0], in[1], 0, 4, 1, 5);
+    quad low23 = SHUFFLE(in[2], in[3], 0, 4, 1, 5);
+    quad high01 = SHUFFLE(in[0], in[1], 2, 6, 3, 7);
+    quad high23 = SHUFFLE(in[2], in[3], 2, 6, 3, 7);
+    quad out[4] = {SHUFFLE(low01, low23, 0, 1, 4, 5), SHUFFLE(low01, low23, 2, 3, 6, 7),
+                   SHUFFLE(high01, high23, 0, 1, 4, 5), SHUFFLE(high01, high23, 2, 3, 6, 7)};
+    QT_UNROLL(4)
+    for (int i = 0; i < 4; i++)
+        memcpy(to + i * to_stride, &out[i], sizeof(quad));
+}
+
+static void pack_transposed_panel(const float *b, int64_t stride, int64_t depth, int64_t columns,
+                                  float *panel) {
+    if (columns < TILE_COLUMNS)
+        memset(panel, 0, (size_t)depth * TILE_COLUMNS * sizeof(float));
+    for (int64_t j = 0; j < columns; j += 4) {
+        int64_t p = 0;
+        for (; j + 4 <= columns && p + 4 <= depth; p += 4) {
+            __builtin_prefetch(b + (j + 4 + p / 4 % 4) * stride + p);
+            transpose_4x4(b + j * stride + p, stride, panel + p * TILE_COLUMNS + j, TILE_COLUMNS);
+        }
+        for (int64_t column = j; column < qt_min(j + 4, columns); column++)
+            for (int64_t rest = p; rest < depth; rest++)
+                panel[rest * TILE_COLUMNS + column] = b[column * stride + rest];
+    }
+}
+
+// One line of padding keeps the panels from falling on the same cache sets while they are written.
+INLINE int64_t panel_floats(int64_t depth) {
+    return (depth + 1) * TILE_COLUMNS;
+}
+
+// b[depth, columns] into panels of [depth, TILE_COLUMNS], padded with zeros.
+static void pack_panels(qt_matrix b, int64_t depth, int64_t columns, float *panels) {
+    if (b.column_stride != 1) {
+        for (int64_t j = 0; j < columns; j += TILE_COLUMNS, panels += panel_floats(depth))
+            pack_transposed_panel(b.data + j * b.column_stride, b.column_stride, depth,
+                                  qt_min(TILE_COLUMNS, columns - j), panels);
+        return;
+    }
+    for (int64_t p = 0; p < depth; p++) {
+        const float *from = b.data + p * b.row_stride;
+        float *to = panels + p * TILE_COLUMNS;
+        for (int64_t j = 0; j < columns; j += TILE_COLUMNS, to += panel_floats(depth)) {
+            __builtin_prefetch(from + 4 * b.row_stride + j);
+            store(to, load_some(from + j, columns - j));
+            store(to + LANES,
+                  columns - j > LANES ? load_some(from + j + LANES, columns - j - LANES) : splat(0));
+        }
+    }
+}
+
+INLINE qt_matrix corner(qt_matrix matrix, int64_t row, int64_t column) {
+    matrix.data += row * matrix.row_stride + column * matrix.column_stride;
+    return matrix;
+}
+
+// A transposed a has a cache line per step of depth, and they would evict each other.
+static void multiply_transposed_strips(strip *s, int64_t rows, float *copy) {
+    qt_matrix a = s->a;
+    for (int64_t row = 0; row < rows; row += BLOCK_ROWS) {
+        int64_t count = qt_min(BLOCK_ROWS, rows - row);
+        for (int64_t p = 0; p < s->depth; p++) {
+            const float *from = corner(a, row, p).data;
+            for (int64_t i = 0; i < count; i += LANES) {
+                __builtin_prefetch(from + 16 * a.column_stride + i);
+                store(copy + p * BLOCK_ROWS + i, load_some(from + i, count - i));
+            }
+        }
+        s->a = qt_transposed(copy, BLOCK_ROWS);
+        multiply_strips(s, count);
+    }
+}
+
+static void find_b(const qt_gemm *gemm, int64_t from_depth, int64_t column, float *scratch, strip *s) {
+    qt_matrix b = gemm->b;
+    s->depth_stride = TILE_COLUMNS;
+    if (gemm->packed_b) {
+        s->panel_stride = panel_floats(gemm->k);
+        s->b = (const float *)gemm->packed_b + column / TILE_COLUMNS * s->panel_stride +
+               from_depth * TILE_COLUMNS;
+    } else if (b.column_stride == 1 && s->columns % TILE_COLUMNS == 0 && gemm->m <= SMALL_EXTENT &&
+               gemm->k <= SMALL_EXTENT) {
+        s->b = corner(b, from_depth, column).data;
+        s->panel_stride = TILE_COLUMNS;
+        s->depth_stride = b.row_stride;
+    } else {
+        pack_panels(corner(b, from_depth, column), s->depth, s->columns, scratch);
+        s->b = scratch;
+        s->panel_stride = panel_floats(s->depth);
+    }
+}
+
+// On the calling thread, with GEMM_SCRATCH_FLOATS of work space.
+static void multiply(const qt_gemm *gemm, float *scratch) {
+    int64_t block_columns =
+        qt_round_up(qt_ceil_div(gemm->n, qt_ceil_div(gemm->n, BLOCK_COLUMNS)), TILE_COLUMNS);
+    int64_t block_depth = qt_ceil_div(gemm->k, qt_ceil_div(gemm->k, BLOCK_DEPTH));
+    for (int64_t column = 0; column < gemm->n; column += block_columns)
+        for (int64_t p = 0; p < gemm->k; p += block_depth) {
+            strip s = {.depth = qt_min(block_depth, gemm->k - p),
+                       .columns = qt_min(block_columns, gemm->n - column),
+                       .a = corner(gemm->a, 0, p),
+                       .bias = gemm->bias && p == 0 ? gemm->bias + column : NULL,
+                       .c = gemm->c + column,
+                       .c_stride = gemm->c_stride,
+                       .accumulate = gemm->accumulate || p > 0,
+                       .relu = gemm->relu && p + block_depth >= gemm->k};
+            find_b(gemm, p, column, scratch, &s);
+            if (s.a.column_stride == 1 || s.depth <= SMALL_EXTENT)
+                multiply_strips(&s, gemm->m);
+            else
+                multiply_transposed_strips(&s, gemm->m, scratch + PACKED_BLOCK_FLOATS);
+        }
+}
+
+// The split of c among the threads that has each read the least of a and b.
+static int64_t choose_row_parts(const qt_gemm *gemm, int threads) {
+    int64_t best = 1;
+    int64_t least = INT64_MAX;
+    for (int64_t row_parts = 1; row_parts <= threads; row_parts++) {
+        int64_t read = qt_ceil_div(gemm->m, row_parts) + qt_ceil_div(gemm->n, threads / row_parts);
+        if (threads % row_parts == 0 && read <= least) {
+            least = read;
+            best = row_parts;
+        }
+    }
+    return best;
+}
+
+static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    int threads = qt_host_threads(backend, qt_max(gemm->m, 4) * gemm->n * gemm->k / 16);
+    float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
+    if (!scratch)
+        return;
+    int64_t row_parts = choose_row_parts(gemm, threads);
+    int64_t rows = qt_ceil_div(gemm->m, row_parts);
+    int64_t columns = qt_round_up(qt_ceil_div(gemm->n, threads / row_parts), TILE_COLUMNS);
+    QT_PARALLEL_FOR(threads)
+    for (int64_t task = 0; task < threads; task++) {
+        int64_t row = task % row_parts * rows;
+        int64_t column = task / row_parts * columns;
+        if (row >= gemm->m || column >= gemm->n)
+            continue;
+        qt_gemm part = *gemm;
+        part.m = qt_min(rows, gemm->m - row);
+        part.n = qt_min(columns, gemm->n - column);
+        part.a = corner(gemm->a, row, 0);
+        if (gemm->packed_b)
+            part.packed_b = (const float *)gemm->packed_b + column / TILE_COLUMNS * panel_floats(gemm->k);
+        else
+            part.b = corner(gemm->b, 0, column);
+        part.bias = gemm->bias ? gemm->bias + column : NULL;
+        part.c = gemm->c + row * gemm->c_stride + column;
+        multiply(&part, scratch + (int64_t)qt_thread_index() * GEMM_SCRATCH_FLOATS);
+    }
+}
+
+static inline size_t simd_packed_bytes(int64_t k, int64_t n) {
+    return (size_t)(qt_ceil_div(n, TILE_COLUMNS) * panel_floats(k)) * sizeof(float);
+}
+
+static inline void simd_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, k * n))
+    for (int64_t column = 0; column < n; column += BLOCK_COLUMNS)
+        pack_panels(corner(b, 0, column), k, qt_min(BLOCK_COLUMNS, n - column),
+                    (float *)packed + column / TILE_COLUMNS * panel_floats(k));
+}

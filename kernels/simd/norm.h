@@ -1,0 +1,100 @@
+// Residual, dropout and layer norm in one pass over each row.
+#pragma once
+
+#include "kernels/simd/softmax.h"
+
+static void normalise_row(const qt_norm *norm, int64_t row) {
+    int64_t width = norm->width;
+    const float *sum = norm->sum + row * width;
+    float mean = row_sum(sum, width) / (float)width;
+    vec squares = {0};
+    for (int64_t j = 0; j < width; j += LANES) {
+        vec centred = keep_where(first_lanes(width - j), load_some(sum + j, width - j) - mean);
+        squares += centred * centred;
+    }
+    float inverse = 1 / sqrtf(sum_lanes(squares) / (float)width + norm->epsilon);
+    for (int64_t j = 0; j < width; j += LANES) {
+        vec y = (load_some(sum + j, width - j) - mean) * inverse * load_some(norm->gain + j, width - j);
+        store_some(norm->y + row * width + j, norm->bias ? y + load_some(norm->bias + j, width - j) : y,
+                   width - j);
+    }
+    norm->moments[2 * row] = mean;
+    norm->moments[2 * row + 1] = inverse;
+}
+
+// out = residual? + dropout(x), over the elements [first, end)
+INLINE void add_dropped(const float *x, const float *residual, mask dropped, int64_t first, int64_t end,
+                        float *out) {
+    if (out == x && !residual && !dropped.threshold)
+        return;
+    for (int64_t i = first; i < end; i += LANES) {
+        vec value = drop(dropped, i, load_some(x + i, end - i));
+        store_some(out + i, residual ? value + load_some(residual + i, end - i) : value, end - i);
+    }
+}
+
+static void simd_norm(qt_backend *backend, const qt_norm *norm) {
+    mask dropped = mask_of(norm->dropout);
+    QT_PARALLEL_FOR(qt_host_threads(backend, norm->rows * norm->width))
+    for (int64_t first = 0; first < norm->rows; first += TASK_ROWS)
+        for (int64_t row = first; row < qt_min(first + TASK_ROWS, norm->rows); row++) {
+            add_dropped(norm->x, norm->residual, dropped, row * norm->width, (row + 1) * norm->width,
+                        norm->sum);
+            if (norm->gain)
+                normalise_row(norm, row);
+        }
+}
+
+static void normalise_row_backward(const qt_norm *norm, float *dy, int64_t row, float *d_gain,
+                                   float *d_bias) {
+    int64_t width = norm->width;
+    const float *sum = norm->sum + row * width;
+    float mean = norm->moments[2 * row];
+    float inverse = norm->moments[2 * row + 1];
+    vec sum_g = {0};
+    vec sum_gz = {0};
+    for (int64_t j = 0; j < width; j += LANES) {
+        int64_t left = width - j;
+        vec z = (load_some(sum + j, left) - mean) * inverse;
+        vec incoming = load_some(dy + j, left);
+        vec g = incoming * load_some(norm->gain + j, left);
+        sum_g += g;
+        sum_gz += g * z;
+        store_some(d_gain + j, load_some(d_gain + j, left) + incoming * z, left);
+        store_some(d_bias + j, load_some(d_bias + j, left) + incoming, left);
+    }
+    float mean_g = sum_lanes(sum_g) / (float)width;
+    float mean_gz = sum_lanes(sum_gz) / (float)width;
+    for (int64_t j = 0; j < width; j += LANES) {
+        int64_t left = width - j;
+        vec z = (load_some(sum + j, left) - mean) * inverse;
+        vec g = load_some(dy + j, left) * load_some(norm->gain + j, left);
+        store_some(dy + j, (g - mean_g - z * mean_gz) * inverse, left);
+    }
+}
+
+static void simd_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *grad) {
+    int64_t width = norm->width;
+    int64_t tasks = qt_ceil_div(norm->rows, TASK_ROWS);
+    float *partial = qt_host_scratch(backend, tasks * 2 * width); // [tasks, gain and bias]
+    if (!partial)
+        return;
+    mask dropped = mask_of(norm->dropout);
+    QT_PARALLEL_FOR(qt_host_threads(backend, norm->rows * width))
+    for (int64_t task = 0; task < tasks; task++) {
+        float *sums = partial + task * 2 * width;
+        memset(sums, 0, 2 * (size_t)width * sizeof(float));
+        for (int64_t row = task * TASK_ROWS; row < qt_min((task + 1) * TASK_ROWS, norm->rows); row++) {
+            if (norm->gain)
+                normalise_row_backward(norm, grad->y + row * width, row, sums, sums + width);
+            if (grad->x)
+                add_dropped(grad->y, NULL, dropped, row * width, (row + 1) * width, grad->x);
+        }
+    }
+    for (int64_t task = 0; task < tasks; task++) {
+        if (grad->gain)
+            add_to(grad->gain, 1, partial + task * 2 * width, width);
+        if (grad->bias)
+            add_to(grad->bias, 1, partial + task * 2 * width + width, width);
+    }
+}

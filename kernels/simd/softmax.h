@@ -1,0 +1,100 @@
+// Kernels over rows of logits.
+#pragma once
+
+#include "kernels/reference/reference.h"
+#include "kernels/simd/vector.h"
+
+INLINE float row_largest(const float *x, int64_t count) {
+    vec largest = splat(-INFINITY);
+    int64_t j = 0;
+    for (; j + LANES <= count; j += LANES)
+        largest = larger(largest, load(x + j));
+    if (j < count)
+        largest = larger(largest, choose(first_lanes(count - j), load_some(x + j, count - j), largest));
+    return largest_lane(largest);
+}
+
+// The sum of exp(scale * (x - largest)). `out`, if given, gets the terms.
+INLINE float row_exponentials(const float *x, int64_t count, float scale, float largest, float *out) {
+    vec sum = {0};
+    for (int64_t j = 0; j < count; j += LANES) {
+        vec term = exponential((load_some(x + j, count - j) - largest) * scale);
+        sum += count - j >= LANES ? term : keep_where(first_lanes(count - j), term);
+        if (out)
+            store_some(out + j, term, count - j);
+    }
+    return sum_lanes(sum);
+}
+
+INLINE float row_sum(const float *x, int64_t count) {
+    vec sum = {0};
+    for (int64_t j = 0; j < count; j += LANES)
+        sum += load_some(x + j, count - j);
+    return sum_lanes(sum);
+}
+
+// x = scale * x + offset
+INLINE void row_affine(float *x, int64_t count, float scale, float offset) {
+    for (int64_t j = 0; j < count; j += LANES)
+        store_some(x + j, load_some(x + j, count - j) * scale + offset, count - j);
+}
+
+static void simd_cross_entropy(qt_backend *backend, const qt_cross_entropy *loss) {
+    int64_t classes = loss->classes;
+    float other_share = classes > 1 ? loss->smoothing / (float)(classes - 1) : 0;
+    float target_extra = 1 - loss->smoothing - other_share;
+    QT_PARALLEL_FOR(qt_host_threads(backend, loss->rows * classes))
+    for (int64_t first = 0; first < loss->rows; first += 4)
+        for (int64_t r = first; r < qt_min(first + 4, loss->rows); r++) {
+            float *x = loss->logits + r * classes;
+            float largest = row_largest(x, classes);
+            float target_logit = x[loss->targets[r]];
+            double logit_sum = other_share > 0 ? row_sum(x, classes) : 0;
+            float sum = row_exponentials(x, classes, 1, largest, x);
+            double log_normaliser = largest + log((double)sum);
+            double nll = log_normaliser - target_logit;
+            loss->losses[2 * r] =
+                (float)(target_extra * nll + other_share * ((double)classes * log_normaliser - logit_sum));
+            loss->losses[2 * r + 1] = (float)nll;
+            if (loss->gradient) {
+                row_affine(x, classes, 1 / sum, -other_share);
+                x[loss->targets[r]] -= target_extra;
+            }
+        }
+}
+
+static void simd_log_softmax(qt_backend *backend, int64_t rows, int64_t width, float scale, float *x) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, rows * width))
+    for (int64_t r = 0; r < rows; r++) {
+        float *row = x + r * width;
+        float largest = row_largest(row, width);
+        float log_sum = logf(row_exponentials(row, width, scale, largest, NULL));
+        for (int64_t j = 0; j < width; j += LANES)
+            store_some(row + j, (load_some(row + j, width - j) - largest) * scale - log_sum, width - j);
+    }
+}
+
+static void simd_divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p,
+                            const float *log_q, float *out) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, rows * width))
+    for (int64_t r = 0; r < rows; r++) {
+        vec sum = {0};
+        for (int64_t j = 0; j < width; j += LANES) {
+            vec p = load_some(log_p + r * width + j, width - j);
+            sum += exponential(p) * (p - load_some(log_q + r * width + j, width - j));
+        }
+        out[r] = sum_lanes(sum);
+    }
+}
+
+static void simd_top_k(qt_backend *backend, const qt_top_k *top) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, top->rows * top->width))
+    for (int64_t r = 0; r < top->rows; r++) {
+        const float *x = top->x + r * top->width;
+        const float *least_kept = top->values + (r + 1) * top->k - 1;
+        for (int64_t j = 0; j < top->width; j += LANES)
+            if (j < top->k || any_lane(load_some(x + j, top->width - j) > *least_kept))
+                for (int64_t column = j; column < qt_min(j + LANES, top->width); column++)
+                    qt_top_k_offer(top, r, column);
+    }
+}

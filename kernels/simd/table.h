@@ -1,0 +1,24 @@
+// Every vectorised kernel, for the instruction set of the file that includes this one.
+#pragma once
+
+#include "kernels/simd/activation.h"
+#include "kernels/simd/attention.h"
+#include "kernels/simd/gemm.h"
+#include "kernels/simd/nearest.h"
+#include "kernels/simd/norm.h"
+#include "kernels/simd/softmax.h"
+#include "kernels/simd/sums.h"
+#include "kernels/simd/weights.h"
+
+#define SIMD_GEMM_ENTRIES .gemm = simd_gemm, .packed_bytes = simd_packed_bytes, .pack = simd_pack
+
+#define SIMD_ENTRIES                                                                                     \
+    QT_HOST_MEMORY_ENTRIES,                                                                              \
+        .gather = simd_gather, .scatter = simd_scatter, .norm = simd_norm,                               \
+        .norm_backward = simd_norm_backward, .activation = simd_activation,                              \
+        .activation_backward = simd_activation_backward, .attention = simd_attention,                    \
+        .attention_backward = simd_attention_backward, .add_scaled = simd_add_scaled,                    \
+        .add_rows = simd_add_rows, .sum_squares = simd_sum_squares, .cross_entropy = simd_cross_entropy, \
+        .log_softmax = simd_log_softmax, .divergence = simd_divergence, .top_k = simd_top_k,             \
+        .block_noise = simd_block_noise, .scalar_noise = simd_scalar_noise, .adam = simd_adam,           \
+        .sgd = simd_sgd, .nearest = simd_nearest

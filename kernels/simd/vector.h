@@ -1,0 +1,225 @@
+// The thin vector layer. The headers of this folder are written once over it, and compiled once per
+// instruction set by a file that defines LANES and TILE_ROWS and includes table.h.
+#pragma once
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/threads.h"
+#include "kernels/host.h"
+
+#include <math.h>
+#include <string.h>
+
+#if LANES == 16 && defined(__AVX512F__)
+#define NATIVE_AVX512
+#include <immintrin.h>
+#elif LANES == 8 && defined(__AVX2__)
+#define NATIVE_AVX2
+#include <immintrin.h>
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define QT_UNROLL(count) QT_PRAGMA(GCC unroll count)
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t vec_int __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vec_bits __attribute__((vector_size(4 * LANES)));
+
+INLINE vec splat(float value) {
+    return value - (vec){0};
+}
+
+INLINE vec_int lane_indices(void) {
+    static const int32_t indices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vec_int result;
+    memcpy(&result, indices, sizeof result);
+    return result;
+}
+
+// All ones in the first `count` lanes.
+INLINE vec_int first_lanes(int64_t count) {
+    return lane_indices() < (int32_t)qt_min(count, LANES);
+}
+
+INLINE vec choose(vec_int mask, vec yes, vec no) {
+    return (vec)((mask & (vec_int)yes) | (~mask & (vec_int)no));
+}
+
+INLINE vec keep_where(vec_int mask, vec value) {
+    return (vec)(mask & (vec_int)value);
+}
+
+INLINE vec load(const float *from) {
+    vec value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE void store(float *to, vec value) {
+    memcpy(to, &value, sizeof value);
+}
+
+// Both touch min(count, LANES) floats, for a count of 1 or more. Missing lanes read as 0.
+INLINE vec load_some(const float *from, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1))
+        return load(from);
+#if defined(NATIVE_AVX512)
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#elif defined(NATIVE_AVX2)
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+    float lanes[LANES] = {0};
+    memcpy(lanes, from, (size_t)count * sizeof(float));
+    return load(lanes);
+#endif
+}
+
+INLINE void store_some(float *to, vec value, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        store(to, value);
+        return;
+    }
+#if defined(NATIVE_AVX512)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+#elif defined(NATIVE_AVX2)
+    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+#else
+    memcpy(to, &value, (size_t)count * sizeof(float));
+#endif
+}
+
+// If either is NaN, both give b. Put the data there, and a NaN is never hidden.
+INLINE vec larger(vec a, vec b) {
+#if defined(NATIVE_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(NATIVE_AVX2)
+    return _mm256_max_ps(a, b);
+#else
+    return choose(a > b, a, b);
+#endif
+}
+
+INLINE vec smaller(vec a, vec b) {
+#if defined(NATIVE_AVX512)
+    return _mm512_min_ps(a, b);
+#elif defined(NATIVE_AVX2)
+    return _mm256_min_ps(a, b);
+#else
+    return choose(a < b, a, b);
+#endif
+}
+
+INLINE vec square_root(vec value) {
+#if defined(NATIVE_AVX512)
+    return _mm512_sqrt_ps(value);
+#elif defined(NATIVE_AVX2)
+    return _mm256_sqrt_ps(value);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = sqrtf(value[lane]);
+    return value;
+#endif
+}
+
+INLINE bool any_lane(vec_int mask) {
+#if defined(NATIVE_AVX512)
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(NATIVE_AVX2)
+    return _mm256_movemask_ps((vec)mask) != 0;
+#else
+    int32_t any = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        any |= mask[lane];
+    return any != 0;
+#endif
+}
+
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE float sum_lanes(vec value) {
+    union {
+        vec whole;
+        quad parts[LANES / 4];
+    } split = {value};
+    quad sum = split.parts[0];
+    QT_UNROLL(4)
+    for (int part = 1; part < LANES / 4; part++)
+        sum += split.parts[part];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float largest_lane(vec value) {
+    float largest = value[0];
+    QT_UNROLL(16)
+    for (int lane = 1; lane < LANES; lane++)
+        largest = largest > value[lane] ? largest : value[lane];
+    return largest;
+}
+
+INLINE vec magnitude(vec value) {
+    return (vec)((vec_int)value & INT32_MAX);
+}
+
+// Adding this pushes the fraction out of the mantissa and leaves the integer in its low bits.
+#define ROUNDING_SHIFT 0x1.8p23F
+
+// To the nearest integer, ties to even, for magnitudes below 2^22.
+INLINE vec nearest_integer(vec value) {
+    return (value + ROUNDING_SHIFT) - ROUNDING_SHIFT;
+}
+
+// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, by Taylor's series. Below -80 it is 0, since
+// denormal results would slow whatever multiplies them.
+INLINE vec exponential(vec x) {
+    vec bounded = smaller(splat(88), x);
+    vec shifted = bounded * (float)M_LOG2E + ROUNDING_SHIFT;
+    vec n = shifted - ROUNDING_SHIFT;
+    vec r = (bounded - n * 0.693359375F) + n * 2.12194440e-4F;
+    vec series = ((((r * (1.0F / 720) + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1;
+    vec power = (vec)(((vec_bits)shifted + 127) << 23);
+    return keep_where(~(x < -80), (series * r + 1) * power);
+}
+
+INLINE vec sigmoid(vec x) {
+    return 1 / (1 + exponential(smaller(splat(80), -x)));
+}
+
+// A dropout, ready for a loop.
+typedef struct mask {
+    uint32_t key_low, key_high, threshold;
+    float survivor_scale;
+} mask;
+
+INLINE mask mask_of(qt_dropout dropout) {
+    return (mask){(uint32_t)dropout.key, (uint32_t)(dropout.key >> 32), qt_dropout_threshold(dropout),
+                  1 / (1 - dropout.rate)};
+}
+
+// qt_random_bits for the LANES elements from `index` on.
+INLINE vec_int survivors(mask dropout, int64_t index) {
+    vec_bits x = (vec_bits)lane_indices() + ((uint32_t)index + dropout.key_low);
+    x = (x ^ (x >> 16)) * QT_RANDOM_MULTIPLIER_1 + dropout.key_high;
+    x = (x ^ (x >> 15)) * QT_RANDOM_MULTIPLIER_2;
+    return (x ^ (x >> 16)) >= dropout.threshold;
+}
+
+INLINE vec drop(mask dropout, int64_t index, vec value) {
+    return dropout.threshold ? value * keep_where(survivors(dropout, index), splat(dropout.survivor_scale))
+                             : value;
+}
+
+INLINE float dot(const float *x, const float *y, int64_t count) {
+    vec sum = {0};
+    for (int64_t i = 0; i < count; i += LANES)
+        sum += load_some(x + i, count - i) * load_some(y + i, count - i);
+    return sum_lanes(sum);
+}
+
+// y += scale * x
+INLINE void add_to(float *y, float scale, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        store_some(y + i, load_some(y + i, count - i) + scale * load_some(x + i, count - i), count - i);
+}
+
+// The sizes of tasks. They are fixed, so that sums are grouped alike on any number of threads.
+enum { TASK_ELEMENTS = 16384, TASK_ROWS = 64 };

@@ -1,0 +1,98 @@
+// Passes over weights: Quant-Noise and the optimizers.
+#pragma once
+
+#include "kernels/simd/vector.h"
+
+static void drop_blocks_of_row(const qt_weight_noise *noise, int64_t row) {
+    const int64_t width = noise->width;
+    const int64_t block = noise->block;
+    int64_t blocks = qt_ceil_div(width, block);
+    mask dropped = mask_of(noise->dropout);
+    const float *in = noise->weights + row * width;
+    float *out = noise->out + row * width;
+    for (int64_t j = 0; j < width; j += LANES)
+        store_some(out + j, load_some(in + j, width - j) * dropped.survivor_scale, width - j);
+    for (int64_t first = 0; first < blocks; first += LANES) {
+        vec_int kept = survivors(dropped, row * blocks + first);
+        for (int64_t b = first; b < qt_min(first + LANES, blocks); b++)
+            if (!kept[b - first])
+                memset(out + b * block, 0, (size_t)qt_min(block, width - b * block) * sizeof(float));
+    }
+}
+
+static void simd_block_noise(qt_backend *backend, const qt_weight_noise *noise) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, noise->rows * noise->width))
+    for (int64_t first = 0; first < noise->rows; first += TASK_ROWS)
+        for (int64_t row = first; row < qt_min(first + TASK_ROWS, noise->rows); row++)
+            drop_blocks_of_row(noise, row);
+}
+
+static void round_some(const qt_weight_noise *noise, int64_t first, int64_t end) {
+    vec low = {0};
+    vec high = {0};
+    for (int64_t i = first; i < end; i += LANES) {
+        low = smaller(load_some(noise->weights + i, end - i), low);
+        high = larger(load_some(noise->weights + i, end - i), high);
+    }
+    float below_zero = largest_lane(-low);
+    float range = largest_lane(high) + below_zero;
+    float last_level = (float)((1 << noise->bits) - 1);
+    float step = range > 0 ? range / last_level : 1;
+    float zero = rintf(below_zero / step);
+    mask chosen = mask_of(noise->dropout);
+    for (int64_t i = first; i < end; i += LANES) {
+        vec weights = load_some(noise->weights + i, end - i);
+        vec level = smaller(splat(last_level), larger(splat(0), nearest_integer(weights / step) + zero));
+        store_some(noise->out + i, choose(survivors(chosen, i), weights, (level - zero) * step), end - i);
+    }
+}
+
+static void simd_scalar_noise(qt_backend *backend, const qt_weight_noise *noise) {
+    int64_t width = noise->width;
+    QT_PARALLEL_FOR(qt_host_threads(backend, noise->rows * width))
+    for (int64_t row = 0; row < noise->rows; row++)
+        for (int64_t j = 0; j < width; j += noise->block)
+            round_some(noise, row * width + j, row * width + qt_min(j + noise->block, width));
+}
+
+// The moments of a weight that gets no gradient decay into denormals, which are slow.
+INLINE vec without_dust(vec moment) {
+    return keep_where(~(magnitude(moment) < 1e-32F), moment);
+}
+
+static void simd_adam(qt_backend *backend, const qt_update *update) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, update->count))
+    for (int64_t start = 0; start < update->count; start += TASK_ELEMENTS) {
+        const qt_update u = *update;
+        for (int64_t i = start, end = qt_min(start + TASK_ELEMENTS, u.count); i < end; i += LANES) {
+            int64_t left = end - i;
+            vec g = u.gradient_scale * load_some(u.gradient + i, left);
+            vec first = without_dust(u.beta1 * load_some(u.first + i, left) + (1 - u.beta1) * g);
+            vec second = without_dust(u.beta2 * load_some(u.second + i, left) + (1 - u.beta2) * g * g);
+            vec weights = load_some(u.weights + i, left);
+            vec change = u.decay * weights + u.step * first / (square_root(second) + u.epsilon);
+            store_some(u.weights + i, weights - change, left);
+            store_some(u.first + i, first, left);
+            store_some(u.second + i, second, left);
+            store_some(u.gradient + i, splat(0), left);
+        }
+    }
+}
+
+static void simd_sgd(qt_backend *backend, const qt_update *update) {
+    QT_PARALLEL_FOR(qt_host_threads(backend, update->count))
+    for (int64_t start = 0; start < update->count; start += TASK_ELEMENTS) {
+        const qt_update u = *update;
+        for (int64_t i = start, end = qt_min(start + TASK_ELEMENTS, u.count); i < end; i += LANES) {
+            int64_t left = end - i;
+            vec weights = load_some(u.weights + i, left);
+            vec g = u.gradient_scale * load_some(u.gradient + i, left) + u.decay * weights;
+            if (u.first) {
+                g = without_dust(g + u.beta1 * load_some(u.first + i, left));
+                store_some(u.first + i, g, left);
+            }
+            store_some(u.weights + i, weights - u.step * g, left);
+            store_some(u.gradient + i, splat(0), left);
+        }
+    }
+}
