@@ -44,6 +44,9 @@ typedef struct qt_token_range {
 
 qt_token_range qt_corpus_sample(const qt_corpus *corpus, qt_side side, int64_t sample);
 
+// No hypothesis matches it, even once a BLEU tokenizer has split punctuation off.
+#define QT_UNKNOWN_IN_REFERENCE "UNKNOWNTOKENINREF"
+
 // Appends a sample's target as text: the line as it was written if references were kept, else its
-// symbols, with "<<unk>>" for <unk> so that no hypothesis matches it.
+// symbols, with QT_UNKNOWN_IN_REFERENCE for <unk>.
 void qt_corpus_reference(const qt_corpus *corpus, int64_t sample, qt_buffer *text);

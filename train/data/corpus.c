@@ -1,0 +1,122 @@
+#include "train/data/corpus.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { DEFAULT_TOKENS_PER_SAMPLE = 1024 };
+
+static qt_status read_side(qt_corpus *corpus, qt_side side, const char *path, const qt_vocabulary *vocabulary,
+                           qt_buffer *lines, const qt_reporter *reporter, qt_error *err) {
+    qt_sentences *sentences = &corpus->sides[side];
+    QT_TRY(corpus->binary ? qt_sentences_read_binary(sentences, path, vocabulary, reporter, err)
+                          : qt_sentences_read_text(sentences, path, vocabulary, lines, reporter, err));
+    if (!sentences->count)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: holds no sentences; check the file", path);
+    int64_t words = sentences->tokens - sentences->count;
+    bool mostly_unknown = sentences->unknown_words > words / 2;
+    qt_report(reporter, mostly_unknown ? QT_LEVEL_WARNING : QT_LEVEL_DETAIL,
+              "%s: %" PRId64 " sentences, %" PRId64 " words, %" PRId64 " of them unknown%s", path,
+              sentences->count, words, sentences->unknown_words,
+              mostly_unknown ? "; check the language, and that the text is tokenized as the vocabulary is"
+                             : "");
+    return QT_OK;
+}
+
+// Where the block that starts at `start` ends. `sentence` is the first not yet in a block.
+static int64_t block_end(const qt_sentences *text, qt_break_mode mode, int64_t size, int64_t start,
+                         int64_t *sentence) {
+    if (mode == QT_BREAK_NONE)
+        return start + qt_min(size, text->tokens - start);
+    ++*sentence;
+    while (mode == QT_BREAK_COMPLETE && *sentence < text->count &&
+           qt_sentence_start(text, *sentence + 1) - start <= size)
+        ++*sentence;
+    return qt_sentence_start(text, *sentence);
+}
+
+static qt_status cut_blocks(qt_corpus *corpus, const qt_corpus_options *options, qt_error *err) {
+    const qt_sentences *text = &corpus->sides[QT_TARGET];
+    int64_t size = options->tokens_per_sample > 0 ? options->tokens_per_sample : DEFAULT_TOKENS_PER_SAMPLE;
+    int64_t sentence = 0;
+    for (int64_t start = 0; start < text->tokens; corpus->samples++) {
+        QT_TRY(QT_PUSH(&corpus->arena, &corpus->block_starts, start, err));
+        start = block_end(text, options->break_mode, size, start, &sentence);
+    }
+    return QT_PUSH(&corpus->arena, &corpus->block_starts, text->tokens, err);
+}
+
+static qt_status pair_sentences(qt_corpus *corpus, qt_error *err) {
+    const qt_sentences *source = &corpus->sides[QT_SOURCE];
+    const qt_sentences *target = &corpus->sides[QT_TARGET];
+    if (source->count != target->count)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: has %" PRId64 " lines, but %s has %" PRId64 "; each line needs its translation "
+                       "on the same line of the other file",
+                       source->path, source->count, target->path, target->count);
+    corpus->samples = target->count;
+    if (!corpus->reference_text.size)
+        return QT_OK;
+    QT_TRY(QT_NEW(&corpus->arena, corpus->references, corpus->samples, err));
+    const char *line = corpus->reference_text.data;
+    for (int64_t i = 0; i < corpus->samples; i++, line += strlen(line) + 1)
+        corpus->references[i] = line;
+    return QT_OK;
+}
+
+qt_status qt_corpus_load(qt_corpus *corpus, const qt_dataset *dataset, const char *split,
+                         const qt_vocabularies *vocabularies, const qt_corpus_options *options,
+                         const qt_reporter *reporter, qt_error *err) {
+    *corpus = (qt_corpus){.parallel = dataset->kind == QT_DATA_PARALLEL,
+                          .binary = dataset->binary,
+                          .target_vocabulary = &vocabularies->target,
+                          .break_mode = options->break_mode};
+    const qt_split_files *files;
+    QT_TRY(qt_dataset_find_split(dataset, split, &files, err));
+    corpus->split = files->name;
+    if (corpus->parallel)
+        QT_TRY(read_side(corpus, QT_SOURCE, files->paths[QT_SOURCE], &vocabularies->source, NULL, reporter,
+                         err));
+    qt_buffer *lines = corpus->parallel && options->keep_references ? &corpus->reference_text : NULL;
+    QT_TRY(
+        read_side(corpus, QT_TARGET, files->paths[QT_TARGET], &vocabularies->target, lines, reporter, err));
+    QT_TRY(corpus->parallel ? pair_sentences(corpus, err) : cut_blocks(corpus, options, err));
+    if (corpus->samples > INT32_MAX)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s: more than the limit of %d samples; use a part of it",
+                       files->paths[QT_TARGET], INT32_MAX);
+    return QT_OK;
+}
+
+void qt_corpus_release(qt_corpus *corpus) {
+    qt_sentences_release(&corpus->sides[QT_SOURCE]);
+    qt_sentences_release(&corpus->sides[QT_TARGET]);
+    qt_buffer_release(&corpus->reference_text);
+    qt_arena_release(&corpus->arena);
+    *corpus = (qt_corpus){0};
+}
+
+qt_token_range qt_corpus_sample(const qt_corpus *corpus, qt_side side, int64_t sample) {
+    if (corpus->parallel) {
+        int64_t start = qt_sentence_start(&corpus->sides[side], sample);
+        return (qt_token_range){start, qt_sentence_start(&corpus->sides[side], sample + 1) - start};
+    }
+    const int64_t *starts = corpus->block_starts.items + sample;
+    return side == QT_TARGET ? (qt_token_range){starts[0], starts[1] - starts[0]} : (qt_token_range){0};
+}
+
+void qt_corpus_reference(const qt_corpus *corpus, int64_t sample, qt_buffer *text) {
+    if (corpus->references) {
+        qt_buffer_append_text(text, corpus->references[sample]);
+        return;
+    }
+    qt_token_range range = qt_corpus_sample(corpus, QT_TARGET, sample);
+    QT_AUTO(qt_buffer) storage = {0};
+    int32_t *ids = qt_buffer_extend(&storage, (size_t)range.length * sizeof *ids);
+    if (!ids) {
+        text->failed = true;
+        return;
+    }
+    qt_sentences_copy(&corpus->sides[QT_TARGET], range.start, range.length, ids);
+    qt_vocabulary_decode(corpus->target_vocabulary, ids, (size_t)range.length, QT_UNKNOWN_IN_REFERENCE, text);
+}
