@@ -53,14 +53,23 @@ void qt_mapped_file_release(qt_mapped_file *file) {
 
 static qt_status check_target(const char *path, bool overwrite, qt_error *err) {
     struct stat status;
+    if (!*path)
+        return QT_FAIL(err, QT_ERR_IO, "the output's name is empty; name a file to write");
     if (stat(path, &status) != 0)
-        return QT_OK;
+        return errno == ENAMETOOLONG ? QT_FAIL_ERRNO(err, path, "create") : QT_OK;
     if (!S_ISREG(status.st_mode))
         return QT_FAIL(err, QT_ERR_IO, "%s: is %s; name a file to write", path,
                        S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
     if (!overwrite)
         return QT_FAIL(err, QT_ERR_IO, "%s: already exists; choose another name or pass --force", path);
     return QT_OK;
+}
+
+// Replacing a private file must not publish it. Some file systems have no permissions, which is no failure.
+static void inherit_permissions(const qt_atomic_file *file) {
+    struct stat replaced;
+    if (stat(file->path, &replaced) == 0)
+        fchmod(file->descriptor, replaced.st_mode & ACCESSPERMS);
 }
 
 qt_status qt_atomic_file_open(qt_atomic_file *file, const char *path, bool overwrite, qt_error *err) {
@@ -79,6 +88,7 @@ qt_status qt_atomic_file_open(qt_atomic_file *file, const char *path, bool overw
         file->descriptor = open(temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (file->descriptor >= 0) {
             file->temporary_path = temporary_path;
+            inherit_permissions(file);
             return QT_OK;
         }
         if (errno != EEXIST)

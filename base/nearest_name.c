@@ -40,6 +40,6 @@ void qt_nearest_name_offer(qt_nearest_name *nearest, const char *name) {
 }
 
 const char *qt_nearest_name_typo(const qt_nearest_name *nearest) {
-    size_t allowed = 2 + strlen(nearest->wanted) / 5;
+    size_t allowed = 2 + strnlen(nearest->wanted, COMPARED_BYTES) / 5;
     return nearest->names[0] && nearest->distances[0] <= allowed ? nearest->names[0] : NULL;
 }

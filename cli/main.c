@@ -1,8 +1,10 @@
+#include "base/buffer.h"
 #include "base/nearest_name.h"
 #include "cli/help.h"
 #include "cli/output/print.h"
 #include "cli/output/reporter.h"
 #include "cli/signals.h"
+#include "kernels/kernels.h"
 
 #include <string.h>
 
@@ -21,8 +23,13 @@ static qt_status find_verb(const char *name, const cli_verb **found, qt_error *e
 }
 
 static qt_status print_version(qt_error *err) {
-    (void)err;
     cli_print_line("qtool %s", QTOOL_VERSION);
+    const qt_kernels *kernels = NULL;
+    QT_TRY(qt_kernels_choose(&kernels, err));
+    QT_AUTO(qt_buffer) available = {0};
+    for (size_t i = 0; qt_kernels_available(i); i++)
+        qt_buffer_format(&available, "%s%s", i ? ", " : "", qt_kernels_available(i)->name);
+    cli_print_line("kernels: %s (QTOOL_CPU chooses among %s)", kernels->name, qt_buffer_text(&available));
     return QT_OK;
 }
 

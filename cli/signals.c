@@ -1,5 +1,6 @@
 #include "cli/signals.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -27,6 +28,7 @@ static void end_standard_input(void) {
 }
 
 static void request_stop(int signal_number) {
+    int interrupted_errno = errno;
     long long first = 0;
     if (atomic_compare_exchange_strong(&first_request_ms, &first, now_ms())) {
         end_standard_input();
@@ -34,6 +36,7 @@ static void request_stop(int signal_number) {
         signal(signal_number, SIG_DFL);
         raise(signal_number);
     }
+    errno = interrupted_errno;
 }
 
 void cli_handle_signals(void) {

@@ -153,6 +153,10 @@ static qt_status set_unless_given(cli_options *options, found_option found, cons
         qt_names names;
         max_align_t scalar;
     } spare = {0};
+    if (found.option->bare_value && value && strcasecmp(value, "false") == 0)
+        return QT_OK;
+    if (found.option->bare_value && value && strcasecmp(value, "true") == 0)
+        value = NULL;
     if (*found.given && found.option->kind == CLI_KIND_CUSTOM)
         return QT_OK;
     if (*found.given)

@@ -1,0 +1,102 @@
+// What every verb has in common: help, usage errors and exit statuses.
+#include "cli/verb.h"
+#include "tests/support/run.h"
+
+#include <string.h>
+
+static void the_overview_lists_every_verb(void **state) {
+    (void)state;
+    run_result result = RUN_QTOOL("--help");
+    assert_exit(result, 0);
+    for (const cli_verb *const *verb = cli_verbs; *verb; verb++)
+        assert_contains(result.out, (*verb)->summary);
+    run_result bare = RUN_QTOOL(NULL);
+    assert_exit(bare, 2);
+    assert_string_equal(bare.err, result.out);
+}
+
+static void help_begins_with_examples_however_wrong_the_rest(void **state) {
+    (void)state;
+    for (const cli_verb *const *verb = cli_verbs; *verb; verb++) {
+        run_result result = RUN_QTOOL((*verb)->name, "--no-such-option", "--help");
+        assert_exit(result, 0);
+        assert_contains(result.out, "Examples:", "Usage:", "--threads N");
+        assert_true(strstr(result.out, "Examples:") < strstr(result.out, "Usage:"));
+        assert_string_equal(RUN_QTOOL("help", (*verb)->name).out, result.out);
+    }
+}
+
+static void check_group(const cli_context *context, const cli_bound_group *bound) {
+    for (size_t i = 0; i < bound->group->count; i++) {
+        const cli_option *option = &bound->group->options[i];
+        bound->given[i] = true;
+        if (!cli_was_given(&context->options, option->name) ||
+            (option->short_name && !cli_was_given(&context->options, (char[]){option->short_name, '\0'})))
+            fail_test("--%s is hidden by an earlier option of the same name", option->name);
+        bound->given[i] = false;
+        bool needs_value = option->kind != CLI_KIND_BOOL && option->kind < CLI_KIND_CUSTOM;
+        if (!option->help || (needs_value && !option->value_name))
+            fail_test("--%s lacks its help or the name of its value", option->name);
+    }
+}
+
+static void every_declared_option_can_be_reached(void **state) {
+    (void)state;
+    for (const cli_verb *const *verb = cli_verbs; *verb; verb++) {
+        cli_context context = {0};
+        void *arguments = NULL;
+        assert_ok(cli_prepare_verb(&context, *verb, &arguments, &test_error));
+        for (size_t i = 0; i < context.options.groups.count; i++)
+            check_group(&context, &context.options.groups.items[i]);
+        qt_arena_release(&context.arena);
+    }
+}
+
+static void assert_usage_error(run_result result, const char *message) {
+    assert_exit(result, 2);
+    assert_string_equal(result.out, "");
+    assert_string_equal(result.err, test_format("qtool: error: %s\n", message));
+}
+
+static void wrong_usage_is_one_escaped_line_and_status_2(void **state) {
+    (void)state;
+    assert_usage_error(RUN_QTOOL("quantise"), "unknown verb 'quantise'; did you mean quantize?");
+    assert_usage_error(RUN_QTOOL("\033[31m\n"), "unknown verb '\\x1b[31m\\n'; qtool --help lists the verbs");
+    assert_usage_error(RUN_QTOOL("diff", "--thraeds"), "unknown option --thraeds; did you mean --threads?");
+    assert_usage_error(RUN_QTOOL("-q", "diff", "a"),
+                       "diff needs CKPT CKPT; qtool diff --help shows examples");
+    assert_usage_error(RUN_QTOOL("diff", "a", "b", "c"), "unexpected argument 'c'; diff takes CKPT CKPT");
+}
+
+static void failures_are_status_1(void **state) {
+    (void)state;
+    run_result result = RUN_QTOOL("selftest", "--device", "cuda");
+    assert_exit(result, 1);
+    assert_contains(result.err, "no CUDA", "--device cpu");
+    result = RUN_QTOOL_WITH((run_options){.stdout_path = "/dev/full"}, "--help");
+    assert_exit(result, 1);
+    assert_contains(result.err, "standard output: cannot write");
+    result = RUN_QTOOL_WITH(((run_options){.stdout_path = "out", .file_size_limit = 10}), "--help");
+    assert_exit(result, 1);
+    assert_contains(result.err, "ulimit -f");
+}
+
+static void the_version_names_the_kernels(void **state) {
+    (void)state;
+    run_result result =
+        RUN_QTOOL_WITH((run_options){.environment = RUN_ARGUMENTS("QTOOL_CPU=ref")}, "--version");
+    assert_exit(result, 0);
+    assert_contains(result.out, "qtool " QTOOL_VERSION "\n", "kernels: ref ");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_overview_lists_every_verb),
+        TEST(help_begins_with_examples_however_wrong_the_rest),
+        TEST(every_declared_option_can_be_reached),
+        TEST(wrong_usage_is_one_escaped_line_and_status_2),
+        TEST(failures_are_status_1),
+        TEST(the_version_names_the_kernels),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
