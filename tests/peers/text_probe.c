@@ -1,0 +1,102 @@
+// Shows the text and data layers to test_text.py, which compares them with their peers.
+//
+//     text_probe moses LANGUAGE FILE              each line detokenized
+//     text_probe bpe SCHEME FILE                  each line without BPE
+//     text_probe bleu none|13a HYPOTHESES REFERENCES
+//     text_probe batches DATA SPLIT MAX_TOKENS BATCH_SIZE BREAK_MODE TOKENS_PER_SAMPLE
+//                                                 a line of JSON for each batch
+#include "text/bleu.h"
+#include "text/detokenize.h"
+#include "train/data/batch.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static qt_status print_detokenized(qt_detokenizer detokenizer, const char *path, qt_error *err) {
+    QT_AUTO(qt_line_reader) reader = {0};
+    QT_TRY(qt_line_reader_open(&reader, path, err));
+    for (;;) {
+        qt_text line;
+        QT_TRY(qt_line_reader_next(&reader, &line, err));
+        if (!line.data)
+            return QT_OK;
+        QT_AUTO(qt_buffer) text = {0};
+        qt_buffer_append(&text, line.data, line.size);
+        qt_detokenize(&detokenizer, &text);
+        puts(qt_buffer_text(&text));
+    }
+}
+
+static qt_status print_bleu(char **arguments, qt_error *err) {
+    qt_bleu bleu = {.tokenizer =
+                        strcmp(arguments[0], "13a") == 0 ? QT_BLEU_TOKENIZE_13A : QT_BLEU_TOKENIZE_NONE};
+    QT_AUTO(qt_line_reader) hypotheses = {0};
+    QT_AUTO(qt_line_reader) references = {0};
+    QT_TRY(qt_line_reader_open(&hypotheses, arguments[1], err));
+    QT_TRY(qt_line_reader_open(&references, arguments[2], err));
+    for (;;) {
+        qt_text hypothesis;
+        qt_text reference;
+        QT_TRY(qt_line_reader_next(&hypotheses, &hypothesis, err));
+        QT_TRY(qt_line_reader_next(&references, &reference, err));
+        if (!hypothesis.data || !reference.data)
+            break;
+        QT_TRY(qt_bleu_add(&bleu, hypothesis, reference, err));
+    }
+    printf("%.12f\n", qt_bleu_score(&bleu));
+    return QT_OK;
+}
+
+static void print_ids(const char *before, const int32_t *ids, int32_t count, const char *after) {
+    printf("%s[", before);
+    for (int32_t i = 0; i < count; i++)
+        printf("%s%d", i ? "," : "", ids[i]);
+    printf("]%s", after);
+}
+
+static qt_status print_batches(char **arguments, qt_error *err) {
+    qt_batch_options batching = {.max_tokens = strtoll(arguments[2], NULL, 10),
+                                 .batch_size = strtoll(arguments[3], NULL, 10)};
+    qt_corpus_options blocks = {.tokens_per_sample = strtoll(arguments[5], NULL, 10)};
+    if (strcmp(arguments[4], "none") != 0)
+        blocks.break_mode = strcmp(arguments[4], "eos") == 0 ? QT_BREAK_EOS : QT_BREAK_COMPLETE;
+    QT_AUTO(qt_dataset) dataset = {0};
+    QT_AUTO(qt_vocabularies) vocabularies = {0};
+    QT_AUTO(qt_corpus) corpus = {0};
+    QT_AUTO(qt_batch_plan) plan = {0};
+    QT_AUTO(qt_batch) batch = {0};
+    QT_TRY(qt_dataset_open(&dataset, arguments[0], &(qt_dataset_options){0}, NULL, err));
+    QT_TRY(qt_dataset_vocabularies(&dataset, &(qt_vocabulary_options){0}, &vocabularies, NULL, err));
+    QT_TRY(qt_corpus_load(&corpus, &dataset, arguments[1], &vocabularies, &blocks, NULL, err));
+    QT_TRY(qt_batch_plan_make(&plan, &corpus, &batching, NULL, err));
+    for (int64_t i = 0; i < plan.batches; i++) {
+        QT_TRY(qt_batch_fill(&batch, &corpus, &plan, i, err));
+        print_ids("{\"samples\":", (const int32_t *)batch.samples, batch.count, ",");
+        print_ids("\"source\":", batch.source_ids, batch.source_tokens, ",");
+        print_ids("\"input\":", batch.decoder_input, batch.target_tokens, ",");
+        print_ids("\"target\":", batch.target_ids, batch.target_tokens, "}\n");
+    }
+    return QT_OK;
+}
+
+static qt_status run(int count, char **arguments, qt_error *err) {
+    if (count == 4 && strcmp(arguments[1], "moses") == 0)
+        return print_detokenized((qt_detokenizer){.moses = true, .language = arguments[2]}, arguments[3],
+                                 err);
+    if (count == 4 && strcmp(arguments[1], "bpe") == 0)
+        return print_detokenized((qt_detokenizer){.remove_bpe = arguments[2]}, arguments[3], err);
+    if (count == 5 && strcmp(arguments[1], "bleu") == 0)
+        return print_bleu(arguments + 2, err);
+    if (count == 8 && strcmp(arguments[1], "batches") == 0)
+        return print_batches(arguments + 2, err);
+    return QT_FAIL(err, QT_ERR_USAGE, "unknown command; see the head of text_probe.c");
+}
+
+int main(int count, char **arguments) {
+    qt_error err;
+    if (run(count, arguments, &err) == QT_OK)
+        return 0;
+    fprintf(stderr, "%s\n", err.message);
+    return 1;
+}
