@@ -18,6 +18,7 @@ typedef struct qt_tensor {
     // An earlier tensor that is not itself tied, or NULL. A tied tensor has no encoding or parts of its
     // own: look at qt_tensor_owner(). The functions that read a tensor do so.
     struct qt_tensor *tied_to;
+    bool has_ties; // some later tensor is tied to this one
     qt_encoding encoding;
     qt_source parts[QT_MAX_PARTS]; // in the order of qt_encoding_layout()
     const char *origin;            // the file it came from, for messages; or NULL
@@ -30,6 +31,7 @@ typedef struct qt_attachment {
     qt_source source; // always the plain bytes
     bool deflate;     // worth trying to compress
     const char *origin;
+    json_t *unknown_fields; // borrowed from the dict; or NULL
 } qt_attachment;
 
 // Attachments with this prefix hold what only a resumed run needs.
@@ -49,7 +51,9 @@ typedef struct qt_state_dict {
     // Set by a reader; otherwise NULL and 0.
     const char *path, *format;
     uint64_t file_bytes;
+    // For look-up; private.
     qt_name_map tensor_indices, attachment_indices;
+    QT_VECTOR(qt_attachment *) attachments_made; // a detached one has lost its name
 } qt_state_dict;
 
 void qt_state_dict_release(qt_state_dict *dict);

@@ -1,0 +1,89 @@
+#include "base/json.h"
+
+#include <math.h>
+#include <string.h>
+#include <utf8proc.h>
+
+qt_status qt_json_parse(const void *text, size_t size, json_t **value, qt_error *err) {
+    json_error_t fault;
+    *value = json_loadb(size ? text : "", size, JSON_REJECT_DUPLICATES, &fault);
+    if (*value)
+        return QT_OK;
+    if (json_error_code(&fault) == json_error_out_of_memory)
+        return QT_FAIL_MEMORY(err);
+    return QT_FAIL(err, QT_ERR_INPUT, "not valid JSON at byte %d (%s)", fault.position, fault.text);
+}
+
+static int append_piece(const char *piece, size_t size, void *user) {
+    qt_buffer *text = user;
+    qt_buffer_append(text, piece, size);
+    return text->failed ? -1 : 0;
+}
+
+qt_status qt_json_format(const json_t *value, qt_buffer *text, qt_error *err) {
+    if (!value || json_dump_callback(value, append_piece, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        return QT_FAIL_MEMORY(err);
+    return QT_OK;
+}
+
+qt_status qt_json_set(json_t *object, const char *key, json_t *value, qt_error *err) {
+    return json_object_set_new(object, key, value) == 0 ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+qt_status qt_json_append(json_t *array, json_t *value, qt_error *err) {
+    return json_array_append_new(array, value) == 0 ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+qt_status qt_json_copy(const json_t *value, json_t **copy, qt_error *err) {
+    json_t *fresh = json_deep_copy(value);
+    if (value && !fresh)
+        return QT_FAIL_MEMORY(err);
+    json_decref(*copy);
+    *copy = fresh;
+    return QT_OK;
+}
+
+// The bytes of the character that starts `text`, or 0 if it is NUL or not UTF-8.
+static size_t character_bytes(const char *text, size_t size) {
+    utf8proc_int32_t character = 0;
+    utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)size, &character);
+    return length > 0 && character ? (size_t)length : 0;
+}
+
+json_t *qt_json_text(const char *text) {
+    QT_AUTO(qt_buffer) clean = {0};
+    for (size_t at = 0, size = strlen(text); at < size;) {
+        size_t length = character_bytes(text + at, size - at);
+        if (length)
+            qt_buffer_append(&clean, text + at, length);
+        else
+            qt_buffer_append_text(&clean, "\xef\xbf\xbd");
+        at += length ? length : 1;
+    }
+    return clean.failed ? NULL : json_string(qt_buffer_text(&clean));
+}
+
+json_t *qt_json_number(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+bool qt_json_get_integer(const json_t *object, const char *key, int64_t low, int64_t high, int64_t *value) {
+    const json_t *field = json_object_get(object, key);
+    if (!json_is_integer(field) || json_integer_value(field) < low || json_integer_value(field) > high)
+        return false;
+    *value = json_integer_value(field);
+    return true;
+}
+
+const char *qt_json_get_string(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+bool qt_json_can_hold(const char *text, size_t size) {
+    for (size_t at = 0, length = 0; at < size; at += length) {
+        length = character_bytes(text + at, size - at);
+        if (!length)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,174 @@
+#include "ckpt/encoding_traits.h"
+
+#include "base/json.h"
+#include "base/numbers.h"
+
+#include <math.h>
+#include <string.h>
+
+// Dense values have no parameters, and need not be a matrix.
+static const qt_encoding_traits DENSE_TRAITS = {.name = "dense",
+                                                .parameter_names = (const char *const[]){NULL}};
+
+static const qt_encoding_traits *const ENCODINGS[QT_ENCODING_COUNT] = {
+    [QT_ENCODING_DENSE] = &DENSE_TRAITS,
+    [QT_ENCODING_PQ] = &qt_pq_traits,
+    [QT_ENCODING_INT] = &qt_int_traits,
+};
+
+static bool is_dense(const qt_encoding *encoding) {
+    return encoding->kind == QT_ENCODING_DENSE;
+}
+
+qt_matrix_size qt_encoding_matrix(const qt_encoding *encoding, const qt_shape *shape) {
+    int64_t first = shape->rank ? shape->dims[0] : 1;
+    int64_t rest = 1;
+    for (int axis = 1; axis < shape->rank; axis++)
+        rest *= shape->dims[axis];
+    return encoding->transposed ? (qt_matrix_size){rest, first} : (qt_matrix_size){first, rest};
+}
+
+const char *qt_encoding_name(qt_encoding_kind kind) {
+    return ENCODINGS[kind]->name;
+}
+
+bool qt_encoding_parse_name(const char *name, qt_encoding_kind *kind) {
+    for (int i = 0; i < QT_ENCODING_COUNT; i++) {
+        if (strcmp(name, ENCODINGS[i]->name) == 0) {
+            *kind = (qt_encoding_kind)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool qt_encodings_equal(const qt_encoding *a, const qt_encoding *b) {
+    return a->kind == b->kind &&
+           (is_dense(a) || (a->transposed == b->transposed && ENCODINGS[a->kind]->equal(a, b)));
+}
+
+qt_status qt_encoding_check(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype,
+                            qt_error *err) {
+    QT_TRY(qt_shape_check(shape, dtype, err));
+    if (is_dense(encoding))
+        return QT_OK;
+    if (shape->rank < 2 || qt_shape_elements(shape) == 0 || !qt_dtype_is_wide_float(dtype))
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s needs a floating-point tensor of two or more dimensions that is not empty, not %s %s",
+            qt_encoding_name(encoding->kind), qt_dtype_name(dtype), qt_shape_format(shape).text);
+    return ENCODINGS[encoding->kind]->check(encoding, err);
+}
+
+qt_layout qt_encoding_layout(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype) {
+    if (is_dense(encoding))
+        return (qt_layout){1, {{"", dtype, *shape}}};
+    return ENCODINGS[encoding->kind]->layout(encoding, qt_encoding_matrix(encoding, shape));
+}
+
+size_t qt_encoding_bytes(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype) {
+    qt_layout layout = qt_encoding_layout(encoding, shape, dtype);
+    size_t bytes = 0;
+    for (int part = 0; part < layout.count; part++)
+        bytes += qt_shape_bytes(&layout.parts[part].shape, layout.parts[part].dtype);
+    return bytes;
+}
+
+static void transpose(const float *matrix, qt_matrix_size size, float *out) {
+    enum { TILE = 16 };
+    for (int64_t top = 0; top < size.rows; top += TILE)
+        for (int64_t column = 0; column < size.columns; column++)
+            for (int64_t row = top; row < qt_min(top + TILE, size.rows); row++)
+                out[column * size.rows + row] = matrix[row * size.columns + column];
+}
+
+qt_status qt_encoding_decode(const qt_tensor *tensor, const qt_bytes *parts, float *values, qt_error *err) {
+    const qt_encoding *encoding = &tensor->encoding;
+    qt_matrix_size matrix = qt_encoding_matrix(encoding, &tensor->shape);
+    size_t count = (size_t)qt_tensor_elements(tensor);
+    QT_AUTO(qt_bytes) scratch = {0};
+    if (encoding->transposed)
+        QT_TRY(qt_bytes_allocate(&scratch, count * sizeof(float), err));
+    QT_TRY(ENCODINGS[encoding->kind]->decode(encoding, matrix, parts, scratch.owned ? scratch.owned : values,
+                                             err));
+    if (scratch.owned)
+        transpose(scratch.owned, matrix, values);
+    // So that a decoded copy in the tensor's dtype is the same tensor.
+    qt_dtype_round(tensor->dtype, values, count);
+    return QT_OK;
+}
+
+json_t *qt_encoding_to_json(const qt_encoding *encoding) {
+    json_auto_t *object = json_pack("{ss}", "kind", qt_encoding_name(encoding->kind));
+    if (!is_dense(encoding) &&
+        (json_object_update_new(object, ENCODINGS[encoding->kind]->to_json(encoding)) != 0 ||
+         json_object_set_new(object, "input_axis", json_integer(encoding->transposed ? 0 : 1)) != 0))
+        return NULL;
+    return json_incref(object);
+}
+
+static bool knows_parameter(const qt_encoding_traits *traits, const char *key) {
+    for (const char *const *name = traits->parameter_names; *name; name++)
+        if (strcmp(*name, key) == 0)
+            return true;
+    return strcmp(key, "kind") == 0 || strcmp(key, "input_axis") == 0;
+}
+
+qt_status qt_encoding_from_json(const json_t *object, qt_encoding *encoding, qt_error *err) {
+    *encoding = (qt_encoding){0};
+    const char *name = qt_json_get_string(object, "kind");
+    if (!name)
+        return QT_FAIL(err, QT_ERR_INPUT, "its encoding has no kind");
+    if (!qt_encoding_parse_name(name, &encoding->kind))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "unknown encoding '%s'; use a newer qtool", name);
+    const qt_encoding_traits *traits = ENCODINGS[encoding->kind];
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach((json_t *)object, key, value) {
+        if (!knows_parameter(traits, key))
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                           "unknown parameter '%s' of encoding %s; use a newer qtool", key, name);
+    }
+    if (is_dense(encoding))
+        return QT_OK;
+    int64_t input_axis = 0;
+    if (!qt_json_get_integer(object, "input_axis", 0, 1, &input_axis) || !traits->from_json(object, encoding))
+        return QT_FAIL(err, QT_ERR_INPUT, "a parameter of its %s encoding is missing or malformed", name);
+    encoding->transposed = input_axis == 0;
+    return QT_OK;
+}
+
+qt_encoding_text qt_encoding_format(const qt_encoding *encoding) {
+    qt_encoding_text out = {"dense"};
+    if (is_dense(encoding))
+        return out;
+    ENCODINGS[encoding->kind]->format(encoding, &out);
+    size_t used = strlen(out.text);
+    if (encoding->transposed)
+        snprintf(out.text + used, sizeof out.text - used, " axis 0");
+    return out;
+}
+
+bool qt_table_dtype_from_json(const json_t *object, const char *key, bool *is_f32) {
+    const char *name = qt_json_get_string(object, key);
+    qt_dtype dtype = QT_F16;
+    if (!name || !qt_dtype_parse(name, &dtype))
+        return false;
+    *is_f32 = dtype == QT_F32;
+    return dtype == QT_F32 || dtype == QT_F16;
+}
+
+qt_status qt_table_store(qt_state_dict *dict, const char *what, const float *values, size_t count,
+                         bool is_f32, qt_source *stored, qt_error *err) {
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return QT_FAIL(err, QT_ERR_NUMERIC,
+                           "NaN or infinity in its %s; check the weights with `qtool inspect --stats`", what);
+    qt_dtype dtype = qt_table_dtype(is_f32);
+    size_t size = count * qt_dtype_alignment(dtype);
+    uint8_t *bytes = NULL;
+    QT_TRY(QT_NEW(&dict->arena, bytes, size, err));
+    qt_dtype_from_f32(dtype, values, count, bytes);
+    *stored = qt_source_borrowed(bytes, size);
+    return QT_OK;
+}

@@ -1,0 +1,257 @@
+#include "ckpt/int.h"
+
+#include "base/half.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "ckpt/bit_packing.h"
+#include "ckpt/encoding_traits.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+static const char *const SCOPE_NAMES[] = {
+    [QT_INT_PER_ROW] = "row", [QT_INT_PER_TENSOR] = "tensor", [QT_INT_PER_GROUP] = "group"};
+
+// How the matrix is cut into runs of weights that share a scale.
+typedef struct grouping {
+    int64_t width;      // columns in a run
+    int64_t row_stride; // scales from one row to the next
+    int64_t scales;
+} grouping;
+
+static grouping grouping_of(const qt_int_parameters *integer, qt_matrix_size matrix) {
+    if (integer->scope == QT_INT_PER_TENSOR)
+        return (grouping){matrix.columns, 0, 1};
+    int64_t width = integer->scope == QT_INT_PER_GROUP ? integer->group_size : matrix.columns;
+    int64_t per_row = qt_ceil_div(matrix.columns, width);
+    return (grouping){width, per_row, matrix.rows * per_row};
+}
+
+int64_t qt_int_scale_count(const qt_encoding *encoding, const qt_shape *shape) {
+    return grouping_of(&encoding->integer, qt_encoding_matrix(encoding, shape)).scales;
+}
+
+static qt_status check(const qt_encoding *encoding, qt_error *err) {
+    const qt_int_parameters *integer = &encoding->integer;
+    if (integer->bits < QT_INT_MIN_BITS || integer->bits > QT_INT_MAX_BITS)
+        return QT_FAIL(err, QT_ERR_INPUT, "int takes %d to %d bits, not %d", QT_INT_MIN_BITS, QT_INT_MAX_BITS,
+                       integer->bits);
+    if (integer->scope == QT_INT_PER_GROUP && integer->group_size < 1)
+        return QT_FAIL(err, QT_ERR_INPUT, "int takes a group size of 1 or more, not %d", integer->group_size);
+    return QT_OK;
+}
+
+static qt_layout layout(const qt_encoding *encoding, qt_matrix_size matrix) {
+    const qt_int_parameters *integer = &encoding->integer;
+    int64_t scale_count = grouping_of(integer, matrix).scales;
+    qt_part_layout codes = {"codes", QT_U8,
+                            QT_SHAPE(qt_packed_bytes(matrix.rows * matrix.columns, integer->bits))};
+    qt_part_layout scales = {"scales", qt_table_dtype(integer->f32_scales), QT_SHAPE(scale_count)};
+    qt_part_layout zero_points = {"zero_points", QT_U8,
+                                  QT_SHAPE(qt_packed_bytes(scale_count, integer->bits))};
+    return (qt_layout){
+        integer->zero_point ? 3 : 2,
+        {[QT_INT_CODES] = codes, [QT_INT_SCALES] = scales, [QT_INT_ZERO_POINTS] = zero_points}};
+}
+
+typedef struct levels {
+    float scale, zero_point;
+} levels;
+
+static levels levels_at(const qt_int_parameters *integer, const qt_bytes *parts, int64_t index) {
+    levels found = {.zero_point = (float)(1 << (integer->bits - 1))};
+    qt_dtype_to_f32(qt_table_dtype(integer->f32_scales), parts[QT_INT_SCALES].data, (size_t)index, 1,
+                    &found.scale);
+    if (integer->zero_point)
+        found.zero_point = (float)qt_packed_get(parts[QT_INT_ZERO_POINTS].data, (size_t)index, integer->bits);
+    return found;
+}
+
+static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
+                        float *values, qt_error *err) {
+    (void)err; // every code is valid
+    const qt_int_parameters *integer = &encoding->integer;
+    grouping groups = grouping_of(integer, matrix);
+    for (int64_t row = 0; row < matrix.rows; row++) {
+        for (int64_t start = 0; start < matrix.columns; start += groups.width) {
+            levels group = levels_at(integer, parts, row * groups.row_stride + start / groups.width);
+            int64_t end = row * matrix.columns + qt_min(start + groups.width, matrix.columns);
+            for (int64_t at = row * matrix.columns + start; at < end; at++) {
+                uint32_t code = qt_packed_get(parts[QT_INT_CODES].data, (size_t)at, integer->bits);
+                values[at] = group.scale * ((float)code - group.zero_point);
+            }
+        }
+    }
+    return QT_OK;
+}
+
+static bool equal(const qt_encoding *a, const qt_encoding *b) {
+    const qt_int_parameters *x = &a->integer;
+    const qt_int_parameters *y = &b->integer;
+    return x->bits == y->bits && x->scope == y->scope && x->zero_point == y->zero_point &&
+           x->f32_scales == y->f32_scales && (x->scope != QT_INT_PER_GROUP || x->group_size == y->group_size);
+}
+
+static json_t *to_json(const qt_encoding *encoding) {
+    const qt_int_parameters *integer = &encoding->integer;
+    json_t *group_size = integer->scope == QT_INT_PER_GROUP ? json_integer(integer->group_size) : NULL;
+    return json_pack("{si ss so* sb ss}", "bits", integer->bits, "scope", SCOPE_NAMES[integer->scope],
+                     "group_size", group_size, "zero_point", integer->zero_point, "scale_dtype",
+                     qt_dtype_name(qt_table_dtype(integer->f32_scales)));
+}
+
+static bool parse_scope(const char *name, qt_int_scope *scope) {
+    for (size_t i = 0; name && i < QT_COUNT(SCOPE_NAMES); i++) {
+        if (strcmp(name, SCOPE_NAMES[i]) == 0) {
+            *scope = (qt_int_scope)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool from_json(const json_t *object, qt_encoding *encoding) {
+    const json_t *zero_point = json_object_get(object, "zero_point");
+    qt_int_scope scope = QT_INT_PER_ROW;
+    int64_t bits = 0;
+    int64_t group_size = 0;
+    if (!json_is_boolean(zero_point) || !parse_scope(qt_json_get_string(object, "scope"), &scope) ||
+        !qt_json_get_integer(object, "bits", 0, INT_MAX, &bits) ||
+        (scope == QT_INT_PER_GROUP && !qt_json_get_integer(object, "group_size", 0, INT_MAX, &group_size)))
+        return false;
+    encoding->integer = (qt_int_parameters){.bits = (int)bits,
+                                            .scope = scope,
+                                            .group_size = (int)group_size,
+                                            .zero_point = json_is_true(zero_point)};
+    return qt_table_dtype_from_json(object, "scale_dtype", &encoding->integer.f32_scales);
+}
+
+static void format(const qt_encoding *encoding, qt_encoding_text *out) {
+    const qt_int_parameters *integer = &encoding->integer;
+    char group_size[16] = "";
+    if (integer->scope == QT_INT_PER_GROUP)
+        snprintf(group_size, sizeof group_size, " %d", integer->group_size);
+    snprintf(out->text, sizeof out->text, "int%d %s%s%s%s", integer->bits, SCOPE_NAMES[integer->scope],
+             group_size, integer->zero_point ? " asymmetric" : "", integer->f32_scales ? " f32" : "");
+}
+
+const qt_encoding_traits qt_int_traits = {
+    .name = "int",
+    .parameter_names =
+        (const char *const[]){"bits", "scope", "group_size", "zero_point", "scale_dtype", NULL},
+    .check = check,
+    .layout = layout,
+    .decode = decode,
+    .equal = equal,
+    .to_json = to_json,
+    .from_json = from_json,
+    .format = format,
+};
+
+// The largest scale decides: f16 either overflows on it, or has too few digits left for all of them.
+static bool needs_f32(const qt_int_parameters *integer, const float *scales, size_t count) {
+    float largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(scales[i]));
+    return integer->f32_scales || largest > QT_F16_MAX || (largest > 0 && largest < QT_F16_MIN_NORMAL);
+}
+
+void qt_int_round_scales(const qt_encoding *encoding, float *scales, size_t count) {
+    qt_dtype_round(qt_table_dtype(needs_f32(&encoding->integer, scales, count)), scales, count);
+}
+
+static qt_status pack_zero_points(qt_state_dict *dict, int bits, const uint8_t *zero_points, size_t count,
+                                  qt_source *stored, qt_error *err) {
+    size_t size = (size_t)qt_packed_bytes((int64_t)count, bits);
+    uint8_t *packed = NULL;
+    QT_TRY(QT_NEW(&dict->arena, packed, size, err));
+    for (size_t i = 0; i < count; i++) {
+        if (zero_points[i] >> bits)
+            return QT_FAIL(err, QT_ERR_INPUT, "zero point %d does not fit in %d bits", zero_points[i], bits);
+        qt_packed_put(packed, i, bits, zero_points[i]);
+    }
+    *stored = qt_source_borrowed(packed, size);
+    return QT_OK;
+}
+
+// Fills parts[QT_INT_CODES] from the scales and zero points that are already in `parts`.
+static qt_status pack_codes(qt_state_dict *dict, const qt_encoding *encoding, qt_matrix_size matrix,
+                            const float *values, qt_source *parts, qt_error *err) {
+    const qt_int_parameters *integer = &encoding->integer;
+    size_t size = (size_t)qt_packed_bytes(matrix.rows * matrix.columns, integer->bits);
+    uint8_t *packed = NULL;
+    QT_TRY(QT_NEW(&dict->arena, packed, size, err));
+    parts[QT_INT_CODES] = qt_source_borrowed(packed, size);
+    const qt_bytes tables[] = {[QT_INT_SCALES] = {.data = parts[QT_INT_SCALES].data},
+                               [QT_INT_ZERO_POINTS] = {.data = parts[QT_INT_ZERO_POINTS].data}};
+    grouping groups = grouping_of(integer, matrix);
+    float highest = (float)((1 << integer->bits) - 1);
+    for (int64_t row = 0; row < matrix.rows; row++) {
+        for (int64_t start = 0; start < matrix.columns; start += groups.width) {
+            levels group = levels_at(integer, tables, row * groups.row_stride + start / groups.width);
+            for (int64_t column = start; column < qt_min(start + groups.width, matrix.columns); column++) {
+                int64_t at = row * matrix.columns + column;
+                float value = values[encoding->transposed ? column * matrix.rows + row : at];
+                if (!isfinite(value))
+                    return QT_FAIL(err, QT_ERR_NUMERIC, "holds NaN or infinity; see `qtool inspect --stats`");
+                float code = (group.scale != 0 ? rintf(value / group.scale) : 0) + group.zero_point;
+                qt_packed_put(packed, (size_t)at, integer->bits, (uint32_t)fminf(fmaxf(code, 0), highest));
+            }
+        }
+    }
+    return QT_OK;
+}
+
+static qt_status encode(qt_state_dict *dict, const qt_tensor *tensor, qt_encoding *encoding,
+                        const float *values, const float *scales, const uint8_t *zero_points,
+                        qt_source *parts, qt_error *err) {
+    QT_TRY(qt_encoding_check(encoding, &tensor->shape, tensor->dtype, err));
+    qt_int_parameters *integer = &encoding->integer;
+    size_t count = (size_t)qt_int_scale_count(encoding, &tensor->shape);
+    integer->f32_scales = needs_f32(integer, scales, count);
+    QT_TRY(qt_table_store(dict, "scales", scales, count, integer->f32_scales, &parts[QT_INT_SCALES], err));
+    if (integer->zero_point)
+        QT_TRY(pack_zero_points(dict, integer->bits, zero_points, count, &parts[QT_INT_ZERO_POINTS], err));
+    return pack_codes(dict, encoding, qt_encoding_matrix(encoding, &tensor->shape), values, parts, err);
+}
+
+qt_status qt_tensor_set_int(qt_state_dict *dict, qt_tensor *tensor, const qt_encoding *encoding,
+                            const float *values, const float *scales, const uint8_t *zero_points,
+                            qt_error *err) {
+    assert(encoding->kind == QT_ENCODING_INT && (zero_points || !encoding->integer.zero_point));
+    qt_encoding stored = *encoding;
+    qt_source parts[QT_MAX_PARTS] = {0};
+    QT_TRY(qt_tensor_locate(tensor, encode(dict, tensor, &stored, values, scales, zero_points, parts, err),
+                            err));
+    return qt_tensor_set_parts(tensor, &stored, parts, err);
+}
+
+qt_status qt_tensor_read_int_codes(const qt_tensor *tensor, uint8_t *codes, qt_error *err) {
+    const qt_encoding *encoding = &qt_tensor_owner(tensor)->encoding;
+    assert(encoding->kind == QT_ENCODING_INT);
+    QT_AUTO(qt_bytes) packed = {0};
+    QT_TRY(qt_tensor_open_part(tensor, QT_INT_CODES, &packed, err));
+    for (size_t at = 0, count = (size_t)qt_tensor_elements(tensor); at < count; at++)
+        codes[at] = (uint8_t)qt_packed_get(packed.data, at, encoding->integer.bits);
+    return QT_OK;
+}
+
+qt_status qt_tensor_read_int_scales(const qt_tensor *tensor, float *scales, uint8_t *zero_points,
+                                    qt_error *err) {
+    const qt_encoding *encoding = &qt_tensor_owner(tensor)->encoding;
+    assert(encoding->kind == QT_ENCODING_INT);
+    QT_AUTO(qt_bytes) stored_scales = {0};
+    QT_AUTO(qt_bytes) stored_zero_points = {0};
+    QT_TRY(qt_tensor_open_part(tensor, QT_INT_SCALES, &stored_scales, err));
+    if (encoding->integer.zero_point)
+        QT_TRY(qt_tensor_open_part(tensor, QT_INT_ZERO_POINTS, &stored_zero_points, err));
+    const qt_bytes tables[] = {[QT_INT_SCALES] = stored_scales, [QT_INT_ZERO_POINTS] = stored_zero_points};
+    for (int64_t i = 0, count = qt_int_scale_count(encoding, &tensor->shape); i < count; i++) {
+        levels group = levels_at(&encoding->integer, tables, i);
+        scales[i] = group.scale;
+        zero_points[i] = (uint8_t)group.zero_point;
+    }
+    return QT_OK;
+}

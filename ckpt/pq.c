@@ -1,0 +1,186 @@
+#include "ckpt/pq.h"
+
+#include "base/half.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "ckpt/bit_packing.h"
+#include "ckpt/encoding_traits.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+static int code_bits(const qt_pq_parameters *pq) {
+    int bits = 1;
+    while ((1 << bits) < pq->centroids)
+        bits++;
+    return bits;
+}
+
+static int64_t block_count(const qt_pq_parameters *pq, qt_matrix_size matrix) {
+    return matrix.rows * qt_ceil_div(matrix.columns, pq->block_size);
+}
+
+static size_t codebook_values(const qt_pq_parameters *pq) {
+    return (size_t)pq->centroids * (size_t)pq->block_size;
+}
+
+int64_t qt_pq_block_count(const qt_encoding *encoding, const qt_shape *shape) {
+    return block_count(&encoding->pq, qt_encoding_matrix(encoding, shape));
+}
+
+static qt_status check(const qt_encoding *encoding, qt_error *err) {
+    const qt_pq_parameters *pq = &encoding->pq;
+    if (pq->centroids < 1 || pq->centroids > QT_PQ_MAX_CENTROIDS)
+        return QT_FAIL(err, QT_ERR_INPUT, "pq takes 1 to %d centroids, not %d", QT_PQ_MAX_CENTROIDS,
+                       pq->centroids);
+    if (pq->block_size < 1 || pq->block_size > QT_PQ_MAX_BLOCK_SIZE)
+        return QT_FAIL(err, QT_ERR_INPUT, "pq takes a block size of 1 to %d, not %d", QT_PQ_MAX_BLOCK_SIZE,
+                       pq->block_size);
+    return QT_OK;
+}
+
+static qt_layout layout(const qt_encoding *encoding, qt_matrix_size matrix) {
+    const qt_pq_parameters *pq = &encoding->pq;
+    qt_part_layout codes = {"codes", QT_U8,
+                            QT_SHAPE(qt_packed_bytes(block_count(pq, matrix), code_bits(pq)))};
+    qt_part_layout codebook = {"codebook", qt_table_dtype(pq->f32_codebook),
+                               QT_SHAPE(pq->centroids, pq->block_size)};
+    return (qt_layout){2, {[QT_PQ_CODES] = codes, [QT_PQ_CODEBOOK] = codebook}};
+}
+
+static qt_status check_code(const qt_pq_parameters *pq, uint32_t code, qt_error *err) {
+    if (code >= (uint32_t)pq->centroids)
+        return QT_FAIL(err, QT_ERR_INPUT, "code %u is beyond its %d centroids; quantize the original again",
+                       code, pq->centroids);
+    return QT_OK;
+}
+
+static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
+                        float *values, qt_error *err) {
+    const qt_pq_parameters *pq = &encoding->pq;
+    QT_AUTO(qt_arena) scratch = {0};
+    float *codebook = NULL;
+    QT_TRY(QT_NEW(&scratch, codebook, codebook_values(pq), err));
+    qt_dtype_to_f32(qt_table_dtype(pq->f32_codebook), parts[QT_PQ_CODEBOOK].data, 0, codebook_values(pq),
+                    codebook);
+    int bits = code_bits(pq);
+    size_t block = 0;
+    for (int64_t row = 0; row < matrix.rows; row++) {
+        for (int64_t column = 0; column < matrix.columns; column += pq->block_size) {
+            uint32_t code = qt_packed_get(parts[QT_PQ_CODES].data, block++, bits);
+            QT_TRY(check_code(pq, code, err));
+            memcpy(values + row * matrix.columns + column, codebook + (int64_t)code * pq->block_size,
+                   (size_t)qt_min(pq->block_size, matrix.columns - column) * sizeof(float));
+        }
+    }
+    return QT_OK;
+}
+
+static bool equal(const qt_encoding *a, const qt_encoding *b) {
+    return a->pq.block_size == b->pq.block_size && a->pq.centroids == b->pq.centroids &&
+           a->pq.f32_codebook == b->pq.f32_codebook;
+}
+
+static json_t *to_json(const qt_encoding *encoding) {
+    const qt_pq_parameters *pq = &encoding->pq;
+    return json_pack("{si si ss}", "block_size", pq->block_size, "centroids", pq->centroids, "codebook_dtype",
+                     qt_dtype_name(qt_table_dtype(pq->f32_codebook)));
+}
+
+static bool from_json(const json_t *object, qt_encoding *encoding) {
+    int64_t block_size = 0;
+    int64_t centroids = 0;
+    if (!qt_json_get_integer(object, "block_size", 0, INT_MAX, &block_size) ||
+        !qt_json_get_integer(object, "centroids", 0, INT_MAX, &centroids))
+        return false;
+    encoding->pq = (qt_pq_parameters){.block_size = (int)block_size, .centroids = (int)centroids};
+    return qt_table_dtype_from_json(object, "codebook_dtype", &encoding->pq.f32_codebook);
+}
+
+static void format(const qt_encoding *encoding, qt_encoding_text *out) {
+    snprintf(out->text, sizeof out->text, "pq %dx%d%s", encoding->pq.block_size, encoding->pq.centroids,
+             encoding->pq.f32_codebook ? " f32" : "");
+}
+
+const qt_encoding_traits qt_pq_traits = {
+    .name = "pq",
+    .parameter_names = (const char *const[]){"block_size", "centroids", "codebook_dtype", NULL},
+    .check = check,
+    .layout = layout,
+    .decode = decode,
+    .equal = equal,
+    .to_json = to_json,
+    .from_json = from_json,
+    .format = format,
+};
+
+static bool needs_f32(const qt_pq_parameters *pq, const float *codebook) {
+    for (size_t i = 0; i < codebook_values(pq); i++)
+        if (fabsf(codebook[i]) > QT_F16_MAX)
+            return true;
+    return pq->f32_codebook;
+}
+
+void qt_pq_round_codebook(const qt_encoding *encoding, float *codebook) {
+    qt_dtype_round(qt_table_dtype(needs_f32(&encoding->pq, codebook)), codebook,
+                   codebook_values(&encoding->pq));
+}
+
+static qt_status set_with_codebook(qt_state_dict *dict, qt_tensor *tensor, qt_encoding encoding,
+                                   qt_source codes, const float *codebook, qt_error *err) {
+    qt_source parts[QT_MAX_PARTS] = {[QT_PQ_CODES] = codes};
+    encoding.pq.f32_codebook = needs_f32(&encoding.pq, codebook);
+    qt_status status = qt_table_store(dict, "codebook", codebook, codebook_values(&encoding.pq),
+                                      encoding.pq.f32_codebook, &parts[QT_PQ_CODEBOOK], err);
+    QT_TRY(qt_tensor_locate(tensor, status, err));
+    return qt_tensor_set_parts(tensor, &encoding, parts, err);
+}
+
+qt_status qt_tensor_set_pq(qt_state_dict *dict, qt_tensor *tensor, const qt_encoding *encoding,
+                           const uint32_t *codes, const float *codebook, qt_error *err) {
+    assert(encoding->kind == QT_ENCODING_PQ);
+    QT_TRY(qt_tensor_locate(tensor, qt_encoding_check(encoding, &tensor->shape, tensor->dtype, err), err));
+    int64_t count = qt_pq_block_count(encoding, &tensor->shape);
+    int bits = code_bits(&encoding->pq);
+    size_t size = (size_t)qt_packed_bytes(count, bits);
+    uint8_t *packed = NULL;
+    QT_TRY(QT_NEW(&dict->arena, packed, size, err));
+    for (size_t block = 0; block < (size_t)count; block++) {
+        QT_TRY_AT(check_code(&encoding->pq, codes[block], err), err, "tensor %s", tensor->name);
+        qt_packed_put(packed, block, bits, codes[block]);
+    }
+    return set_with_codebook(dict, tensor, *encoding, qt_source_borrowed(packed, size), codebook, err);
+}
+
+qt_status qt_tensor_set_pq_codebook(qt_state_dict *dict, qt_tensor *tensor, const float *codebook,
+                                    qt_error *err) {
+    assert(tensor->encoding.kind == QT_ENCODING_PQ);
+    return set_with_codebook(dict, tensor, tensor->encoding, tensor->parts[QT_PQ_CODES], codebook, err);
+}
+
+qt_status qt_tensor_read_pq_codes(const qt_tensor *tensor, uint32_t *codes, qt_error *err) {
+    const qt_encoding *encoding = &qt_tensor_owner(tensor)->encoding;
+    assert(encoding->kind == QT_ENCODING_PQ);
+    QT_AUTO(qt_bytes) packed = {0};
+    QT_TRY(qt_tensor_open_part(tensor, QT_PQ_CODES, &packed, err));
+    int bits = code_bits(&encoding->pq);
+    size_t count = (size_t)qt_pq_block_count(encoding, &tensor->shape);
+    uint32_t highest = 0;
+    for (size_t block = 0; block < count; block++) {
+        codes[block] = qt_packed_get(packed.data, block, bits);
+        highest = codes[block] > highest ? codes[block] : highest;
+    }
+    return qt_tensor_locate(tensor, check_code(&encoding->pq, highest, err), err);
+}
+
+qt_status qt_tensor_read_pq_codebook(const qt_tensor *tensor, float *codebook, qt_error *err) {
+    const qt_encoding *encoding = &qt_tensor_owner(tensor)->encoding;
+    assert(encoding->kind == QT_ENCODING_PQ);
+    QT_AUTO(qt_bytes) stored = {0};
+    QT_TRY(qt_tensor_open_part(tensor, QT_PQ_CODEBOOK, &stored, err));
+    qt_dtype_to_f32(qt_table_dtype(encoding->pq.f32_codebook), stored.data, 0, codebook_values(&encoding->pq),
+                    codebook);
+    return QT_OK;
+}

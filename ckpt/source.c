@@ -1,0 +1,75 @@
+#include "ckpt/source.h"
+
+#include "base/deflate.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static qt_status check_crc(const qt_source *source, const void *bytes, qt_error *err) {
+    if (source->has_crc && qt_crc32(0, bytes, source->size) != source->crc)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "the data is damaged (its checksum does not match); get a fresh copy of the file");
+    return QT_OK;
+}
+
+static qt_status produce(const qt_source *source, void *out, qt_error *err) {
+    QT_TRY(source->produce(source->user, out, source->size, err));
+    return check_crc(source, out, err);
+}
+
+qt_status qt_source_open(const qt_source *source, qt_bytes *bytes, qt_error *err) {
+    if (source->produce) {
+        QT_TRY(qt_bytes_allocate(bytes, source->size, err));
+        return produce(source, bytes->owned, err);
+    }
+    if (!source->data && source->size)
+        return QT_FAIL(err, QT_ERR_USAGE, "was only planned and has no values");
+    qt_bytes_release(bytes);
+    *bytes = (qt_bytes){.data = source->data ? source->data : "", .size = source->size, .file = source->file};
+    return check_crc(source, bytes->data, err);
+}
+
+qt_status qt_source_read(const qt_source *source, void *out, qt_error *err) {
+    if (source->produce)
+        return produce(source, out, err);
+    QT_AUTO(qt_bytes) bytes = {0};
+    QT_TRY(qt_source_open(source, &bytes, err));
+    if (bytes.size)
+        memcpy(out, bytes.data, bytes.size);
+    return QT_OK;
+}
+
+static qt_status produce_inflated(void *user, void *out, size_t size, qt_error *err) {
+    QT_AUTO(qt_bytes) deflated = {0};
+    QT_TRY(qt_source_open(user, &deflated, err));
+    return qt_inflate(deflated.data, deflated.size, out, size, err);
+}
+
+qt_status qt_source_inflating(qt_arena *arena, const qt_source *deflated, size_t size, qt_source *source,
+                              qt_error *err) {
+    if (size / QT_DEFLATE_MAX_RATIO > deflated->size)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%zu compressed bytes cannot hold %zu; get a fresh copy of the file", deflated->size,
+                       size);
+    qt_source *kept = NULL;
+    QT_TRY(QT_NEW(arena, kept, 1, err));
+    *kept = *deflated;
+    *source = qt_source_lazy(produce_inflated, kept, size);
+    return QT_OK;
+}
+
+qt_status qt_bytes_allocate(qt_bytes *bytes, size_t size, qt_error *err) {
+    qt_bytes_release(bytes);
+    void *memory = malloc(size ? size : 1);
+    if (!memory)
+        return QT_FAIL(err, QT_ERR_MEMORY, "out of memory for %zu bytes", size);
+    *bytes = (qt_bytes){.data = memory, .size = size, .owned = memory};
+    return QT_OK;
+}
+
+void qt_bytes_release(qt_bytes *bytes) {
+    if (bytes->file)
+        qt_mapped_file_evict(bytes->file, bytes->data, bytes->size);
+    free(bytes->owned);
+    *bytes = (qt_bytes){0};
+}

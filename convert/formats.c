@@ -1,0 +1,115 @@
+#include "convert/formats.h"
+
+#include "base/buffer.h"
+#include "base/path.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+static qt_status read_qtool(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                            qt_error *err) {
+    (void)options;
+    return qt_checkpoint_parse(dict, file, err);
+}
+
+// Tried in this order. The first is the default for output.
+static const qt_format FORMATS[] = {
+    {"qtool", {NULL}, true, qt_checkpoint_detect, read_qtool, qt_checkpoint_write},
+};
+
+// Things that are often mistaken for a checkpoint, by how they begin after any blank space.
+static const struct {
+    const char *opening, *explanation;
+} LOOKALIKES[] = {
+    {"version https://git-lfs", "is a Git LFS pointer, not the checkpoint itself; run `git lfs pull`"},
+    {"<!doctype", "is a web page, not a checkpoint; download it again from the file's direct link"},
+    {"<html", "is a web page, not a checkpoint; download it again from the file's direct link"},
+    {"\x1f\x8b", "is gzipped; unpack it first"},
+    {"\x80\x02\x8a\x0a\x6c\xfc", "is a torch file from before version 1.6, which qtool cannot read; load and "
+                                 "save it with a newer PyTorch"},
+};
+
+static qt_status refuse_unknown(const qt_mapped_file *file, const char *path, qt_error *err) {
+    if (file->size == 0)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: is empty; copy or download it again", path);
+    size_t start = 0;
+    while (start < file->size && isspace(file->data[start]))
+        start++;
+    for (size_t i = 0; i < QT_COUNT(LOOKALIKES); i++) {
+        size_t length = strlen(LOOKALIKES[i].opening);
+        if (length <= file->size - start &&
+            strncasecmp((const char *)file->data + start, LOOKALIKES[i].opening, length) == 0)
+            return QT_FAIL(err, QT_ERR_INPUT, "%s: %s", path, LOOKALIKES[i].explanation);
+    }
+    QT_AUTO(qt_buffer) names = {0};
+    for (size_t i = 0; i < QT_COUNT(FORMATS); i++)
+        qt_buffer_format(&names, "%s%s", i ? ", " : "", FORMATS[i].name);
+    return QT_FAIL(
+        err, QT_ERR_INPUT,
+        "%s: is not a checkpoint, or its start is damaged or truncated; qtool reads these formats: %s", path,
+        qt_buffer_text(&names));
+}
+
+qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_open_options *options,
+                             qt_error *err) {
+    static const qt_open_options DEFAULTS = {0};
+    const qt_mapped_file *file = NULL;
+    QT_TRY(qt_state_dict_map_file(dict, path, &file, err));
+    for (const qt_format *format = FORMATS; format < FORMATS + QT_COUNT(FORMATS); format++) {
+        if (format->detect(file)) {
+            dict->format = format->name;
+            QT_TRY_AT(format->read(dict, file, options ? options : &DEFAULTS, err), err, "%s", path);
+            return QT_OK;
+        }
+    }
+    return refuse_unknown(file, path, err);
+}
+
+static const qt_format *format_for_name(const char *path) {
+    for (const qt_format *format = FORMATS; format < FORMATS + QT_COUNT(FORMATS); format++)
+        for (size_t i = 0; i < QT_COUNT(format->endings) && format->endings[i]; i++)
+            if (qt_ends_with(path, format->endings[i]))
+                return format;
+    return &FORMATS[0];
+}
+
+qt_status qt_choose_format(const char *path, const char *to, const qt_format **format, qt_error *err) {
+    if (!to) {
+        // These names promise another program's format, so qtool's own would be a trap.
+        if (qt_ends_with(path, ".npz") || qt_ends_with(path, ".gguf"))
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                           "%s: qtool cannot write this format; choose another name, or give --to", path);
+        *format = format_for_name(path);
+        return QT_OK;
+    }
+    QT_AUTO(qt_buffer) names = {0};
+    for (size_t i = 0; i < QT_COUNT(FORMATS); i++) {
+        *format = &FORMATS[i];
+        if (strcmp(to, FORMATS[i].name) == 0)
+            return QT_OK;
+        qt_buffer_format(&names, "%s%s", i ? ", " : "", FORMATS[i].name);
+    }
+    return QT_FAIL(err, QT_ERR_USAGE, "--to: unknown format '%s'; choose one of %s", to,
+                   qt_buffer_text(&names));
+}
+
+static size_t count_encoded(const qt_state_dict *dict) {
+    size_t count = 0;
+    for (size_t i = 0; i < dict->tensors.count; i++)
+        count += dict->tensors.items[i]->encoding.kind != QT_ENCODING_DENSE;
+    return count;
+}
+
+qt_status qt_save_checkpoint(const qt_state_dict *dict, const char *path, const char *to,
+                             const qt_write_options *options, qt_error *err) {
+    const qt_format *format = NULL;
+    QT_TRY(qt_choose_format(path, to, &format, err));
+    QT_TRY(format->write(dict, path, options, err));
+    size_t decoded = format->holds_encodings ? 0 : count_encoded(dict);
+    if (decoded)
+        qt_report(options->reporter, QT_LEVEL_NOTICE,
+                  "%s: %s cannot hold encodings, so %zu quantized %s written decoded, at full size", path,
+                  format->name, decoded, decoded == 1 ? "tensor was" : "tensors were");
+    return QT_OK;
+}
