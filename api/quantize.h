@@ -1,0 +1,44 @@
+// The whole job of `qtool quantize`: open, plan, quantize, write.
+#pragma once
+
+#include "quantize/stages.h"
+
+typedef struct qt_quantize_options {
+    const qt_recipe *recipe;
+    const char *input, *output; // NULL for the recipe's own
+    const char *to;             // a format's name; NULL to go by the output's name
+    bool overwrite;
+    bool dry_run; // reads no tensor and writes nothing, so it needs no output
+    int threads;  // 0 for every core
+    uint64_t seed;
+    qt_tuner tuner;
+    const qt_reporter *reporter;
+} qt_quantize_options;
+
+typedef struct qt_quantized_tensor {
+    const char *name;
+    const char *tied_to; // or NULL
+    qt_shape shape;
+    qt_dtype dtype;
+    qt_encoding encoding;
+    const qt_rule *rule; // the recipe's; NULL if none matched
+    int stage;           // 0 if no rule quantizes it
+    uint64_t bytes;      // 0 if it is tied
+    double error;        // squared error over squared norm; NaN in a dry run
+} qt_quantized_tensor;
+
+typedef struct qt_quantize_result {
+    qt_arena arena;
+    const char *input, *output; // the paths that were used; a dry run may have no output
+    qt_quantized_tensor *tensors;
+    size_t tensor_count;
+    int stage_count;
+    int64_t parameters; // ties counted once
+    uint64_t input_bytes;
+    uint64_t file_bytes; // in a dry run, of qtool's own format and right to a few dozen bytes
+    double seconds;
+} qt_quantize_result;
+
+// Fills a zeroed result. Whatever can be refused is refused before the long work starts.
+qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *result, qt_error *err);
+void qt_quantize_result_release(qt_quantize_result *result);

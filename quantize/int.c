@@ -1,0 +1,172 @@
+// Integer quantization. Spanning the extremes wastes levels on a few outliers, so each scale is searched for.
+#include "ckpt/int.h"
+
+#include "base/numbers.h"
+#include "base/threads.h"
+#include "quantize/methods.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { CHUNK = 256, MAX_COARSE_STEPS = 40, FINE_STEPS = 4, ROWS_PER_TASK = 8 };
+
+static const double COARSE_RATIO = 0.85, FINE_RATIO = 1.028;
+
+// The weights that share a scale.
+typedef struct group {
+    const float *values;
+    int64_t count;
+    int top;          // the largest code
+    bool zero_point;  // whether it is free to choose
+    double low, high; // the extremes, widened to include 0
+    double mean;
+} group;
+
+typedef struct grid {
+    double scale, error;
+    int zero;
+} grid;
+
+// Rounds to the grid, giving levels q, then refits the scale by least squares: with x = values / scale, the
+// best multiple of q leaves |x - q|^2 - ((x - q).q)^2 / q.q. Measuring from x - q keeps f32 from cancelling.
+static grid try_grid(const group *in, double scale, int zero) {
+    const float rounder = 0x1.8p23F; // adding it drops the fraction
+    float inverse = (float)fmax(-FLT_MAX, fmin(1 / scale, FLT_MAX));
+    float lowest = (float)-zero;
+    float highest = (float)(in->top - zero);
+    double error = 0;
+    double overlap = 0;
+    double norm = 0;
+    for (int64_t first = 0; first < in->count; first += CHUNK) {
+        int64_t end = qt_min(first + CHUNK, in->count);
+        float chunk_error = 0;
+        float chunk_overlap = 0;
+        float chunk_norm = 0;
+#pragma omp simd reduction(+ : chunk_error, chunk_overlap, chunk_norm)
+        for (int64_t i = first; i < end; i++) {
+            float x = in->values[i] * inverse;
+            float q = (x + rounder) - rounder;
+            q = q > lowest ? q : lowest;
+            q = q < highest ? q : highest;
+            chunk_error += (x - q) * (x - q);
+            chunk_overlap += (x - q) * q;
+            chunk_norm += q * q;
+        }
+        error += chunk_error;
+        overlap += chunk_overlap;
+        norm += chunk_norm;
+    }
+    double correction = norm > 0 ? overlap / norm : 0;
+    return (grid){scale * (1 + correction), (error - overlap * correction) * scale * scale, zero};
+}
+
+static grid better(grid a, grid b) {
+    return b.error < a.error ? b : a;
+}
+
+static int clamp_zero(const group *in, double zero) {
+    return (int)lrint(fmax(0, fmin(zero, in->top)));
+}
+
+// A free zero point either keeps the proportions of the extremes or centres the grid on the mean.
+static grid try_scale(const group *in, double scale) {
+    if (!in->zero_point)
+        return try_grid(in, scale, (in->top + 1) / 2);
+    int proportional = clamp_zero(in, in->top * -in->low / (in->high - in->low));
+    int centred = clamp_zero(in, in->top / 2.0 - in->mean / scale);
+    grid best = try_grid(in, scale, proportional);
+    return centred == proportional ? best : better(best, try_grid(in, scale, centred));
+}
+
+static void measure(group *in) {
+    float low = 0;
+    float high = 0;
+    double sum = 0;
+    for (int64_t i = 0; i < in->count; i++) {
+        low = in->values[i] < low ? in->values[i] : low;
+        high = in->values[i] > high ? in->values[i] : high;
+        sum += in->values[i];
+    }
+    in->low = low;
+    in->high = high;
+    in->mean = sum / (double)in->count;
+}
+
+// The least scale that clips nothing. A symmetric grid has one more level below zero than above.
+static double spanning_scale(const group *in) {
+    if (in->zero_point)
+        return (in->high - in->low) / in->top;
+    int below = (in->top + 1) / 2;
+    return fmax(-in->low / below, in->high / (below - 1));
+}
+
+static grid search_grid(group *in) {
+    measure(in);
+    if (in->low == in->high)
+        return (grid){.scale = 0, .zero = 0};
+    double scale = spanning_scale(in);
+    grid best = try_scale(in, scale);
+    for (int step = 0, misses = 0; step < MAX_COARSE_STEPS && misses < 2; step++) {
+        scale *= COARSE_RATIO;
+        grid tried = try_scale(in, scale);
+        misses = tried.error < best.error ? 0 : misses + 1;
+        best = better(best, tried);
+    }
+    double wider = best.scale;
+    double narrower = best.scale;
+    for (int step = 0; step < FINE_STEPS; step++) {
+        wider *= FINE_RATIO;
+        narrower /= FINE_RATIO;
+        best = better(best, better(try_scale(in, wider), try_scale(in, narrower)));
+    }
+    // The usual choice of other tools, which also restores weights that they have rounded before.
+    if (!in->zero_point)
+        best = better(best, try_scale(in, 2 * fmax(-in->low, in->high) / (in->top - 1)));
+    return better(best, try_grid(in, best.scale, best.zero));
+}
+
+static void search_rows(const qt_encoding *encoding, qt_matrix_size size, const float *matrix, int threads,
+                        float *scales, uint8_t *zero_points) {
+    const qt_int_parameters *integer = &encoding->integer;
+    int64_t width = integer->scope == QT_INT_PER_GROUP ? integer->group_size : size.columns;
+    int64_t per_row = qt_ceil_div(size.columns, width);
+    QT_PARALLEL_FOR(threads)
+    for (int64_t first = 0; first < size.rows; first += ROWS_PER_TASK) {
+        for (int64_t g = first * per_row; g < qt_min(first + ROWS_PER_TASK, size.rows) * per_row; g++) {
+            int64_t column = g % per_row * width;
+            group weights = {.values = matrix + g / per_row * size.columns + column,
+                             .count = qt_min(width, size.columns - column),
+                             .top = (1 << integer->bits) - 1,
+                             .zero_point = integer->zero_point};
+            grid best = search_grid(&weights);
+            scales[g] = (float)fmin(best.scale, FLT_MAX);
+            zero_points[g] = (uint8_t)best.zero;
+        }
+    }
+}
+
+qt_status qt_quantize_int(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
+                          const qt_encoding *encoding, const float *values, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    int64_t scale_count = qt_int_scale_count(encoding, &tensor->shape);
+    float *scales = NULL;
+    uint8_t *zero_points = NULL;
+    QT_TRY(QT_NEW(&scratch, scales, scale_count, err));
+    QT_TRY(QT_NEW(&scratch, zero_points, scale_count, err));
+
+    qt_matrix_size size = qt_encoding_matrix(encoding, &tensor->shape);
+    const float *matrix = values;
+    if (encoding->integer.scope == QT_INT_PER_TENSOR) {
+        size = (qt_matrix_size){1, size.rows * size.columns};
+    } else if (encoding->transposed) {
+        float *turned = NULL;
+        QT_TRY(QT_NEW(&scratch, turned, size.rows * size.columns, err));
+        for (int64_t r = 0; r < size.rows; r++)
+            for (int64_t c = 0; c < size.columns; c++)
+                turned[r * size.columns + c] = values[c * size.rows + r];
+        matrix = turned;
+    }
+    search_rows(encoding, size, matrix, quantizer->backend->threads, scales, zero_points);
+    return qt_tensor_set_int(dict, tensor, encoding, values, scales,
+                             encoding->integer.zero_point ? zero_points : NULL, err);
+}

@@ -1,0 +1,204 @@
+// Lloyd's iteration needs dozens of steps to settle, but only the last few need to be precise. So the early
+// steps each look at a small, fresh batch, and every later phase halves the steps and doubles the batch.
+#include "quantize/kmeans.h"
+
+#include "base/arena.h"
+#include "base/numbers.h"
+#include "quantize/kmeans_start.h"
+
+#include <string.h>
+
+enum {
+    // In points per centroid.
+    START_SAMPLE = 16,
+    FIRST_BATCH = 32,
+    SHUFFLED_SAMPLE = 1024,
+    EMPTY_AFTER = 256, // a centroid that wins none of so many is moved
+
+    FIRST_PHASE_STEPS = 32,
+    SAMPLED_PHASES = 4,
+    FULL_STEPS = 2,
+};
+
+// Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.
+static const double OVERSHOOT = 1.7;
+
+typedef struct fit {
+    const qt_kmeans *kmeans;
+    float *centroids;
+    qt_random random;
+    qt_points sample; // in random order
+    int64_t next_batch;
+    uint32_t *codes;
+    float *distances;
+    double *sums;     // [centroid_count, dimensions]
+    int64_t *members; // [centroid_count]
+    int64_t *unwon;   // [centroid_count]: points seen since each last won one
+    int64_t *worst;   // [centroid_count]: its farthest member
+} fit;
+
+qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,
+                           float *distances, qt_error *err) {
+    qt_nearest search = {.count = points.count,
+                         .dimensions = points.dimensions,
+                         .centroid_count = centroids.count,
+                         .points = points.values,
+                         .centroids = centroids.values,
+                         .codes = codes,
+                         .distances = distances};
+    QT_RUN(backend, nearest, &search);
+    return qt_backend_check(backend, err);
+}
+
+// A point from each equal stretch of the whole, shuffled.
+static qt_status draw_sample(fit *state, qt_arena *arena, qt_error *err) {
+    qt_points all = state->kmeans->points;
+    int64_t count = qt_min(all.count, SHUFFLED_SAMPLE * state->kmeans->centroid_count);
+    uint32_t *places = state->codes;
+    for (int64_t i = 0; i < count; i++)
+        places[i] = (uint32_t)i;
+    qt_random_shuffle(&state->random, places, (size_t)count);
+
+    float *values = NULL;
+    QT_TRY(QT_NEW(arena, values, count * all.dimensions, err));
+    double stretch = (double)all.count / (double)count;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t first = (int64_t)((double)i * stretch);
+        int64_t end = qt_min((int64_t)((double)(i + 1) * stretch), all.count);
+        int64_t from = first + (end - first > 1 ? (int64_t)qt_random_below(&state->random, end - first) : 0);
+        memcpy(values + places[i] * all.dimensions, all.values + from * all.dimensions,
+               (size_t)all.dimensions * sizeof(float));
+    }
+    state->sample = (qt_points){values, count, all.dimensions};
+    return QT_OK;
+}
+
+static qt_points next_batch(fit *state, int64_t size) {
+    // Batches pay only when they leave most of the points out.
+    if (2 * size > state->sample.count)
+        return state->sample;
+    if (state->next_batch + size > state->sample.count)
+        state->next_batch = 0;
+    state->next_batch += size;
+    return qt_points_slice(state->sample, state->next_batch - size, size);
+}
+
+static void sum_members(fit *state, qt_points batch) {
+    int64_t dimensions = batch.dimensions;
+    size_t centroid_count = (size_t)state->kmeans->centroid_count;
+    memset(state->sums, 0, centroid_count * (size_t)dimensions * sizeof *state->sums);
+    memset(state->members, 0, centroid_count * sizeof *state->members);
+    for (int64_t i = 0; i < batch.count; i++) {
+        double *sum = state->sums + state->codes[i] * dimensions;
+        const float *point = batch.values + i * dimensions;
+        state->members[state->codes[i]]++;
+#pragma omp simd
+        for (int64_t d = 0; d < dimensions; d++)
+            sum[d] += point[d];
+    }
+}
+
+static void move_centroids(fit *state, qt_points batch, double overshoot) {
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
+        int64_t members = state->members[c];
+        state->unwon[c] = members ? 0 : state->unwon[c] + batch.count;
+        for (int64_t d = 0; members && d < batch.dimensions; d++) {
+            int64_t at = c * batch.dimensions + d;
+            double mean = state->sums[at] / (double)members;
+            state->centroids[at] = (float)(state->centroids[at] + overshoot * (mean - state->centroids[at]));
+        }
+    }
+}
+
+// Takes the farthest member of the cluster where it is farthest, or -1. A cluster gives one point a step.
+static int64_t take_worst_point(fit *state) {
+    int64_t donor = -1;
+    float farthest = 0;
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
+        if (state->worst[c] >= 0 && state->members[c] > 1 && state->distances[state->worst[c]] > farthest) {
+            donor = c;
+            farthest = state->distances[state->worst[c]];
+        }
+    }
+    if (donor < 0)
+        return -1;
+    int64_t point = state->worst[donor];
+    state->worst[donor] = -1;
+    return point;
+}
+
+static void find_worst_points(fit *state, qt_points batch) {
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++)
+        state->worst[c] = -1;
+    for (int64_t i = 0; i < batch.count; i++) {
+        int64_t *worst = &state->worst[state->codes[i]];
+        if (*worst < 0 || state->distances[i] > state->distances[*worst])
+            *worst = i;
+    }
+}
+
+// Moves the centroids that nobody uses onto the points that are served worst.
+static void repair_empty(fit *state, qt_points batch) {
+    int64_t patience = qt_min(state->sample.count, EMPTY_AFTER * state->kmeans->centroid_count);
+    bool searched = false;
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
+        if (state->unwon[c] < patience)
+            continue;
+        if (!searched)
+            find_worst_points(state, batch);
+        searched = true;
+        int64_t point = take_worst_point(state);
+        if (point < 0)
+            return;
+        memcpy(state->centroids + c * batch.dimensions, batch.values + point * batch.dimensions,
+               (size_t)batch.dimensions * sizeof(float));
+        state->unwon[c] = 0;
+    }
+}
+
+static qt_status step(fit *state, qt_points batch, double overshoot, qt_error *err) {
+    const qt_kmeans *kmeans = state->kmeans;
+    QT_TRY(qt_check_stop(kmeans->reporter, err));
+    qt_points centroids = {state->centroids, kmeans->centroid_count, batch.dimensions};
+    QT_TRY(qt_kmeans_assign(kmeans->backend, batch, centroids, state->codes, state->distances, err));
+    sum_members(state, batch);
+    move_centroids(state, batch, overshoot);
+    repair_empty(state, batch);
+    return QT_OK;
+}
+
+static qt_status prepare(fit *state, qt_arena *arena, qt_error *err) {
+    const qt_kmeans *kmeans = state->kmeans;
+    QT_TRY(QT_NEW(arena, state->codes, kmeans->points.count, err));
+    QT_TRY(QT_NEW(arena, state->distances, kmeans->points.count, err));
+    QT_TRY(QT_NEW(arena, state->sums, kmeans->centroid_count * kmeans->points.dimensions, err));
+    QT_TRY(QT_NEW(arena, state->members, kmeans->centroid_count, err));
+    QT_TRY(QT_NEW(arena, state->unwon, kmeans->centroid_count, err));
+    QT_TRY(QT_NEW(arena, state->worst, kmeans->centroid_count, err));
+    return draw_sample(state, arena, err);
+}
+
+qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err) {
+    bool fits = false;
+    QT_TRY(qt_kmeans_copy_distinct(kmeans, centroids, &fits, err));
+    if (fits)
+        return QT_OK;
+
+    QT_AUTO(qt_arena) scratch = {0};
+    fit state = {.kmeans = kmeans, .centroids = centroids, .random.key = kmeans->key};
+    QT_TRY(prepare(&state, &scratch, err));
+    qt_points start = next_batch(&state, START_SAMPLE * kmeans->centroid_count);
+    QT_TRY(qt_kmeans_spread(kmeans, start, &state.random, centroids, err));
+
+    for (int phase = 0; phase < SAMPLED_PHASES; phase++) {
+        int64_t size = (FIRST_BATCH * kmeans->centroid_count) << phase;
+        for (int i = 0; i < FIRST_PHASE_STEPS >> phase; i++) {
+            qt_points batch = next_batch(&state, size);
+            // On a changing batch, overshooting would magnify its noise.
+            QT_TRY(step(&state, batch, batch.count == state.sample.count ? OVERSHOOT : 1, err));
+        }
+    }
+    for (int i = 1; i <= FULL_STEPS; i++)
+        QT_TRY(step(&state, kmeans->points, i < FULL_STEPS ? OVERSHOOT : 1, err));
+    return QT_OK;
+}

@@ -1,0 +1,142 @@
+#include "quantize/stages.h"
+
+#include "quantize/value_check.h"
+
+#include <stdio.h>
+
+typedef struct job {
+    const qt_state_dict *original;
+    const qt_plan *plan;
+    const qt_quantizer *quantizer;
+    qt_state_dict *dict;
+    double *errors;
+} job;
+
+static qt_status start_output(const qt_state_dict *in, qt_state_dict *out, qt_error *err) {
+    QT_TRY(qt_state_dict_derive(out, in, err));
+    qt_state_dict_detach(out, QT_TRAINING_PREFIX);
+    return QT_OK;
+}
+
+// A tensor that already has its encoding keeps its codes: choosing them again could only lose.
+static bool needs_codes(const qt_tensor *tensor, const qt_plan_entry *entry) {
+    return entry->stage && !tensor->tied_to && !qt_encodings_equal(&tensor->encoding, &entry->encoding);
+}
+
+static bool needs_cast(const qt_tensor *tensor, const qt_plan_entry *entry) {
+    return !tensor->tied_to && entry->encoding.kind == QT_ENCODING_DENSE &&
+           (tensor->dtype != entry->dtype || tensor->encoding.kind != QT_ENCODING_DENSE);
+}
+
+static qt_status quantize_stage(const job *work, int stage, qt_error *err) {
+    const qt_plan_entry *entries = work->plan->entries;
+    qt_tensor **tensors = work->dict->tensors.items;
+    int64_t total = 0;
+    for (size_t i = 0; i < work->plan->count; i++)
+        if (entries[i].stage == stage && needs_codes(tensors[i], &entries[i]))
+            total += qt_tensor_elements(tensors[i]);
+
+    char task[64];
+    snprintf(task, sizeof task, "quantizing, stage %d of %d", stage, work->plan->stage_count);
+    int64_t done = 0;
+    for (size_t i = 0; i < work->plan->count; i++) {
+        if (entries[i].stage != stage || !needs_codes(tensors[i], &entries[i]))
+            continue;
+        QT_TRY(qt_check_stop(work->quantizer->reporter, err));
+        QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, tensors[i], &entries[i].encoding,
+                                  &work->errors[i], err));
+        done += qt_tensor_elements(tensors[i]);
+        qt_report_progress(work->quantizer->reporter, task, done, total, "weights");
+    }
+    return QT_OK;
+}
+
+// Gives `tensor`, of `dict`, its own copy of what `from` stores.
+static qt_status copy_storage(qt_state_dict *dict, qt_tensor *tensor, const qt_tensor *from, qt_error *err) {
+    qt_source parts[QT_MAX_PARTS] = {0};
+    int count = qt_encoding_layout(&from->encoding, &from->shape, from->dtype).count;
+    for (int part = 0; part < count; part++) {
+        uint8_t *bytes = NULL;
+        QT_TRY(QT_NEW(&dict->arena, bytes, from->parts[part].size, err));
+        QT_TRY(qt_source_read(&from->parts[part], bytes, err));
+        parts[part] = qt_source_borrowed(bytes, from->parts[part].size);
+    }
+    if (from->encoding.kind == QT_ENCODING_DENSE)
+        tensor->dtype = from->dtype;
+    tensor->origin = NULL;
+    return qt_tensor_set_parts(tensor, &from->encoding, parts, err);
+}
+
+// Names, order, ties and description stay the original's. Copying lets the dicts of earlier stages go.
+static qt_status adopt_tuned(const job *work, const qt_state_dict *tuned, qt_state_dict *next,
+                             qt_error *err) {
+    QT_TRY(start_output(work->original, next, err));
+    for (size_t i = 0; i < next->tensors.count; i++) {
+        const qt_tensor *before = work->dict->tensors.items[i];
+        if (before->tied_to)
+            continue;
+        const qt_tensor *found = qt_state_dict_find(tuned, before->name);
+        const qt_tensor *after = found ? qt_tensor_owner(found) : NULL;
+        if (!after || !qt_shapes_equal(&after->shape, &before->shape) ||
+            after->encoding.kind != before->encoding.kind)
+            return QT_FAIL(err, QT_ERR_INPUT, "%s: it was lost, or changed its shape or encoding",
+                           before->name);
+        QT_TRY(copy_storage(next, next->tensors.items[i], after, err));
+    }
+    for (size_t i = 0; i < next->tensors.count; i++)
+        next->tensors.items[i]->dtype = qt_tensor_owner(next->tensors.items[i])->dtype;
+    return qt_check_values(next, work->plan, work->quantizer->reporter, err);
+}
+
+static qt_status tune_stage(const job *work, const qt_tuner *tuner, int stage, qt_error *err) {
+    QT_AUTO(qt_state_dict) next = {0};
+    QT_AUTO(qt_state_dict) tuned = {0};
+    QT_TRY(tuner->tune(tuner->user, stage, work->plan->stage_count, work->dict, &tuned, err));
+    QT_TRY_AT(adopt_tuned(work, &tuned, &next, err), err, "after fine-tuning stage %d", stage);
+    qt_state_dict previous = *work->dict;
+    *work->dict = next;
+    next = previous;
+    return QT_OK;
+}
+
+static qt_status finish(const job *work, qt_error *err) {
+    for (size_t i = 0; i < work->plan->count; i++) {
+        qt_tensor *tensor = work->dict->tensors.items[i];
+        const qt_plan_entry *entry = &work->plan->entries[i];
+        if (needs_cast(tensor, entry))
+            QT_TRY(qt_cast_tensor(work->dict, tensor, entry->dtype, &work->errors[i], err));
+        // Fine-tuning leaves f32 behind; an encoded tensor goes back to decoding as it did.
+        tensor->dtype = entry->dtype;
+        if (tensor->tied_to)
+            work->errors[i] = work->errors[qt_state_dict_index(work->dict, tensor->tied_to->name)];
+    }
+    return QT_OK;
+}
+
+qt_status qt_apply_plan(const qt_state_dict *in, const qt_plan *plan, const qt_quantizer *quantizer,
+                        const qt_tuner *tuner, qt_state_dict *out, double *errors, qt_error *err) {
+    QT_TRY(qt_check_values(in, plan, quantizer->reporter, err));
+    QT_TRY(start_output(in, out, err));
+    for (size_t i = 0; i < plan->count; i++)
+        errors[i] = 0;
+    job work = {in, plan, quantizer, out, errors};
+    for (int stage = 1; stage <= plan->stage_count; stage++) {
+        QT_TRY(quantize_stage(&work, stage, err));
+        if (tuner && tuner->tune)
+            QT_TRY(tune_stage(&work, tuner, stage, err));
+    }
+    return finish(&work, err);
+}
+
+qt_status qt_preview_plan(const qt_state_dict *in, const qt_plan *plan, qt_state_dict *out, qt_error *err) {
+    QT_TRY(start_output(in, out, err));
+    for (size_t i = 0; i < plan->count; i++) {
+        qt_tensor *tensor = out->tensors.items[i];
+        const qt_plan_entry *entry = &plan->entries[i];
+        if (needs_codes(tensor, entry))
+            QT_TRY(qt_tensor_set_parts(tensor, &entry->encoding, NULL, err));
+        else if (needs_cast(tensor, entry))
+            QT_TRY(qt_tensor_cast(out, tensor, entry->dtype, err));
+    }
+    return QT_OK;
+}
