@@ -17,7 +17,7 @@ enum {
 
     FIRST_PHASE_STEPS = 32,
     SAMPLED_PHASES = 4,
-    FULL_STEPS = 2,
+    
 };
 
 // Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.
@@ -198,7 +198,5 @@ qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err
             QT_TRY(step(&state, batch, batch.count == state.sample.count ? OVERSHOOT : 1, err));
         }
     }
-    for (int i = 1; i <= FULL_STEPS; i++)
-        QT_TRY(step(&state, kmeans->points, i < FULL_STEPS ? OVERSHOOT : 1, err));
-    return QT_OK;
+    return step(&state, kmeans->points, 1, err);
 }
