@@ -61,7 +61,7 @@ static bool is_cjk(int32_t point) {
 
 static bool is_letter(int32_t point) {
     utf8proc_category_t category = utf8proc_category(point);
-    return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
+    return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO && !is_cjk(point);
 }
 
 static bool is_ascii_among(int32_t point, const char *characters) {

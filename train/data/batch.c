@@ -208,7 +208,7 @@ qt_status qt_batch_fill(qt_batch *batch, const qt_corpus *corpus, const qt_batch
     batch->samples = plan->samples + plan->starts[index];
     batch->count = (int32_t)(plan->starts[index + 1] - plan->starts[index]);
     batch->source_tokens =
-        batch->source_ids ? pack_side(batch, corpus, QT_SOURCE, batch->source_ids, batch->source_offsets) : 0;
+        corpus->parallel ? pack_side(batch, corpus, QT_SOURCE, batch->source_ids, batch->source_offsets) : 0;
     batch->target_tokens = pack_side(batch, corpus, QT_TARGET, batch->target_ids, batch->target_offsets);
     shift_targets(batch, corpus);
     return QT_OK;
