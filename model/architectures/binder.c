@@ -1,0 +1,206 @@
+#include "model/architectures/binder.h"
+
+#include "base/nearest_name.h"
+#include "base/random.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+// Remembers a failure, whose message is in the binder's `err` already.
+static bool succeeds(qt_binder *binder, qt_status status) {
+    binder->status = status;
+    return status == QT_OK;
+}
+
+void qt_binder_fail(qt_binder *binder, qt_status status, const char *format, ...) {
+    if (binder->status != QT_OK)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(binder->err->message, sizeof binder->err->message, format, arguments);
+    va_end(arguments);
+    binder->status = binder->err->status = status;
+}
+
+qt_status qt_binder_start(qt_binder *binder, qt_error *err) {
+    binder->err = err;
+    return QT_NEW(&binder->weights->arena, binder->by_tensor, binder->dict->tensors.count, err);
+}
+
+qt_status qt_binder_finish(qt_binder *binder, bool (*is_spare)(const char *name)) {
+    QT_TRY(binder->status);
+    for (size_t i = 0; !binder->fresh && i < binder->dict->tensors.count; i++) {
+        const qt_tensor *tensor = binder->dict->tensors.items[i];
+        qt_weight *weight = binder->by_tensor[i];
+        if (!weight && !is_spare(tensor->name))
+            return QT_FAIL(binder->err, QT_ERR_INPUT,
+                           "tensor %s has no place in the recorded architecture, and to run without it would "
+                           "change the model; check how the file was made",
+                           tensor->name);
+        if (weight && weight->tensor == tensor)
+            QT_TRY(QT_PUSH(&binder->weights->arena, &binder->weights->all, weight, binder->err));
+    }
+    return QT_OK;
+}
+
+void *qt_binder_alloc(qt_binder *binder, int64_t count, size_t item_bytes) {
+    void *memory =
+        binder->status == QT_OK ? qt_arena_alloc(&binder->weights->arena, (size_t)count, item_bytes) : NULL;
+    if (!memory)
+        qt_binder_fail(binder, QT_ERR_MEMORY, "out of memory");
+    return memory;
+}
+
+const char *qt_binder_name(qt_binder *binder, const char *format, ...) {
+    char name[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    const char *copy = qt_arena_string(&binder->weights->arena, name);
+    if (!copy)
+        qt_binder_fail(binder, QT_ERR_MEMORY, "out of memory");
+    return copy ? copy : "";
+}
+
+bool qt_binder_has(const qt_binder *binder, const char *name) {
+    return !binder->fresh && qt_state_dict_find(binder->dict, name);
+}
+
+int64_t qt_binder_rows(const qt_binder *binder, const char *name) {
+    const qt_tensor *tensor = binder->fresh ? NULL : qt_state_dict_find(binder->dict, name);
+    return tensor && tensor->shape.rank ? tensor->shape.dims[0] : 0;
+}
+
+typedef struct fresh_values {
+    qt_init init;
+    uint64_t key;
+    int64_t columns;
+} fresh_values;
+
+static qt_status draw(void *user, void *out, size_t size, qt_error *err) {
+    (void)err;
+    const fresh_values *fresh = user;
+    qt_random stream = {.key = fresh->key};
+    for (int64_t i = 0; i < (int64_t)(size / sizeof(float)); i++) {
+        double unit = 1;
+        if (fresh->init.kind != QT_INIT_CONSTANT)
+            unit = fresh->init.kind == QT_INIT_NORMAL ? qt_random_normal(&stream)
+                                                      : 2 * qt_random_uniform(&stream) - 1;
+        bool zeroed = fresh->init.zeroes_row && i / fresh->columns == fresh->init.row;
+        ((float *)out)[i] = zeroed ? 0 : (float)(fresh->init.scale * unit);
+    }
+    return QT_OK;
+}
+
+static qt_status add_fresh(const qt_binder *binder, const char *name, qt_shape shape, qt_init init,
+                           qt_error *err) {
+    fresh_values *values = NULL;
+    QT_TRY_AT(qt_shape_check(&shape, QT_F32, err), err, "tensor %s", name);
+    QT_TRY(QT_NEW(&binder->fresh->arena, values, 1, err));
+    *values = (fresh_values){init, qt_random_key_named(binder->seed, name), shape.dims[shape.rank - 1]};
+    return qt_state_dict_add_dense(binder->fresh, name, shape, QT_F32,
+                                   qt_source_lazy(draw, values, qt_shape_bytes(&shape, QT_F32)), err);
+}
+
+void qt_bind_spare(qt_binder *binder, const char *name, qt_shape shape, qt_init init) {
+    if (binder->fresh && binder->status == QT_OK)
+        binder->status = add_fresh(binder, name, shape, init, binder->err);
+}
+
+static qt_status check_tensor(const qt_state_dict *dict, const char *name, const qt_shape *shape,
+                              qt_error *err) {
+    const qt_tensor *tensor = qt_state_dict_find(dict, name);
+    if (!tensor) {
+        qt_nearest_name nearest = {.wanted = name};
+        for (size_t i = 0; i < dict->tensors.count; i++)
+            qt_nearest_name_offer(&nearest, dict->tensors.items[i]->name);
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "the architecture needs tensor %s, which is missing (the nearest name is %s); check "
+                       "how the file was made",
+                       name, nearest.names[0] ? nearest.names[0] : "none");
+    }
+    if (!qt_shapes_equal(&tensor->shape, shape) || !qt_dtype_is_float(tensor->dtype))
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "tensor %s is %s %s, but the architecture needs floats of shape %s; check how the file was made",
+            name, qt_dtype_name(tensor->dtype), qt_shape_format(&tensor->shape).text,
+            qt_shape_format(shape).text);
+    return QT_OK;
+}
+
+qt_weight *qt_bind(qt_binder *binder, const char *name, qt_shape shape, qt_init init, const char *tie_to) {
+    if (binder->status != QT_OK)
+        return NULL;
+    if (binder->fresh) {
+        binder->status = tie_to ? qt_state_dict_add_tie(binder->fresh, name, tie_to, binder->err)
+                                : add_fresh(binder, name, shape, init, binder->err);
+        return NULL;
+    }
+    if (!succeeds(binder, check_tensor(binder->dict, name, &shape, binder->err)))
+        return NULL;
+    const qt_tensor *owner = qt_tensor_owner(qt_state_dict_find(binder->dict, name));
+    qt_weight **shared = &binder->by_tensor[qt_state_dict_index(binder->dict, owner->name)];
+    if (!*shared) {
+        *shared = qt_binder_alloc(binder, 1, sizeof **shared);
+        int64_t rows = shape.rank > 1 ? shape.dims[0] : 1;
+        if (*shared)
+            **shared = (qt_weight){.name = owner->name,
+                                   .tensor = owner,
+                                   .rows = rows,
+                                   .columns = qt_shape_elements(&shape) / rows};
+    }
+    return binder->by_tensor[qt_state_dict_index(binder->dict, name)] = *shared;
+}
+
+qt_weight *qt_bind_table(qt_binder *binder, const char *name, qt_shape shape, qt_init init,
+                         const char *tie_to) {
+    qt_weight *weight = qt_bind(binder, name, shape, init, tie_to);
+    if (weight)
+        weight->looked_up = true;
+    return weight;
+}
+
+qt_weight *qt_bind_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init,
+                          const char *tie_to) {
+    qt_weight *weight = qt_bind(binder, name, shape, init, tie_to);
+    if (weight)
+        weight->multiplied = true;
+    return weight;
+}
+
+qt_linear qt_bind_linear(qt_binder *binder, const char *layer, int64_t out, int64_t in, qt_init weight,
+                         const qt_init *bias) {
+    qt_linear linear = {.weight = qt_bind_matrix(binder, qt_binder_name(binder, "%s.weight", layer),
+                                                 QT_SHAPE(out, in), weight, NULL)};
+    if (bias)
+        linear.bias = qt_bind(binder, qt_binder_name(binder, "%s.bias", layer), QT_SHAPE(out), *bias, NULL);
+    return linear;
+}
+
+qt_layer_norm qt_bind_layer_norm(qt_binder *binder, const char *layer, int64_t width, float epsilon) {
+    qt_layer_norm norm = {.epsilon = epsilon};
+    norm.gain = qt_bind(binder, qt_binder_name(binder, "%s.weight", layer), QT_SHAPE(width),
+                        (qt_init){.scale = 1}, NULL);
+    norm.bias =
+        qt_bind(binder, qt_binder_name(binder, "%s.bias", layer), QT_SHAPE(width), (qt_init){0}, NULL);
+    return norm;
+}
+
+const qt_weight *qt_bind_constant(qt_binder *binder, const char *name, int64_t rows, int64_t columns,
+                                  void (*fill)(float *values, int64_t rows, int64_t columns)) {
+    qt_weight *weight = binder->fresh ? NULL : qt_binder_alloc(binder, 1, sizeof *weight);
+    if (!weight)
+        return NULL;
+    *weight = (qt_weight){.name = name, .rows = rows, .columns = columns, .looked_up = true};
+    QT_AUTO(qt_arena) scratch = {0};
+    float *host = NULL;
+    qt_backend *backend = binder->weights->backend;
+    if (!succeeds(binder, QT_NEW(&scratch, host, rows * columns, binder->err)) ||
+        !succeeds(binder,
+                  QT_NEW_ON(backend, &binder->weights->arena, weight->values, rows * columns, binder->err)))
+        return NULL;
+    fill(host, rows, columns);
+    QT_RUN(backend, upload, weight->values, host, (size_t)(rows * columns) * sizeof *host);
+    return weight;
+}

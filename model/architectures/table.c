@@ -1,0 +1,30 @@
+#include "model/architectures/table.h"
+
+#include "base/buffer.h"
+
+#include <string.h>
+
+static const qt_architecture *const architectures[] = {
+    &qt_fairseq_transformer,
+    &qt_fairseq_transformer_lm,
+};
+
+qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **architecture, qt_error *err) {
+    const char *name = json_string_value(json_object_get(dict->architecture, "name"));
+    if (!name)
+        return QT_FAIL(
+            err, QT_ERR_UNSUPPORTED,
+            "records no architecture, so it cannot be run; it can still be inspected, converted, and "
+            "quantized without data");
+    QT_AUTO(qt_buffer) known = {0};
+    for (size_t i = 0; i < QT_COUNT(architectures); i++) {
+        *architecture = architectures[i];
+        if (strcmp(name, architectures[i]->name) == 0)
+            return QT_OK;
+        qt_buffer_format(&known, "%s%s", i ? ", " : "", architectures[i]->name);
+    }
+    return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                   "qtool cannot run the architecture '%s' (it runs %s); the file can still be inspected, "
+                   "converted, and quantized without data",
+                   name, qt_buffer_text(&known));
+}

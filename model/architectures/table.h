@@ -1,0 +1,17 @@
+// An architecture is one file here and one row in table.c.
+#pragma once
+
+#include "model/architectures/binder.h"
+#include "model/model.h"
+
+typedef struct qt_architecture {
+    const char *name;
+    // Reads the settings and asks the binder for each tensor, in the order in which they are saved.
+    void (*build)(qt_model *model, qt_binder *binder);
+    // Whether a tensor that `build` did not ask for is known to have no bearing on the function.
+    bool (*is_spare)(const char *name);
+} qt_architecture;
+
+extern const qt_architecture qt_fairseq_transformer, qt_fairseq_transformer_lm;
+
+qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **architecture, qt_error *err);

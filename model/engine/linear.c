@@ -1,0 +1,130 @@
+// Products with a weight: a linear layer, and the output layer with its loss.
+#include "base/numbers.h"
+#include "model/engine/ops.h"
+
+enum { LOGIT_TILE_FLOATS = 4 << 20, LEAST_TILE_ROWS = 256 };
+
+// y = x W^T + b
+static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x, bool relu,
+                    float *y) {
+    const qt_weight *w = layer->weight;
+    QT_RUN(backend, gemm,
+           &(qt_gemm){.m = rows,
+                      .n = w->rows,
+                      .k = w->columns,
+                      .a = qt_rows(x, w->columns),
+                      .b = qt_transposed(w->values, w->columns),
+                      .packed_b = w->packed,
+                      .bias = layer->bias ? layer->bias->values : NULL,
+                      .c = y,
+                      .c_stride = w->rows,
+                      .relu = relu});
+}
+
+// dx (+)= dy W;  dW += dy^T x;  db += the sum of dy's rows
+static void backward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x,
+                     const float *dy, bool accumulate, float *dx) {
+    const qt_weight *w = layer->weight;
+    if (layer->bias && layer->bias->gradient)
+        QT_RUN(backend, add_rows, rows, w->rows, dy, layer->bias->gradient);
+    if (w->gradient)
+        QT_RUN(backend, gemm,
+               &(qt_gemm){.m = w->rows,
+                          .n = w->columns,
+                          .k = rows,
+                          .a = qt_transposed(dy, w->rows),
+                          .b = qt_rows(x, w->columns),
+                          .c = w->gradient,
+                          .c_stride = w->columns,
+                          .accumulate = true});
+    QT_RUN(backend, gemm,
+           &(qt_gemm){.m = rows,
+                      .n = w->columns,
+                      .k = w->rows,
+                      .a = qt_rows(dy, w->rows),
+                      .b = qt_rows(w->values, w->columns),
+                      .c = dx,
+                      .c_stride = w->columns,
+                      .accumulate = accumulate});
+}
+
+typedef struct linear_node {
+    qt_node node;
+    qt_value *x;
+    qt_linear layer;
+    qt_activation activation;
+} linear_node;
+
+static bool does_nothing(const qt_activation *activation) {
+    return activation->kind == QT_IDENTITY && activation->dropout.rate == 0;
+}
+
+static void linear_backward(qt_tape *tape, qt_node *node) {
+    linear_node *op = (linear_node *)node;
+    qt_value *x = op->x;
+    bool accumulate = x->gradient != NULL;
+    if (!accumulate)
+        x->gradient = qt_tape_floats(tape, x->rows * x->width);
+    if (tape->failed)
+        return;
+    op->activation.y = node->output.gradient;
+    if (!does_nothing(&op->activation))
+        QT_RUN(tape->backend, activation_backward, &op->activation);
+    backward(tape->backend, &op->layer, x->rows, x->data, node->output.gradient, accumulate, x->gradient);
+    qt_tape_give_back(tape, node->output.gradient);
+}
+
+qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
+                       float dropout) {
+    linear_node *op =
+        x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, layer->weight->rows) : NULL;
+    if (!op)
+        return NULL;
+    int64_t count = x->rows * layer->weight->rows;
+    // The slope of a ReLU can be read from its output, so only the other curves keep their input.
+    bool keeps_input = tape->pass.gradients && activation != QT_RELU && activation != QT_IDENTITY;
+    float *product = qt_tape_floats(tape, count);
+    float *y = op->node.output.data = keeps_input ? qt_tape_floats(tape, count) : product;
+    if (tape->failed)
+        return NULL;
+    op->node.layer = layer->weight->name;
+    op->x = x;
+    op->layer = *layer;
+    op->activation = (qt_activation){count, activation, product, y, qt_tape_dropout(tape, dropout)};
+    bool fused = activation == QT_RELU && op->activation.dropout.rate == 0;
+    forward(tape->backend, layer, x->rows, x->data, fused, product);
+    if (!fused && !does_nothing(&op->activation))
+        QT_RUN(tape->backend, activation, &op->activation);
+    return qt_tape_finish(tape, &op->node);
+}
+
+qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, const int32_t *targets,
+                            float smoothing) {
+    qt_node *node = x ? qt_tape_record(tape, sizeof *node, "loss", NULL, x->rows, 2) : NULL;
+    if (!node)
+        return NULL;
+    node->layer = layer->weight->name;
+    int64_t classes = layer->weight->rows;
+    int64_t tiles = qt_ceil_div(x->rows, qt_max(LEAST_TILE_ROWS, LOGIT_TILE_FLOATS / classes));
+    int64_t tile_rows = qt_ceil_div(x->rows, tiles);
+    float *losses = node->output.data = qt_tape_floats(tape, x->rows * 2);
+    float *logits = qt_tape_floats(tape, tile_rows * classes);
+    float *dx = tape->pass.gradients ? qt_tape_floats(tape, x->rows * x->width) : NULL;
+    if (tape->failed)
+        return NULL;
+    // The backward pass runs here, while the tile's logits exist.
+    for (int64_t first = 0; first < x->rows; first += tile_rows) {
+        int64_t rows = qt_min(tile_rows, x->rows - first);
+        const float *tile = x->data + first * x->width;
+        forward(tape->backend, layer, rows, tile, false, logits);
+        QT_RUN(tape->backend, cross_entropy,
+               &(qt_cross_entropy){rows, classes, logits, targets + first, smoothing, dx != NULL,
+                                   losses + 2 * first});
+        if (dx)
+            backward(tape->backend, layer, rows, tile, logits, false, dx + first * x->width);
+    }
+    qt_tape_give_back(tape, logits);
+    if (dx)
+        qt_tape_pass_gradient(tape, x, dx);
+    return qt_tape_finish(tape, node);
+}

@@ -1,0 +1,42 @@
+// The operations. Each has its backward pass beside it, and yields NULL once the tape has failed.
+// Integer arrays are in back-end memory; see qt_tape_upload.
+#pragma once
+
+#include "model/engine/tape.h"
+#include "model/engine/weights.h"
+
+typedef struct qt_linear {
+    const qt_weight *weight; // [out, in]
+    const qt_weight *bias;   // or NULL
+} qt_linear;
+
+typedef struct qt_layer_norm {
+    const qt_weight *gain; // NULL for no norm
+    const qt_weight *bias;
+    float epsilon;
+} qt_layer_norm;
+
+// scale * table[ids], added to `onto` if that is not NULL. `onto` is used up.
+qt_value *qt_op_embed(qt_tape *tape, const qt_weight *table, const int32_t *ids, int64_t count, float scale,
+                      qt_value *onto);
+
+// x[rows]
+qt_value *qt_op_select(qt_tape *tape, qt_value *x, const int32_t *rows, int64_t count);
+
+// dropout(activation(x W^T + b))
+qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
+                       float dropout);
+
+// norm(residual + dropout(x)), each of the three being optional. With a residual or dropout, x is used up:
+// it must have no other reader, and its own operation must not need it (an activation's and attention's do).
+qt_value *qt_op_norm(qt_tape *tape, qt_value *x, qt_value *residual, float dropout,
+                     const qt_layer_norm *norm);
+
+// `layout` gives the sequences, heads, scale and causality; the rest of it is filled in here.
+qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
+                          float dropout);
+
+// The output layer with its cross entropy, a tile of rows at a time, so that the logits are never all held.
+// Yields [rows, 2] as in qt_cross_entropy. The sum of the first column is what qt_tape_backward starts from.
+qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, const int32_t *targets,
+                            float smoothing);

@@ -1,0 +1,78 @@
+// A define-by-run tape over coarse operations (ops.h). Running out of memory is remembered: from then on
+// every operation does nothing and yields NULL, so a model is written without checks and qt_tape_check has
+// the last word.
+#pragma once
+
+#include "model/engine/pool.h"
+
+// A matrix in back-end memory. Rows are tokens, packed end to end.
+typedef struct qt_value {
+    int64_t rows, width;
+    float *data;
+    float *gradient; // NULL until something has contributed to it
+} qt_value;
+
+typedef struct qt_pass {
+    bool gradients;      // record for qt_tape_backward
+    bool dropout;        // else every rate counts as 0
+    uint64_t key;        // of the dropout masks
+    bool find_nonfinite; // slowly: look at every result, and name the first bad one in `culprit`
+} qt_pass;
+
+typedef struct qt_tape qt_tape;
+typedef struct qt_node qt_node;
+typedef void qt_backward(qt_tape *tape, qt_node *node);
+
+// The first member of each operation's record.
+struct qt_node {
+    qt_value output;
+    const char *operation, *layer;
+    qt_backward *backward;
+    qt_node *previous;
+};
+
+// Start from `QT_AUTO(qt_tape) tape = {.backend = backend};`.
+struct qt_tape {
+    qt_backend *backend;
+    qt_pass pass;
+    bool failed;
+    char culprit[256];
+    const char *layer; // the part of the model that is running, for messages
+    uint64_t dropout_sites;
+    qt_node *last;
+    qt_pool memory;
+    struct qt_host_page *pages; // for records and staged integers
+    qt_arena arena;
+};
+
+// Begins a pass. The values of the one before are gone.
+void qt_tape_start(qt_tape *tape, qt_pass pass);
+// Runs the recorded operations backwards from the losses among them, adding to the weights' gradients.
+void qt_tape_backward(qt_tape *tape);
+qt_status qt_tape_check(const qt_tape *tape, qt_error *err);
+void qt_tape_release(qt_tape *tape);
+
+// Memory until the next pass. Each is NULL once the tape has failed.
+float *qt_tape_floats(qt_tape *tape, int64_t count);
+void *qt_tape_host(qt_tape *tape, size_t bytes); // on the host, zeroed
+const int32_t *qt_tape_upload(qt_tape *tape, const int32_t *host, int64_t count);
+
+// Unless it records gradients, the tape reuses all that it took between these two calls, except `kept`.
+int64_t qt_tape_mark(const qt_tape *tape);
+void qt_tape_forget(qt_tape *tape, int64_t mark, const qt_value *kept);
+
+// ---- For writing operations
+
+// A zeroed record of `bytes` that starts with a qt_node. Its output has a shape but no data yet.
+void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_backward *backward, int64_t rows,
+                     int64_t width);
+// The node's output, looked at first if the pass asks for that.
+qt_value *qt_tape_finish(qt_tape *tape, qt_node *node);
+void qt_tape_inspect(qt_tape *tape, const qt_node *node, const char *what, const float *data, int64_t count);
+
+// A mask that no other site of the pass has.
+qt_dropout qt_tape_dropout(qt_tape *tape, float rate);
+
+// Adds a tape buffer to a value's gradient, and takes the buffer over.
+void qt_tape_pass_gradient(qt_tape *tape, qt_value *value, float *gradient);
+void qt_tape_give_back(qt_tape *tape, const float *buffer);

@@ -1,0 +1,247 @@
+#include "model/engine/weights.h"
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "ckpt/pq.h"
+#include "model/engine/pool.h"
+
+enum { ALIGNED_FLOATS = 16 };
+
+static int64_t elements(const qt_weight *weight) {
+    return weight->rows * weight->columns;
+}
+
+static bool has_codebook(const qt_weight *weight) {
+    return weight->tensor->encoding.kind == QT_ENCODING_PQ;
+}
+
+static bool is_noised(const qt_weight *weight) {
+    return weight->block_noise.rate > 0 || weight->scalar_noise.rate > 0;
+}
+
+typedef qt_status tensor_reader(const qt_tensor *tensor, float *values, qt_error *err);
+
+static qt_status upload(qt_backend *backend, const qt_tensor *tensor, tensor_reader *read, int64_t count,
+                        float *to, qt_error *err) {
+    QT_AUTO(qt_bytes) host = {0};
+    QT_TRY(qt_bytes_allocate(&host, (size_t)count * sizeof(float), err));
+    QT_TRY(read(tensor, host.owned, err));
+    QT_RUN(backend, upload, to, host.owned, host.size);
+    return QT_OK;
+}
+
+static qt_status load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *owner, qt_error *err) {
+    QT_TRY(QT_NEW_ON(weights->backend, owner, weight->values, elements(weight), err));
+    return upload(weights->backend, weight->tensor, qt_tensor_read_f32, elements(weight), weight->values,
+                  err);
+}
+
+static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
+    qt_backend *backend = weights->backend;
+    if (!weight->packed_buffer) {
+        size_t bytes = backend->kernels->packed_bytes(weight->columns, weight->rows);
+        weight->packed_buffer = qt_backend_array(backend, &weights->arena, bytes, 1);
+        if (!weight->packed_buffer)
+            return QT_FAIL_MEMORY(err);
+    }
+    QT_RUN(backend, pack, qt_transposed(weight->values, weight->columns), weight->columns, weight->rows,
+           weight->packed_buffer);
+    weight->packed = weight->packed_buffer;
+    return QT_OK;
+}
+
+qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
+    for (size_t i = 0; i < weights->all.count; i++) {
+        qt_weight *weight = weights->all.items[i];
+        bool only_packed = weight->multiplied && !weight->looked_up;
+        QT_AUTO(qt_arena) scratch = {0};
+        qt_status status = load_decoded(weights, weight, only_packed ? &scratch : &weights->arena, err);
+        if (status == QT_OK && weight->multiplied)
+            status = pack(weights, weight, err);
+        if (only_packed)
+            weight->values = NULL;
+        QT_TRY(status);
+    }
+    return QT_OK;
+}
+
+// Decoding is a lookup in the codebook: by block where blocks lie whole in memory, else by weight.
+static qt_status load_codes(qt_weights *weights, qt_weight *weight, qt_error *err) {
+    const qt_encoding *encoding = &weight->tensor->encoding;
+    qt_matrix_size size = qt_encoding_matrix(encoding, &weight->tensor->shape);
+    int64_t block = encoding->pq.block_size;
+    int64_t width = !encoding->transposed && size.columns % block == 0 ? block : 1;
+    int64_t count = elements(weight) / width;
+    QT_AUTO(qt_arena) scratch = {0};
+    uint32_t *codes = NULL;
+    uint32_t *ids = NULL;
+    QT_TRY(QT_NEW(&scratch, codes, qt_pq_block_count(encoding, &weight->tensor->shape), err));
+    QT_TRY(qt_tensor_read_pq_codes(weight->tensor, codes, err));
+    if (width != block) {
+        QT_TRY(QT_NEW(&scratch, ids, count, err));
+        for (int64_t r = 0; r < size.rows; r++)
+            for (int64_t c = 0; c < size.columns; c++)
+                ids[encoding->transposed ? c * size.rows + r : r * size.columns + c] =
+                    (uint32_t)(codes[r * qt_ceil_div(size.columns, block) + c / block] * block + c % block);
+    }
+    int32_t *uploaded = NULL;
+    QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, uploaded, count, err));
+    QT_RUN(weights->backend, upload, uploaded, ids ? ids : codes, (size_t)count * sizeof *uploaded);
+    weight->decoding = (qt_lookup){.count = count, .width = width, .ids = uploaded, .scale = 1};
+    return QT_OK;
+}
+
+static qt_status load_trainable(qt_weights *weights, qt_weight *weight, qt_error *err) {
+    qt_backend *backend = weights->backend;
+    float *master = weights->master + weight->offset;
+    if (has_codebook(weight) || is_noised(weight))
+        QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->buffer, elements(weight), err));
+    if (!has_codebook(weight)) {
+        weight->gradient = weights->gradient + weight->offset;
+        return upload(backend, weight->tensor, qt_tensor_read_f32, weight->count, master, err);
+    }
+    QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->gradient, elements(weight), err));
+    QT_TRY(load_codes(weights, weight, err));
+    return upload(backend, weight->tensor, qt_tensor_read_pq_codebook, weight->count, master, err);
+}
+
+// An encoding without a codebook stays as it is.
+static int64_t trained_count(const qt_weight *weight) {
+    const qt_encoding *encoding = &weight->tensor->encoding;
+    if (has_codebook(weight))
+        return (int64_t)encoding->pq.centroids * encoding->pq.block_size;
+    return encoding->kind == QT_ENCODING_DENSE ? elements(weight) : 0;
+}
+
+qt_status qt_weights_load_for_training(qt_weights *weights, qt_error *err) {
+    for (size_t i = 0; i < weights->all.count; i++) {
+        qt_weight *weight = weights->all.items[i];
+        weight->offset = weights->count;
+        weight->count = trained_count(weight);
+        weights->count += qt_round_up(weight->count, ALIGNED_FLOATS);
+    }
+    QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, weights->master, weights->count, err));
+    QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, weights->gradient, weights->count, err));
+    for (size_t i = 0; i < weights->all.count; i++) {
+        qt_weight *weight = weights->all.items[i];
+        QT_TRY(weight->count ? load_trainable(weights, weight, err)
+                             : load_decoded(weights, weight, &weights->arena, err));
+    }
+    return QT_OK;
+}
+
+void qt_weights_release(qt_weights *weights) {
+    qt_arena_release(&weights->arena);
+    *weights = (qt_weights){0};
+}
+
+static void view_plainly(qt_weights *weights, qt_weight *weight) {
+    weight->packed = NULL;
+    if (!weight->count)
+        return;
+    weight->values = weights->master + weight->offset;
+    if (has_codebook(weight)) {
+        qt_lookup decoding = weight->decoding;
+        decoding.table = weight->values;
+        decoding.rows = weight->values = weight->buffer;
+        QT_RUN(weights->backend, gather, &decoding);
+    }
+}
+
+static void add_noise(qt_backend *backend, qt_weight *weight, qt_noise noise, uint64_t key,
+                      void (*kernel)(qt_backend *, const qt_weight_noise *)) {
+    if (noise.rate <= 0)
+        return;
+    qt_weight_noise work = {.rows = noise.block ? weight->rows : 1,
+                            .width = noise.block ? weight->columns : elements(weight),
+                            .block = noise.block ? noise.block : elements(weight),
+                            .bits = noise.bits,
+                            .dropout = {noise.rate, key},
+                            .weights = weight->values,
+                            .out = weight->buffer};
+    kernel(backend, &work);
+    weight->values = weight->buffer;
+}
+
+void qt_weights_view_for_update(qt_weights *weights, uint64_t key) {
+    qt_backend *backend = weights->backend;
+    for (size_t i = 0; i < weights->all.count; i++) {
+        qt_weight *weight = weights->all.items[i];
+        view_plainly(weights, weight);
+        if (!weight->count || !is_noised(weight))
+            continue;
+        uint64_t own_key = qt_random_key_named(key, weight->name);
+        add_noise(backend, weight, weight->scalar_noise, qt_random_key(own_key, 0),
+                  backend->kernels->scalar_noise);
+        add_noise(backend, weight, weight->block_noise, qt_random_key(own_key, 1),
+                  backend->kernels->block_noise);
+    }
+}
+
+qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err) {
+    for (size_t i = 0; i < weights->all.count; i++) {
+        view_plainly(weights, weights->all.items[i]);
+        if (weights->all.items[i]->multiplied)
+            QT_TRY(pack(weights, weights->all.items[i], err));
+    }
+    return QT_OK;
+}
+
+void qt_weights_collect_gradients(qt_weights *weights) {
+    for (size_t i = 0; i < weights->all.count; i++) {
+        const qt_weight *weight = weights->all.items[i];
+        if (!has_codebook(weight))
+            continue;
+        qt_lookup members = weight->decoding;
+        members.table = weights->gradient + weight->offset;
+        members.rows = weight->gradient;
+        QT_RUN(weights->backend, scatter, &members);
+        QT_RUN(weights->backend, zero, weight->gradient, (size_t)elements(weight) * sizeof(float));
+    }
+}
+
+typedef struct backend_floats {
+    qt_backend *backend;
+    const float *values;
+} backend_floats;
+
+static qt_status download(void *user, void *out, size_t size, qt_error *err) {
+    const backend_floats *floats = user;
+    QT_RUN(floats->backend, download, out, floats->values, size);
+    return qt_backend_check(floats->backend, err);
+}
+
+qt_status qt_source_on_backend(qt_arena *arena, qt_backend *backend, const float *values, int64_t count,
+                               qt_source *source, qt_error *err) {
+    backend_floats *floats = NULL;
+    QT_TRY(QT_NEW(arena, floats, 1, err));
+    *floats = (backend_floats){backend, values};
+    *source = qt_source_lazy(download, floats, (size_t)count * sizeof(float));
+    return QT_OK;
+}
+
+static qt_status export_weight(const qt_weights *weights, const qt_weight *weight, qt_state_dict *dict,
+                               bool copy, qt_error *err) {
+    qt_tensor *tensor = qt_state_dict_find(dict, weight->name);
+    qt_source source = {0};
+    QT_TRY(qt_source_on_backend(&dict->arena, weights->backend, weights->master + weight->offset,
+                                weight->count, &source, err));
+    if (!copy && !has_codebook(weight)) {
+        tensor->dtype = QT_F32;
+        return qt_tensor_set_parts(tensor, &(qt_encoding){0}, &source, err);
+    }
+    float *values = NULL;
+    QT_TRY(QT_NEW(&dict->arena, values, weight->count, err));
+    QT_TRY(qt_source_read(&source, values, err));
+    if (has_codebook(weight))
+        return qt_tensor_set_pq_codebook(dict, tensor, values, err);
+    qt_tensor_set_f32(dict, tensor, values);
+    return QT_OK;
+}
+
+qt_status qt_weights_export(const qt_weights *weights, qt_state_dict *dict, bool copy, qt_error *err) {
+    for (size_t i = 0; i < weights->all.count; i++)
+        if (weights->all.items[i]->count)
+            QT_TRY(export_weight(weights, weights->all.items[i], dict, copy, err));
+    return QT_OK;
+}

@@ -1,0 +1,64 @@
+// A model's tensors in back-end memory. Layers never read what is trained, only a view of it made once per
+// update: noised, decoded from a codebook, packed, or the same memory. The optimizer alone writes the master.
+#pragma once
+
+#include "ckpt/state_dict.h"
+#include "kernels/kernels.h"
+
+// See qt_weight_noise. A `block` of 0 is the whole tensor.
+typedef struct qt_noise {
+    float rate;
+    int64_t block;
+    int bits;
+} qt_noise;
+
+typedef struct qt_weight {
+    const char *name;
+    const qt_tensor *tensor;    // never a tied one; NULL for a constant that no checkpoint holds
+    int64_t rows, columns;      // a vector is one row
+    bool looked_up, multiplied; // its uses; a tied embedding has both
+    qt_noise block_noise, scalar_noise;
+
+    // The view.
+    float *values;      // NULL where only `packed` is needed
+    const void *packed; // its transpose, for products; NULL while training
+    float *gradient;    // of `values`, which all uses add to; NULL unless it is trained
+
+    // What is trained: [offset, offset + count) of the set's arrays. Values, a codebook, or nothing.
+    int64_t offset, count;
+    float *buffer; // for a view that differs from the master
+    void *packed_buffer;
+    qt_lookup decoding; // from codebook to view
+} qt_weight;
+
+typedef struct qt_weights {
+    qt_backend *backend;
+    QT_VECTOR(qt_weight *) all; // in the checkpoint's order
+    // While training, everything that is trained, end to end.
+    int64_t count;
+    float *master, *gradient;
+    qt_arena arena;
+} qt_weights;
+
+// Call one of these once the uses and the noise of every weight are set.
+qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err);
+qt_status qt_weights_load_for_training(qt_weights *weights, qt_error *err);
+void qt_weights_release(qt_weights *weights);
+
+// ---- After qt_weights_load_for_training
+
+// Makes the views for one update. `key` draws the noise.
+void qt_weights_view_for_update(qt_weights *weights, uint64_t key);
+// Makes views without noise, packed for many small products.
+qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err);
+// The views' own backward pass, into `weights->gradient`. Noise passes gradients straight through.
+void qt_weights_collect_gradients(qt_weights *weights);
+
+// Puts the trained values into a dict derived from the one that was loaded. Dense ones become F32.
+// Unless `copy` is set they are downloaded when the dict is read, so the weights must stay as they are till
+// then.
+qt_status qt_weights_export(const qt_weights *weights, qt_state_dict *dict, bool copy, qt_error *err);
+
+// Back-end floats as a source that downloads them on demand. The arena keeps what that takes.
+qt_status qt_source_on_backend(qt_arena *arena, qt_backend *backend, const float *values, int64_t count,
+                               qt_source *source, qt_error *err);

@@ -1,0 +1,65 @@
+// The one transformer: embeddings and a stack of blocks. An architecture configures it and names its tensors.
+// A layer whose weight is NULL is left out.
+#pragma once
+
+#include "model/engine/ops.h"
+
+typedef struct qt_attention_layer {
+    const char *name;
+    qt_linear q, k, v, out;
+    qt_layer_norm norm;
+} qt_attention_layer;
+
+typedef struct qt_block {
+    qt_attention_layer self, cross;
+    qt_linear up, down;
+    qt_layer_norm feed_forward_norm;
+} qt_block;
+
+typedef struct qt_stack {
+    int64_t layers, width, heads;
+    int64_t max_positions;
+    int32_t first_position; // the row of `positions` for a sequence's first token
+    bool pre_norm, causal;
+    qt_activation_kind activation;
+    float token_scale;
+    float dropout, attention_dropout, activation_dropout;
+
+    const qt_weight *tokens, *positions;
+    qt_linear before_positions[2];
+    qt_layer_norm embedding_norm;
+    qt_linear after_embedding;
+    qt_block *blocks;
+    qt_layer_norm final_norm;
+    qt_linear final_projection;
+} qt_stack;
+
+typedef struct qt_keys_and_values {
+    qt_value *k, *v;
+} qt_keys_and_values;
+
+// Which rows attend to which. Of each qt_attention, only the sequences and their keys are read.
+typedef struct qt_stack_input {
+    int64_t rows;
+    const int32_t *ids, *positions; // in back-end memory; positions include `first_position`
+    qt_attention self, cross;
+    qt_value *memory; // what cross attention reads
+    // While decoding, one per layer: `memory` already projected, and the keys and values of earlier steps,
+    // with room for `rows` more after `cached_rows`.
+    const qt_keys_and_values *projected_memory, *cache;
+    int64_t cached_rows;
+} qt_stack_input;
+
+// Sequences on the host, packed end to end: sequence i is ids[offsets[i]] up to ids[offsets[i + 1]].
+typedef struct qt_sequences {
+    int32_t count;
+    const int32_t *ids, *offsets;
+} qt_sequences;
+
+// Uploads whole sequences, each attending to itself.
+qt_stack_input qt_stack_input_of(qt_tape *tape, const qt_stack *stack, qt_sequences sequences);
+
+// [rows, width]
+qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input);
+
+qt_keys_and_values qt_project_keys_and_values(qt_tape *tape, const qt_attention_layer *layer, qt_value *x);
