@@ -17,7 +17,7 @@ enum {
 
     FIRST_PHASE_STEPS = 32,
     SAMPLED_PHASES = 4,
-    
+
 };
 
 // Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.

@@ -1,0 +1,100 @@
+#include "base/buffer.h"
+#include "regexes/pattern.h"
+#include "regexes/yaml.h"
+#include "tests/support/test.h"
+
+#include <string.h>
+
+static const qt_yaml *root;
+
+static qt_status parse(const char *text) {
+    return qt_yaml_parse(&test_arena, text, strlen(text), &root, &test_error);
+}
+
+static void nodes_know_their_lines(void **state) {
+    (void)state;
+    assert_ok(parse("# note\nBlock-Size: 8\nlist:\n  - a\n  - 'null'\nempty:\n...\n---\n"));
+    assert_string_equal(qt_yaml_field(root, "block_size")->text, "8");
+    assert_int_equal(qt_yaml_field(root, "block_size")->line, 2);
+    const qt_yaml *quoted = qt_yaml_field(root, "list")->entries.items[1].value;
+    assert_int_equal(quoted->line, 5);
+    assert_false(qt_yaml_is_null(quoted));
+    assert_true(qt_yaml_is_null(qt_yaml_field(root, "empty")));
+    assert_null(qt_yaml_field(root, "absent"));
+}
+
+static void own_keys_override_merged_ones(void **state) {
+    (void)state;
+    assert_ok(parse("a: &base {x: 1, y: 2}\nb: {<<: *base, y: 3}"));
+    const qt_yaml *b = qt_yaml_field(root, "b");
+    assert_int_equal(b->entries.count, 2);
+    assert_string_equal(qt_yaml_field(b, "x")->text, "1");
+    assert_string_equal(qt_yaml_field(b, "y")->text, "3");
+}
+
+static void slips_get_a_line_and_a_remedy(void **state) {
+    (void)state;
+    assert_fails(parse("a: 1\nb: 2\na: 3"), QT_ERR_INPUT, "line 3", "'a'", "line 1");
+    assert_fails(parse("a:\n\t- b"), QT_ERR_INPUT, "line 2", "indent with spaces");
+    assert_fails(parse("a: \"x\\.y\""), QT_ERR_INPUT, "line 1", "single quotes");
+    assert_fails(parse("a: *.fc1"), QT_ERR_INPUT, ".* for any text");
+    assert_fails(parse("a: &x [*x]"), QT_ERR_INPUT, "no earlier &x");
+    assert_fails(parse("a: 1\n---\nb: 2"), QT_ERR_INPUT, "line 3", "second document");
+    assert_fails(parse("a: 1\nb: \x01"), QT_ERR_INPUT, "line 2", "not YAML text");
+}
+
+static void depth_and_expansion_are_limited(void **state) {
+    (void)state;
+    char *brackets = test_alloc(100001, 1);
+    memset(brackets, '[', 100000);
+    assert_fails(parse(brackets), QT_ERR_UNSUPPORTED, "nested more than 32");
+
+    QT_AUTO(qt_buffer) wide = {0};
+    QT_AUTO(qt_buffer) deep = {0};
+    for (int i = 0; i < 40; i++) {
+        qt_buffer_format(&wide, i ? "- &a%d [*a%d, *a%d]\n" : "- &a%d x\n", i, i - 1, i - 1);
+        qt_buffer_format(&deep, i ? "- &a%d [*a%d]\n" : "- &a%d x\n", i, i - 1);
+    }
+    assert_fails(parse(qt_buffer_text(&wide)), QT_ERR_UNSUPPORTED, "aliases are expanded");
+    assert_fails(parse(qt_buffer_text(&deep)), QT_ERR_UNSUPPORTED, "nested more than 32");
+}
+
+static bool matches(const char *source, qt_anchor anchor, const char *name) {
+    qt_pattern *pattern = NULL;
+    bool matched = false;
+    assert_ok(qt_pattern_compile(&test_arena, source, anchor, &pattern, &test_error));
+    assert_ok(qt_pattern_match(pattern, name, strlen(name), &matched, &test_error));
+    return matched;
+}
+
+static void anchors_cover_every_alternative(void **state) {
+    (void)state;
+    assert_true(matches("a|ab", QT_ANCHOR_WHOLE, "ab"));
+    assert_false(matches("a|b", QT_ANCHOR_WHOLE, "ab"));
+    assert_true(matches("x|a", QT_ANCHOR_START, "ab"));
+    assert_false(matches("x|b", QT_ANCHOR_START, "ab"));
+    assert_true(matches("b", QT_ANCHOR_NONE, "abc"));
+    assert_true(matches("caf.", QT_ANCHOR_WHOLE, "caf\xc3\xa9"));
+    assert_false(matches("b", QT_ANCHOR_WHOLE,
+                         "\xff"
+                         "b"));
+}
+
+static void endless_backtracking_is_cut_short(void **state) {
+    (void)state;
+    const char *name = "encoder.layers.0.self_attn.out_proj.weight";
+    qt_pattern *pattern = NULL;
+    bool matched = false;
+    assert_ok(qt_pattern_compile(&test_arena, "(.*)*\\d", QT_ANCHOR_WHOLE, &pattern, &test_error));
+    assert_fails(qt_pattern_match(pattern, name, strlen(name), &matched, &test_error), QT_ERR_UNSUPPORTED,
+                 "takes too long");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(nodes_know_their_lines),          TEST(own_keys_override_merged_ones),
+        TEST(slips_get_a_line_and_a_remedy),   TEST(depth_and_expansion_are_limited),
+        TEST(anchors_cover_every_alternative), TEST(endless_backtracking_is_cut_short),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
