@@ -17,11 +17,14 @@ enum {
 
     FIRST_PHASE_STEPS = 32,
     SAMPLED_PHASES = 4,
+    MAX_FULL_STEPS = 24,
 
 };
 
 // Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.
 static const double OVERSHOOT = 1.7;
+// A step that lowers the error by less than this share of it is the last.
+static const double SETTLED_GAIN = 0.01;
 
 typedef struct fit {
     const qt_kmeans *kmeans;
@@ -34,7 +37,7 @@ typedef struct fit {
     double *sums;     // [centroid_count, dimensions]
     int64_t *members; // [centroid_count]
     int64_t *unwon;   // [centroid_count]: points seen since each last won one
-    int64_t *worst;   // [centroid_count]: its farthest member
+    bool settled; // the last step changed little
 } fit;
 
 qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,
@@ -98,62 +101,47 @@ static void sum_members(fit *state, qt_points batch) {
     }
 }
 
-static void move_centroids(fit *state, qt_points batch, double overshoot) {
+// Returns how much the error of the batch would fall, were each centroid put on its mean.
+static double move_centroids(fit *state, qt_points batch, double overshoot) {
+    double gain = 0;
     for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
         int64_t members = state->members[c];
         state->unwon[c] = members ? 0 : state->unwon[c] + batch.count;
         for (int64_t d = 0; members && d < batch.dimensions; d++) {
             int64_t at = c * batch.dimensions + d;
-            double mean = state->sums[at] / (double)members;
-            state->centroids[at] = (float)(state->centroids[at] + overshoot * (mean - state->centroids[at]));
+            double shift = state->sums[at] / (double)members - state->centroids[at];
+            state->centroids[at] = (float)(state->centroids[at] + overshoot * shift);
+            gain += (double)members * shift * shift;
         }
     }
+    return gain;
 }
 
-// Takes the farthest member of the cluster where it is farthest, or -1. A cluster gives one point a step.
-static int64_t take_worst_point(fit *state) {
-    int64_t donor = -1;
-    float farthest = 0;
-    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
-        if (state->worst[c] >= 0 && state->members[c] > 1 && state->distances[state->worst[c]] > farthest) {
-            donor = c;
-            farthest = state->distances[state->worst[c]];
-        }
-    }
-    if (donor < 0)
-        return -1;
-    int64_t point = state->worst[donor];
-    state->worst[donor] = -1;
-    return point;
-}
-
-static void find_worst_points(fit *state, qt_points batch) {
-    for (int64_t c = 0; c < state->kmeans->centroid_count; c++)
-        state->worst[c] = -1;
-    for (int64_t i = 0; i < batch.count; i++) {
-        int64_t *worst = &state->worst[state->codes[i]];
-        if (*worst < 0 || state->distances[i] > state->distances[*worst])
-            *worst = i;
-    }
-}
-
-// Moves the centroids that nobody uses onto the points that are served worst.
-static void repair_empty(fit *state, qt_points batch) {
+// Moves the centroids that nobody uses onto points drawn in proportion to their error, one from each equal
+// share of it. Returns whether there were any.
+static bool repair_empty(fit *state, qt_points batch, double error) {
     int64_t patience = qt_min(state->sample.count, EMPTY_AFTER * state->kmeans->centroid_count);
-    bool searched = false;
-    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
-        if (state->unwon[c] < patience)
+    int64_t empty = 0;
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++)
+        empty += state->unwon[c] >= patience;
+    if (!empty || error == 0)
+        return false;
+
+    double share = error / (double)empty;
+    double until_next = share * qt_random_uniform(&state->random);
+    for (int64_t i = 0, c = 0; i < batch.count && empty; i++) {
+        until_next -= state->distances[i];
+        if (until_next >= 0 || state->distances[i] == 0)
             continue;
-        if (!searched)
-            find_worst_points(state, batch);
-        searched = true;
-        int64_t point = take_worst_point(state);
-        if (point < 0)
-            return;
-        memcpy(state->centroids + c * batch.dimensions, batch.values + point * batch.dimensions,
+        while (state->unwon[c] < patience)
+            c++;
+        memcpy(state->centroids + c * batch.dimensions, batch.values + i * batch.dimensions,
                (size_t)batch.dimensions * sizeof(float));
         state->unwon[c] = 0;
+        until_next += share;
+        empty--;
     }
+    return true;
 }
 
 static qt_status step(fit *state, qt_points batch, double overshoot, qt_error *err) {
@@ -162,8 +150,12 @@ static qt_status step(fit *state, qt_points batch, double overshoot, qt_error *e
     qt_points centroids = {state->centroids, kmeans->centroid_count, batch.dimensions};
     QT_TRY(qt_kmeans_assign(kmeans->backend, batch, centroids, state->codes, state->distances, err));
     sum_members(state, batch);
-    move_centroids(state, batch, overshoot);
-    repair_empty(state, batch);
+    double error = 0;
+#pragma omp simd reduction(+ : error)
+    for (int64_t i = 0; i < batch.count; i++)
+        error += state->distances[i];
+    double gain = move_centroids(state, batch, overshoot);
+    state->settled = !repair_empty(state, batch, error) && gain <= SETTLED_GAIN * error;
     return QT_OK;
 }
 
@@ -174,7 +166,6 @@ static qt_status prepare(fit *state, qt_arena *arena, qt_error *err) {
     QT_TRY(QT_NEW(arena, state->sums, kmeans->centroid_count * kmeans->points.dimensions, err));
     QT_TRY(QT_NEW(arena, state->members, kmeans->centroid_count, err));
     QT_TRY(QT_NEW(arena, state->unwon, kmeans->centroid_count, err));
-    QT_TRY(QT_NEW(arena, state->worst, kmeans->centroid_count, err));
     return draw_sample(state, arena, err);
 }
 
@@ -198,5 +189,9 @@ qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err
             QT_TRY(step(&state, batch, batch.count == state.sample.count ? OVERSHOOT : 1, err));
         }
     }
-    return step(&state, kmeans->points, 1, err);
+    // Usually once. Rare, large values that the sample missed take longer to draw centroids to them.
+    state.settled = false;
+    for (int i = 0; i < MAX_FULL_STEPS && !state.settled; i++)
+        QT_TRY(step(&state, kmeans->points, 1, err));
+    return QT_OK;
 }

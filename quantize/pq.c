@@ -1,6 +1,7 @@
 // Product quantization: k-means over the blocks of a matrix.
 #include "ckpt/pq.h"
 
+#include "base/half.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "quantize/kmeans.h"
@@ -74,6 +75,13 @@ static qt_status assign_ragged(qt_backend *backend, qt_matrix_size size, qt_poin
     return QT_OK;
 }
 
+static bool is_too_small_for_f16(const float *codebook, int64_t count) {
+    float largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(codebook[i]));
+    return largest > 0 && largest < QT_F16_MIN_NORMAL;
+}
+
 qt_status qt_quantize_pq(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
                          const qt_encoding *encoding, const float *values, qt_error *err) {
     qt_matrix_size size = qt_encoding_matrix(encoding, &tensor->shape);
@@ -101,12 +109,14 @@ qt_status qt_quantize_pq(const qt_quantizer *quantizer, qt_state_dict *dict, qt_
     // The codes are chosen against the codebook as it will be stored.
     for (int64_t i = 0; i < codebook_size; i++)
         codebook[i] = (float)(centroids[i] / view.gain + view.offset);
-    qt_pq_round_codebook(encoding, codebook);
+    qt_encoding chosen = *encoding;
+    chosen.pq.f32_codebook |= is_too_small_for_f16(codebook, codebook_size);
+    qt_pq_round_codebook(&chosen, codebook);
     for (int64_t i = 0; i < codebook_size; i++)
         centroids[i] = (float)((codebook[i] - view.offset) * view.gain);
     qt_points stored = {centroids, kmeans.centroid_count, block_size};
     QT_TRY(QT_NEW(&scratch, codes, block_count, err));
     QT_TRY(qt_kmeans_assign(quantizer->backend, kmeans.points, stored, codes, NULL, err));
     QT_TRY(assign_ragged(quantizer->backend, size, kmeans.points, stored, codes, err));
-    return qt_tensor_set_pq(dict, tensor, encoding, codes, codebook, err);
+    return qt_tensor_set_pq(dict, tensor, &chosen, codes, codebook, err);
 }

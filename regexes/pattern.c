@@ -32,7 +32,7 @@ qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anch
     PCRE2_SIZE offset = 0;
     made->code =
         pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED,
-                      anchor_options[anchor] | PCRE2_UTF | PCRE2_MATCH_INVALID_UTF, &code, &offset, NULL);
+                      anchor_options[anchor] | PCRE2_UTF, &code, &offset, NULL);
     if (!made->code) {
         PCRE2_UCHAR cause[256];
         pcre2_get_error_message(code, cause, sizeof cause);
@@ -55,7 +55,8 @@ qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length,
                            qt_error *err) {
     int result = pcre2_match(pattern->code, (PCRE2_SPTR)name, length, 0, 0, pattern->match, pattern->limits);
     *matched = result >= 0;
-    if (*matched || result == PCRE2_ERROR_NOMATCH)
+    bool invalid_utf8 = result <= PCRE2_ERROR_UTF8_ERR1 && result >= PCRE2_ERROR_UTF8_ERR21;
+    if (*matched || result == PCRE2_ERROR_NOMATCH || invalid_utf8)
         return QT_OK;
     if (result == PCRE2_ERROR_NOMEMORY)
         return QT_FAIL_MEMORY(err);

@@ -15,6 +15,6 @@ typedef enum qt_anchor {
 qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anchor, qt_pattern **pattern,
                              qt_error *err);
 
-// Fails only for a pattern that backtracks without end.
+// Fails only for a pattern that backtracks without end. A name that is not UTF-8 matches nothing.
 qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched,
                            qt_error *err);
