@@ -37,7 +37,7 @@ typedef struct fit {
     double *sums;     // [centroid_count, dimensions]
     int64_t *members; // [centroid_count]
     int64_t *unwon;   // [centroid_count]: points seen since each last won one
-    bool settled; // the last step changed little
+    bool settled;     // the last step changed little
 } fit;
 
 qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,

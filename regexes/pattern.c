@@ -30,9 +30,8 @@ qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anch
     QT_TRY(qt_arena_adopt(arena, free_pattern, made, err));
     int code = 0;
     PCRE2_SIZE offset = 0;
-    made->code =
-        pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED,
-                      anchor_options[anchor] | PCRE2_UTF, &code, &offset, NULL);
+    made->code = pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, anchor_options[anchor] | PCRE2_UTF,
+                               &code, &offset, NULL);
     if (!made->code) {
         PCRE2_UCHAR cause[256];
         pcre2_get_error_message(code, cause, sizeof cause);
