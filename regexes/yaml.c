@@ -211,15 +211,36 @@ static qt_status read_node(reader *in, int depth, subtree *out, qt_error *err) {
     return QT_PUSH(in->arena, &in->anchors, *out, err);
 }
 
+// Undoes what pasting from a web page or a chat adds: Markdown fences, and no-break spaces where YAML needs
+// plain ones. Lines keep their numbers. Returns the new size.
+static size_t tidy_pasted_text(char *text, size_t size) {
+    size_t kept = 0;
+    for (size_t i = 0; i < size; i++) {
+        char before = (char)(kept ? text[kept - 1] : '\n');
+        if (before == '\n' && strncmp(text + i, "```", 3) == 0) {
+            text[kept++] = '#';
+        } else if (strchr("\n :-,", before) && strncmp(text + i, "\xc2\xa0", 2) == 0) {
+            text[kept++] = ' ';
+            i++;
+        } else {
+            text[kept++] = text[i];
+        }
+    }
+    return kept;
+}
+
 qt_status qt_yaml_parse(qt_arena *arena, const char *text, size_t size, const qt_yaml **root, qt_error *err) {
     static const qt_yaml nothing = {.kind = QT_YAML_SCALAR, .line = 1, .text = "", .plain = true};
     if (size > QT_YAML_MAX_BYTES)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED, "over the limit of %d MiB for YAML; is this the right file?",
                        QT_YAML_MAX_BYTES >> 20);
-    QT_AUTO(reader) in = {.arena = arena, .text = text, .size = size};
+    char *tidy = qt_arena_copy(arena, text, size);
+    if (!tidy)
+        return QT_FAIL_MEMORY(err);
+    QT_AUTO(reader) in = {.arena = arena, .text = tidy, .size = tidy_pasted_text(tidy, size)};
     if (!yaml_parser_initialize(&in.parser))
         return QT_FAIL_MEMORY(err);
-    yaml_parser_set_input_string(&in.parser, (const unsigned char *)text, size);
+    yaml_parser_set_input_string(&in.parser, (const unsigned char *)in.text, in.size);
 
     *root = &nothing;
     while (in.event.type != YAML_STREAM_END_EVENT) {

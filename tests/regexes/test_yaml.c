@@ -23,6 +23,14 @@ static void nodes_know_their_lines(void **state) {
     assert_null(qt_yaml_field(root, "absent"));
 }
 
+static void pasted_text_reads_like_typed_text(void **state) {
+    (void)state;
+    assert_ok(parse("```yaml\nx:\n\u00a0\u00a0y:\u00a0one\u00a0word\n```"));
+    const qt_yaml *y = qt_yaml_field(qt_yaml_field(root, "x"), "y");
+    assert_string_equal(y->text, "one\u00a0word");
+    assert_int_equal(y->line, 3);
+}
+
 static void own_keys_override_merged_ones(void **state) {
     (void)state;
     assert_ok(parse("a: &base {x: 1, y: 2}\nb: {<<: *base, y: 3}"));
@@ -92,9 +100,13 @@ static void endless_backtracking_is_cut_short(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(nodes_know_their_lines),          TEST(own_keys_override_merged_ones),
-        TEST(slips_get_a_line_and_a_remedy),   TEST(depth_and_expansion_are_limited),
-        TEST(anchors_cover_every_alternative), TEST(endless_backtracking_is_cut_short),
+        TEST(nodes_know_their_lines),
+        TEST(pasted_text_reads_like_typed_text),
+        TEST(own_keys_override_merged_ones),
+        TEST(slips_get_a_line_and_a_remedy),
+        TEST(depth_and_expansion_are_limited),
+        TEST(anchors_cover_every_alternative),
+        TEST(endless_backtracking_is_cut_short),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
