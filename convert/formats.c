@@ -2,6 +2,8 @@
 
 #include "base/buffer.h"
 #include "base/path.h"
+#include "ckpt/container.h"
+#include "convert/safetensors.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -16,6 +18,7 @@ static qt_status read_qtool(qt_state_dict *dict, const qt_mapped_file *file, con
 // Tried in this order. The first is the default for output.
 static const qt_format FORMATS[] = {
     {"qtool", {NULL}, true, qt_checkpoint_detect, read_qtool, qt_checkpoint_write},
+    {"safetensors", {".safetensors"}, false, qt_container_detect, qt_safetensors_read, qt_safetensors_write},
 };
 
 // Things that are often mistaken for a checkpoint, by how they begin after any blank space.

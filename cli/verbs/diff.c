@@ -1,29 +1,99 @@
+#include "api/diff.h"
+#include "base/json.h"
+#include "cli/output/print.h"
 #include "cli/verb.h"
 
-typedef struct diff_arguments {
-    double tolerance;
-} diff_arguments;
-
 static const cli_option options[] = {
-    {"tolerance", CLI_FIELD(diff_arguments, tolerance), "X", "the largest difference to overlook",
+    {"keys-only", CLI_FIELD(qt_diff_options, keys_only), NULL,
+     "compare names and shapes, and read no values"},
+    {"tolerance", CLI_FIELD(qt_diff_options, tolerance), "X", "the largest absolute difference to overlook",
      CLI_AT_LEAST(0)},
+    {"exact", CLI_FIELD(qt_diff_options, exact), NULL,
+     "count another encoding, dtype or tie as a difference"},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
+static qt_status add_names(json_t *list, const qt_names *names, qt_error *err) {
+    for (size_t i = 0; i < names->count; i++)
+        QT_TRY(qt_json_append(list, cli_json_string(names->items[i]), err));
+    return QT_OK;
+}
+
+static json_t *entry_to_json(const qt_diff_entry *entry) {
+    return json_pack("{ss ss ss}", "name", entry->name, "reason", entry->reason, "detail", entry->detail);
+}
+
+static qt_status print_json(const qt_diff_result *result, const qt_diff_options *settings, qt_error *err) {
+    json_auto_t *root =
+        json_pack("{sb s[] s[] s[] so s[] s[]}", "same", !qt_diff_found_any(result), "missing", "unexpected",
+                  "mismatched", "max_abs_difference",
+                  settings->keys_only ? json_null() : cli_json_number(result->max_abs_difference), "details",
+                  "changed");
+    QT_TRY(add_names(json_object_get(root, "missing"), &result->missing, err));
+    QT_TRY(add_names(json_object_get(root, "unexpected"), &result->unexpected, err));
+    for (size_t i = 0; i < result->mismatched.count; i++) {
+        const qt_diff_entry *entry = &result->mismatched.items[i];
+        QT_TRY(qt_json_append(json_object_get(root, "mismatched"), cli_json_string(entry->name), err));
+        QT_TRY(qt_json_append(json_object_get(root, "details"), entry_to_json(entry), err));
+    }
+    for (size_t i = 0; i < result->changed.count; i++)
+        QT_TRY(
+            qt_json_append(json_object_get(root, "changed"), entry_to_json(&result->changed.items[i]), err));
+    return cli_print_json(json_incref(root), err);
+}
+
+static void print_text(const cli_context *context, const qt_diff_result *result,
+                       const qt_diff_options *settings) {
+    for (size_t i = 0; i < result->missing.count; i++)
+        cli_print_line("missing     %s (only in %s)", result->missing.items[i], context->operands.items[0]);
+    for (size_t i = 0; i < result->unexpected.count; i++)
+        cli_print_line("unexpected  %s (only in %s)", result->unexpected.items[i],
+                       context->operands.items[1]);
+    for (size_t i = 0; i < result->mismatched.count; i++)
+        cli_print_line("mismatched  %s: %s", result->mismatched.items[i].name,
+                       result->mismatched.items[i].detail);
+    size_t listed = context->common.verbose ? result->changed.count : 0;
+    for (size_t i = 0; i < listed; i++)
+        cli_print_line("changed     %s: %s", result->changed.items[i].name, result->changed.items[i].detail);
+    if (result->changed.count > listed)
+        cli_print_line("stored in another encoding, dtype or tie: %zu, such as %s: %s (-v lists all)",
+                       result->changed.count, result->changed.items[0].name, result->changed.items[0].detail);
+    if (qt_diff_found_any(result))
+        cli_print_line("different: %zu missing, %zu unexpected, %zu of %zu mismatched", result->missing.count,
+                       result->unexpected.count, result->mismatched.count, result->compared);
+    else if (settings->keys_only)
+        cli_print_line("no differences in the names and shapes of %zu tensors", result->compared);
+    else if (result->max_abs_difference > 0)
+        cli_print_line("no differences beyond %g in %zu tensors; the largest is %g", settings->tolerance,
+                       result->compared, result->max_abs_difference);
+    else
+        cli_print_line("no differences in %zu tensors", result->compared);
+}
+
 static qt_status run(cli_context *context, void *parsed, qt_error *err) {
-    const diff_arguments *arguments = parsed;
-    (void)context, (void)arguments;
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "diff is not part of this build");
+    qt_diff_options *settings = parsed;
+    settings->reporter = context->reporter;
+    QT_AUTO(qt_diff_result) result = {0};
+    QT_TRY(qt_diff(context->operands.items[0], context->operands.items[1], settings, &result, err));
+    if (qt_diff_found_any(&result))
+        context->exit_status = CLI_EXIT_CHECK_SAID_NO;
+    if (context->common.json)
+        return print_json(&result, settings, err);
+    print_text(context, &result, settings);
+    return QT_OK;
 }
 
 const cli_verb cli_verb_diff = {
     .name = "diff",
     .summary = "compare two checkpoints",
     .operands = "CKPT CKPT",
+    .description = "Quantized tensors are compared by their decoded values. The exit status is 3 if the "
+                   "checkpoints differ.",
     .min_operands = 2,
     .max_operands = 2,
-    .examples = {{"Compare names, shapes and values", "qtool diff a.bin b.pt"}},
+    .examples = {{"Compare names, shapes and values", "qtool diff a.bin b.pt"},
+                 {"Check that quantizing kept every key", "qtool diff dense.bin quantized.bin --keys-only"}},
     .groups = {{&group, 0}},
-    .arguments_size = sizeof(diff_arguments),
+    .arguments_size = sizeof(qt_diff_options),
     .run = run,
 };

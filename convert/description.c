@@ -1,0 +1,90 @@
+#include "convert/description.h"
+
+#include "base/json.h"
+
+#include <string.h>
+
+static const char HEX_DIGITS[] = "0123456789abcdef";
+
+static bool is_training_state(const qt_attachment *attachment) {
+    return strncmp(attachment->name, QT_TRAINING_PREFIX, strlen(QT_TRAINING_PREFIX)) == 0;
+}
+
+static bool takes_room(const qt_attachment *attachment, size_t *room) {
+    if (is_training_state(attachment) || attachment->source.size > *room)
+        return false;
+    *room -= attachment->source.size;
+    return true;
+}
+
+static qt_status pack_attachment(json_t *attachments, const qt_attachment *attachment, qt_error *err) {
+    QT_AUTO(qt_bytes) bytes = {0};
+    QT_TRY(qt_attachment_open(attachment, &bytes, err));
+    if (qt_json_can_hold((const char *)bytes.data, bytes.size))
+        return qt_json_set(attachments, attachment->name, json_pack("{ss%}", "text", bytes.data, bytes.size),
+                           err);
+    QT_AUTO(qt_buffer) hex = {0};
+    for (size_t i = 0; i < bytes.size; i++)
+        qt_buffer_append(&hex, (char[]){HEX_DIGITS[bytes.data[i] >> 4], HEX_DIGITS[bytes.data[i] & 15]}, 2);
+    QT_TRY(qt_buffer_check(&hex, err));
+    return qt_json_set(attachments, attachment->name, json_pack("{ss}", "hex", hex.data), err);
+}
+
+qt_status qt_description_pack(const qt_state_dict *dict, bool with_metadata, qt_buffer *text, qt_error *err) {
+    json_auto_t *attachments = json_object();
+    size_t room = QT_MAX_CARRIED_ATTACHMENT_BYTES;
+    for (size_t i = 0; i < dict->attachments.count; i++)
+        if (takes_room(dict->attachments.items[i], &room))
+            QT_TRY(pack_attachment(attachments, dict->attachments.items[i], err));
+    json_auto_t *root = json_pack("{sO* sO* sO* sO*}", "architecture", dict->architecture, "provenance",
+                                  dict->provenance, "metadata", with_metadata ? dict->metadata : NULL,
+                                  "attachments", json_object_size(attachments) ? attachments : NULL);
+    return root && json_object_size(root) == 0 ? QT_OK : qt_json_format(root, text, err);
+}
+
+static qt_status unpack_attachment(qt_state_dict *dict, const char *name, const json_t *entry,
+                                   qt_error *err) {
+    const char *text = qt_json_get_string(entry, "text");
+    if (text)
+        return qt_state_dict_attach_copy(dict, name, text, strlen(text), err);
+    const char *hex = qt_json_get_string(entry, "hex");
+    if (!hex || strlen(hex) % 2 || hex[strspn(hex, HEX_DIGITS)])
+        return QT_FAIL(err, QT_ERR_INPUT, "attachment %s is damaged; get a fresh copy of the file", name);
+    size_t size = strlen(hex) / 2;
+    uint8_t *bytes = NULL;
+    QT_TRY(QT_NEW(&dict->arena, bytes, size, err));
+    for (size_t i = 0; i < 2 * size; i++)
+        bytes[i / 2] = (uint8_t)(bytes[i / 2] * 16 + (strchr(HEX_DIGITS, hex[i]) - HEX_DIGITS));
+    return qt_state_dict_attach(dict, name, qt_source_borrowed(bytes, size), true, err);
+}
+
+qt_status qt_description_unpack(qt_state_dict *dict, const void *text, size_t size, qt_error *err) {
+    json_auto_t *root = NULL;
+    QT_TRY_AT(qt_json_parse(text, size, &root, err), err, "the model's description");
+    QT_TRY(qt_json_copy(json_object_get(root, "architecture"), &dict->architecture, err));
+    QT_TRY(qt_json_copy(json_object_get(root, "provenance"), &dict->provenance, err));
+    if (json_object_get(root, "metadata"))
+        QT_TRY(qt_json_copy(json_object_get(root, "metadata"), &dict->metadata, err));
+    const char *name = NULL;
+    json_t *entry = NULL;
+    json_object_foreach(json_object_get(root, "attachments"), name, entry) {
+        QT_TRY(unpack_attachment(dict, name, entry, err));
+    }
+    return QT_OK;
+}
+
+void qt_description_report_losses(const qt_state_dict *dict, const char *path, const qt_reporter *reporter) {
+    size_t room = QT_MAX_CARRIED_ATTACHMENT_BYTES;
+    bool training_state = false;
+    for (size_t i = 0; i < dict->attachments.count; i++) {
+        const qt_attachment *attachment = dict->attachments.items[i];
+        training_state |= is_training_state(attachment);
+        if (!takes_room(attachment, &room) && !is_training_state(attachment))
+            qt_report(reporter, QT_LEVEL_NOTICE,
+                      "%s: attachment %s is too large for this format and was left out", path,
+                      attachment->name);
+    }
+    if (training_state)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: the optimizer's state was left out, so training cannot resume from this file", path);
+}

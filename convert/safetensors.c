@@ -1,0 +1,136 @@
+// The format has no aliases. A tied tensor is written under each of its names, so that a strict
+// load_state_dict finds every key, and the metadata maps each later name to the first. The safetensors
+// library's save_model writes the same map, but leaves the later names out of the file.
+#include "convert/safetensors.h"
+
+#include "base/json.h"
+#include "ckpt/container.h"
+#include "convert/description.h"
+
+#include <string.h>
+
+static const char DESCRIPTION_KEY[] = "qtool.description";
+static const char FORMAT_KEY[] = "format";
+
+// Metadata can outlive an edit of the weights, so a recorded tie counts only while the copies agree.
+static bool is_copy_of(const qt_tensor *tensor, const qt_stored_array *array, const qt_source *source) {
+    if (!tensor || tensor->dtype != array->dtype || !qt_shapes_equal(&tensor->shape, &array->shape))
+        return false;
+    const void *original = qt_tensor_owner(tensor)->parts[0].data;
+    bool equal = memcmp(original, source->data, source->size) == 0;
+    qt_mapped_file_evict(source->file, original, source->size);
+    qt_mapped_file_evict(source->file, source->data, source->size);
+    return equal;
+}
+
+static qt_status read_tensor(qt_state_dict *dict, const qt_container *container, const qt_stored_array *array,
+                             qt_error *err) {
+    qt_source source = qt_container_source(container, array);
+    const char *target = qt_json_get_string(container->metadata, array->name);
+    if (target && is_copy_of(qt_state_dict_find(dict, target), array, &source))
+        return qt_state_dict_add_tie(dict, array->name, target, err);
+    return qt_state_dict_add_dense(dict, array->name, array->shape, array->dtype, source, err);
+}
+
+static qt_status read_metadata(qt_state_dict *dict, const char *key, json_t *value, qt_error *err) {
+    const char *text = json_string_value(value);
+    if (strcmp(key, FORMAT_KEY) == 0)
+        return QT_OK;
+    if (strcmp(key, DESCRIPTION_KEY) == 0)
+        return qt_description_unpack(dict, text, strlen(text), err);
+    if (qt_state_dict_find(dict, text) && qt_state_dict_find(dict, key))
+        return QT_OK;
+    // A name that save_model dropped is a module's, a dot and a parameter's.
+    if (qt_state_dict_find(dict, text) && strchr(key, '.'))
+        return qt_state_dict_add_tie(dict, key, text, err);
+    if (!dict->metadata)
+        dict->metadata = json_object();
+    return qt_json_set(dict->metadata, key, json_incref(value), err);
+}
+
+qt_status qt_safetensors_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                              qt_error *err) {
+    (void)options;
+    QT_AUTO(qt_container) container = {0};
+    QT_TRY(qt_container_read_header(&container, file, err));
+    QT_TRY(qt_container_read_arrays(&container, err));
+    for (size_t i = 0; i < container.count; i++)
+        QT_TRY(read_tensor(dict, &container, &container.arrays[i], err));
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(container.metadata, key, value) {
+        QT_TRY(read_metadata(dict, key, value, err));
+    }
+    return QT_OK;
+}
+
+static qt_status fill_metadata(const qt_state_dict *dict, json_t *metadata, qt_error *err) {
+    QT_TRY(qt_json_set(metadata, FORMAT_KEY, json_string("pt"), err));
+    QT_AUTO(qt_buffer) description = {0};
+    QT_TRY(qt_description_pack(dict, false, &description, err));
+    if (description.size)
+        QT_TRY(qt_json_set(metadata, DESCRIPTION_KEY, json_string(description.data), err));
+    for (size_t i = 0; i < dict->tensors.count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        if (tensor->tied_to && !json_object_get(metadata, tensor->name))
+            QT_TRY(qt_json_set(metadata, tensor->name, json_string(tensor->tied_to->name), err));
+    }
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(dict->metadata, key, value) {
+        if (json_is_string(value) && !json_object_get(metadata, key))
+            QT_TRY(qt_json_set(metadata, key, json_incref(value), err));
+    }
+    return QT_OK;
+}
+
+static qt_status write_header(const qt_state_dict *dict, size_t *order, qt_atomic_file *file, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    size_t count = dict->tensors.count;
+    qt_stored_array *arrays = NULL;
+    QT_TRY(QT_NEW(&scratch, arrays, count, err));
+    for (size_t i = 0; i < count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        arrays[i] = (qt_stored_array){.name = tensor->name, .dtype = tensor->dtype, .shape = tensor->shape};
+    }
+    qt_container_order(arrays, count, order);
+    qt_container_place(arrays, count, order);
+    json_auto_t *metadata = json_object();
+    QT_TRY(fill_metadata(dict, metadata, err));
+    QT_AUTO(qt_buffer) header = {0};
+    QT_TRY_AT(qt_container_format_header(arrays, count, metadata, 0, &header, err), err, "%s", file->path);
+    return qt_atomic_file_append(file, header.data, header.size, err);
+}
+
+qt_status qt_safetensors_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                               qt_error *err) {
+    size_t count = dict->tensors.count;
+    size_t ties = 0;
+    for (size_t i = 0; i < count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        ties += tensor->tied_to != NULL;
+        if (tensor->dtype == QT_C128)
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                           "%s: tensor %s: safetensors has no C128; write --to torch instead", path,
+                           tensor->name);
+    }
+    QT_AUTO(qt_arena) scratch = {0};
+    size_t *order = NULL;
+    QT_TRY(QT_NEW(&scratch, order, count, err));
+    QT_AUTO(qt_atomic_file) file = {0};
+    QT_TRY(qt_atomic_file_open(&file, path, options->overwrite, err));
+    QT_TRY(write_header(dict, order, &file, err));
+    for (size_t i = 0; i < count; i++) {
+        QT_TRY(qt_check_stop(options->reporter, err));
+        QT_AUTO(qt_bytes) values = {0};
+        QT_TRY(qt_tensor_open_values(dict->tensors.items[order[i]], &values, err));
+        QT_TRY(qt_atomic_file_append(&file, values.data, values.size, err));
+        qt_report_progress(options->reporter, "writing", (int64_t)i + 1, (int64_t)count, "tensors");
+    }
+    QT_TRY(qt_atomic_file_commit(&file, err));
+    if (ties)
+        qt_report(options->reporter, QT_LEVEL_NOTICE, "%s: safetensors cannot share data, so %zu tied %s",
+                  path, ties, ties == 1 ? "tensor was written as a copy" : "tensors were written as copies");
+    qt_description_report_losses(dict, path, options->reporter);
+    return QT_OK;
+}
