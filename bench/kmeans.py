@@ -45,7 +45,9 @@ def run_qtool(matrix: torch.Tensor, args: argparse.Namespace) -> Result:
 
         def qtool(*words: str) -> float:
             start = time.perf_counter()
-            subprocess.run([args.qtool.resolve(), *words, "-q"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                [args.qtool.resolve(), *words, "-q"], cwd=folder, check=True, stdout=subprocess.DEVNULL
+            )
             return time.perf_counter() - start
 
         flags = ["--config", "pq.yaml", "--force", f"--threads={args.threads}", f"--seed={args.seed}"]
@@ -79,7 +81,9 @@ def main() -> int:
     parser.add_argument("--centroids", type=int, default=256)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--at-least", type=float, help="fail unless this many times as fast, with no more error")
+    parser.add_argument(
+        "--at-least", type=float, help="fail unless this many times as fast, with no more error"
+    )
     args = parser.parse_args()
 
     values = np.random.default_rng(args.seed).standard_t(8, (args.rows, args.columns))
@@ -89,7 +93,9 @@ def main() -> int:
         f"{args.threads} threads"
     )
     ours = run_qtool(matrix, args)
-    print(f"qtool    {ours.seconds:8.3f} s  error {ours.error:.4f}  (median of {QTOOL_RUNS} runs)", flush=True)
+    print(
+        f"qtool    {ours.seconds:8.3f} s  error {ours.error:.4f}  (median of {QTOOL_RUNS} runs)", flush=True
+    )
     theirs = run_fairseq(matrix, args)
     print(f"fairseq  {theirs.seconds:8.3f} s  error {theirs.error:.4f}")
     ratio = theirs.seconds / ours.seconds

@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -14,7 +13,7 @@ static double overflow_limit(const qt_plan_entry *entry) {
         return 65520;
     if (entry->dtype == QT_BF16)
         return 0x1.ffp127;
-    return entry->stage ? nextafter(FLT_MAX, INFINITY) : INFINITY;
+    return entry->stage ? 0x1.ffffffp127 : INFINITY;
 }
 
 static qt_status fail_value(const qt_plan_entry *entry, double value, int64_t index, qt_error *err) {
