@@ -143,6 +143,15 @@ static void attend_backward(const query_block *block, const qt_attention_gradien
     mix_queries(block, block->probabilities, grad->out, grad->v, accumulate);
 }
 
+// For a sequence without queries.
+static void clear_key_gradients(const query_block *block, const qt_attention_gradients *grad) {
+    const qt_attention *a = block->attention;
+    for (int64_t key = 0; key < a->key_ends[block->sequence] - a->key_starts[block->sequence]; key++) {
+        memset(grad->k + block->key_at + key * block->width, 0, (size_t)a->head_width * sizeof(float));
+        memset(grad->v + block->key_at + key * block->width, 0, (size_t)a->head_width * sizeof(float));
+    }
+}
+
 static void attend_head(const qt_attention *a, const qt_attention_gradients *grad, int64_t task,
                         float *scratch) {
     query_block block = {.attention = a,
@@ -156,6 +165,8 @@ static void attend_head(const qt_attention *a, const qt_attention_gradients *gra
     block.key_at = a->key_starts[block.sequence] * block.width + block.head * a->head_width;
     int64_t start = a->query_offsets[block.sequence];
     int64_t end = a->query_offsets[block.sequence + 1];
+    if (grad && start == end)
+        clear_key_gradients(&block, grad);
     // The last block goes first: it sees every key, so it can overwrite their gradients.
     for (int64_t block_end = end; block_end > start; block_end -= QUERY_BLOCK) {
         block.rows = qt_min(QUERY_BLOCK, block_end - start);

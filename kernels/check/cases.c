@@ -1,0 +1,408 @@
+// One function and one row per kernel. Values are scaled so that results are of order 1.
+#include "base/numbers.h"
+#include "kernels/check/trial.h"
+
+#include <math.h>
+
+enum { LONG = 49157, WIDE = 1025, BLOCKS = 513, TALL = 257 }; // limits for qt_trial_size
+
+static const qt_trial_values unit = {.spread = 1};
+
+static bool flag(qt_trial *t, const char *name) {
+    return qt_trial_option(t, name, 2);
+}
+
+static float *output(qt_trial *t, const char *name, int64_t count) {
+    return qt_trial_output(t, name, count, QT_AGREE_CLOSELY);
+}
+
+static float *optional_input(qt_trial *t, const char *name, int64_t count) {
+    return flag(t, name) ? qt_trial_input(t, name, count, unit) : NULL;
+}
+
+// In one case of five there is a NaN among the values, and it must come out as the reference's does.
+static qt_trial_values sometimes_nan(qt_trial *t, float spread) {
+    static const float nan = NAN;
+    return (qt_trial_values){.spread = spread, .rare = &nan, .rare_count = qt_trial_option(t, "nan", 5) == 1};
+}
+
+static qt_matrix matrix(qt_trial *t, const char *name, int64_t rows, int64_t columns, bool transposed,
+                        int64_t gap, qt_trial_values values) {
+    int64_t lines = transposed ? columns : rows;
+    int64_t stride = (transposed ? rows : columns) + gap;
+    const float *data = qt_trial_input(t, name, lines * stride - gap, values);
+    return transposed ? qt_transposed(data, stride) : qt_rows(data, stride);
+}
+
+static qt_gemm product(qt_trial *t) {
+    qt_gemm g = {0};
+    g.m = qt_trial_size(t, "m", BLOCKS, 512);
+    g.n = qt_trial_size(t, "n", BLOCKS, 512);
+    g.k = qt_trial_size(t, "k", BLOCKS, 256);
+    int64_t gap = flag(t, "gaps") ? 3 : 0;
+    g.a = matrix(t, "a", g.m, g.k, flag(t, "transposed_a"), gap, sometimes_nan(t, 1));
+    g.b = matrix(t, "b", g.k, g.n, flag(t, "transposed_b"), gap,
+                 (qt_trial_values){.spread = 3 / sqrtf((float)g.k)});
+    g.bias = optional_input(t, "bias", g.n);
+    g.accumulate = flag(t, "accumulate");
+    g.relu = flag(t, "relu");
+    g.c_stride = g.n + gap;
+    int64_t count = g.m * g.c_stride - gap;
+    g.c = g.accumulate ? qt_trial_updated(t, "c", count, unit) : output(t, "c", count);
+    t->flops = 2 * (double)(g.m * g.n * g.k);
+    return g;
+}
+
+static void gemm(qt_trial *t) {
+    qt_gemm g = product(t);
+    QT_TRIAL_RUN(t, gemm, &g);
+}
+
+static void packed_gemm(qt_trial *t) {
+    qt_gemm g = product(t);
+    int64_t words = qt_ceil_div((int64_t)t->backend->kernels->packed_bytes(g.k, g.n), sizeof(float));
+    void *packed = qt_trial_output(t, "packed", words, QT_AGREE_IN_GUARDS);
+    QT_TRIAL_PREPARE(t, pack, g.b, g.k, g.n, packed);
+    g.b = (qt_matrix){0};
+    g.packed_b = packed;
+    QT_TRIAL_RUN(t, gemm, &g);
+}
+
+static qt_lookup lookup(qt_trial *t) {
+    qt_lookup l = {.scale = 1.5F};
+    l.count = qt_trial_size(t, "count", WIDE, 1024);
+    l.width = qt_trial_size(t, "width", TALL, 256);
+    int64_t entries = qt_trial_size(t, "entries", TALL, 4096);
+    l.ids = qt_trial_indices(t, "ids", l.count, entries);
+    l.table = qt_trial_updated(t, "table", entries * l.width, unit);
+    return l;
+}
+
+static void gather(qt_trial *t) {
+    qt_lookup l = lookup(t);
+    l.accumulate = flag(t, "accumulate");
+    int64_t count = l.count * l.width;
+    l.rows = l.accumulate ? qt_trial_updated(t, "rows", count, unit) : output(t, "rows", count);
+    QT_TRIAL_RUN(t, gather, &l);
+}
+
+static void scatter(qt_trial *t) {
+    qt_lookup l = lookup(t);
+    l.rows =
+        qt_trial_input(t, "rows", l.count * l.width, (qt_trial_values){.spread = 1 / sqrtf((float)l.count)});
+    QT_TRIAL_RUN(t, scatter, &l);
+}
+
+static qt_norm layer_norm(qt_trial *t) {
+    qt_norm n = {0};
+    n.rows = qt_trial_size(t, "rows", TALL, 1024);
+    n.width = qt_trial_size(t, "width", WIDE, 256);
+    n.epsilon = n.width < 8 ? 0.1F : 1e-5F; // a few values may lie so close that rounding decides the result
+    n.dropout = qt_trial_dropout(t);
+    int64_t count = n.rows * n.width;
+    float *x = qt_trial_updated(t, "x", count, sometimes_nan(t, 2));
+    n.x = x;
+    n.sum = flag(t, "in_place") ? x : output(t, "sum", count);
+    int residual = qt_trial_option(t, "residual", 3); // small, none, or far from 0
+    if (residual != 1)
+        n.residual =
+            qt_trial_input(t, "residual", count, (qt_trial_values){.centre = residual ? 30 : 0, .spread = 1});
+    if (qt_trial_option(t, "sum_only", 4) == 1)
+        return n;
+    n.gain = qt_trial_input(t, "gain", n.width, unit);
+    n.bias = optional_input(t, "bias", n.width);
+    n.y = output(t, "y", count);
+    n.moments = output(t, "moments", 2 * n.rows);
+    return n;
+}
+
+static void norm(qt_trial *t) {
+    qt_norm n = layer_norm(t);
+    QT_TRIAL_RUN(t, norm, &n);
+}
+
+static void norm_backward(qt_trial *t) {
+    qt_norm n = layer_norm(t);
+    qt_norm_gradients grad = {.y = qt_trial_updated(t, "d y", n.rows * n.width, unit)};
+    int x = qt_trial_option(t, "d_x", 3); // apart, in place, or skipped
+    if (x < 2)
+        grad.x = x ? grad.y : output(t, "d x", n.rows * n.width);
+    grad.gain = flag(t, "frozen_gain") ? NULL : qt_trial_updated(t, "d gain", n.width, unit);
+    grad.bias = flag(t, "frozen_bias") ? NULL : qt_trial_updated(t, "d bias", n.width, unit);
+    QT_TRIAL_PREPARE(t, norm, &n);
+    QT_TRIAL_RUN(t, norm_backward, &n, &grad);
+}
+
+static qt_activation curve(qt_trial *t) {
+    static const qt_activation_kind kinds[] = {QT_GELU, QT_IDENTITY, QT_RELU, QT_GELU_TANH, QT_TANH, QT_SILU};
+    static const float extremes[] = {0, -0.0F, 1e-30F, 20, -20, 89, -89, 1e4F, -1e4F, 1e9F, -1e9F, NAN};
+    qt_activation a = {.count = qt_trial_size(t, "count", LONG, 1 << 18)};
+    a.kind = kinds[qt_trial_option(t, "kind", QT_COUNT(kinds))];
+    a.dropout = qt_trial_dropout(t);
+    size_t rare_count = flag(t, "extremes") ? QT_COUNT(extremes) : 0;
+    a.y = qt_trial_updated(t, "x", a.count,
+                           (qt_trial_values){.spread = 6, .rare = extremes, .rare_count = rare_count});
+    a.x = a.y;
+    return a;
+}
+
+static void activation(qt_trial *t) {
+    qt_activation a = curve(t);
+    if (!flag(t, "in_place"))
+        a.y = output(t, "y", a.count);
+    QT_TRIAL_RUN(t, activation, &a);
+}
+
+static void activation_backward(qt_trial *t) {
+    qt_activation a = curve(t);
+    a.y = qt_trial_updated(t, "d y", a.count, unit);
+    QT_TRIAL_RUN(t, activation_backward, &a);
+}
+
+// The first sequence has the drawn lengths and the others are short; some have no query. An unused row
+// follows each one's keys. Returns the number of key rows.
+static int64_t lay_out_sequences(qt_trial *t, qt_attention *a) {
+    enum { MAX_SEQUENCES = 33 };
+    int32_t offsets[MAX_SEQUENCES + 1] = {0};
+    int32_t starts[MAX_SEQUENCES + 1] = {0};
+    int32_t ends[MAX_SEQUENCES] = {0};
+    a->sequences = qt_trial_size(t, "sequences", MAX_SEQUENCES, 32);
+    int64_t queries = qt_trial_size(t, "queries", 193, 32);
+    int64_t keys = qt_trial_size(t, "keys", TALL, 32);
+    for (int64_t s = 0; s < a->sequences; s++) {
+        bool shorter = s > 0 && !t->timed;
+        int64_t own_queries = shorter ? (queries + s) % 7 : queries;
+        int64_t own_keys = qt_max(shorter ? 1 + (keys + s) % 11 : keys, a->causal ? own_queries : 1);
+        offsets[s + 1] = offsets[s] + (int32_t)own_queries;
+        ends[s] = starts[s] + (int32_t)own_keys;
+        starts[s + 1] = ends[s] + 1;
+        a->max_keys = qt_max(a->max_keys, own_keys);
+        t->flops += 4 * (double)(own_queries * own_keys * a->heads * a->head_width);
+    }
+    a->query_rows = offsets[a->sequences];
+    a->query_offsets = qt_trial_integers(t, "query_offsets", a->sequences + 1, offsets);
+    a->key_starts = qt_trial_integers(t, "key_starts", a->sequences, starts);
+    a->key_ends = qt_trial_integers(t, "key_ends", a->sequences, ends);
+    return starts[a->sequences];
+}
+
+static qt_attention heads(qt_trial *t, int64_t *key_rows) {
+    qt_attention a = {.heads = qt_trial_size(t, "heads", 3, 4)};
+    a.head_width = qt_trial_size(t, "head_width", 65, 64);
+    a.scale = (flag(t, "sharp") ? 30.0F : 3.0F) / sqrtf((float)a.head_width);
+    a.causal = flag(t, "causal");
+    a.dropout = qt_trial_dropout(t);
+    *key_rows = lay_out_sequences(t, &a);
+    int64_t width = a.heads * a.head_width;
+    a.q = qt_trial_input(t, "q", a.query_rows * width, unit);
+    a.k = qt_trial_input(t, "k", *key_rows * width, unit);
+    a.v = qt_trial_input(t, "v", *key_rows * width, unit);
+    a.out = output(t, "out", a.query_rows * width);
+    return a;
+}
+
+static void attention(qt_trial *t) {
+    int64_t key_rows;
+    qt_attention a = heads(t, &key_rows);
+    if (qt_trial_option(t, "scattered", 3) == 1)
+        a.key_rows = qt_trial_indices(t, "key_rows", key_rows, key_rows);
+    QT_TRIAL_RUN(t, attention, &a);
+}
+
+static void attention_backward(qt_trial *t) {
+    int64_t key_rows;
+    qt_attention a = heads(t, &key_rows);
+    int64_t width = a.heads * a.head_width;
+    qt_attention_gradients grad = {.out = qt_trial_input(t, "d out", a.query_rows * width, unit)};
+    grad.q = output(t, "d q", a.query_rows * width);
+    grad.k = output(t, "d k", key_rows * width);
+    grad.v = output(t, "d v", key_rows * width);
+    t->flops *= 2.5; // five products for the forward pass's two
+    QT_TRIAL_PREPARE(t, attention, &a);
+    QT_TRIAL_RUN(t, attention_backward, &a, &grad);
+}
+
+static void add_scaled(qt_trial *t) {
+    int64_t count = qt_trial_size(t, "count", LONG, 1 << 18);
+    const float *x = qt_trial_input(t, "x", count, sometimes_nan(t, 1));
+    float *y = qt_trial_updated(t, "y", count, unit);
+    QT_TRIAL_RUN(t, add_scaled, count, -0.7F, x, y);
+}
+
+static void add_rows(qt_trial *t) {
+    int64_t rows = qt_trial_size(t, "rows", TALL, 1024);
+    int64_t width = qt_trial_size(t, "width", WIDE, 256);
+    const float *x = qt_trial_input(t, "x", rows * width, sometimes_nan(t, 1 / sqrtf((float)rows)));
+    float *sums = qt_trial_updated(t, "sums", width, unit);
+    QT_TRIAL_RUN(t, add_rows, rows, width, x, sums);
+}
+
+static void sum_squares(qt_trial *t) {
+    int64_t count = qt_trial_size(t, "count", LONG, 1 << 18);
+    const float *x = qt_trial_input(t, "x", count, sometimes_nan(t, flag(t, "huge") ? 1e15F : 2));
+    float *sum = output(t, "sum", 1);
+    QT_TRIAL_RUN(t, sum_squares, count, x, sum);
+}
+
+// Without the usual shift, exp() of the extreme ones overflows.
+static qt_trial_values logits(qt_trial *t) {
+    return sometimes_nan(t, qt_trial_option(t, "extreme", 3) == 1 ? 200 : 5);
+}
+
+static void cross_entropy(qt_trial *t) {
+    qt_cross_entropy c = {.rows = qt_trial_size(t, "rows", TALL, 64)};
+    c.classes = qt_trial_size(t, "classes", WIDE, 8192);
+    c.smoothing = flag(t, "unsmoothed") || c.classes == 1 ? 0 : 0.1F;
+    c.gradient = !flag(t, "loss_only");
+    c.logits = qt_trial_updated(t, "logits", c.rows * c.classes, logits(t));
+    if (!c.gradient)
+        qt_trial_ignore_contents(t);
+    c.targets = qt_trial_indices(t, "targets", c.rows, c.classes);
+    c.losses = output(t, "losses", 2 * c.rows);
+    QT_TRIAL_RUN(t, cross_entropy, &c);
+}
+
+static void log_softmax(qt_trial *t) {
+    static const float banned = -INFINITY;
+    int64_t rows = qt_trial_size(t, "rows", TALL, 64);
+    int64_t width = qt_trial_size(t, "width", WIDE, 8192);
+    qt_trial_values values = logits(t);
+    if (flag(t, "banned") && !values.rare_count)
+        values = (qt_trial_values){.spread = values.spread, .rare = &banned, .rare_count = 1};
+    float scale = flag(t, "temperature") ? 1.7F : 1;
+    float *x = qt_trial_updated(t, "x", rows * width, values);
+    QT_TRIAL_RUN(t, log_softmax, rows, width, scale, x);
+}
+
+static void divergence(qt_trial *t) {
+    int64_t rows = qt_trial_size(t, "rows", TALL, 64);
+    int64_t width = qt_trial_size(t, "width", WIDE, 8192);
+    qt_trial_values values = logits(t);
+    values.centre = -values.spread - logf((float)width) / 2;
+    const float *log_p = qt_trial_input(t, "log_p", rows * width, values);
+    const float *log_q = qt_trial_input(t, "log_q", rows * width, values);
+    float *out = output(t, "out", rows);
+    QT_TRIAL_RUN(t, divergence, rows, width, log_p, log_q, out);
+}
+
+static void top_k(qt_trial *t) {
+    static const float extremes[] = {-INFINITY, -INFINITY, INFINITY};
+    qt_top_k top = {.rows = qt_trial_size(t, "rows", TALL, 64)};
+    top.width = qt_trial_size(t, "width", WIDE, 8192);
+    top.k = qt_min(top.width, qt_trial_size(t, "k", 33, 10));
+    qt_trial_values values = {.centre = -4, .spread = 5, .rare = extremes, .rare_count = QT_COUNT(extremes)};
+    values.step = flag(t, "ties") ? 0.5F : 0;
+    top.x = qt_trial_input(t, "x", top.rows * top.width, values);
+    top.values = output(t, "values", top.rows * top.k);
+    top.indices = qt_trial_output(t, "indices", top.rows * top.k, QT_AGREE_EXACTLY);
+    QT_TRIAL_RUN(t, top_k, &top);
+}
+
+static qt_weight_noise noise(qt_trial *t, int64_t realistic_block) {
+    static const qt_trial_values kinds[] = {
+        {.spread = 1}, {.centre = 2, .spread = 1}, {.centre = -2}, {.spread = 0}};
+    qt_weight_noise n = {.rows = qt_trial_size(t, "rows", TALL, 512)};
+    n.width = qt_trial_size(t, "width", WIDE, 512);
+    n.block = qt_trial_size(t, "block", 65, realistic_block);
+    n.dropout = qt_trial_dropout(t);
+    float *weights = qt_trial_updated(t, "weights", n.rows * n.width,
+                                      kinds[qt_trial_option(t, "values", QT_COUNT(kinds))]);
+    n.weights = weights;
+    n.out = flag(t, "in_place") ? weights : output(t, "out", n.rows * n.width);
+    return n;
+}
+
+static void block_noise(qt_trial *t) {
+    qt_weight_noise n = noise(t, 8);
+    QT_TRIAL_RUN(t, block_noise, &n);
+}
+
+static void scalar_noise(qt_trial *t) {
+    qt_weight_noise n = noise(t, 512);
+    n.bits = (int)qt_trial_size(t, "bits", 8, 8);
+    QT_TRIAL_RUN(t, scalar_noise, &n);
+}
+
+// The step and the decay are large, so that the weights' own rounding hides nothing.
+static qt_update update(qt_trial *t) {
+    qt_update u = {.gradient_scale = 0.6F, .step = 0.3F, .beta1 = 0.9F, .beta2 = 0.98F, .epsilon = 1e-3F};
+    u.count = qt_trial_size(t, "count", LONG, 1 << 18);
+    u.decay = flag(t, "decay") ? 0.1F : 0;
+    u.weights = qt_trial_updated(t, "weights", u.count, unit);
+    u.gradient = qt_trial_updated(t, "gradient", u.count, sometimes_nan(t, flag(t, "unused") ? 0 : 2));
+    return u;
+}
+
+static void adam(qt_trial *t) {
+    qt_update u = update(t);
+    float history = flag(t, "first_update") ? 0 : 1;
+    u.first = qt_trial_updated(t, "first", u.count, (qt_trial_values){.spread = history});
+    u.second =
+        qt_trial_updated(t, "second", u.count, (qt_trial_values){.centre = history, .spread = history});
+    QT_TRIAL_RUN(t, adam, &u);
+}
+
+static void sgd(qt_trial *t) {
+    qt_update u = update(t);
+    u.first = flag(t, "no_momentum") ? NULL : qt_trial_updated(t, "first", u.count, unit);
+    QT_TRIAL_RUN(t, sgd, &u);
+}
+
+// On a coarse grid every distance is exact, so the codes must be the same, and the first of a tie must win.
+static void nearest(qt_trial *t) {
+    const qt_trial_values grid = {.spread = 2, .step = 0.125F};
+    qt_nearest n = {.count = qt_trial_size(t, "points", WIDE, 8192)};
+    n.count *= qt_trial_option(t, "thrice", 4) == 1 ? 3 : 1;
+    n.dimensions = qt_trial_size(t, "dimensions", 33, 8);
+    n.centroid_count = qt_trial_size(t, "centroids", TALL, 256);
+    n.points = qt_trial_input(t, "points", n.count * n.dimensions, grid);
+    n.centroids = qt_trial_input(t, "centroids", n.centroid_count * n.dimensions, grid);
+    n.codes = qt_trial_output(t, "codes", n.count, QT_AGREE_EXACTLY);
+    n.distances = flag(t, "distances") ? output(t, "distances", n.count) : NULL;
+    t->flops = 2 * (double)(n.count * n.centroid_count * n.dimensions);
+    QT_TRIAL_RUN(t, nearest, &n);
+}
+
+static void copy_and_zero(qt_trial *t) {
+    int64_t count = qt_trial_size(t, "count", LONG, 1 << 18);
+    float *from = qt_trial_updated(t, "from", count, unit);
+    float *to = output(t, "to", count);
+    QT_TRIAL_RUN(t, copy, to, from, (size_t)count * sizeof(float));
+    QT_TRIAL_PREPARE(t, zero, from, (size_t)count * sizeof(float));
+}
+
+// 39 cases draw every size. Tolerances follow what a kernel's rounding errors can add up to.
+#define EXACT 0
+#define FEW_ROUNDINGS 2e-6
+#define LONG_SUM 2e-5
+#define AMPLIFIED 2e-4 // a sum's error, multiplied by an exponential or by 1 / deviation
+
+const qt_kernel_case qt_kernel_cases[] = {
+    {"gemm", gemm, 128, LONG_SUM},
+    {"packed_gemm", packed_gemm, 64, LONG_SUM},
+    {"gather", gather, 39, FEW_ROUNDINGS},
+    {"scatter", scatter, 39, LONG_SUM},
+    {"norm", norm, 78, AMPLIFIED},
+    {"norm_backward", norm_backward, 78, AMPLIFIED},
+    {"activation", activation, 117, FEW_ROUNDINGS},
+    {"activation_backward", activation_backward, 117, LONG_SUM},
+    {"attention", attention, 58, AMPLIFIED},
+    {"attention_backward", attention_backward, 58, AMPLIFIED},
+    {"add_scaled", add_scaled, 39, FEW_ROUNDINGS},
+    {"add_rows", add_rows, 39, LONG_SUM},
+    {"sum_squares", sum_squares, 39, LONG_SUM},
+    {"cross_entropy", cross_entropy, 78, LONG_SUM},
+    {"log_softmax", log_softmax, 39, LONG_SUM},
+    {"divergence", divergence, 39, AMPLIFIED},
+    {"top_k", top_k, 39, EXACT},
+    {"block_noise", block_noise, 39, FEW_ROUNDINGS},
+    {"scalar_noise", scalar_noise, 39, FEW_ROUNDINGS},
+    {"adam", adam, 39, FEW_ROUNDINGS},
+    {"sgd", sgd, 39, FEW_ROUNDINGS},
+    {"nearest", nearest, 39, EXACT},
+    {"copy", copy_and_zero, 39, EXACT},
+};
+
+size_t qt_checked_kernel_count(void) {
+    return QT_COUNT(qt_kernel_cases);
+}
