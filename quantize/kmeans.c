@@ -12,7 +12,6 @@ enum {
     // In points per centroid.
     START_SAMPLE = 16,
     FIRST_BATCH = 32,
-    SHUFFLED_SAMPLE = 1024,
     EMPTY_AFTER = 256, // a centroid that wins none of so many is moved
 
     FIRST_PHASE_STEPS = 32,
@@ -30,14 +29,14 @@ typedef struct fit {
     const qt_kmeans *kmeans;
     float *centroids;
     qt_random random;
-    qt_points sample; // in random order
+    qt_sample sample;
     int64_t next_batch;
     uint32_t *codes;
     float *distances;
-    double *sums;     // [centroid_count, dimensions]
-    int64_t *members; // [centroid_count]
-    int64_t *unwon;   // [centroid_count]: points seen since each last won one
-    bool settled;     // the last step changed little
+    double *sums;    // [centroid_count, dimensions]
+    double *members; // [centroid_count]: their total weight
+    int64_t *unwon;  // [centroid_count]: points seen since each last won one
+    bool settled;    // the last step changed little
 } fit;
 
 qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,
@@ -53,40 +52,17 @@ qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points cent
     return qt_backend_check(backend, err);
 }
 
-// A point from each equal stretch of the whole, shuffled.
-static qt_status draw_sample(fit *state, qt_arena *arena, qt_error *err) {
-    qt_points all = state->kmeans->points;
-    int64_t count = qt_min(all.count, SHUFFLED_SAMPLE * state->kmeans->centroid_count);
-    uint32_t *places = state->codes;
-    for (int64_t i = 0; i < count; i++)
-        places[i] = (uint32_t)i;
-    qt_random_shuffle(&state->random, places, (size_t)count);
-
-    float *values = NULL;
-    QT_TRY(QT_NEW(arena, values, count * all.dimensions, err));
-    double stretch = (double)all.count / (double)count;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t first = (int64_t)((double)i * stretch);
-        int64_t end = qt_min((int64_t)((double)(i + 1) * stretch), all.count);
-        int64_t from = first + (end - first > 1 ? (int64_t)qt_random_below(&state->random, end - first) : 0);
-        memcpy(values + places[i] * all.dimensions, all.values + from * all.dimensions,
-               (size_t)all.dimensions * sizeof(float));
-    }
-    state->sample = (qt_points){values, count, all.dimensions};
-    return QT_OK;
-}
-
-static qt_points next_batch(fit *state, int64_t size) {
+static qt_sample next_batch(fit *state, int64_t size) {
+    qt_sample sample = state->sample;
     // Batches pay only when they leave most of the points out.
-    if (2 * size > state->sample.count)
-        return state->sample;
-    if (state->next_batch + size > state->sample.count)
-        state->next_batch = 0;
-    state->next_batch += size;
-    return qt_points_slice(state->sample, state->next_batch - size, size);
+    if (2 * size > sample.points.count)
+        return sample;
+    int64_t first = state->next_batch + size > sample.points.count ? 0 : state->next_batch;
+    state->next_batch = first + size;
+    return (qt_sample){qt_points_slice(sample.points, first, size), sample.weights + first};
 }
 
-static void sum_members(fit *state, qt_points batch) {
+static void sum_members(fit *state, qt_points batch, const float *weights) {
     int64_t dimensions = batch.dimensions;
     size_t centroid_count = (size_t)state->kmeans->centroid_count;
     memset(state->sums, 0, centroid_count * (size_t)dimensions * sizeof *state->sums);
@@ -94,10 +70,11 @@ static void sum_members(fit *state, qt_points batch) {
     for (int64_t i = 0; i < batch.count; i++) {
         double *sum = state->sums + state->codes[i] * dimensions;
         const float *point = batch.values + i * dimensions;
-        state->members[state->codes[i]]++;
+        double weight = weights ? weights[i] : 1;
+        state->members[state->codes[i]] += weight;
 #pragma omp simd
         for (int64_t d = 0; d < dimensions; d++)
-            sum[d] += point[d];
+            sum[d] += weight * point[d];
     }
 }
 
@@ -105,13 +82,13 @@ static void sum_members(fit *state, qt_points batch) {
 static double move_centroids(fit *state, qt_points batch, double overshoot) {
     double gain = 0;
     for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
-        int64_t members = state->members[c];
-        state->unwon[c] = members ? 0 : state->unwon[c] + batch.count;
-        for (int64_t d = 0; members && d < batch.dimensions; d++) {
+        double members = state->members[c];
+        state->unwon[c] = members > 0 ? 0 : state->unwon[c] + batch.count;
+        for (int64_t d = 0; members > 0 && d < batch.dimensions; d++) {
             int64_t at = c * batch.dimensions + d;
-            double shift = state->sums[at] / (double)members - state->centroids[at];
+            double shift = state->sums[at] / members - state->centroids[at];
             state->centroids[at] = (float)(state->centroids[at] + overshoot * shift);
-            gain += (double)members * shift * shift;
+            gain += members * shift * shift;
         }
     }
     return gain;
@@ -120,7 +97,7 @@ static double move_centroids(fit *state, qt_points batch, double overshoot) {
 // Moves the centroids that nobody uses onto points drawn in proportion to their error, one from each equal
 // share of it. Returns whether there were any.
 static bool repair_empty(fit *state, qt_points batch, double error) {
-    int64_t patience = qt_min(state->sample.count, EMPTY_AFTER * state->kmeans->centroid_count);
+    int64_t patience = qt_min(state->sample.points.count, EMPTY_AFTER * state->kmeans->centroid_count);
     int64_t empty = 0;
     for (int64_t c = 0; c < state->kmeans->centroid_count; c++)
         empty += state->unwon[c] >= patience;
@@ -144,12 +121,12 @@ static bool repair_empty(fit *state, qt_points batch, double error) {
     return true;
 }
 
-static qt_status step(fit *state, qt_points batch, double overshoot, qt_error *err) {
+static qt_status step(fit *state, qt_points batch, const float *weights, double overshoot, qt_error *err) {
     const qt_kmeans *kmeans = state->kmeans;
     QT_TRY(qt_check_stop(kmeans->reporter, err));
     qt_points centroids = {state->centroids, kmeans->centroid_count, batch.dimensions};
     QT_TRY(qt_kmeans_assign(kmeans->backend, batch, centroids, state->codes, state->distances, err));
-    sum_members(state, batch);
+    sum_members(state, batch, weights);
     double error = 0;
 #pragma omp simd reduction(+ : error)
     for (int64_t i = 0; i < batch.count; i++)
@@ -166,7 +143,7 @@ static qt_status prepare(fit *state, qt_arena *arena, qt_error *err) {
     QT_TRY(QT_NEW(arena, state->sums, kmeans->centroid_count * kmeans->points.dimensions, err));
     QT_TRY(QT_NEW(arena, state->members, kmeans->centroid_count, err));
     QT_TRY(QT_NEW(arena, state->unwon, kmeans->centroid_count, err));
-    return draw_sample(state, arena, err);
+    return qt_kmeans_sample(kmeans, arena, &state->random, &state->sample, err);
 }
 
 qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err) {
@@ -178,20 +155,21 @@ qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err
     QT_AUTO(qt_arena) scratch = {0};
     fit state = {.kmeans = kmeans, .centroids = centroids, .random.key = kmeans->key};
     QT_TRY(prepare(&state, &scratch, err));
-    qt_points start = next_batch(&state, START_SAMPLE * kmeans->centroid_count);
+    qt_points start = next_batch(&state, START_SAMPLE * kmeans->centroid_count).points;
     QT_TRY(qt_kmeans_spread(kmeans, start, &state.random, centroids, err));
 
     for (int phase = 0; phase < SAMPLED_PHASES; phase++) {
         int64_t size = (FIRST_BATCH * kmeans->centroid_count) << phase;
         for (int i = 0; i < FIRST_PHASE_STEPS >> phase; i++) {
-            qt_points batch = next_batch(&state, size);
+            qt_sample batch = next_batch(&state, size);
             // On a changing batch, overshooting would magnify its noise.
-            QT_TRY(step(&state, batch, batch.count == state.sample.count ? OVERSHOOT : 1, err));
+            double overshoot = batch.points.count == state.sample.points.count ? OVERSHOOT : 1;
+            QT_TRY(step(&state, batch.points, batch.weights, overshoot, err));
         }
     }
-    // Usually once. Rare, large values that the sample missed take longer to draw centroids to them.
+    // Usually once is enough.
     state.settled = false;
     for (int i = 0; i < MAX_FULL_STEPS && !state.settled; i++)
-        QT_TRY(step(&state, kmeans->points, 1, err));
+        QT_TRY(step(&state, kmeans->points, NULL, 1, err));
     return QT_OK;
 }

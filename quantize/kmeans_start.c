@@ -7,6 +7,8 @@
 
 // A round adds this share of the centroids so far, so that the search kernel has several to work on.
 enum { ROUND_DIVISOR = 8 };
+// In points per centroid.
+enum { FEW_POINTS = 128, LARGEST_SAMPLE = 1024 };
 
 qt_status qt_kmeans_copy_distinct(const qt_kmeans *kmeans, float *centroids, bool *fits, qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
@@ -27,6 +29,47 @@ qt_status qt_kmeans_copy_distinct(const qt_kmeans *kmeans, float *centroids, boo
     for (; found < kmeans->centroid_count; found++)
         memcpy(centroids + found * dimensions, centroids, point_bytes);
     *fits = true;
+    return QT_OK;
+}
+
+static double squared_norm(const float *values, int64_t count) {
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < count; i++)
+        sum += (double)values[i] * values[i];
+    return sum;
+}
+
+qt_status qt_kmeans_sample(const qt_kmeans *kmeans, qt_arena *arena, qt_random *random, qt_sample *sample,
+                           qt_error *err) {
+    qt_points all = kmeans->points;
+    int64_t count = qt_min(all.count, LARGEST_SAMPLE * kmeans->centroid_count);
+    uint32_t *places = NULL;
+    float *values = NULL;
+    float *weights = NULL;
+    QT_TRY(QT_NEW(arena, places, count, err));
+    QT_TRY(QT_NEW(arena, values, count * all.dimensions, err));
+    QT_TRY(QT_NEW(arena, weights, count, err));
+    for (int64_t i = 0; i < count; i++)
+        places[i] = (uint32_t)i;
+    qt_random_shuffle(random, places, (size_t)count);
+
+    // A point is due base + slope * |x|^2 draws: half of all draws are shared evenly, and half by size.
+    bool few = all.count <= FEW_POINTS * kmeans->centroid_count;
+    double base = few ? 1 : (double)count / 2 / (double)all.count;
+    double slope = few ? 0 : (double)count / 2 / squared_norm(all.values, all.count * all.dimensions);
+    double owed = 0.5;
+    int64_t drawn = 0;
+    for (int64_t i = 0; i < all.count; i++) {
+        const float *point = all.values + i * all.dimensions;
+        double due = base + slope * squared_norm(point, all.dimensions);
+        owed += due;
+        for (; drawn < count && (double)(drawn + 1) <= owed; drawn++) {
+            memcpy(values + places[drawn] * all.dimensions, point, (size_t)all.dimensions * sizeof(float));
+            weights[places[drawn]] = (float)(1 / due);
+        }
+    }
+    *sample = (qt_sample){{values, count, all.dimensions}, weights};
     return QT_OK;
 }
 

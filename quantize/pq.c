@@ -30,7 +30,8 @@ static frame choose_frame(const float *values, int64_t count) {
     return (frame){.offset = mean * mean > 0.9 * power ? (float)mean : 0, .gain = ldexp(1, -exponent)};
 }
 
-// `blocks` [rows, padded_columns] starts zeroed, which pads a ragged last block.
+// `blocks` [rows, padded_columns] starts zeroed, which pads a ragged last block. Adding 0 turns the -0 of a
+// pruned weight into 0, so that equal blocks have equal bytes.
 static void cut_blocks(const qt_encoding *encoding, qt_matrix_size size, const float *values, frame view,
                        float *blocks) {
     int64_t padded_columns = qt_round_up(size.columns, encoding->pq.block_size);
@@ -39,7 +40,7 @@ static void cut_blocks(const qt_encoding *encoding, qt_matrix_size size, const f
     for (int64_t r = 0; r < size.rows; r++)
         for (int64_t c = 0; c < size.columns; c++)
             blocks[r * padded_columns + c] =
-                (float)((values[r * row_stride + c * column_stride] - view.offset) * view.gain);
+                (float)((values[r * row_stride + c * column_stride] - view.offset) * view.gain) + 0.0F;
 }
 
 static qt_status gather_heads(qt_arena *arena, const float *values, int64_t count, int64_t stride,

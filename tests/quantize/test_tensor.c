@@ -97,6 +97,10 @@ static void few_distinct_blocks_are_stored_exactly(void **state) {
     float *values = test_alloc(512 * 512, sizeof(float));
     assert_close(quantize(values, QT_SHAPE(512, 512), PQ(8, 16)).error, 0, 0);
     assert_close(quantize(values, QT_SHAPE(512, 512), INT(4, .zero_point = true)).decoded[7], 0, 0);
+    const float *signs = normal_weights(512 * 512, 8);
+    for (int i = 0; i < 512 * 512; i++)
+        values[i] = signs[i] * 0;
+    assert_close(quantize(values, QT_SHAPE(512, 512), PQ(8, 16)).decoded[7], 0, 0);
     for (int i = 1; i < 16; i++)
         values[i * 9973] = (float)i / 4;
     assert_close(quantize(values, QT_SHAPE(512, 512), PQ(8, 16)).error, 0, 0);
@@ -118,6 +122,17 @@ static void a_sparse_matrix_uses_all_its_centroids(void **state) {
     for (int c = 0; c < CENTROIDS; c++)
         assert_true(used[c]);
     assert_true(out.error < 0.1);
+}
+
+static void rare_large_weights_get_centroids(void **state) {
+    (void)state;
+    enum { WEIGHTS = 1 << 19, OUTLIERS = 4, SPACING = 100001 };
+    float *values = normal_weights(WEIGHTS, 9);
+    for (int i = 0; i < OUTLIERS; i++)
+        values[i * SPACING] = 300;
+    outcome out = quantize(values, QT_SHAPE(WEIGHTS / 256, 256), PQ(4, 32));
+    for (int i = 0; i < OUTLIERS; i++)
+        assert_close(out.decoded[i * SPACING], 300, 1);
 }
 
 static void the_size_of_the_values_does_not_matter(void **state) {
@@ -168,6 +183,7 @@ int main(void) {
         TEST(each_block_gets_its_nearest_stored_centroid),
         TEST(few_distinct_blocks_are_stored_exactly),
         TEST(a_sparse_matrix_uses_all_its_centroids),
+        TEST(rare_large_weights_get_centroids),
         TEST(the_size_of_the_values_does_not_matter),
         TEST(a_transposed_matrix_gets_the_same_codes),
         TEST(a_zero_point_serves_one_sided_weights),
