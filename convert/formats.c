@@ -4,6 +4,8 @@
 #include "base/path.h"
 #include "ckpt/container.h"
 #include "convert/safetensors.h"
+#include "convert/torch/torch.h"
+#include "convert/zip/zip.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -19,6 +21,7 @@ static qt_status read_qtool(qt_state_dict *dict, const qt_mapped_file *file, con
 static const qt_format FORMATS[] = {
     {"qtool", {NULL}, true, qt_checkpoint_detect, read_qtool, qt_checkpoint_write},
     {"safetensors", {".safetensors"}, false, qt_container_detect, qt_safetensors_read, qt_safetensors_write},
+    {"torch", {".pt", ".pth", "pytorch_model.bin"}, false, qt_zip_detect, qt_torch_read, qt_torch_write},
 };
 
 // Things that are often mistaken for a checkpoint, by how they begin after any blank space.

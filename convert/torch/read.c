@@ -1,0 +1,92 @@
+#include "convert/description.h"
+#include "convert/torch/tensors.h"
+#include "convert/torch/torch.h"
+#include "convert/zip/zip.h"
+
+#include <string.h>
+
+enum { MAX_PICKLE_BYTES = 1 << 30 };
+
+typedef struct archive {
+    qt_zip zip;
+    qt_state_dict *dict;
+    const char *folder; // with its slash
+} archive;
+
+static void archive_release(archive *in) {
+    qt_zip_release(&in->zip);
+}
+
+// `*record` is NULL if there is none.
+static qt_status find_record(archive *in, const char *subfolder, const char *name,
+                             const qt_zip_record **record, qt_error *err) {
+    const char *path = qt_arena_format(&in->zip.arena, "%s%s%s", in->folder, subfolder, name);
+    if (!path)
+        return QT_FAIL_MEMORY(err);
+    *record = qt_zip_find(&in->zip, path);
+    return QT_OK;
+}
+
+// Leaves `bytes` untouched if there is no such record.
+static qt_status open_record(archive *in, const char *name, qt_bytes *bytes, qt_error *err) {
+    const qt_zip_record *record = NULL;
+    QT_TRY(find_record(in, "", name, &record, err));
+    if (!record)
+        return QT_OK;
+    if (record->size > MAX_PICKLE_BYTES)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "%s: is over the limit of %d bytes; save the state dict alone", name,
+                       MAX_PICKLE_BYTES);
+    qt_source source = {0};
+    QT_TRY(qt_zip_source(&in->zip, record, &in->zip.arena, &source, err));
+    QT_TRY_AT(qt_source_open(&source, bytes, err), err, "%s", name);
+    return QT_OK;
+}
+
+static qt_status find_storage(void *user, const char *key, qt_source *source, qt_error *err) {
+    archive *in = user;
+    const qt_zip_record *record = NULL;
+    QT_TRY(find_record(in, "data/", key, &record, err));
+    if (!record)
+        return QT_FAIL(err, QT_ERR_INPUT, "its storage data/%s is missing; get a fresh copy of the file",
+                       key);
+    return qt_zip_source(&in->zip, record, &in->dict->arena, source, err);
+}
+
+static qt_status read_pickle(archive *in, qt_pickle_node **root, qt_error *err) {
+    const char *first = in->zip.records.count ? in->zip.records.items[0].name : "";
+    const char *slash = strchr(first, '/');
+    in->folder = qt_arena_copy(&in->zip.arena, first, slash ? (size_t)(slash - first) + 1 : 0);
+    if (!in->folder)
+        return QT_FAIL_MEMORY(err);
+    QT_AUTO(qt_bytes) pickle = {0};
+    QT_TRY(open_record(in, "data.pkl", &pickle, err));
+    if (!pickle.data)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "is a zip archive without data.pkl, so not a file of torch.save; if it holds a "
+                       "checkpoint, unpack it first");
+    qt_cursor cursor = {.data = pickle.data, .size = pickle.size};
+    QT_TRY_AT(qt_pickle_read(&in->zip.arena, &cursor, root, err), err, "data.pkl");
+    return QT_OK;
+}
+
+qt_status qt_torch_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                        qt_error *err) {
+    QT_AUTO(archive) in = {.dict = dict};
+    qt_pickle_node *root = NULL;
+    QT_TRY(qt_zip_open(&in.zip, file, err));
+    QT_TRY(read_pickle(&in, &root, err));
+    QT_AUTO(qt_bytes) byte_order = {0};
+    QT_TRY(open_record(&in, "byteorder", &byte_order, err));
+    QT_AUTO(qt_torch_loader) loader = {.dict = dict,
+                                       .reporter = options->reporter,
+                                       .big_endian =
+                                           byte_order.size == 3 && memcmp(byte_order.data, "big", 3) == 0,
+                                       .find_storage = find_storage,
+                                       .user = &in};
+    QT_TRY(qt_torch_load_weights(&loader, root, err));
+    QT_AUTO(qt_bytes) description = {0};
+    QT_TRY(open_record(&in, QT_TORCH_DESCRIPTION_RECORD, &description, err));
+    qt_mapped_file_evict(file, file->data, file->size); // the pages around each record's header
+    return description.data ? qt_description_unpack(dict, description.data, description.size, err) : QT_OK;
+}

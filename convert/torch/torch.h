@@ -1,0 +1,12 @@
+// The zip files of torch.save.
+#pragma once
+
+#include "convert/formats.h"
+
+// A record, beside PyTorch's own, that holds the model's description.
+#define QT_TORCH_DESCRIPTION_RECORD "qtool/description.json"
+
+qt_status qt_torch_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                        qt_error *err);
+qt_status qt_torch_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                         qt_error *err);

@@ -1,0 +1,19 @@
+// A strided view of a storage, made contiguous and little-endian when it is read.
+#pragma once
+
+#include "ckpt/dtype.h"
+#include "ckpt/source.h"
+
+// A stride of 0 repeats values, so a view may outgrow its storage, but not beyond this.
+enum { QT_MAX_EXPANDED_VIEW_BYTES = 1 << 30 };
+
+typedef struct qt_view {
+    qt_source *storage; // shared among its views, so that its checksum is verified once
+    qt_dtype dtype;     // of whole bytes
+    qt_shape shape;
+    int64_t offset, strides[QT_MAX_RANK]; // in elements
+    bool big_endian;
+} qt_view;
+
+// Checks that the view stays within its storage. `arena` and the storage must outlive the source.
+qt_status qt_view_source(qt_arena *arena, const qt_view *view, qt_source *source, qt_error *err);
