@@ -1,0 +1,172 @@
+#include "model/decoding/beam.h"
+
+#include "base/random.h"
+#include "model/decoding/decoder.h"
+#include "model/decoding/sampling.h"
+
+#include <math.h>
+#include <string.h>
+
+// The search for one input.
+typedef struct sentence {
+    const qt_search_job *job;
+    int32_t first, live; // its hypotheses among those of the step
+    int32_t finished;
+    qt_random draws;
+} sentence;
+
+typedef struct beam_search {
+    const qt_searcher *searcher;
+    int32_t width, step;
+    sentence *sentences;
+    int32_t sentence_count;
+    // The hypotheses of this step and of the next. A score is the sum over the tokens so far.
+    qt_candidate *current, *next;
+    qt_feed *feeds;
+    int32_t count;
+    qt_arena *output_arena;
+} beam_search;
+
+// Each sentence starts with one hypothesis: the start, and then a language model's prompt.
+static qt_status start_sentences(beam_search *search, const qt_search_job *jobs, qt_arena *scratch,
+                                 qt_error *err) {
+    const qt_searcher *searcher = search->searcher;
+    for (int32_t s = 0; s < search->sentence_count; s++) {
+        const qt_search_input *input = jobs[s].input;
+        int32_t prompt = searcher->model->has_encoder ? 0 : input->length;
+        int32_t *tokens = NULL;
+        int32_t length = 0;
+        QT_TRY(QT_NEW(scratch, tokens, prompt + 1, err));
+        if (searcher->special.start != QT_NO_ID)
+            tokens[length++] = searcher->special.start;
+        for (int32_t i = 0; i < prompt; i++)
+            tokens[length++] = input->ids[i];
+        search->feeds[s] = (qt_feed){s, QT_NO_PARENT, tokens, length};
+        search->sentences[s] = (sentence){.job = &jobs[s],
+                                          .first = s,
+                                          .live = 1,
+                                          .draws.key = qt_random_key(searcher->options.seed, input->number)};
+    }
+    search->count = search->sentence_count;
+    return QT_OK;
+}
+
+static qt_status pack_sources(const qt_search_job *jobs, int32_t count, qt_arena *scratch,
+                              qt_sequences *sources, qt_error *err) {
+    int32_t *offsets = NULL;
+    int32_t *ids = NULL;
+    QT_TRY(QT_NEW(scratch, offsets, count + 1, err));
+    for (int32_t s = 0; s < count; s++)
+        offsets[s + 1] = offsets[s] + jobs[s].input->length;
+    QT_TRY(QT_NEW(scratch, ids, offsets[count], err));
+    for (int32_t s = 0; s < count; s++)
+        memcpy(ids + offsets[s], jobs[s].input->ids, (size_t)jobs[s].input->length * sizeof *ids);
+    *sources = (qt_sequences){count, ids, offsets};
+    return QT_OK;
+}
+
+// What may follow the sentence's hypotheses, best first, with summed scores. Returns how many.
+static size_t rank_candidates(const beam_search *search, sentence *s, const qt_shortlist *list,
+                              qt_candidate *candidates) {
+    const qt_search_options *options = &search->searcher->options;
+    qt_ending ending = search->step < options->min_len ? QT_MUST_GO_ON : QT_MAY_END;
+    if (search->step >= s->job->max_length)
+        ending = QT_MUST_END;
+    size_t count = 0;
+    for (int32_t h = s->first; h < s->first + s->live; h++)
+        count += qt_shortlist_candidates(list, h, ending, candidates + count);
+    if (options->sampling) {
+        candidates[0] = qt_sample(candidates, count, options->sampling_topk, options->sampling_topp,
+                                  qt_random_uniform(&s->draws));
+        count = 1;
+    }
+    for (size_t i = 0; i < count; i++)
+        candidates[i].score += search->current[candidates[i].hypothesis].score;
+    qt_candidates_sort(candidates, count);
+    return count;
+}
+
+static qt_status finish_hypothesis(const beam_search *search, sentence *s, qt_sequences hypotheses,
+                                   qt_candidate end, qt_error *err) {
+    double score = end.score / pow(search->step + 1, search->searcher->options.lenpen);
+    if (s->finished++ && score <= s->job->output->score)
+        return QT_OK;
+    int32_t *ids = NULL;
+    QT_TRY(QT_NEW(search->output_arena, ids, search->step, err));
+    memcpy(ids, hypotheses.ids + hypotheses.offsets[end.hypothesis + 1] - search->step,
+           (size_t)search->step * sizeof *ids);
+    *s->job->output = (qt_search_output){ids, search->step, score};
+    return QT_OK;
+}
+
+// An end finishes its hypothesis only if it ranks within the beam. The best of the others go on, until the
+// sentence has a beam's worth of finished ones.
+static qt_status advance_sentence(beam_search *search, sentence *s, const qt_shortlist *list,
+                                  qt_candidate *candidates, qt_error *err) {
+    size_t count = rank_candidates(search, s, list, candidates);
+    s->first = search->count;
+    s->live = 0;
+    for (size_t rank = 0; rank < count && s->live < search->width && s->finished < search->width; rank++) {
+        qt_candidate candidate = candidates[rank];
+        if (candidate.token != search->searcher->special.end) {
+            int32_t h = s->first + s->live++;
+            search->next[h] = candidate;
+            search->feeds[h] =
+                (qt_feed){(int32_t)(s - search->sentences), candidate.hypothesis, &search->next[h].token, 1};
+        } else if (rank < (size_t)search->width) {
+            QT_TRY(finish_hypothesis(search, s, list->hypotheses, candidate, err));
+        }
+    }
+    if (s->finished == search->width)
+        s->live = 0;
+    search->count += s->live;
+    return QT_OK;
+}
+
+static qt_status take_step(beam_search *search, qt_decoder *decoder, qt_error *err) {
+    const qt_searcher *searcher = search->searcher;
+    qt_value *logits = NULL;
+    QT_TRY(qt_decoder_step(decoder, search->feeds, search->count, &logits, err));
+    int64_t wanted = searcher->options.sampling ? searcher->options.sampling_topk : search->width;
+    qt_shortlist list;
+    QT_TRY(qt_shortlist_make(&list, searcher, qt_decoder_hypotheses(decoder), logits,
+                             wanted ? wanted : logits->width, err));
+    qt_candidate *candidates =
+        qt_tape_host(searcher->tape, (size_t)(search->width * (list.width + 2)) * sizeof *candidates);
+    if (!candidates)
+        return QT_FAIL_MEMORY(err);
+    search->count = 0;
+    for (int32_t s = 0; s < search->sentence_count; s++)
+        if (search->sentences[s].live)
+            QT_TRY(advance_sentence(search, &search->sentences[s], &list, candidates, err));
+    qt_candidate *spare = search->current;
+    search->current = search->next;
+    search->next = spare;
+    search->step++;
+    return QT_OK;
+}
+
+qt_status qt_beam_search(const qt_searcher *searcher, const qt_search_job *jobs, int32_t count,
+                         qt_arena *arena, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    beam_search search = {.searcher = searcher,
+                          .width = qt_beam_width(&searcher->options),
+                          .sentence_count = count,
+                          .output_arena = arena};
+    int64_t most = (int64_t)count * search.width;
+    QT_TRY(QT_NEW(&scratch, search.sentences, count, err));
+    QT_TRY(QT_NEW(&scratch, search.current, most, err));
+    QT_TRY(QT_NEW(&scratch, search.next, most, err));
+    QT_TRY(QT_NEW(&scratch, search.feeds, most, err));
+    QT_TRY(start_sentences(&search, jobs, &scratch, err));
+    qt_sequences sources = {0};
+    if (searcher->model->has_encoder)
+        QT_TRY(pack_sources(jobs, count, &scratch, &sources, err));
+    QT_AUTO(qt_decoder) decoder = {0};
+    QT_TRY(qt_decoder_start(&decoder, searcher->model, searcher->tape, sources, err));
+    while (search.count) {
+        QT_TRY(qt_check_stop(searcher->reporter, err));
+        QT_TRY(take_step(&search, &decoder, err));
+    }
+    return QT_OK;
+}

@@ -1,0 +1,18 @@
+// fairseq's beam search over one batch. Sampling is a beam of one whose next token is drawn.
+#pragma once
+
+#include "model/decoding/search.h"
+
+typedef struct qt_search_job {
+    const qt_search_input *input;
+    qt_search_output *output;
+    int32_t max_length; // the end is forced after this many tokens
+} qt_search_job;
+
+static inline int32_t qt_beam_width(const qt_search_options *options) {
+    return options->sampling ? 1 : options->beam;
+}
+
+// Fills each job's output. `arena` owns their ids.
+qt_status qt_beam_search(const qt_searcher *searcher, const qt_search_job *jobs, int32_t count,
+                         qt_arena *arena, qt_error *err);

@@ -1,0 +1,225 @@
+#include "model/decoding/decoder.h"
+
+#include "base/numbers.h"
+
+#include <string.h>
+
+enum { FIRST_CACHE_ROWS = 256 };
+
+static size_t row_bytes(const qt_value *value, int64_t rows) {
+    return (size_t)(rows * value->width) * sizeof(float);
+}
+
+// Moves the first `kept` rows of `from` into new memory for `rows` rows, which `value` then owns.
+static qt_status store_rows(qt_backend *backend, qt_value *value, int64_t rows, const float *from,
+                            int64_t kept, qt_error *err) {
+    float *data = QT_RUN(backend, allocate, row_bytes(value, rows));
+    if (!data)
+        return QT_FAIL(err, QT_ERR_MEMORY, "out of memory for the search; lower --beam or --batch-size");
+    if (kept)
+        QT_RUN(backend, copy, data, from, row_bytes(value, kept));
+    if (value->data)
+        QT_RUN(backend, deallocate, value->data);
+    value->data = data;
+    value->rows = rows;
+    return QT_OK;
+}
+
+static qt_status make_layers(qt_decoder *decoder, qt_keys_and_values **made, qt_error *err) {
+    const qt_stack *stack = &decoder->model->decoder;
+    qt_keys_and_values *layers = NULL;
+    qt_value *values = NULL;
+    QT_TRY(QT_NEW(&decoder->arena, layers, stack->layers, err));
+    QT_TRY(QT_NEW(&decoder->arena, values, 2 * stack->layers, err));
+    for (int64_t i = 0; i < stack->layers; i++) {
+        layers[i] = (qt_keys_and_values){&values[2 * i], &values[2 * i + 1]};
+        layers[i].k->width = layers[i].v->width = stack->width;
+    }
+    *made = layers;
+    return QT_OK;
+}
+
+static qt_status encode(qt_decoder *decoder, qt_sequences sources, qt_error *err) {
+    const qt_model *model = decoder->model;
+    qt_tape *tape = decoder->tape;
+    QT_TRY(make_layers(decoder, &decoder->memory, err));
+    qt_tape_start(tape, (qt_pass){0});
+    qt_stack_input input = qt_stack_input_of(tape, &model->encoder, sources);
+    qt_value *encoded = qt_stack_forward(tape, &model->encoder, &input);
+    int64_t mark = qt_tape_mark(tape);
+    for (int64_t i = 0; i < model->decoder.layers; i++) {
+        qt_keys_and_values made = qt_project_keys_and_values(tape, &model->decoder.blocks[i].cross, encoded);
+        QT_TRY(qt_tape_check(tape, err));
+        QT_TRY(store_rows(tape->backend, decoder->memory[i].k, input.rows, made.k->data, input.rows, err));
+        QT_TRY(store_rows(tape->backend, decoder->memory[i].v, input.rows, made.v->data, input.rows, err));
+        qt_tape_forget(tape, mark, NULL);
+    }
+    return QT_OK;
+}
+
+qt_status qt_decoder_start(qt_decoder *decoder, const qt_model *model, qt_tape *tape, qt_sequences sources,
+                           qt_error *err) {
+    *decoder = (qt_decoder){.model = model, .tape = tape, .source_offsets = sources.offsets};
+    QT_TRY(make_layers(decoder, &decoder->cache, err));
+    return model->has_encoder ? encode(decoder, sources, err) : QT_OK;
+}
+
+static void release_layers(const qt_decoder *decoder, const qt_keys_and_values *layers) {
+    for (int64_t i = 0; layers && i < decoder->model->decoder.layers; i++) {
+        if (layers[i].k->data)
+            QT_RUN(decoder->tape->backend, deallocate, layers[i].k->data);
+        if (layers[i].v->data)
+            QT_RUN(decoder->tape->backend, deallocate, layers[i].v->data);
+    }
+}
+
+static void release_histories(qt_histories *histories) {
+    qt_ids_release(&histories->offsets);
+    qt_ids_release(&histories->tokens);
+    qt_ids_release(&histories->rows);
+}
+
+void qt_decoder_release(qt_decoder *decoder) {
+    release_layers(decoder, decoder->memory);
+    release_layers(decoder, decoder->cache);
+    release_histories(&decoder->histories);
+    release_histories(&decoder->spare);
+    qt_arena_release(&decoder->arena);
+    *decoder = (qt_decoder){0};
+}
+
+static qt_status grow_cache(const qt_decoder *decoder, int64_t rows, qt_error *err) {
+    for (int64_t i = 0; i < 2 * decoder->model->decoder.layers; i++) {
+        qt_value *value = i % 2 ? decoder->cache[i / 2].v : decoder->cache[i / 2].k;
+        if (value->rows < rows)
+            QT_TRY(store_rows(decoder->tape->backend, value, qt_max(2 * rows, FIRST_CACHE_ROWS), value->data,
+                              decoder->cached_rows, err));
+    }
+    return QT_OK;
+}
+
+static qt_status append_ids(qt_ids *ids, const int32_t *more, int32_t count, qt_error *err) {
+    QT_TRY(qt_ids_reserve(ids, (size_t)count, err));
+    memcpy(ids->items + ids->count, more, (size_t)count * sizeof *more);
+    ids->count += (size_t)count;
+    return QT_OK;
+}
+
+// The new tokens get the cache's next rows, in order. Counts them in `*rows`.
+static qt_status extend_histories(qt_decoder *decoder, const qt_feed *feeds, int32_t count, int32_t *rows,
+                                  qt_error *err) {
+    qt_histories past = decoder->histories;
+    qt_histories *next = &decoder->histories;
+    *next = decoder->spare;
+    decoder->spare = past;
+    next->offsets.count = next->tokens.count = next->rows.count = 0;
+    QT_TRY(append_ids(&next->offsets, &(int32_t){0}, 1, err));
+    for (const qt_feed *feed = feeds; feed < feeds + count; feed++) {
+        if (feed->parent != QT_NO_PARENT) {
+            int32_t start = past.offsets.items[feed->parent];
+            int32_t length = past.offsets.items[feed->parent + 1] - start;
+            QT_TRY(append_ids(&next->tokens, past.tokens.items + start, length, err));
+            QT_TRY(append_ids(&next->rows, past.rows.items + start, length, err));
+        }
+        QT_TRY(append_ids(&next->tokens, feed->tokens, feed->length, err));
+        for (int32_t i = 0; i < feed->length; i++, (*rows)++)
+            QT_TRY(append_ids(&next->rows, &(int32_t){(int32_t)decoder->cached_rows + *rows}, 1, err));
+        QT_TRY(append_ids(&next->offsets, &(int32_t){(int32_t)next->rows.count}, 1, err));
+    }
+    return QT_OK;
+}
+
+static int32_t *staged(qt_tape *tape, int64_t count) {
+    return qt_tape_host(tape, (size_t)count * sizeof(int32_t));
+}
+
+// Each hypothesis attends to its own history.
+static void lay_out_self(const qt_decoder *decoder, const qt_feed *feeds, int32_t count,
+                         qt_stack_input *input) {
+    qt_tape *tape = decoder->tape;
+    const qt_histories *histories = &decoder->histories;
+    int32_t *ids = staged(tape, input->rows);
+    int32_t *positions = staged(tape, input->rows);
+    int32_t *queries = staged(tape, count + 1);
+    if (tape->failed)
+        return;
+    for (int32_t h = 0; h < count; h++) {
+        int32_t length = histories->offsets.items[h + 1] - histories->offsets.items[h];
+        for (int32_t i = 0; i < feeds[h].length; i++) {
+            ids[queries[h] + i] = feeds[h].tokens[i];
+            positions[queries[h] + i] = decoder->model->decoder.first_position + length - feeds[h].length + i;
+        }
+        queries[h + 1] = queries[h] + feeds[h].length;
+        input->self.max_keys = qt_max(input->self.max_keys, length);
+    }
+    input->ids = qt_tape_upload(tape, ids, input->rows);
+    input->positions = qt_tape_upload(tape, positions, input->rows);
+    input->self.sequences = count;
+    input->self.query_offsets = qt_tape_upload(tape, queries, count + 1);
+    input->self.key_starts = qt_tape_upload(tape, histories->offsets.items, count + 1);
+    input->self.key_ends = input->self.key_starts ? input->self.key_starts + 1 : NULL;
+    // In the first step the rows lie in order, and a long prompt is faster without the list.
+    if (decoder->cached_rows)
+        input->self.key_rows = qt_tape_upload(tape, histories->rows.items, (int64_t)histories->rows.count);
+}
+
+// Neighbouring hypotheses of one source attend to it together.
+static void lay_out_cross(const qt_decoder *decoder, const qt_feed *feeds, int32_t count,
+                          qt_attention *cross) {
+    qt_tape *tape = decoder->tape;
+    int32_t *queries = staged(tape, count + 1);
+    int32_t *starts = staged(tape, count);
+    int32_t *ends = staged(tape, count);
+    if (tape->failed)
+        return;
+    int32_t groups = 0;
+    int32_t rows = 0;
+    for (int32_t h = 0; h < count; h++) {
+        if (h == 0 || feeds[h].source != feeds[h - 1].source) {
+            starts[groups] = decoder->source_offsets[feeds[h].source];
+            ends[groups] = decoder->source_offsets[feeds[h].source + 1];
+            cross->max_keys = qt_max(cross->max_keys, ends[groups] - starts[groups]);
+            groups++;
+        }
+        rows += feeds[h].length;
+        queries[groups] = rows;
+    }
+    cross->sequences = groups;
+    cross->query_offsets = qt_tape_upload(tape, queries, groups + 1);
+    cross->key_starts = qt_tape_upload(tape, starts, groups);
+    cross->key_ends = qt_tape_upload(tape, ends, groups);
+}
+
+static qt_value *last_rows(qt_tape *tape, qt_value *features, const qt_feed *feeds, int32_t count) {
+    int32_t *rows = staged(tape, count);
+    for (int32_t h = 0; rows && h < count; h++)
+        rows[h] = (h ? rows[h - 1] : -1) + feeds[h].length;
+    return qt_op_select(tape, features, qt_tape_upload(tape, rows, count), count);
+}
+
+qt_status qt_decoder_step(qt_decoder *decoder, const qt_feed *feeds, int32_t count, qt_value **logits,
+                          qt_error *err) {
+    const qt_model *model = decoder->model;
+    qt_tape *tape = decoder->tape;
+    int32_t rows = 0;
+    QT_TRY(extend_histories(decoder, feeds, count, &rows, err));
+    QT_TRY(grow_cache(decoder, decoder->cached_rows + rows, err));
+    qt_tape_start(tape, (qt_pass){0});
+    qt_stack_input input = {.rows = rows,
+                            .projected_memory = decoder->memory,
+                            .cache = decoder->cache,
+                            .cached_rows = decoder->cached_rows};
+    lay_out_self(decoder, feeds, count, &input);
+    if (model->has_encoder)
+        lay_out_cross(decoder, feeds, count, &input.cross);
+    qt_value *features = qt_stack_forward(tape, &model->decoder, &input);
+    *logits = qt_model_logits(model, tape, rows > count ? last_rows(tape, features, feeds, count) : features);
+    decoder->cached_rows += rows;
+    return qt_tape_check(tape, err);
+}
+
+qt_sequences qt_decoder_hypotheses(const qt_decoder *decoder) {
+    const qt_histories *histories = &decoder->histories;
+    return (qt_sequences){(int32_t)histories->offsets.count - 1, histories->tokens.items,
+                          histories->offsets.items};
+}

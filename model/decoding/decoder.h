@@ -1,0 +1,44 @@
+// The decoder, a step at a time. Keys and values are appended to one cache and never moved: a hypothesis is a
+// list of the cache's rows, so those that share a past share its rows.
+#pragma once
+
+#include "model/model.h"
+#include "text/vocabulary.h"
+
+// Hypothesis h has the entries [offsets[h], offsets[h + 1]) of `tokens` and `rows`.
+typedef struct qt_histories {
+    qt_ids offsets, tokens, rows;
+} qt_histories;
+
+typedef struct qt_decoder {
+    const qt_model *model;
+    qt_tape *tape;
+    qt_keys_and_values *memory, *cache; // one per layer
+    const int32_t *source_offsets;
+    int64_t cached_rows;
+    qt_histories histories, spare;
+    qt_arena arena;
+} qt_decoder;
+
+// Encodes the sources, if the model has an encoder. Borrows their offsets.
+qt_status qt_decoder_start(qt_decoder *decoder, const qt_model *model, qt_tape *tape, qt_sequences sources,
+                           qt_error *err);
+void qt_decoder_release(qt_decoder *decoder);
+
+enum { QT_NO_PARENT = -1 };
+
+// A hypothesis of this step: one of the step before, or none, and at least one more token.
+typedef struct qt_feed {
+    int32_t source; // which of the sources it translates
+    int32_t parent;
+    const int32_t *tokens;
+    int32_t length;
+} qt_feed;
+
+// Restarts the tape, and gives the logits of each hypothesis's next token: [count, classes].
+// No hypothesis may grow beyond the decoder's `max_positions`.
+qt_status qt_decoder_step(qt_decoder *decoder, const qt_feed *feeds, int32_t count, qt_value **logits,
+                          qt_error *err);
+
+// All the tokens of each hypothesis of the last step.
+qt_sequences qt_decoder_hypotheses(const qt_decoder *decoder);

@@ -1,0 +1,111 @@
+// Cuts the inputs into batches of like length that fit in memory.
+#include "base/numbers.h"
+#include "model/decoding/beam.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// What a batch of several inputs may need if every output runs to its limit.
+enum { BATCH_FLOATS = 128 << 20, BATCH_INPUT_TOKENS = 8192 };
+
+static qt_status check_range(const char *name, double value, double least, double most, qt_error *err) {
+    if (value >= least && value <= most)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE, "the search's %s is %.10g; choose a value from %.10g to %.10g", name,
+                   value, least, most);
+}
+
+qt_status qt_search_options_check(const qt_search_options *options, qt_error *err) {
+    QT_TRY(check_range("beam", options->beam, 1, QT_MAX_BEAM, err));
+    QT_TRY(check_range("max_len_a", options->max_len_a, 0, INT32_MAX, err));
+    QT_TRY(check_range("max_len_b", options->max_len_b, 0, INT32_MAX, err));
+    QT_TRY(check_range("min_len", options->min_len, 0, INT32_MAX, err));
+    QT_TRY(check_range("lenpen", options->lenpen, -QT_MAX_LENPEN, QT_MAX_LENPEN, err));
+    QT_TRY(check_range("unkpen", options->unkpen, -QT_MAX_UNKPEN, QT_MAX_UNKPEN, err));
+    QT_TRY(check_range("no_repeat_ngram_size", options->no_repeat_ngram_size, 0, INT32_MAX, err));
+    QT_TRY(check_range("sampling_topk", options->sampling_topk, 0, INT32_MAX, err));
+    QT_TRY(check_range("sampling_topp", options->sampling_topp, 0, 1, err));
+    QT_TRY(check_range("batch_size", options->batch_size, 0, INT32_MAX, err));
+    return check_range("temperature", options->temperature, QT_LEAST_TEMPERATURE, 1 / QT_LEAST_TEMPERATURE,
+                       err);
+}
+
+static int32_t start_tokens(const qt_searcher *searcher) {
+    return searcher->special.start != QT_NO_ID;
+}
+
+int32_t qt_search_longest_input(const qt_searcher *searcher) {
+    const qt_model *model = searcher->model;
+    return (int32_t)(model->has_encoder ? model->encoder.max_positions
+                                        : model->decoder.max_positions - start_tokens(searcher) - 1);
+}
+
+static qt_status plan_job(const qt_searcher *searcher, qt_search_job *job, qt_error *err) {
+    const qt_model *model = searcher->model;
+    int32_t length = job->input->length;
+    int64_t fed = start_tokens(searcher) + (model->has_encoder ? 0 : length);
+    if (length > qt_search_longest_input(searcher))
+        return QT_FAIL(err, QT_ERR_INPUT, "an input has %d tokens, but the model takes %d; split it", length,
+                       qt_search_longest_input(searcher));
+    if (!fed || (model->has_encoder && !length))
+        return QT_FAIL(err, QT_ERR_INPUT, "an input is empty, but the model needs a token to start from");
+    double asked = searcher->options.max_len_a * length + searcher->options.max_len_b;
+    job->max_length = (int32_t)fmin(asked, (double)(model->decoder.max_positions - fed));
+    // The logits and the histories of a step are indexed with 32 bits.
+    int64_t beam = qt_beam_width(&searcher->options);
+    if (beam * qt_max(qt_model_classes(model), fed + job->max_length) > INT32_MAX)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "the beam is too wide for this model; lower --beam");
+    return QT_OK;
+}
+
+static int compare_jobs(const void *left, const void *right) {
+    const qt_search_input *a = ((const qt_search_job *)left)->input;
+    const qt_search_input *b = ((const qt_search_job *)right)->input;
+    return a->length != b->length ? a->length - b->length : (a > b) - (a < b);
+}
+
+// Its keys and values, its logits, and its histories.
+static double floats_needed(const qt_searcher *searcher, const qt_search_job *job) {
+    const qt_stack *stack = &searcher->model->decoder;
+    double beam = qt_beam_width(&searcher->options);
+    double length = job->input->length;
+    return (length + beam * (job->max_length + 1)) * 2 * (double)(stack->layers * stack->width) +
+           beam * ((double)qt_model_classes(searcher->model) + length + job->max_length);
+}
+
+static int32_t batch_size(const qt_searcher *searcher, const qt_search_job *jobs, size_t left) {
+    int most = searcher->options.batch_size ? searcher->options.batch_size : QT_DEFAULT_SEARCH_BATCH;
+    double floats = 0;
+    int64_t tokens = 0;
+    int32_t count = 0;
+    for (; count < qt_min((int64_t)left, most); count++) {
+        floats += floats_needed(searcher, &jobs[count]);
+        tokens += jobs[count].input->length;
+        if (count && (floats > BATCH_FLOATS || tokens > BATCH_INPUT_TOKENS))
+            break;
+    }
+    return count;
+}
+
+qt_status qt_search(const qt_searcher *searcher, const qt_search_input *inputs, size_t count, qt_arena *arena,
+                    qt_search_output *outputs, qt_error *err) {
+    QT_TRY(qt_search_options_check(&searcher->options, err));
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_search_job *jobs = NULL;
+    QT_TRY(QT_NEW(&scratch, jobs, count, err));
+    for (size_t i = 0; i < count; i++) {
+        jobs[i] = (qt_search_job){.input = &inputs[i], .output = &outputs[i]};
+        QT_TRY(plan_job(searcher, &jobs[i], err));
+    }
+    qsort(jobs, count, sizeof *jobs, compare_jobs);
+    for (size_t done = 0; done < count;) {
+        int32_t size = batch_size(searcher, jobs + done, count - done);
+        QT_TRY(qt_beam_search(searcher, jobs + done, size, arena, err));
+        done += (size_t)size;
+        const qt_search_progress *progress = &searcher->progress;
+        if (progress->task)
+            qt_report_progress(searcher->reporter, progress->task, progress->done + (int64_t)done,
+                               progress->total, "lines");
+    }
+    return QT_OK;
+}

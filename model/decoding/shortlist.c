@@ -1,0 +1,144 @@
+#include "model/decoding/shortlist.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// The end, the padding and the unknown word may each take a place on the list.
+enum { SPECIAL_PLACES = 3 };
+// Beyond this, keeping a row's best in order costs more than downloading all of it.
+enum { WIDEST_LIST = 256 };
+
+static int compare_candidates(const void *left, const void *right) {
+    const qt_candidate *a = left;
+    const qt_candidate *b = right;
+    if (a->score != b->score)
+        return a->score > b->score ? -1 : 1;
+    return a->hypothesis != b->hypothesis ? a->hypothesis - b->hypothesis : a->token - b->token;
+}
+
+void qt_candidates_sort(qt_candidate *candidates, size_t count) {
+    qsort(candidates, count, sizeof *candidates, compare_candidates);
+}
+
+// Sets `banned` to `value` for each token that would repeat an n-gram, and counts the flags that changed.
+static int64_t mark_repeats(const qt_shortlist *list, int32_t hypothesis, bool value) {
+    int64_t size = list->searcher->options.no_repeat_ngram_size;
+    const int32_t *tokens = list->hypotheses.ids + list->hypotheses.offsets[hypothesis];
+    int64_t length = list->hypotheses.offsets[hypothesis + 1] - list->hypotheses.offsets[hypothesis];
+    int64_t changed = 0;
+    for (int64_t start = 0; size && start + size <= length; start++) {
+        bool *flag = &list->banned[tokens[start + size - 1]];
+        if (*flag != value &&
+            memcmp(tokens + start, tokens + length - (size - 1), (size_t)(size - 1) * sizeof *tokens) == 0) {
+            *flag = value;
+            changed++;
+        }
+    }
+    return changed;
+}
+
+static int64_t most_repeats(const qt_shortlist *list) {
+    int64_t most = 0;
+    for (int32_t h = 0; h < list->hypotheses.count; h++) {
+        most = qt_max(most, mark_repeats(list, h, true));
+        mark_repeats(list, h, false);
+    }
+    return most;
+}
+
+// NULL once the tape has failed. Floats and ids are of one size.
+static void *downloaded(qt_tape *tape, const void *from, int64_t count) {
+    void *host = qt_tape_host(tape, (size_t)count * sizeof(float));
+    if (host)
+        QT_RUN(tape->backend, download, host, from, (size_t)count * sizeof(float));
+    return host;
+}
+
+static qt_status check_finite(const qt_searcher *searcher, const qt_value *logits, qt_error *err) {
+    qt_tape *tape = searcher->tape;
+    float *sum = qt_tape_floats(tape, 1);
+    if (sum)
+        QT_RUN(tape->backend, sum_squares, logits->rows * logits->width, logits->data, sum);
+    const float *host = downloaded(tape, sum, 1);
+    QT_TRY(qt_tape_check(tape, err));
+    if (isfinite(*host))
+        return QT_OK;
+    const char *path = searcher->model->dict->path;
+    return QT_FAIL(err, QT_ERR_NUMERIC,
+                   "%s: its scores for the next token are not finite; look for NaN or huge weights with "
+                   "`qtool inspect --stats`",
+                   path ? path : "the model");
+}
+
+static float *special_scores(qt_tape *tape, const qt_value *scores, qt_special_ids special) {
+    int64_t count = 2 * scores->rows;
+    int32_t *places = qt_tape_host(tape, (size_t)count * sizeof *places);
+    for (int64_t row = 0; places && row < scores->rows; row++) {
+        places[2 * row] = (int32_t)(row * scores->width + special.end);
+        places[2 * row + 1] = (int32_t)(row * scores->width + qt_max(special.unknown, 0));
+    }
+    qt_value column = {.rows = scores->rows * scores->width, .width = 1, .data = scores->data};
+    const qt_value *chosen = qt_op_select(tape, &column, qt_tape_upload(tape, places, count), count);
+    return chosen ? downloaded(tape, chosen->data, count) : NULL;
+}
+
+static void list_likeliest(qt_shortlist *list, qt_tape *tape, const qt_value *scores) {
+    int64_t count = scores->rows * list->width;
+    qt_top_k top = {.rows = scores->rows, .width = scores->width, .k = list->width, .x = scores->data};
+    top.values = qt_tape_floats(tape, count);
+    top.indices = (void *)qt_tape_floats(tape, count);
+    if (tape->failed)
+        return;
+    QT_RUN(tape->backend, top_k, &top);
+    list->scores = downloaded(tape, top.values, count);
+    list->tokens = downloaded(tape, top.indices, count);
+}
+
+qt_status qt_shortlist_make(qt_shortlist *list, const qt_searcher *searcher, qt_sequences hypotheses,
+                            qt_value *logits, int64_t wanted, qt_error *err) {
+    qt_tape *tape = searcher->tape;
+    *list = (qt_shortlist){.searcher = searcher, .hypotheses = hypotheses};
+    list->banned = qt_tape_host(tape, (size_t)logits->width * sizeof *list->banned);
+    QT_TRY(check_finite(searcher, logits, err));
+    QT_RUN(tape->backend, log_softmax, logits->rows, logits->width,
+           (float)(1 / searcher->options.temperature), logits->data);
+    list->special = special_scores(tape, logits, searcher->special);
+    list->width = wanted + SPECIAL_PLACES + most_repeats(list);
+    if (list->width < qt_min(logits->width, WIDEST_LIST)) {
+        list_likeliest(list, tape, logits);
+    } else {
+        list->width = logits->width;
+        list->scores = downloaded(tape, logits->data, logits->rows * logits->width);
+    }
+    return qt_tape_check(tape, err);
+}
+
+static size_t list_words(const qt_shortlist *list, int32_t hypothesis, qt_candidate *candidates) {
+    qt_special_ids special = list->searcher->special;
+    size_t count = 0;
+    mark_repeats(list, hypothesis, true);
+    for (int64_t i = 0; i < list->width; i++) {
+        int64_t at = hypothesis * list->width + i;
+        int32_t token = list->tokens ? list->tokens[at] : (int32_t)i;
+        if (token != special.end && token != special.pad && token != special.unknown && !list->banned[token])
+            candidates[count++] = (qt_candidate){list->scores[at], hypothesis, token};
+    }
+    if (special.unknown != QT_NO_ID && !list->banned[special.unknown]) {
+        float score = list->special[2 * (int64_t)hypothesis + 1] - (float)list->searcher->options.unkpen;
+        candidates[count++] = (qt_candidate){score, hypothesis, special.unknown};
+    }
+    mark_repeats(list, hypothesis, false);
+    return count;
+}
+
+size_t qt_shortlist_candidates(const qt_shortlist *list, int32_t hypothesis, qt_ending ending,
+                               qt_candidate *candidates) {
+    size_t count = ending == QT_MUST_END ? 0 : list_words(list, hypothesis, candidates);
+    if (ending != QT_MUST_GO_ON || count == 0)
+        candidates[count++] =
+            (qt_candidate){list->special[2 * (int64_t)hypothesis], hypothesis, list->searcher->special.end};
+    return count;
+}

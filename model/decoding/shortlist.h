@@ -1,0 +1,35 @@
+// The tokens that may come next. The back end finds the likeliest, so that little is downloaded, and the
+// search's bans and penalties are applied to those on the host.
+#pragma once
+
+#include "model/decoding/search.h"
+
+typedef struct qt_candidate {
+    float score; // a log-probability in nats
+    int32_t hypothesis, token;
+} qt_candidate;
+
+// The highest score first; ties go by hypothesis and then by token.
+void qt_candidates_sort(qt_candidate *candidates, size_t count);
+
+// On the host, until the tape's next pass.
+typedef struct qt_shortlist {
+    const qt_searcher *searcher;
+    qt_sequences hypotheses;
+    int64_t width;
+    float *scores;   // [hypotheses, width]
+    int32_t *tokens; // likewise; NULL where a row holds the whole vocabulary in order
+    float *special;  // [hypotheses, 2]: the scores of the end and of the unknown word
+    bool *banned;    // [classes], all false between calls
+} qt_shortlist;
+
+// Lists enough for each hypothesis to have its `wanted` best candidates besides the end. Uses up the logits;
+// one that is not finite is an error.
+qt_status qt_shortlist_make(qt_shortlist *list, const qt_searcher *searcher, qt_sequences hypotheses,
+                            qt_value *logits, int64_t wanted, qt_error *err);
+
+typedef enum qt_ending { QT_MUST_GO_ON, QT_MAY_END, QT_MUST_END } qt_ending;
+
+// Writes at least one candidate and at most `width` + 2, in no order, and returns how many.
+size_t qt_shortlist_candidates(const qt_shortlist *list, int32_t hypothesis, qt_ending ending,
+                               qt_candidate *candidates);
