@@ -1,28 +1,99 @@
-#include "cli/verb.h"
+#include "api/eval.h"
 
-typedef struct eval_arguments {
-    const char *split;
-} eval_arguments;
+#include "base/json.h"
+#include "cli/groups/data.h"
+#include "cli/groups/search.h"
+#include "cli/output/print.h"
+#include "cli/output/units.h"
+
+#define FIELD(member) CLI_FIELD(qt_eval_options, member)
 
 static const cli_option options[] = {
-    {"split", CLI_FIELD(eval_arguments, split), "NAME", "the split to score"},
+    {"split", FIELD(split), "NAME", "the split to score", .aliases = "gen-subset valid-subset"},
+    {"against", FIELD(against), "CKPT",
+     "also measure the KL divergence from this model, such as the original"},
+    {"label-smoothing", FIELD(label_smoothing), "X", "the smoothing of `loss`; default: as in training",
+     CLI_RANGE(0, 1)},
+    {"no-bleu", FIELD(skip_bleu), NULL, "do not translate, which takes most of the time"},
+    {"bleu-tokenizer", FIELD(bleu.tokenizer), "NAME", "sacreBLEU's tokenizer; 13a suits detokenized text",
+     CLI_CHOICES("none", "13a")},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
-static qt_status run(cli_context *context, void *parsed, qt_error *err) {
-    const eval_arguments *arguments = parsed;
-    (void)context, (void)arguments;
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "eval is not part of this build");
+static qt_status print_json(const qt_eval_options *job, const qt_eval_result *result, qt_error *err) {
+    json_auto_t *object =
+        json_pack("{s:o, s:I, s:I, s:I, s:o, s:o, s:o, s:o}", "split", cli_json_string(job->split), "samples",
+                  (json_int_t)result->samples, "skipped", (json_int_t)result->skipped, "tokens",
+                  (json_int_t)result->tokens, "label_smoothing", cli_json_number(result->label_smoothing),
+                  "loss", cli_json_number(result->loss), "nll_loss", cli_json_number(result->nll_loss),
+                  "perplexity", cli_json_number(result->perplexity));
+    if (result->has_bleu)
+        QT_TRY(qt_json_set(object, "bleu", cli_json_number(result->bleu), err));
+    if (result->has_kl)
+        QT_TRY(qt_json_set(object, "kl", cli_json_number(result->kl), err));
+    QT_TRY(qt_json_set(object, "seconds", cli_json_number(result->seconds), err));
+    return cli_print_json(json_incref(object), err);
+}
+
+static void print_text(const qt_eval_options *job, const qt_eval_result *result) {
+    cli_print_line("tokens      %s in %s samples", cli_count(result->tokens).text,
+                   cli_count(result->samples).text);
+    if (result->label_smoothing > 0) {
+        cli_print_line("loss        %.4f bits, with label smoothing %g", result->loss,
+                       result->label_smoothing);
+        cli_print_line("nll_loss    %.4f bits", result->nll_loss);
+    } else {
+        cli_print_line("loss        %.4f bits", result->loss);
+    }
+    cli_print_line("perplexity  %.2f", result->perplexity);
+    if (result->has_bleu)
+        cli_print_line("bleu        %.2f", result->bleu);
+    if (result->has_kl)
+        cli_print_line("kl          %.4g bits, against %s", result->kl, job->against);
+}
+
+static void set_defaults(void *arguments) {
+    qt_eval_options *job = arguments;
+    job->split = "valid";
+    job->label_smoothing = QT_SMOOTHING_AS_TRAINED;
+    job->bleu.search = QT_SEARCH_DEFAULTS;
+}
+
+static qt_status run(cli_context *context, void *arguments, qt_error *err) {
+    qt_eval_options *job = arguments;
+    QT_TRY(cli_finish_search_options(context, &job->bleu.search, err));
+    job->bleu.search.batch_size = (int)job->task.batch_size;
+    job->checkpoint = context->operands.items[0];
+    job->data = context->operands.items[1];
+    job->threads = context->common.threads;
+    job->reporter = context->reporter;
+    qt_eval_result result;
+    QT_TRY(qt_eval(job, &result, err));
+    if (context->common.json)
+        return print_json(job, &result, err);
+    print_text(job, &result);
+    return QT_OK;
 }
 
 const cli_verb cli_verb_eval = {
     .name = "eval",
     .summary = "measure a model on data",
     .operands = "CKPT DATA",
+    .description = "Losses are in bits per target token, and perplexity is never smoothed. A translation "
+                   "model also gets BLEU, for which --remove-bpe and --detokenize apply to its output and to "
+                   "the references alike.",
     .min_operands = 2,
     .max_operands = 2,
-    .examples = {{"Score the test split", "qtool eval model.bin data --split test"}},
-    .groups = {{&group, 0}},
-    .arguments_size = sizeof(eval_arguments),
+    .examples = {{"Score the test split", "qtool eval model.bin data --split test"},
+                 {"See what quantizing has changed", "qtool eval small.bin data --against model.bin"},
+                 {"BLEU on detokenized text",
+                  "qtool eval model.bin data --remove-bpe --detokenize moses --bleu-tokenizer 13a"}},
+    .groups = {{&group, 0},
+               {&cli_language_group, offsetof(qt_eval_options, task)},
+               {&cli_batch_group, offsetof(qt_eval_options, task)},
+               {&cli_search_group, offsetof(qt_eval_options, bleu.search)},
+               {&cli_detokenizer_group, offsetof(qt_eval_options, bleu.detokenizer)}},
+    .arguments_size = sizeof(qt_eval_options),
+    .set_defaults = set_defaults,
     .run = run,
 };

@@ -1,28 +1,76 @@
-#include "cli/verb.h"
+#include "api/generate.h"
 
-typedef struct generate_arguments {
-    const char *input;
-} generate_arguments;
+#include "cli/groups/data.h"
+#include "cli/groups/search.h"
+#include "cli/output/print.h"
+
+#include <string.h>
+
+#define FIELD(member) CLI_FIELD(qt_generate_options, member)
 
 static const cli_option options[] = {
-    {"input", CLI_FIELD(generate_arguments, input), "FILE", "the text to read"},
+    {"input", FIELD(input), "FILE", "the lines to answer; default: standard input", .short_name = 'i'},
+    {"prompt", FIELD(prompt), "TEXT", "one input, instead of lines"},
+    {"batch-size", FIELD(search.batch_size), "N", "the most lines to search together",
+     .aliases = "max-sentences", CLI_RANGE(1, INT32_MAX)},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
-static qt_status run(cli_context *context, void *parsed, qt_error *err) {
-    const generate_arguments *arguments = parsed;
-    (void)context, (void)arguments;
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "generate is not part of this build");
+static qt_status print_lines(void *user, const qt_generated *answers, size_t count, qt_error *err) {
+    (void)user;
+    for (size_t i = 0; i < count; i++)
+        cli_print_text_line(answers[i].text.data, answers[i].text.size);
+    return cli_flush_stdout(err);
+}
+
+static qt_status print_json(void *user, const qt_generated *answers, size_t count, qt_error *err) {
+    (void)user;
+    for (const qt_generated *answer = answers; answer < answers + count; answer++)
+        QT_TRY(cli_print_json(json_pack("{s:I, s:o, s:i, s:o, s:b}", "line", (json_int_t)answer->line, "text",
+                                        cli_json_string(answer->text.data), "tokens", answer->tokens, "score",
+                                        cli_json_number(answer->score), "too_long", answer->too_long),
+                              err));
+    return QT_OK;
+}
+
+static void set_defaults(void *arguments) {
+    qt_generate_options *job = arguments;
+    job->search = QT_SEARCH_DEFAULTS;
+    job->search.batch_size = QT_DEFAULT_SEARCH_BATCH;
+}
+
+static qt_status run(cli_context *context, void *arguments, qt_error *err) {
+    qt_generate_options *job = arguments;
+    if (job->input && job->prompt)
+        return QT_FAIL(err, QT_ERR_USAGE, "--input and --prompt each give the input; keep one");
+    QT_TRY(cli_finish_search_options(context, &job->search, err));
+    if (job->input && strcmp(job->input, "-") == 0)
+        job->input = NULL;
+    job->checkpoint = context->operands.items[0];
+    job->threads = context->common.threads;
+    job->reporter = context->reporter;
+    job->answer = context->common.json ? print_json : print_lines;
+    return qt_generate(job, err);
 }
 
 const cli_verb cli_verb_generate = {
     .name = "generate",
-    .summary = "translate or continue text",
+    .summary = "translate lines, or continue them with a language model",
     .operands = "CKPT",
+    .description = "Prints one line for each line of input, in order, and answers whenever the input pauses. "
+                   "The input must be tokenized like the model's training text.",
     .min_operands = 1,
     .max_operands = 1,
-    .examples = {{"Translate a file", "qtool generate model.bin --input test.de"}},
-    .groups = {{&group, 0}},
-    .arguments_size = sizeof(generate_arguments),
+    .examples = {{"Translate a file", "qtool generate model.bin --input test.de > test.out"},
+                 {"Print plain text", "qtool generate model.bin --remove-bpe --detokenize moses < test.de"},
+                 {"Sample from a language model",
+                  "qtool generate lm.bin --prompt 'a man' --sampling-topp 0.9 --max-new-tokens 30"}},
+    .groups = {{&group, 0},
+               {&cli_search_group, offsetof(qt_generate_options, search)},
+               {&cli_sampling_group, offsetof(qt_generate_options, search)},
+               {&cli_detokenizer_group, offsetof(qt_generate_options, detokenizer)},
+               {&cli_language_group, offsetof(qt_generate_options, task)}},
+    .arguments_size = sizeof(qt_generate_options),
+    .set_defaults = set_defaults,
     .run = run,
 };
