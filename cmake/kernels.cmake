@@ -6,3 +6,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(${simd}/avx512.c PROPERTIES COMPILE_OPTIONS
                                 "-ffp-contract=fast;-mfma;-mavx512f;-mavx512dq")
 endif()
+# This test has vectors wider than its instruction set, and passes none of them to another file.
+set_source_files_properties(tests/kernels/test_tables.c PROPERTIES COMPILE_OPTIONS "-Wno-psabi")

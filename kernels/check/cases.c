@@ -406,3 +406,7 @@ const qt_kernel_case qt_kernel_cases[] = {
 size_t qt_checked_kernel_count(void) {
     return QT_COUNT(qt_kernel_cases);
 }
+
+const char *qt_checked_kernel_name(size_t kernel) {
+    return qt_kernel_cases[kernel].kernel;
+}

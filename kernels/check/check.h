@@ -21,6 +21,7 @@ typedef struct qt_kernel_timing {
 
 // `kernel` below counts from 0 up to this.
 size_t qt_checked_kernel_count(void);
+const char *qt_checked_kernel_name(size_t kernel);
 
 // A disagreement is a result. These fail only when memory runs out.
 qt_status qt_check_kernel(const qt_kernels *table, size_t kernel, uint64_t seed, qt_kernel_check *check,

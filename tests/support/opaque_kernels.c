@@ -1,0 +1,209 @@
+#include "tests/support/opaque_kernels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Above every address that a process has, and below the top byte, which Arm ignores.
+#define TAG ((uintptr_t)1 << 54)
+
+opaque_memory_counts opaque_memory;
+static const qt_kernels *inner;
+
+static void *reveal(const void *pointer, const char *kernel, const char *name) {
+    if (pointer && !((uintptr_t)pointer & TAG)) {
+        fprintf(stderr, "%s: %s is a host pointer\n", kernel, name);
+        abort();
+    }
+    return (void *)((uintptr_t)pointer & ~TAG); // NOLINT(performance-no-int-to-ptr)
+}
+
+#define REAL(pointer) reveal((pointer), __func__, #pointer)
+#define REVEAL(field) ((field) = REAL(field))
+
+static void *allocate(qt_backend *backend, size_t bytes) {
+    void *memory =
+        ++opaque_memory.allocations == opaque_memory.refused ? NULL : inner->allocate(backend, bytes);
+    if (!memory)
+        return NULL;
+    opaque_memory.live++;
+    return (void *)((uintptr_t)memset(memory, 0xff, bytes) | TAG); // NOLINT(performance-no-int-to-ptr)
+}
+
+static void deallocate(qt_backend *backend, void *memory) {
+    opaque_memory.live -= memory != NULL;
+    inner->deallocate(backend, REAL(memory));
+}
+
+static void upload(qt_backend *backend, void *to, const void *host, size_t bytes) {
+    inner->upload(backend, REAL(to), host, bytes);
+}
+
+static void download(qt_backend *backend, void *host, const void *from, size_t bytes) {
+    inner->download(backend, host, REAL(from), bytes);
+}
+
+static void copy(qt_backend *backend, void *to, const void *from, size_t bytes) {
+    inner->copy(backend, REAL(to), REAL(from), bytes);
+}
+
+static void zero(qt_backend *backend, void *memory, size_t bytes) {
+    inner->zero(backend, REAL(memory), bytes);
+}
+
+static qt_gemm real_gemm(qt_gemm g) {
+    REVEAL(g.a.data), REVEAL(g.b.data), REVEAL(g.packed_b), REVEAL(g.bias), REVEAL(g.c);
+    return g;
+}
+
+static qt_lookup real_lookup(qt_lookup l) {
+    REVEAL(l.ids), REVEAL(l.table), REVEAL(l.rows);
+    return l;
+}
+
+static qt_norm real_norm(qt_norm n) {
+    REVEAL(n.x), REVEAL(n.residual), REVEAL(n.gain), REVEAL(n.bias);
+    REVEAL(n.sum), REVEAL(n.y), REVEAL(n.moments);
+    return n;
+}
+
+static qt_activation real_activation(qt_activation a) {
+    REVEAL(a.x), REVEAL(a.y);
+    return a;
+}
+
+static qt_attention real_attention(qt_attention a) {
+    REVEAL(a.query_offsets), REVEAL(a.key_starts), REVEAL(a.key_ends), REVEAL(a.key_rows);
+    REVEAL(a.q), REVEAL(a.k), REVEAL(a.v), REVEAL(a.out);
+    return a;
+}
+
+static qt_cross_entropy real_cross_entropy(qt_cross_entropy c) {
+    REVEAL(c.logits), REVEAL(c.targets), REVEAL(c.losses);
+    return c;
+}
+
+static qt_top_k real_top_k(qt_top_k t) {
+    REVEAL(t.x), REVEAL(t.values), REVEAL(t.indices);
+    return t;
+}
+
+static qt_weight_noise real_weight_noise(qt_weight_noise n) {
+    REVEAL(n.weights), REVEAL(n.out);
+    return n;
+}
+
+static qt_update real_update(qt_update u) {
+    REVEAL(u.weights), REVEAL(u.gradient), REVEAL(u.first), REVEAL(u.second);
+    return u;
+}
+
+static qt_nearest real_nearest(qt_nearest n) {
+    REVEAL(n.points), REVEAL(n.centroids), REVEAL(n.codes), REVEAL(n.distances);
+    return n;
+}
+
+// A kernel that takes one descriptor, a qt_KIND, which real_KIND translates.
+#define FORWARD(kernel, kind)                                     \
+    static void kernel(qt_backend *backend, const qt_##kind *d) { \
+        qt_##kind real = real_##kind(*d);                         \
+        inner->kernel(backend, &real);                            \
+    }
+
+FORWARD(gemm, gemm)
+FORWARD(gather, lookup)
+FORWARD(scatter, lookup)
+FORWARD(norm, norm)
+FORWARD(activation, activation)
+FORWARD(activation_backward, activation)
+FORWARD(attention, attention)
+FORWARD(cross_entropy, cross_entropy)
+FORWARD(top_k, top_k)
+FORWARD(block_noise, weight_noise)
+FORWARD(scalar_noise, weight_noise)
+FORWARD(adam, update)
+FORWARD(sgd, update)
+FORWARD(nearest, nearest)
+
+static size_t packed_bytes(int64_t k, int64_t n) {
+    return inner->packed_bytes(k, n);
+}
+
+static void pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
+    REVEAL(b.data);
+    inner->pack(backend, b, k, n, REAL(packed));
+}
+
+static void norm_backward(qt_backend *backend, const qt_norm *n, const qt_norm_gradients *g) {
+    qt_norm real = real_norm(*n);
+    inner->norm_backward(backend, &real,
+                         &(qt_norm_gradients){REAL(g->y), REAL(g->x), REAL(g->gain), REAL(g->bias)});
+}
+
+static void attention_backward(qt_backend *backend, const qt_attention *a, const qt_attention_gradients *g) {
+    qt_attention real = real_attention(*a);
+    inner->attention_backward(backend, &real,
+                              &(qt_attention_gradients){REAL(g->out), REAL(g->q), REAL(g->k), REAL(g->v)});
+}
+
+static void add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {
+    inner->add_scaled(backend, count, scale, REAL(x), REAL(y));
+}
+
+static void add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums) {
+    inner->add_rows(backend, rows, width, REAL(x), REAL(sums));
+}
+
+static void sum_squares(qt_backend *backend, int64_t count, const float *x, float *sum) {
+    inner->sum_squares(backend, count, REAL(x), REAL(sum));
+}
+
+static void log_softmax(qt_backend *backend, int64_t rows, int64_t width, float scale, float *x) {
+    inner->log_softmax(backend, rows, width, scale, REAL(x));
+}
+
+static void divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p,
+                       const float *log_q, float *out) {
+    inner->divergence(backend, rows, width, REAL(log_p), REAL(log_q), REAL(out));
+}
+
+// Without designators, so that the compiler notices a kernel that is missing here.
+static const qt_kernels table = {
+    "opaque",
+    false,
+    allocate,
+    deallocate,
+    upload,
+    download,
+    copy,
+    zero,
+    gemm,
+    packed_bytes,
+    pack,
+    gather,
+    scatter,
+    norm,
+    norm_backward,
+    activation,
+    activation_backward,
+    attention,
+    attention_backward,
+    add_scaled,
+    add_rows,
+    sum_squares,
+    cross_entropy,
+    log_softmax,
+    divergence,
+    top_k,
+    block_noise,
+    scalar_noise,
+    adam,
+    sgd,
+    nearest,
+};
+
+const qt_kernels *opaque_kernels(void) {
+    for (size_t i = 0; qt_kernels_available(i); i++)
+        inner = qt_kernels_available(i);
+    return &table;
+}
