@@ -57,13 +57,17 @@ static void warn_of_growth(const qt_quantize_options *options, const qt_state_di
             first->name, count);
 }
 
-static qt_status encode_and_save(const qt_quantize_options *options, const qt_state_dict *in,
-                                 const qt_plan *plan, qt_state_dict *out, double *errors,
-                                 qt_quantize_result *result, qt_error *err) {
+static qt_status encode_and_save(const qt_quantize_options *options, qt_state_dict *in, const qt_plan *plan,
+                                 qt_state_dict *out, double *errors, qt_quantize_result *result,
+                                 qt_error *err) {
     QT_AUTO(qt_backend) backend = {0};
     QT_TRY(qt_backend_open(&backend, options->threads, err));
     qt_quantizer quantizer = {.backend = &backend, .seed = options->seed, .reporter = options->reporter};
-    QT_TRY(qt_apply_plan(in, plan, &quantizer, &options->tuner, out, errors, err));
+    QT_AUTO(qt_tuning) tuning = {0};
+    qt_tuner tuner = {0};
+    if (options->tuning)
+        QT_TRY(qt_tuning_open(&tuning, options->tuning, in, plan, &backend, &tuner, err));
+    QT_TRY(qt_apply_plan(in, plan, &quantizer, &tuner, out, errors, err));
     qt_write_options writing = {.overwrite = options->overwrite, .reporter = options->reporter};
     QT_TRY(qt_save_checkpoint(out, result->output, options->to, &writing, err));
     struct stat status;

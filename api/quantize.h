@@ -1,7 +1,7 @@
 // The whole job of `qtool quantize`: open, plan, quantize, write.
 #pragma once
 
-#include "quantize/stages.h"
+#include "quantize/tuning.h"
 
 typedef struct qt_quantize_options {
     const qt_recipe *recipe;
@@ -11,7 +11,7 @@ typedef struct qt_quantize_options {
     bool dry_run; // reads no tensor and writes nothing, so it needs no output
     int threads;  // 0 for every core
     uint64_t seed;
-    qt_tuner tuner;
+    const qt_tuning_options *tuning; // NULL for no fine-tuning
     const qt_reporter *reporter;
 } qt_quantize_options;
 

@@ -139,6 +139,18 @@ qt_status cli_parse_options(cli_options *options, int count, const char *const *
     return QT_OK;
 }
 
+const cli_option *cli_find_option(const cli_options *options, const char *name) {
+    return find_option(options, name).option;
+}
+
+bool cli_option_takes_path(const cli_option *option) {
+    static const char *const names[] = {"FILE", "DIR", "CKPT", "DATA", "RECIPE"};
+    for (size_t i = 0; option->value_name && i < QT_COUNT(names); i++)
+        if (strcmp(option->value_name, names[i]) == 0)
+            return true;
+    return false;
+}
+
 bool cli_was_given(const cli_options *options, const char *name) {
     found_option found = find_option(options, name);
     assert(found.option);

@@ -104,6 +104,10 @@ qt_status cli_bind_group(cli_options *options, const cli_option_group *group, vo
 qt_status cli_parse_options(cli_options *options, int count, const char *const *words, qt_names *operands,
                             qt_error *err);
 
+const cli_option *cli_find_option(const cli_options *options, const char *name); // or NULL
+// Whether its value is called FILE, DIR, CKPT, DATA or RECIPE.
+bool cli_option_takes_path(const cli_option *option);
+
 // Whether the command line or a file has set the option. It must exist.
 bool cli_was_given(const cli_options *options, const char *name);
 

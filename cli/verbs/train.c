@@ -1,28 +1,94 @@
-#include "cli/verb.h"
+#include "api/train_quantized.h"
+#include "cli/groups/run.h"
+#include "cli/output/quantize_result.h"
 
-typedef struct train_arguments {
-    const char *save_dir;
-} train_arguments;
+#include <string.h>
 
-static const cli_option options[] = {
-    {"save-dir", CLI_FIELD(train_arguments, save_dir), "DIR", "where checkpoints go"},
-};
-static const cli_option_group group = CLI_GROUP("Options", options);
+static qt_status read_recipe(cli_context *context, cli_run *arguments, qt_recipe *recipe, qt_error *err) {
+    if (arguments->config && arguments->quantization_config)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--config and --quantization-config-path each give a recipe; keep one");
+    const char *path = arguments->config ? arguments->config : arguments->quantization_config;
+    if (!path)
+        return QT_OK;
+    QT_TRY(qt_recipe_read(recipe, path, context->reporter, err));
+    arguments->job.recipe = recipe;
+    arguments->job.data = recipe->data;
+    QT_TRY(cli_apply_recipe_flags(context, recipe, err));
+    if (cli_was_given(&context->options, "quant-noise-pq-block-size"))
+        qt_report(context->reporter, QT_LEVEL_NOTICE,
+                  "--quant-noise-pq-block-size has no effect: the noise takes the blocks of %s", path);
+    return QT_OK;
+}
+
+// fairseq's default, a fixed rate, suits only a rate that the user chose for it.
+static void choose_schedule(const cli_context *context, cli_run *arguments) {
+    if (!cli_was_given(&context->options, "lr") && !cli_was_given(&context->options, "lr-scheduler"))
+        arguments->training.options.schedule.kind =
+            arguments->quantization_config ? QT_SCHEDULE_POLYNOMIAL : QT_SCHEDULE_INVERSE_SQRT;
+}
+
+static qt_status quantize(const cli_context *context, const qt_train_job *job, qt_error *err) {
+    QT_AUTO(qt_quantize_result) result = {0};
+    QT_TRY(qt_train_quantized(job, &result, err));
+    return cli_print_quantize_result(context, &result, false, err);
+}
 
 static qt_status run(cli_context *context, void *parsed, qt_error *err) {
-    const train_arguments *arguments = parsed;
-    (void)context, (void)arguments;
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "train is not part of this build");
+    cli_run *arguments = parsed;
+    cli_training *training = &arguments->training;
+    QT_AUTO(qt_recipe) recipe = {0};
+    QT_TRY(read_recipe(context, arguments, &recipe, err));
+    choose_schedule(context, arguments);
+    QT_TRY(cli_settle_training(context, training, err));
+    json_auto_t *settings = json_object();
+    QT_TRY(cli_collect_settings(&context->options, &cli_shape_group, &training->model, settings, err));
+    QT_TRY(cli_collect_settings(&context->options, &cli_dropout_group, &training->model, settings, err));
+    QT_AUTO(qt_backend) backend = {0};
+    QT_TRY(qt_backend_open(&backend, context->common.threads, err));
+
+    qt_train_job job = arguments->job;
+    job.data = context->operands.count ? context->operands.items[0] : job.data;
+    if (!job.data)
+        return QT_FAIL(err, QT_ERR_USAGE, "nothing to train on; name DATA, or put 'data:' in the recipe");
+    job.settings = settings;
+    job.overwrite = context->common.force;
+    job.task = training->task;
+    if (arguments->task)
+        job.task.dataset.kind =
+            strcmp(arguments->task, "translation") == 0 ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
+    job.training = training->options;
+    job.training.on_event = cli_print_train_event;
+    job.backend = &backend;
+    return arguments->quantization_config ? quantize(context, &job, err) : qt_train(&job, err);
 }
 
 const cli_verb cli_verb_train = {
     .name = "train",
     .summary = "train a model, with or without Quant-Noise",
     .operands = "DATA",
-    .min_operands = 1,
+    .description = "DATA is a folder of text (train.de, train.en, valid.de, ...), a fairseq data-bin folder, "
+                   "or plain text for a "
+                   "language model. The flags are fairseq-train's. Ctrl-C saves and stops, and the same "
+                   "command resumes.",
+    .min_operands = 0,
     .max_operands = 1,
-    .examples = {{"Train a translation model", "qtool train data --save-dir run"}},
-    .groups = {{&group, 0}},
-    .arguments_size = sizeof(train_arguments),
+    .examples =
+        {{"Train a translation model with Quant-Noise",
+          "qtool train data -s de -t en --arch transformer_iwslt_de_en --quant-noise-pq 0.1 --max-epoch 30"},
+         {"Put the noise where a recipe will quantize",
+          "qtool train data --config pq.yaml --quant-noise-pq 0.1 --save-dir run"},
+         {"Train a language model",
+          "qtool train text --arch transformer_lm --tokens-per-sample 256 --max-update 5000"},
+         {"Go on from another model's weights",
+          "qtool train data --finetune-from-model run/checkpoint_best.bin --save-dir tuned"}},
+    .groups = {{&cli_start_group, 0},
+               {&cli_stop_group, 0},
+               {&cli_saving_group, 0},
+               {&cli_shape_group, offsetof(cli_run, training.model)},
+               {&cli_vocabulary_group, 0},
+               CLI_TRAINING_GROUPS(offsetof(cli_run, training))},
+    .arguments_size = sizeof(cli_run),
+    .set_defaults = cli_run_set_defaults,
     .run = run,
 };

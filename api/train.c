@@ -1,0 +1,170 @@
+#include "api/train.h"
+
+#include "base/json.h"
+#include "base/path.h"
+#include "convert/formats.h"
+#include "model/architectures/presets.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// Released in reverse order, since each borrows from those before it.
+typedef struct run {
+    qt_train_job job;
+    qt_state_dict dict;
+    qt_task task;
+    qt_model model;
+    qt_training_data data;
+    qt_plan plan;
+    qt_trainer trainer;
+} run;
+
+static void run_release(run *r) {
+    qt_trainer_release(&r->trainer);
+    qt_plan_release(&r->plan);
+    qt_training_data_release(&r->data);
+    qt_model_release(&r->model);
+    qt_task_release(&r->task);
+    qt_state_dict_release(&r->dict);
+}
+
+static bool resets_anything(qt_resets resets) {
+    return resets.optimizer || resets.lr_scheduler || resets.dataloader || resets.meters;
+}
+
+qt_status qt_train_start_point(const qt_train_job *job, qt_arena *arena, const char **path, bool *resumes,
+                               qt_error *err) {
+    if (job->finetune_from && (job->restore_file || resets_anything(job->resets)))
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--finetune-from-model takes the weights alone, so it goes with neither "
+                       "--restore-file nor --reset-*; leave those out");
+    const char *last = qt_path_join(arena, job->saving.folder, QT_LAST_CHECKPOINT);
+    if (!last)
+        return QT_FAIL_MEMORY(err);
+    // fairseq's default value names the save folder's own.
+    bool restores = job->restore_file && (qt_path_exists(job->restore_file) ||
+                                          (strcmp(job->restore_file, "checkpoint_last.pt") != 0 &&
+                                           strcmp(job->restore_file, QT_LAST_CHECKPOINT) != 0));
+    *resumes = restores || qt_path_exists(last);
+    *path = restores ? job->restore_file : *resumes ? last : job->finetune_from;
+    return QT_OK;
+}
+
+// A run replaces the checkpoints in its folder, so they must be its own.
+static qt_status check_folder_is_ours(const qt_train_job *job, qt_arena *arena, const char *start,
+                                      bool resumes, qt_error *err) {
+    if (job->overwrite || job->saving.no_save)
+        return QT_OK;
+    static const char *const names[] = {QT_LAST_CHECKPOINT, QT_BEST_CHECKPOINT};
+    const char *start_folder = resumes ? qt_path_folder(arena, start) : "";
+    for (size_t i = 0; i < QT_COUNT(names); i++) {
+        const char *path = qt_path_join(arena, job->saving.folder, names[i]);
+        if (!path || !start_folder)
+            return QT_FAIL_MEMORY(err);
+        if (qt_path_exists(path) && !qt_paths_are_one_file(start_folder, job->saving.folder))
+            return QT_FAIL(err, QT_ERR_IO,
+                           "%s: already exists, and this run does not resume from its folder; choose another "
+                           "--save-dir%s, or pass --force",
+                           path, resumes ? ", leave out --restore-file to go on from there" : "");
+    }
+    return QT_OK;
+}
+
+static qt_status make_model(run *r, qt_error *err) {
+    qt_train_job *job = &r->job;
+    if (job->preset) {
+        bool has_encoder = false;
+        QT_TRY(qt_preset_has_encoder(job->preset, &has_encoder, err));
+        job->task.dataset.kind = has_encoder ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
+    }
+    job->task.vocabulary.joined |= json_is_true(json_object_get(job->settings, "share_all_embeddings"));
+    QT_TRY(qt_task_open(&r->task, job->data, &job->task, NULL, job->training.reporter, err));
+    bool parallel = r->task.dataset.kind == QT_DATA_PARALLEL;
+    const char *preset = job->preset ? job->preset : parallel ? "transformer" : "transformer_lm";
+    QT_TRY(qt_architecture_from_preset(preset, job->settings, &r->dict.architecture, err));
+    if (!parallel && !json_object_get(job->settings, "max_target_positions"))
+        QT_TRY(qt_json_set(r->dict.architecture, "max_target_positions",
+                           json_integer(r->task.corpus.tokens_per_sample), err));
+    QT_TRY(qt_task_describe(&r->task, &r->dict, err));
+    QT_TRY(qt_model_initialise(&r->dict, job->training.seed, err));
+    return qt_model_bind(&r->model, &r->dict, job->backend, err);
+}
+
+static qt_status open_model(run *r, const char *path, qt_error *err) {
+    const qt_train_job *job = &r->job;
+    QT_TRY(qt_open_checkpoint(&r->dict, path, &(qt_open_options){.reporter = job->training.reporter}, err));
+    QT_TRY(qt_architecture_apply_flags(&r->dict, job->preset, job->settings, err));
+    QT_TRY(qt_model_bind(&r->model, &r->dict, job->backend, err));
+    if (job->task.dataset.kind == (r->model.has_encoder ? QT_DATA_MONOLINGUAL : QT_DATA_PARALLEL))
+        return QT_FAIL(err, QT_ERR_USAGE, "%s: is a %s model; leave out --task", path,
+                       r->model.has_encoder ? "translation" : "language");
+    QT_TRY(qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err));
+    return qt_task_describe(&r->task, &r->dict, err);
+}
+
+static qt_status record_provenance(run *r, qt_error *err) {
+    const qt_noise_options *noise = &r->trainer.options.noise;
+    json_decref(r->dict.provenance);
+    r->dict.provenance = json_pack("{s:s, s:s, s:f, s:f}", "tool", "qtool " QTOOL_VERSION, "command", "train",
+                                   "quant_noise_pq", noise->pq, "quant_noise_scalar", noise->scalar);
+    return r->dict.provenance ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+static void introduce(const run *r, const char *start, bool resumes) {
+    const qt_train_options *options = &r->trainer.options;
+    const qt_position *at = &r->trainer.position;
+    qt_report(options->reporter, QT_LEVEL_INFO,
+              "%" PRId64 " parameters; %" PRId64 " target tokens in %" PRId64
+              " updates an epoch; %s kernels on %d threads",
+              qt_state_dict_parameters(&r->dict), r->data.train.plan.tokens[QT_TARGET],
+              qt_updates_per_epoch(&r->data, options), r->job.backend->kernels->name,
+              r->job.backend->threads);
+    if (resumes)
+        qt_report(options->reporter, QT_LEVEL_INFO, "resuming %s after update %" PRId64 ", in epoch %" PRId64,
+                  start, at->update, at->epoch);
+    if (!options->max_epoch && !options->max_update && options->validation.patience <= 0 &&
+        options->stop_time_hours <= 0)
+        qt_report(options->reporter, QT_LEVEL_INFO,
+                  "no --max-epoch, --max-update or --patience is set; Ctrl-C saves and stops");
+}
+
+static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
+    qt_train_job *job = &r->job;
+    const qt_reporter *reporter = job->training.reporter;
+    QT_AUTO(qt_arena) scratch = {0};
+    const char *start = NULL;
+    bool resumes = false;
+    QT_TRY(qt_train_start_point(job, &scratch, &start, &resumes, err));
+    QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err));
+    QT_TRY(start ? open_model(r, start, err) : make_model(r, err));
+    if (resumes && !job->resets.optimizer)
+        QT_TRY(qt_resume_noise(&r->dict, &job->training.noise, reporter, err));
+    if (job->recipe)
+        QT_TRY(qt_plan_make(&r->plan, job->recipe, &r->dict, reporter, err));
+    QT_TRY(qt_training_data_load(&r->data, &r->task, &r->model, &job->training, err));
+    QT_TRY(qt_trainer_start(&r->trainer, &r->model, &r->data, &job->training, job->recipe ? &r->plan : NULL,
+                            err));
+    if (resumes)
+        QT_TRY(qt_trainer_resume(&r->trainer, &r->dict, job->resets, err));
+    QT_TRY(record_provenance(r, err));
+    QT_TRY(qt_save_folder_open(&job->saving, saver, err));
+    introduce(r, start, resumes);
+    return QT_OK;
+}
+
+qt_status qt_train(const qt_train_job *job, qt_error *err) {
+    QT_AUTO(run) r = {.job = *job};
+    qt_saver saver;
+    QT_TRY(prepare(&r, &saver, err));
+    qt_train_event done;
+    qt_status status = qt_train_loop(&r.trainer, &saver, &done, err);
+    if (status != QT_OK && status != QT_ERR_INTERRUPTED)
+        return status;
+    if (job->training.on_event)
+        QT_TRY(job->training.on_event(job->training.user, &done, err));
+    if (status == QT_ERR_INTERRUPTED && !job->saving.no_save && !job->saving.no_last && done.update)
+        return QT_FAIL(err, QT_ERR_INTERRUPTED,
+                       "interrupted; update %" PRId64 " is saved in %s, and the same command resumes it",
+                       done.update, job->saving.folder);
+    return status;
+}

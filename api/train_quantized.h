@@ -1,0 +1,10 @@
+// `qtool train --quantization-config-path`: the job of `qtool quantize`, spelled as for fairseq-train.
+#pragma once
+
+#include "api/quantize.h"
+#include "api/train.h"
+
+#define QT_QUANTIZED_CHECKPOINT "checkpoint_quantized.bin"
+
+// Starts where qt_train would, and writes QT_QUANTIZED_CHECKPOINT alone, so no dense checkpoint is replaced.
+qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result, qt_error *err);

@@ -1,0 +1,27 @@
+// The flags that shape a model. Each is the architecture's setting of the same name.
+#pragma once
+
+#include "cli/options/options.h"
+
+#include <jansson.h>
+
+typedef struct cli_side_flags {
+    int64_t layers, embed_dim, ffn_embed_dim, attention_heads, max_positions;
+    bool normalize_before, learned_pos;
+} cli_side_flags;
+
+typedef struct cli_model_flags {
+    cli_side_flags encoder, decoder;
+    int64_t decoder_input_dim, decoder_output_dim;
+    bool share_decoder_input_output_embed, share_all_embeddings, no_token_positional_embeddings;
+    bool layernorm_embedding, no_scale_embedding, no_decoder_final_norm;
+    const char *activation_fn;
+    double dropout, attention_dropout, activation_dropout;
+} cli_model_flags;
+
+// Both fill a cli_model_flags.
+extern const cli_option_group cli_shape_group, cli_dropout_group;
+
+// Adds to the object `settings` those of a group's flags that were given.
+qt_status cli_collect_settings(const cli_options *options, const cli_option_group *group,
+                               const cli_model_flags *flags, json_t *settings, qt_error *err);

@@ -1,0 +1,16 @@
+// From --arch and the flags that go with it to an architecture's description.
+#pragma once
+
+#include "ckpt/state_dict.h"
+
+// Whether a preset is a translation model. An unknown name is an error that gives the nearest.
+qt_status qt_preset_has_encoder(const char *preset, bool *has_encoder, qt_error *err);
+
+// The preset's settings, overridden by those of `given` (an object, or NULL), as a new reference.
+qt_status qt_architecture_from_preset(const char *preset, const json_t *given, json_t **architecture,
+                                      qt_error *err);
+
+// For a model that exists. Rates of dropout are taken over; any other difference is an error that names the
+// flag.
+qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, const json_t *given,
+                                      qt_error *err);

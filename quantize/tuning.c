@@ -1,0 +1,74 @@
+#include "quantize/tuning.h"
+
+#include "model/architectures/presets.h"
+#include "train/loop.h"
+
+#include <inttypes.h>
+
+typedef struct stage_result {
+    const qt_state_dict *in;
+    qt_state_dict *out;
+    bool takes_best; // else the latest
+} stage_result;
+
+static qt_status keep(void *user, qt_trainer *trainer, qt_save_request request, qt_error *err) {
+    const stage_result *result = user;
+    if (result->takes_best && !request.best)
+        return QT_OK;
+    qt_state_dict_release(result->out);
+    QT_TRY(qt_state_dict_derive(result->out, result->in, err));
+    return qt_weights_export(&trainer->model->weights, result->out, true, err);
+}
+
+// Scores count from the last stage alone: an earlier model is better only because less of it is quantized.
+static qt_status tune(void *user, int stage, int stage_count, const qt_state_dict *in, qt_state_dict *out,
+                      qt_error *err) {
+    qt_tuning *tuning = user;
+    qt_train_options options = tuning->options;
+    options.max_update = tuning->updates * stage / stage_count;
+    if (options.max_update <= tuning->position.update)
+        return qt_state_dict_derive(out, in, err);
+    qt_report(options.reporter, QT_LEVEL_INFO, "fine-tuning stage %d of %d for %" PRId64 " updates", stage,
+              stage_count, options.max_update - tuning->position.update);
+    QT_AUTO(qt_model) model = {0};
+    QT_AUTO(qt_trainer) trainer = {0};
+    QT_TRY(qt_model_bind(&model, in, tuning->backend, err));
+    QT_TRY(qt_trainer_start(&trainer, &model, &tuning->data, &options, tuning->plan, err));
+    trainer.position = (qt_position){
+        .update = tuning->position.update, .epoch = tuning->position.epoch, .batch = tuning->position.batch};
+    stage_result result = {in, out, stage == stage_count && tuning->data.has_valid};
+    qt_train_event done;
+    QT_TRY(qt_train_loop(&trainer, &(qt_saver){.save = keep, .user = &result}, &done, err));
+    tuning->position = trainer.position;
+    return QT_OK;
+}
+
+qt_status qt_tuning_open(qt_tuning *tuning, const qt_tuning_options *options, qt_state_dict *dict,
+                         const qt_plan *plan, qt_backend *backend, qt_tuner *tuner, qt_error *err) {
+    *tuning =
+        (qt_tuning){.options = options->training, .backend = backend, .plan = plan, .position.epoch = 1};
+    if (!plan->stage_count)
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "the recipe quantizes nothing, so there is no stage to fine-tune; add a pq or int rule");
+    qt_train_options *training = &tuning->options;
+    training->max_epoch = 0;
+    training->stop_min_lr = training->stop_time_hours = 0;
+    QT_AUTO(qt_model) model = {0};
+    QT_TRY(qt_architecture_apply_flags(dict, NULL, options->settings, err));
+    QT_TRY(qt_model_bind(&model, dict, backend, err));
+    QT_TRY(qt_task_open(&tuning->task, options->data, &options->task, &model, training->reporter, err));
+    QT_TRY(qt_task_describe(&tuning->task, dict, err));
+    QT_TRY(qt_training_data_load(&tuning->data, &tuning->task, &model, training, err));
+    tuning->updates =
+        options->updates ? options->updates : options->epochs * qt_updates_per_epoch(&tuning->data, training);
+    if (!training->schedule.total_updates)
+        training->schedule.total_updates = tuning->updates;
+    *tuner = (qt_tuner){tune, tuning};
+    return qt_schedule_check(&training->schedule, err);
+}
+
+void qt_tuning_release(qt_tuning *tuning) {
+    qt_training_data_release(&tuning->data);
+    qt_task_release(&tuning->task);
+}

@@ -1,0 +1,202 @@
+#include "train/loop.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+typedef struct meter {
+    int64_t updates, tokens;
+    double loss_bits, nll_bits, gradient_norms, seconds, rate;
+} meter;
+
+typedef struct loop {
+    qt_trainer *trainer;
+    const qt_saver *saver;
+    meter recent, whole;
+    qt_train_event latest; // the last event with a loss
+    double started;
+    bool unsaved; // there is progress that no save holds
+} loop;
+
+static bool is_due(int64_t count, int64_t interval) {
+    return interval > 0 && count % interval == 0;
+}
+
+static void add_update(meter *sum, const qt_update_result *result, double seconds) {
+    *sum = (meter){sum->updates + 1,
+                   sum->tokens + result->tokens,
+                   sum->loss_bits + result->loss_bits,
+                   sum->nll_bits + result->nll_bits,
+                   sum->gradient_norms + result->gradient_norm,
+                   sum->seconds + seconds,
+                   result->rate};
+}
+
+static double speed(const meter *sum) {
+    return sum->tokens ? (double)sum->tokens / sum->seconds : NAN;
+}
+
+static qt_train_event new_event(const loop *run, qt_train_event_kind kind) {
+    const qt_position *at = &run->trainer->position;
+    return (qt_train_event){.kind = kind,
+                            .update = at->update,
+                            .epoch = at->batch || at->epoch == 1 ? at->epoch : at->epoch - 1,
+                            .loss = NAN,
+                            .nll_loss = NAN,
+                            .bleu = NAN,
+                            .tokens_per_second = speed(&run->whole),
+                            .rate = NAN,
+                            .gradient_norm = NAN};
+}
+
+static qt_status announce(loop *run, const qt_train_event *event, qt_error *err) {
+    const qt_train_options *options = &run->trainer->options;
+    run->latest = *event;
+    return options->on_event ? options->on_event(options->user, event, err) : QT_OK;
+}
+
+static qt_status log_updates(loop *run, qt_error *err) {
+    meter recent = run->recent;
+    if (!recent.updates)
+        return QT_OK;
+    run->recent = (meter){0};
+    qt_train_event event = new_event(run, QT_EVENT_UPDATE);
+    event.loss = recent.loss_bits / (double)recent.tokens;
+    event.nll_loss = recent.nll_bits / (double)recent.tokens;
+    event.tokens_per_second = speed(&recent);
+    event.rate = recent.rate;
+    event.gradient_norm = recent.gradient_norms / (double)recent.updates;
+    return announce(run, &event, err);
+}
+
+// A validation that happens only because the run stops leaves patience and the schedule alone,
+// so that stopping and resuming changes nothing.
+static qt_status validate(loop *run, bool scheduled, bool *best, qt_error *err) {
+    qt_trainer *trainer = run->trainer;
+    qt_position *at = &trainer->position;
+    qt_metric metric = trainer->options.validation.metric;
+    qt_train_event event = new_event(run, QT_EVENT_VALID);
+    qt_loss_scores losses;
+    QT_TRY(qt_trainer_validate(trainer, &losses, &event.bleu, err));
+    event.loss = losses.loss;
+    event.nll_loss = losses.nll_loss;
+    double score = metric == QT_METRIC_BLEU   ? -event.bleu
+                   : metric == QT_METRIC_LOSS ? losses.loss
+                                              : losses.nll_loss;
+    event.best = *best = at->validations++ == 0 || score <= at->best;
+    if (scheduled)
+        at->validations_since_best =
+            at->validations == 1 || score < at->best ? 0 : at->validations_since_best + 1;
+    if (*best)
+        at->best = score;
+    if (scheduled && qt_trainer_epoch_is_over(trainer))
+        qt_plateau_observe(&at->plateau, &trainer->options.schedule, score);
+    return announce(run, &event, err);
+}
+
+static qt_status save(loop *run, qt_save_request request, qt_error *err) {
+    QT_TRY(qt_trainer_check_weights(run->trainer, err));
+    QT_TRY(run->saver->save(run->saver->user, run->trainer, request, err));
+    run->unsaved = false;
+    return QT_OK;
+}
+
+static const char *reason_to_stop(const loop *run) {
+    const qt_trainer *trainer = run->trainer;
+    const qt_train_options *options = &trainer->options;
+    const qt_position *at = &trainer->position;
+    bool epoch_over = qt_trainer_epoch_is_over(trainer);
+    if (options->max_update > 0 && at->update >= options->max_update)
+        return "reached --max-update";
+    if (options->max_epoch > 0 && at->epoch + epoch_over > options->max_epoch)
+        return "reached --max-epoch";
+    if (options->validation.patience > 0 && at->validations_since_best >= options->validation.patience)
+        return "no better validation within --patience";
+    bool between_epochs = epoch_over || (at->batch == 0 && at->epoch > 1);
+    if (options->stop_min_lr > 0 && between_epochs && qt_trainer_rate(trainer) <= options->stop_min_lr)
+        return "the learning rate fell to --stop-min-lr";
+    if (options->stop_time_hours > 0 && qt_seconds() - run->started >= 3600 * options->stop_time_hours)
+        return "reached --stop-time-hours";
+    return NULL;
+}
+
+// An epoch counts as finished only after this, so a run interrupted in its validation comes back to it.
+static qt_status after_update(loop *run, const char **reason, qt_error *err) {
+    qt_trainer *trainer = run->trainer;
+    qt_position *at = &trainer->position;
+    const qt_validation_options *validation = &trainer->options.validation;
+    int64_t finished = qt_trainer_epoch_is_over(trainer) ? at->epoch : 0;
+    bool saves = (finished && is_due(finished, run->saver->interval_epochs)) ||
+                 is_due(at->update, run->saver->interval_updates);
+    bool scheduled = saves || (finished && is_due(finished, validation->interval_epochs)) ||
+                     is_due(at->update, validation->interval_updates);
+    scheduled &= at->update >= validation->after_updates;
+    *reason = reason_to_stop(run);
+    if (finished || scheduled || *reason || is_due(at->update, trainer->options.log_interval))
+        QT_TRY(log_updates(run, err));
+    bool best = false;
+    if (trainer->data->has_valid && (scheduled || *reason))
+        QT_TRY(validate(run, scheduled, &best, err));
+    if (finished) {
+        at->epoch++;
+        at->batch = 0;
+    }
+    if (!*reason && (finished || scheduled))
+        *reason = reason_to_stop(run);
+    return saves || best || *reason ? save(run, (qt_save_request){best, finished}, err) : QT_OK;
+}
+
+static qt_status update(loop *run, qt_error *err) {
+    qt_trainer *trainer = run->trainer;
+    const qt_position *at = &trainer->position;
+    QT_TRY(qt_check_stop(trainer->options.reporter, err));
+    double started = qt_seconds();
+    qt_update_result result;
+    QT_TRY(qt_trainer_update(trainer, &result, err));
+    double seconds = qt_seconds() - started;
+    add_update(&run->recent, &result, seconds);
+    add_update(&run->whole, &result, seconds);
+
+    const qt_train_options *options = &trainer->options;
+    int64_t left_in_epoch =
+        qt_ceil_div(trainer->data->train.plan.batches - at->batch, options->update_frequency);
+    int64_t left = options->max_epoch ? left_in_epoch + (options->max_epoch - at->epoch) *
+                                                            qt_updates_per_epoch(trainer->data, options)
+                                      : -1;
+    if (options->max_update && (left < 0 || options->max_update - at->update < left))
+        left = options->max_update - at->update;
+    qt_report_progress(options->reporter, "training", run->whole.updates,
+                       left < 0 ? 0 : run->whole.updates + left, "updates");
+    return QT_OK;
+}
+
+static qt_status run_until_done(loop *run, const char **reason, qt_error *err) {
+    *reason = qt_trainer_epoch_is_over(run->trainer) ? NULL : reason_to_stop(run);
+    while (!*reason) {
+        if (!qt_trainer_epoch_is_over(run->trainer))
+            QT_TRY(update(run, err));
+        run->unsaved = true;
+        QT_TRY(after_update(run, reason, err));
+    }
+    return QT_OK;
+}
+
+qt_status qt_train_loop(qt_trainer *trainer, const qt_saver *saver, qt_train_event *done, qt_error *err) {
+    loop run = {.trainer = trainer, .saver = saver, .started = qt_seconds()};
+    run.latest = new_event(&run, QT_EVENT_DONE);
+    const char *reason = NULL;
+    qt_status status = run_until_done(&run, &reason, err);
+    if (status == QT_ERR_INTERRUPTED) {
+        reason = "interrupted";
+        if (run.unsaved)
+            QT_TRY(save(&run, (qt_save_request){0}, err));
+        QT_TRY(log_updates(&run, err));
+        status = qt_check_stop(trainer->options.reporter, err);
+    }
+    *done = new_event(&run, QT_EVENT_DONE);
+    done->loss = run.latest.loss;
+    done->nll_loss = run.latest.nll_loss;
+    done->bleu = run.latest.bleu;
+    done->reason = reason;
+    return status;
+}

@@ -1,0 +1,289 @@
+#include "train/resume.h"
+
+#include "base/json.h"
+
+#include <inttypes.h>
+
+#define STATE QT_TRAINING_PREFIX "state"
+#define FIRST_MOMENTS QT_TRAINING_PREFIX "first_moments"
+#define SECOND_MOMENTS QT_TRAINING_PREFIX "second_moments"
+#define CODEBOOK_OF QT_TRAINING_PREFIX "codebook/"
+
+// The attachment STATE, a JSON object of these numbers.
+typedef struct run_record {
+    qt_position position;
+    int64_t batches, horizon; // per epoch; the update at which the schedule ends, or 0
+    int64_t optimizer, optimizer_steps, metric;
+    qt_noise_options noise;
+    int64_t noise_fingerprint;
+} run_record;
+
+#define FIELD(name, member)                            \
+    {                                                  \
+        name, offsetof(run_record, member),            \
+            _Generic(((run_record *)0)->member, double \
+                     : true, int64_t                   \
+                     : false)                          \
+    }
+static const struct {
+    const char *name;
+    size_t offset;
+    bool is_real;
+} fields[] = {
+    FIELD("update", position.update),
+    FIELD("epoch", position.epoch),
+    FIELD("batch", position.batch),
+    FIELD("batches_per_epoch", batches),
+    FIELD("schedule_end", horizon),
+    FIELD("plateau_epochs", position.plateau.epochs_seen),
+    FIELD("plateau_bad_epochs", position.plateau.bad_epochs),
+    FIELD("plateau_reductions", position.plateau.reductions),
+    FIELD("plateau_best", position.plateau.best),
+    FIELD("validations", position.validations),
+    FIELD("validations_since_best", position.validations_since_best),
+    FIELD("best", position.best),
+    FIELD("metric", metric),
+    FIELD("optimizer", optimizer),
+    FIELD("optimizer_steps", optimizer_steps),
+    FIELD("noise_pq", noise.pq),
+    FIELD("noise_scalar", noise.scalar),
+    FIELD("noise_block_size", noise.block_size),
+    FIELD("noise_fingerprint", noise_fingerprint),
+};
+
+static const int64_t largest_count = INT64_C(1) << 48;
+
+static run_record record_of(const qt_trainer *trainer) {
+    const qt_train_options *options = &trainer->options;
+    const qt_schedule *schedule = &options->schedule;
+    bool ends = schedule->kind == QT_SCHEDULE_POLYNOMIAL ||
+                (schedule->kind == QT_SCHEDULE_COSINE && schedule->period <= 0);
+    return (run_record){.position = trainer->position,
+                        .batches = trainer->data->train.plan.batches,
+                        .horizon = ends ? schedule->total_updates : 0,
+                        .optimizer = options->optimizer.kind,
+                        .optimizer_steps = trainer->optimizer.steps,
+                        .metric = options->validation.metric,
+                        .noise = options->noise,
+                        .noise_fingerprint = qt_noise_fingerprint(trainer->model)};
+}
+
+static qt_status attach_record(qt_state_dict *dict, const run_record *record, qt_error *err) {
+    json_auto_t *object = json_object();
+    for (size_t i = 0; i < QT_COUNT(fields); i++) {
+        const void *field = (const char *)record + fields[i].offset;
+        QT_TRY(qt_json_set(object, fields[i].name,
+                           fields[i].is_real ? json_real(*(const double *)field)
+                                             : json_integer(*(const int64_t *)field),
+                           err));
+    }
+    QT_AUTO(qt_buffer) text = {0};
+    QT_TRY(qt_json_format(object, &text, err));
+    return qt_state_dict_attach_copy(dict, STATE, text.data, text.size, err);
+}
+
+// Without the attachment, `batches` stays 0.
+static qt_status read_record(const qt_state_dict *dict, run_record *record, qt_error *err) {
+    *record = (run_record){.position.epoch = 1};
+    const qt_attachment *attachment = qt_state_dict_attachment(dict, STATE);
+    if (!attachment)
+        return QT_OK;
+    QT_AUTO(qt_bytes) text = {0};
+    json_auto_t *object = NULL;
+    QT_TRY(qt_attachment_open(attachment, &text, err));
+    QT_TRY_AT(qt_json_parse(text.data, text.size, &object, err), err, "%s: " STATE, dict->path);
+    bool valid = true;
+    for (size_t i = 0; i < QT_COUNT(fields); i++) {
+        void *field = (char *)record + fields[i].offset;
+        if (fields[i].is_real)
+            *(double *)field = json_number_value(json_object_get(object, fields[i].name));
+        else
+            valid &= qt_json_get_integer(object, fields[i].name, 0, largest_count, field);
+    }
+    if (!valid || record->position.epoch < 1 || record->batches < 1 ||
+        record->position.batch > record->batches)
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s: the record of its run is damaged; use its weights alone with --finetune-from-model",
+            dict->path);
+    return QT_OK;
+}
+
+static qt_status attach_floats(qt_state_dict *dict, const char *name, qt_backend *backend,
+                               const float *values, int64_t count, qt_error *err) {
+    if (!name)
+        return QT_FAIL_MEMORY(err);
+    qt_source source = {0};
+    QT_TRY(qt_source_on_backend(&dict->arena, backend, values, count, &source, err));
+    return qt_state_dict_attach(dict, name, source, false, err);
+}
+
+static bool is_codebook(const qt_weight *weight) {
+    return weight->count && weight->tensor->encoding.kind != QT_ENCODING_DENSE;
+}
+
+qt_status qt_trainer_snapshot(const qt_trainer *trainer, bool with_moments, qt_state_dict *dict,
+                              qt_error *err) {
+    const qt_weights *weights = &trainer->model->weights;
+    QT_TRY(qt_state_dict_derive(dict, trainer->model->dict, err));
+    qt_state_dict_detach(dict, QT_TRAINING_PREFIX);
+    QT_TRY(
+        qt_json_set(dict->architecture, "label_smoothing", json_real(trainer->options.label_smoothing), err));
+    QT_TRY(qt_weights_export(weights, dict, false, err));
+    run_record record = record_of(trainer);
+    QT_TRY(attach_record(dict, &record, err));
+    if (!with_moments)
+        return QT_OK;
+    if (trainer->optimizer.first)
+        QT_TRY(attach_floats(dict, FIRST_MOMENTS, weights->backend, trainer->optimizer.first, weights->count,
+                             err));
+    if (trainer->optimizer.second)
+        QT_TRY(attach_floats(dict, SECOND_MOMENTS, weights->backend, trainer->optimizer.second,
+                             weights->count, err));
+    // A tensor's own codebook is rounded to f16.
+    for (size_t i = 0; i < weights->all.count; i++) {
+        const qt_weight *weight = weights->all.items[i];
+        if (is_codebook(weight))
+            QT_TRY(attach_floats(dict, qt_arena_format(&dict->arena, CODEBOOK_OF "%s", weight->name),
+                                 weights->backend, weights->master + weight->offset, weight->count, err));
+    }
+    return QT_OK;
+}
+
+qt_status qt_recorded_position(const qt_state_dict *dict, qt_position *position, qt_error *err) {
+    run_record record;
+    QT_TRY(read_record(dict, &record, err));
+    *position = record.position;
+    return QT_OK;
+}
+
+static qt_status check_unchanged(const qt_state_dict *dict, const char *flag, double given, double recorded,
+                                 const qt_reporter *reporter, qt_error *err) {
+    if (given < 0 && recorded > 0)
+        qt_report(reporter, QT_LEVEL_NOTICE, "%s was trained with --%s %g, which stays in force", dict->path,
+                  flag, recorded);
+    if (given < 0 || given == recorded)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "%s: its run has --%s %g, not %g; keep that to resume, or start a new run from it with "
+                   "--finetune-from-model and another --save-dir",
+                   dict->path, flag, recorded, given);
+}
+
+qt_status qt_resume_noise(const qt_state_dict *dict, qt_noise_options *noise, const qt_reporter *reporter,
+                          qt_error *err) {
+    run_record record;
+    QT_TRY(read_record(dict, &record, err));
+    if (!record.batches)
+        return QT_OK;
+    QT_TRY(check_unchanged(dict, "quant-noise-pq", noise->pq, record.noise.pq, reporter, err));
+    QT_TRY(check_unchanged(dict, "quant-noise-scalar", noise->scalar, record.noise.scalar, reporter, err));
+    if (record.noise.pq > 0)
+        QT_TRY(check_unchanged(dict, "quant-noise-pq-block-size", (double)noise->block_size,
+                               (double)record.noise.block_size, NULL, err));
+    *noise = record.noise;
+    return QT_OK;
+}
+
+static qt_status restore_floats(const qt_attachment *attachment, qt_backend *backend, float *values,
+                                int64_t count, qt_error *err) {
+    if (!attachment || !values)
+        return QT_OK;
+    QT_AUTO(qt_bytes) host = {0};
+    QT_TRY(qt_bytes_allocate(&host, (size_t)count * sizeof(float), err));
+    QT_TRY(qt_attachment_read(attachment, host.owned, host.size, err));
+    QT_RUN(backend, upload, values, host.owned, host.size);
+    return QT_OK;
+}
+
+static qt_status restore_optimizer(qt_trainer *trainer, const qt_state_dict *dict, const run_record *record,
+                                   qt_error *err) {
+    qt_optimizer *optimizer = &trainer->optimizer;
+    const qt_weights *weights = &trainer->model->weights;
+    if (record->optimizer != optimizer->options.kind)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "%s: its run has --optimizer %s; keep that, or pass --reset-optimizer", dict->path,
+                       qt_optimizer_name((qt_optimizer_kind)record->optimizer));
+    const qt_attachment *first = qt_state_dict_attachment(dict, FIRST_MOMENTS);
+    if (optimizer->first && !first) {
+        qt_report(trainer->options.reporter, QT_LEVEL_NOTICE,
+                  "%s holds no optimizer state, so the moments start from zero", dict->path);
+        return QT_OK;
+    }
+    optimizer->steps = record->optimizer_steps;
+    QT_TRY(restore_floats(first, weights->backend, optimizer->first, weights->count, err));
+    QT_TRY(restore_floats(qt_state_dict_attachment(dict, SECOND_MOMENTS), weights->backend, optimizer->second,
+                          weights->count, err));
+    for (size_t i = 0; i < weights->all.count; i++) {
+        const qt_weight *weight = weights->all.items[i];
+        const char *name =
+            is_codebook(weight) ? qt_arena_format(&trainer->arena, CODEBOOK_OF "%s", weight->name) : "";
+        if (!name)
+            return QT_FAIL_MEMORY(err);
+        QT_TRY(restore_floats(qt_state_dict_attachment(dict, name), weights->backend,
+                              weights->master + weight->offset, weight->count, err));
+    }
+    return QT_OK;
+}
+
+static void restore_place_in_data(qt_trainer *trainer, const run_record *record) {
+    qt_position *at = &trainer->position;
+    int64_t batches = trainer->data->train.plan.batches;
+    at->epoch = record->position.epoch;
+    at->batch = record->position.batch;
+    if (batches == record->batches)
+        return;
+    at->batch = (int64_t)((double)at->batch / (double)record->batches * (double)batches);
+    qt_report(trainer->options.reporter, QT_LEVEL_NOTICE,
+              "an epoch had %" PRId64 " batches and now has %" PRId64
+              ", so the data resumes in epoch %" PRId64 " at batch %" PRId64
+              " of a new order; the update count carries on",
+              record->batches, batches, at->epoch, at->batch + 1);
+}
+
+static qt_status restore_counters(qt_trainer *trainer, const qt_state_dict *dict, const run_record *record,
+                                  qt_resets resets, qt_error *err) {
+    const qt_reporter *reporter = trainer->options.reporter;
+    run_record now = record_of(trainer);
+    if (now.noise_fingerprint != record->noise_fingerprint)
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "%s: the noise of its run fell on other tensors or blocks; give the same --config to resume, or "
+            "start a new run from it with --finetune-from-model and another --save-dir",
+            dict->path);
+    qt_position *at = &trainer->position;
+    at->update = record->position.update;
+    if (!resets.lr_scheduler && now.metric == record->metric)
+        at->plateau = record->position.plateau;
+    if (now.horizon && record->horizon && now.horizon != record->horizon)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "the learning rate's schedule ended at update %" PRId64 " and now ends at %" PRId64
+                  "; --total-num-update holds it in place",
+                  record->horizon, now.horizon);
+    if (now.metric != record->metric) {
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "--best-checkpoint-metric has changed, so the next validation counts as the best so far");
+    } else if (!resets.meters) {
+        at->validations = record->position.validations;
+        at->validations_since_best = record->position.validations_since_best;
+        at->best = record->position.best;
+    }
+    return QT_OK;
+}
+
+qt_status qt_trainer_resume(qt_trainer *trainer, const qt_state_dict *dict, qt_resets resets, qt_error *err) {
+    run_record record;
+    QT_TRY(read_record(dict, &record, err));
+    if (!record.batches) {
+        qt_report(trainer->options.reporter, QT_LEVEL_NOTICE,
+                  "%s holds no record of a qtool run, so only its weights are restored", dict->path);
+        return QT_OK;
+    }
+    if (!resets.optimizer) {
+        QT_TRY(restore_optimizer(trainer, dict, &record, err));
+        QT_TRY(restore_counters(trainer, dict, &record, resets, err));
+    }
+    if (!resets.dataloader)
+        restore_place_in_data(trainer, &record);
+    return QT_OK;
+}

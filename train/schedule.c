@@ -1,0 +1,78 @@
+#include "train/schedule.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+static int64_t warmup_of(const qt_schedule *schedule) {
+    if (schedule->warmup_updates >= 0)
+        return schedule->warmup_updates;
+    return schedule->kind == QT_SCHEDULE_INVERSE_SQRT ? 4000 : 0;
+}
+
+qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err) {
+    bool ends = schedule->total_updates > warmup_of(schedule);
+    if (schedule->kind == QT_SCHEDULE_POLYNOMIAL && !ends)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--lr-scheduler polynomial_decay needs an end after the warm-up; pass "
+                       "--total-num-update, --max-update or --max-epoch");
+    if (schedule->kind == QT_SCHEDULE_COSINE && !ends && schedule->period <= 0)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--lr-scheduler cosine needs a period; pass --lr-period-updates, or a --max-update or "
+                       "--max-epoch that ends after the warm-up");
+    return QT_OK;
+}
+
+static double cosine(const qt_schedule *schedule, double updates, int64_t warmup) {
+    double period = (double)(schedule->period > 0 ? schedule->period : schedule->total_updates - warmup);
+    double growth = schedule->period_growth;
+    double cycle =
+        floor(growth == 1 ? updates / period : log(1 - updates / period * (1 - growth)) / log(growth));
+    double start = period * (growth == 1 ? cycle : (1 - pow(growth, cycle)) / (1 - growth));
+    double height = (1 + cos(M_PI * (updates - start) / (period * pow(growth, cycle)))) / 2;
+    return pow(schedule->shrink, cycle) * (schedule->min_lr + (schedule->lr - schedule->min_lr) * height);
+}
+
+static double warming(const qt_schedule *schedule, int64_t updates, int64_t warmup) {
+    if (schedule->kind == QT_SCHEDULE_FIXED)
+        return schedule->lr * (double)(updates + 1) / (double)warmup;
+    double start = schedule->warmup_init_lr;
+    if (start < 0)
+        start = schedule->kind == QT_SCHEDULE_COSINE ? schedule->min_lr : 0;
+    return start + (schedule->lr - start) * (double)updates / (double)warmup;
+}
+
+double qt_schedule_rate(const qt_schedule *schedule, int64_t updates, int64_t epoch,
+                        const qt_plateau *plateau) {
+    int64_t warmup = warmup_of(schedule);
+    if (updates < warmup)
+        return warming(schedule, updates, warmup);
+    switch (schedule->kind) {
+    case QT_SCHEDULE_INVERSE_SQRT:
+        return schedule->lr * sqrt((double)qt_max(warmup, 1) / (double)qt_max(updates, 1));
+    case QT_SCHEDULE_POLYNOMIAL: {
+        double left = fmax(0, 1 - (double)(updates - warmup) / (double)(schedule->total_updates - warmup));
+        return schedule->end_lr + (schedule->lr - schedule->end_lr) * pow(left, schedule->power);
+    }
+    case QT_SCHEDULE_COSINE:
+        return cosine(schedule, (double)(updates - warmup), warmup);
+    case QT_SCHEDULE_PLATEAU:
+        return schedule->lr * pow(schedule->shrink, (double)plateau->reductions);
+    case QT_SCHEDULE_FIXED:
+        break;
+    }
+    int64_t annealed = schedule->force_anneal > 0 ? qt_max(0, epoch + 1 - schedule->force_anneal) : 0;
+    return schedule->lr * pow(schedule->shrink, (double)annealed);
+}
+
+void qt_plateau_observe(qt_plateau *plateau, const qt_schedule *schedule, double score) {
+    if (schedule->kind != QT_SCHEDULE_PLATEAU)
+        return;
+    if (plateau->epochs_seen++ == 0 || score < plateau->best - schedule->threshold * fabs(plateau->best)) {
+        plateau->best = score;
+        plateau->bad_epochs = 0;
+    } else if (++plateau->bad_epochs > schedule->patience) {
+        plateau->reductions++;
+        plateau->bad_epochs = 0;
+    }
+}

@@ -1,0 +1,220 @@
+#include "train/trainer.h"
+
+#include "base/numbers.h"
+#include "base/random.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { TOTAL_LOSS, TOTAL_NLL, TOTAL_SQUARES, TOTALS };
+
+qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
+                                const qt_train_options *options, qt_error *err) {
+    const qt_validation_options *validation = &options->validation;
+    if (validation->bleu && !model->has_encoder)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--eval-bleu needs a translation model; leave it out for a language model");
+    QT_TRY(qt_split_load_for_training(&data->train, task, model, options->train_subset, options->seed, err));
+    bool needed =
+        validation->bleu || validation->patience > 0 || options->schedule.kind == QT_SCHEDULE_PLATEAU;
+    data->has_valid =
+        !validation->disabled && (needed || qt_dataset_has_split(&task->dataset, validation->subset));
+    if (data->has_valid)
+        return qt_split_load_for_evaluation(&data->valid, task, model, validation->subset, err);
+    if (needed)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--eval-bleu, --patience and reduce_lr_on_plateau need validation; leave out "
+                       "--disable-validation");
+    if (!validation->disabled)
+        qt_report(options->reporter, QT_LEVEL_NOTICE,
+                  "%s has no split '%s', so nothing is validated and no model is chosen as the best",
+                  task->dataset.path, validation->subset);
+    return QT_OK;
+}
+
+void qt_training_data_release(qt_training_data *data) {
+    qt_split_release(&data->train);
+    qt_split_release(&data->valid);
+}
+
+int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options) {
+    return qt_ceil_div(data->train.plan.batches, options->update_frequency);
+}
+
+qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_training_data *data,
+                           const qt_train_options *options, const qt_plan *plan, qt_error *err) {
+    qt_backend *backend = model->weights.backend;
+    *trainer = (qt_trainer){
+        .options = *options, .data = data, .model = model, .position.epoch = 1, .tape.backend = backend};
+    qt_train_options *own = &trainer->options;
+    own->noise = qt_noise_with_defaults(options->noise);
+    if (own->label_smoothing < 0)
+        own->label_smoothing =
+            json_number_value(json_object_get(model->dict->architecture, "label_smoothing"));
+    if (!own->schedule.total_updates)
+        own->schedule.total_updates =
+            own->max_update ? own->max_update : own->max_epoch * qt_updates_per_epoch(data, own);
+    QT_TRY(qt_schedule_check(&own->schedule, err));
+    QT_TRY(qt_noise_place(model, &own->noise, plan, err));
+    QT_TRY(qt_weights_load_for_training(&model->weights, err));
+    QT_TRY(qt_optimizer_start(&trainer->optimizer, &own->optimizer, &model->weights, err));
+    QT_TRY(qt_collapse_watch_start(&trainer->collapse, &data->train.corpus, err));
+    QT_TRY(QT_NEW(&trainer->arena, trainer->order, data->train.plan.batches, err));
+    return QT_NEW_ON(backend, &trainer->arena, trainer->totals, TOTALS, err);
+}
+
+void qt_trainer_release(qt_trainer *trainer) {
+    qt_tape_release(&trainer->tape);
+    qt_batch_release(&trainer->batch);
+    qt_arena_release(&trainer->arena);
+    *trainer = (qt_trainer){0};
+}
+
+double qt_trainer_rate(const qt_trainer *trainer) {
+    const qt_position *at = &trainer->position;
+    return qt_schedule_rate(&trainer->options.schedule, at->update, at->epoch, &at->plateau);
+}
+
+static uint64_t update_key(const qt_trainer *trainer, const char *purpose) {
+    return qt_random_key(qt_random_key_named(trainer->options.seed, purpose),
+                         (uint64_t)trainer->position.update);
+}
+
+static qt_status run_batch(qt_trainer *trainer, qt_batch *batch, const qt_split *split, int64_t index,
+                           qt_pass pass, qt_error *err) {
+    qt_tape *tape = &trainer->tape;
+    QT_TRY(qt_batch_fill(batch, &split->corpus, &split->plan, index, err));
+    qt_tape_start(tape, pass);
+    qt_model_input input = qt_batch_input(batch);
+    const qt_value *losses =
+        qt_model_loss(trainer->model, tape, &input, (float)trainer->options.label_smoothing);
+    if (losses)
+        QT_RUN(tape->backend, add_rows, losses->rows, losses->width, losses->data, trainer->totals);
+    qt_tape_backward(tape);
+    return qt_tape_check(tape, err);
+}
+
+typedef struct update_size {
+    int64_t batches, tokens, sentences;
+} update_size;
+
+// Masks depend only on the counters, so a second run of an update is the same computation.
+static qt_status find_gradients(qt_trainer *trainer, bool find_nonfinite, update_size *size, qt_error *err) {
+    const qt_split *train = &trainer->data->train;
+    int64_t first = trainer->position.batch;
+    *size = (update_size){.batches = qt_min(trainer->options.update_frequency, train->plan.batches - first)};
+    qt_weights_view_for_update(&trainer->model->weights, update_key(trainer, "noise"));
+    for (int64_t i = 0; i < size->batches; i++) {
+        qt_pass pass = {.gradients = true,
+                        .dropout = true,
+                        .key = qt_random_key(update_key(trainer, "dropout"), (uint64_t)i),
+                        .find_nonfinite = find_nonfinite};
+        QT_TRY(run_batch(trainer, &trainer->batch, train, trainer->order[first + i], pass, err));
+        if (trainer->tape.culprit[0])
+            break;
+        size->tokens += trainer->batch.target_tokens;
+        size->sentences += trainer->batch.count;
+    }
+    qt_weights_collect_gradients(&trainer->model->weights);
+    return QT_OK;
+}
+
+static float squared_norm(qt_trainer *trainer, const float *values, int64_t count) {
+    float squares = 0;
+    QT_RUN(trainer->tape.backend, sum_squares, count, values, trainer->totals + TOTAL_SQUARES);
+    QT_RUN(trainer->tape.backend, download, &squares, trainer->totals + TOTAL_SQUARES, sizeof squares);
+    return squares;
+}
+
+// The weight whose part of `array` is not finite, or else the largest.
+static const char *worst_weight(qt_trainer *trainer, const float *array) {
+    const char *worst = "a weight";
+    float largest = 0;
+    for (size_t i = 0; i < trainer->model->weights.all.count && isfinite(largest); i++) {
+        const qt_weight *weight = trainer->model->weights.all.items[i];
+        float squares = squared_norm(trainer, array + weight->offset, weight->count);
+        if (!(squares <= largest)) {
+            largest = squares;
+            worst = weight->name;
+        }
+    }
+    return worst;
+}
+
+static qt_status fail_nonfinite(int64_t update, const char *what, const char *name, qt_error *err) {
+    return QT_FAIL(err, QT_ERR_NUMERIC,
+                   "update %" PRId64
+                   ": NaN or infinity, first in %s%s; no checkpoint was replaced by it; lower --lr, "
+                   "lengthen --warmup-updates or set --clip-norm",
+                   update, what, name);
+}
+
+static qt_status explain_bad_update(qt_trainer *trainer, qt_error *err) {
+    update_size size;
+    QT_TRY(find_gradients(trainer, true, &size, err));
+    if (trainer->tape.culprit[0])
+        return fail_nonfinite(trainer->position.update + 1, trainer->tape.culprit, "", err);
+    return fail_nonfinite(trainer->position.update + 1, "the gradient of ",
+                          worst_weight(trainer, trainer->model->weights.gradient), err);
+}
+
+qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_error *err) {
+    const qt_train_options *options = &trainer->options;
+    qt_weights *weights = &trainer->model->weights;
+    if (trainer->ordered_epoch != trainer->position.epoch) {
+        trainer->ordered_epoch = trainer->position.epoch;
+        qt_batch_plan_order(&trainer->data->train.plan, options->seed, trainer->position.epoch,
+                            trainer->order);
+    }
+    update_size size;
+    float totals[TOTALS];
+    QT_RUN(weights->backend, zero, trainer->totals, sizeof totals);
+    QT_TRY(find_gradients(trainer, false, &size, err));
+    QT_RUN(weights->backend, sum_squares, weights->count, weights->gradient, trainer->totals + TOTAL_SQUARES);
+    QT_RUN(weights->backend, download, totals, trainer->totals, sizeof totals);
+    QT_TRY(qt_backend_check(weights->backend, err));
+    if (!isfinite(totals[TOTAL_LOSS]) || !isfinite(totals[TOTAL_SQUARES]))
+        return explain_bad_update(trainer, err);
+
+    double scale = 1 / (double)(options->sentence_average ? size.sentences : size.tokens);
+    *result = (qt_update_result){size.tokens, totals[TOTAL_LOSS] / M_LN2, totals[TOTAL_NLL] / M_LN2,
+                                 qt_trainer_rate(trainer), scale * sqrt((double)totals[TOTAL_SQUARES])};
+    if (options->clip_norm > 0)
+        scale *= fmin(1, options->clip_norm / (result->gradient_norm + 1e-6));
+    qt_optimizer_step(&trainer->optimizer, weights, result->rate, scale);
+    trainer->position.update++;
+    trainer->position.batch += size.batches;
+    qt_collapse_watch_observe(&trainer->collapse, result->nll_bits, result->tokens, options->reporter);
+    return QT_OK;
+}
+
+static qt_status explain_bad_validation(qt_trainer *trainer, qt_error *err) {
+    const qt_split *valid = &trainer->data->valid;
+    QT_AUTO(qt_batch) batch = {0};
+    for (int64_t index = 0; index < valid->plan.batches && !trainer->tape.culprit[0]; index++)
+        QT_TRY(run_batch(trainer, &batch, valid, index, (qt_pass){.find_nonfinite = true}, err));
+    return fail_nonfinite(trainer->position.update, trainer->tape.culprit, " during validation", err);
+}
+
+qt_status qt_trainer_validate(qt_trainer *trainer, qt_loss_scores *losses, double *bleu, qt_error *err) {
+    const qt_train_options *options = &trainer->options;
+    const qt_split *valid = &trainer->data->valid;
+    QT_TRY(qt_weights_view_for_evaluation(&trainer->model->weights, err));
+    QT_TRY(qt_evaluate_loss(trainer->model, &trainer->tape, valid, (float)options->label_smoothing,
+                            options->reporter, losses, err));
+    if (!isfinite(losses->loss))
+        return explain_bad_validation(trainer, err);
+    *bleu = NAN;
+    if (!options->validation.bleu)
+        return QT_OK;
+    return qt_evaluate_bleu(trainer->model, &trainer->tape, valid, &options->validation.bleu_options,
+                            options->reporter, bleu, err);
+}
+
+qt_status qt_trainer_check_weights(qt_trainer *trainer, qt_error *err) {
+    const qt_weights *weights = &trainer->model->weights;
+    if (isfinite(squared_norm(trainer, weights->master, weights->count)))
+        return QT_OK;
+    return fail_nonfinite(trainer->position.update, "the optimizer's step on ",
+                          worst_weight(trainer, weights->master), err);
+}

@@ -1,0 +1,68 @@
+// A model with its optimizer and its place in the data: all that one update needs. loop.h decides when to
+// validate, save and stop.
+#pragma once
+
+#include "train/collapse.h"
+#include "train/options.h"
+
+// The counters that a checkpoint keeps. Saves fall between updates.
+typedef struct qt_position {
+    int64_t update;       // completed
+    int64_t epoch, batch; // the epoch under way, from 1, and how many of its batches are done
+    qt_plateau plateau;
+    int64_t validations, validations_since_best;
+    double best; // once there has been a validation; lower is better
+} qt_position;
+
+// The splits are loaded once, and may serve several trainers in turn.
+typedef struct qt_training_data {
+    qt_split train, valid;
+    bool has_valid;
+} qt_training_data;
+
+qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
+                                const qt_train_options *options, qt_error *err);
+void qt_training_data_release(qt_training_data *data);
+int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options);
+
+typedef struct qt_trainer {
+    qt_train_options options; // with the model's own settings filled in
+    const qt_training_data *data;
+    qt_model *model;
+    qt_optimizer optimizer;
+    qt_position position;
+    qt_collapse_watch collapse;
+    qt_tape tape;
+    qt_batch batch;
+    uint32_t *order; // of the batches in `ordered_epoch`
+    int64_t ordered_epoch;
+    float *totals; // back-end memory: loss, nll, squared norm
+    qt_arena arena;
+} qt_trainer;
+
+// Places the noise on a bound model (`plan` may be NULL), and loads it.
+qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_training_data *data,
+                           const qt_train_options *options, const qt_plan *plan, qt_error *err);
+void qt_trainer_release(qt_trainer *trainer);
+
+static inline bool qt_trainer_epoch_is_over(const qt_trainer *trainer) {
+    return trainer->position.batch >= trainer->data->train.plan.batches;
+}
+
+double qt_trainer_rate(const qt_trainer *trainer);
+
+typedef struct qt_update_result {
+    int64_t tokens;
+    double loss_bits, nll_bits; // summed over the tokens
+    double rate, gradient_norm;
+} qt_update_result;
+
+// The next batches of an epoch that is not over. A loss or gradient that is not finite gives QT_ERR_NUMERIC
+// and names the operation that made it, with the weights as they were.
+qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_error *err);
+
+// `bleu` is NaN unless it was asked for.
+qt_status qt_trainer_validate(qt_trainer *trainer, qt_loss_scores *losses, double *bleu, qt_error *err);
+
+// Fails if the last update made the weights infinite, so that such weights are never saved.
+qt_status qt_trainer_check_weights(qt_trainer *trainer, qt_error *err);
