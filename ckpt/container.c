@@ -210,7 +210,7 @@ qt_status qt_container_format_header(const qt_stored_array *arrays, size_t count
                            "the file needs the name %s for two things; rename that tensor", array->name);
         json_t *entry = json_pack("{ss so s[II]}", "dtype", qt_dtype_name(array->dtype), "shape",
                                   qt_shape_to_json(&array->shape), "data_offsets", (json_int_t)array->offset,
-                                  (json_int_t)(array->offset + array_bytes(array)));
+                                  (json_int_t)array->offset + (json_int_t)array_bytes(array));
         QT_TRY(qt_json_set(root, array->name, entry, err));
     }
     qt_buffer_truncate(header, 0);

@@ -37,8 +37,9 @@ static qt_status visit_child(walk *state, const qt_pickle_node *key, size_t posi
     int64_t number = (int64_t)position;
     qt_pickle_integer(key, &number);
     qt_buffer_append_text(&state->name, parent_length ? "." : "");
-    if (qt_pickle_text(key))
-        qt_buffer_append_text(&state->name, key->text);
+    const char *text = qt_pickle_text(key);
+    if (text)
+        qt_buffer_append_text(&state->name, text);
     else
         qt_buffer_format(&state->name, "%" PRId64, number);
     QT_TRY(qt_buffer_check(&state->name, err));

@@ -18,7 +18,9 @@ DTYPES += ["uint16", "uint32", "uint64", "complex64", "complex128", *FLOAT8]
 
 
 def load(path):
-    return safetensors.load_file(path) if path.suffix == ".safetensors" else torch.load(path, weights_only=True)
+    return (
+        safetensors.load_file(path) if path.suffix == ".safetensors" else torch.load(path, weights_only=True)
+    )
 
 
 def raw(tensor):
