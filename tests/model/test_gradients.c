@@ -401,8 +401,7 @@ static void whole_models(void **state) {
         "\"share_all_embeddings\": true",
         "\"encoder_learned_pos\": true, \"decoder_learned_pos\": true, \"layernorm_embedding\": true",
         "\"encoder_embed_dim\": 6, \"decoder_output_dim\": 5, \"no_token_positional_embeddings\": true",
-        "\"decoder_normalize_before\": true, \"dropout\": 0, \"attention_dropout\": 0, "
-        "\"activation_dropout\": 0",
+        "\"decoder_normalize_before\": true, \"dropout\": 0, \"activation_dropout\": 0",
         "\"name\": \"transformer_lm\", \"share_decoder_input_output_embed\": true",
         "\"name\": \"transformer_lm\", \"decoder_normalize_before\": false, \"decoder_input_dim\": 6",
     };
