@@ -70,11 +70,19 @@ static qt_status check_folder_is_ours(const qt_train_job *job, qt_arena *arena, 
     return QT_OK;
 }
 
+static qt_status check_task(const qt_train_job *job, const char *model, bool has_encoder, qt_error *err) {
+    if (job->task.dataset.kind == (has_encoder ? QT_DATA_MONOLINGUAL : QT_DATA_PARALLEL))
+        return QT_FAIL(err, QT_ERR_USAGE, "%s is a %s model; leave out --task, or choose another", model,
+                       has_encoder ? "translation" : "language");
+    return QT_OK;
+}
+
 static qt_status make_model(run *r, qt_error *err) {
     qt_train_job *job = &r->job;
     if (job->preset) {
         bool has_encoder = false;
         QT_TRY(qt_preset_has_encoder(job->preset, &has_encoder, err));
+        QT_TRY(check_task(job, job->preset, has_encoder, err));
         job->task.dataset.kind = has_encoder ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
     }
     job->task.vocabulary.joined |= json_is_true(json_object_get(job->settings, "share_all_embeddings"));
@@ -95,9 +103,7 @@ static qt_status open_model(run *r, const char *path, qt_error *err) {
     QT_TRY(qt_open_checkpoint(&r->dict, path, &(qt_open_options){.reporter = job->training.reporter}, err));
     QT_TRY(qt_architecture_apply_flags(&r->dict, job->preset, job->settings, err));
     QT_TRY(qt_model_bind(&r->model, &r->dict, job->backend, err));
-    if (job->task.dataset.kind == (r->model.has_encoder ? QT_DATA_MONOLINGUAL : QT_DATA_PARALLEL))
-        return QT_FAIL(err, QT_ERR_USAGE, "%s: is a %s model; leave out --task", path,
-                       r->model.has_encoder ? "translation" : "language");
+    QT_TRY(check_task(job, path, r->model.has_encoder, err));
     QT_TRY(qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err));
     return qt_task_describe(&r->task, &r->dict, err);
 }

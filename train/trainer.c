@@ -54,6 +54,8 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
     if (!own->schedule.total_updates)
         own->schedule.total_updates =
             own->max_update ? own->max_update : own->max_epoch * qt_updates_per_epoch(data, own);
+    own->validation.bleu_options.detokenizer.language =
+        json_string_value(json_object_get(model->dict->architecture, "target_lang"));
     QT_TRY(qt_schedule_check(&own->schedule, err));
     QT_TRY(qt_noise_place(model, &own->noise, plan, err));
     QT_TRY(qt_weights_load_for_training(&model->weights, err));

@@ -1,7 +1,6 @@
 #include "model/architectures/presets.h"
 
 #include "base/json.h"
-#include "base/nearest_name.h"
 #include "base/path.h"
 
 #include <stdio.h>
@@ -41,15 +40,15 @@ static bool decoder_follows_encoder(const preset_row *row) {
 }
 
 static qt_status find_preset(const char *name, const preset_row **row, qt_error *err) {
-    qt_nearest_name nearest = {.wanted = name};
+    QT_AUTO(qt_buffer) known = {0};
     for (size_t i = 0; i < QT_COUNT(presets); i++) {
         *row = &presets[i];
         if (strcmp(name, presets[i].name) == 0)
             return QT_OK;
-        qt_nearest_name_offer(&nearest, presets[i].name);
+        qt_buffer_format(&known, "%s%s", i ? ", " : "", presets[i].name);
     }
-    return QT_FAIL(err, QT_ERR_USAGE, "--arch: there is no '%s'; the nearest are %s, %s and %s", name,
-                   nearest.names[0], nearest.names[1], nearest.names[2]);
+    return QT_FAIL(err, QT_ERR_USAGE, "--arch: there is no '%s'; choose among %s", name,
+                   qt_buffer_text(&known));
 }
 
 qt_status qt_preset_has_encoder(const char *preset, bool *has_encoder, qt_error *err) {

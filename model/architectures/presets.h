@@ -3,7 +3,7 @@
 
 #include "ckpt/state_dict.h"
 
-// Whether a preset is a translation model. An unknown name is an error that gives the nearest.
+// Whether a preset is a translation model. An unknown name is an error that lists the others.
 qt_status qt_preset_has_encoder(const char *preset, bool *has_encoder, qt_error *err);
 
 // The preset's settings, overridden by those of `given` (an object, or NULL), as a new reference.

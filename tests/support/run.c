@@ -108,10 +108,11 @@ test_process *start_process(run_options options, const char *const *arguments) {
 static bool read_some_output(test_process *process) {
     if (process->streams[OUT].fd < 0 && process->streams[ERR].fd < 0)
         return false;
-    if (poll(process->streams, STREAMS, SILENCE_LIMIT_MS) <= 0)
+    struct pollfd streams[STREAMS] = {process->streams[OUT], process->streams[ERR]};
+    if (poll(streams, STREAMS, SILENCE_LIMIT_MS) <= 0)
         fail_test("the program hangs; so far it said:\n%s", qt_buffer_text(&process->texts[ERR]));
     for (int i = 0; i < STREAMS; i++) {
-        if (!process->streams[i].revents)
+        if (!streams[i].revents)
             continue;
         char bytes[4096];
         ssize_t size = read(process->streams[i].fd, bytes, sizeof bytes);
