@@ -4,7 +4,8 @@
 #include "quantize/stages.h"
 #include "train/trainer.h"
 
-// The length is that of all stages together, which share it evenly, and one schedule runs through them.
+// The length is that of all stages together, which share it evenly. Each starts the optimizer and the
+// schedule anew, so that a decaying rate lets weights settle before the next stage freezes their codes.
 typedef struct qt_tuning_options {
     const char *data;
     int64_t updates, epochs; // one of the two
@@ -20,7 +21,7 @@ typedef struct qt_tuning {
     qt_task task;
     qt_training_data data;
     int64_t updates;
-    qt_position position; // carried from stage to stage
+    qt_position position; // the place in the data carries on from stage to stage
 } qt_tuning;
 
 // Loads the data, and gives `dict` its vocabularies if it came without. The tuner borrows `tuning`.

@@ -7,7 +7,7 @@
 // A healthy run passes through this loss too, so only one that stays there is called out.
 enum { WINDOW_UPDATES = 25, STALLED_WINDOWS = 4, IDS_AT_ONCE = 4096 };
 static const double near_frequency = 0.9; // position alone, as of the final full stop, gains a little
-static const double real_gain = 0.99;
+static const double real_gain = 0.97;
 
 qt_status qt_collapse_watch_start(qt_collapse_watch *watch, const qt_corpus *corpus, qt_error *err) {
     const qt_sentences *text = &corpus->sides[QT_TARGET];

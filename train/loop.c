@@ -61,6 +61,7 @@ static qt_status log_updates(loop *run, qt_error *err) {
         return QT_OK;
     run->recent = (meter){0};
     qt_train_event event = new_event(run, QT_EVENT_UPDATE);
+    event.tokens = recent.tokens;
     event.loss = recent.loss_bits / (double)recent.tokens;
     event.nll_loss = recent.nll_bits / (double)recent.tokens;
     event.tokens_per_second = speed(&recent);
@@ -78,6 +79,7 @@ static qt_status validate(loop *run, bool scheduled, bool *best, qt_error *err) 
     qt_train_event event = new_event(run, QT_EVENT_VALID);
     qt_loss_scores losses;
     QT_TRY(qt_trainer_validate(trainer, &losses, &event.bleu, err));
+    event.tokens = losses.tokens;
     event.loss = losses.loss;
     event.nll_loss = losses.nll_loss;
     double score = metric == QT_METRIC_BLEU   ? -event.bleu
@@ -194,6 +196,7 @@ qt_status qt_train_loop(qt_trainer *trainer, const qt_saver *saver, qt_train_eve
         status = qt_check_stop(trainer->options.reporter, err);
     }
     *done = new_event(&run, QT_EVENT_DONE);
+    done->tokens = run.latest.tokens;
     done->loss = run.latest.loss;
     done->nll_loss = run.latest.nll_loss;
     done->bleu = run.latest.bleu;

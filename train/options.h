@@ -26,6 +26,7 @@ typedef enum qt_train_event_kind { QT_EVENT_UPDATE, QT_EVENT_VALID, QT_EVENT_DON
 typedef struct qt_train_event {
     qt_train_event_kind kind;
     int64_t update, epoch;
+    int64_t tokens; // that the losses cover
     double loss, nll_loss, bleu;
     double tokens_per_second, rate, gradient_norm;
     bool best;          // valid

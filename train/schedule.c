@@ -4,14 +4,14 @@
 
 #include <math.h>
 
-static int64_t warmup_of(const qt_schedule *schedule) {
+int64_t qt_schedule_warmup(const qt_schedule *schedule) {
     if (schedule->warmup_updates >= 0)
         return schedule->warmup_updates;
     return schedule->kind == QT_SCHEDULE_INVERSE_SQRT ? 4000 : 0;
 }
 
 qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err) {
-    bool ends = schedule->total_updates > warmup_of(schedule);
+    bool ends = schedule->total_updates > qt_schedule_warmup(schedule);
     if (schedule->kind == QT_SCHEDULE_POLYNOMIAL && !ends)
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--lr-scheduler polynomial_decay needs an end after the warm-up; pass "
@@ -44,7 +44,7 @@ static double warming(const qt_schedule *schedule, int64_t updates, int64_t warm
 
 double qt_schedule_rate(const qt_schedule *schedule, int64_t updates, int64_t epoch,
                         const qt_plateau *plateau) {
-    int64_t warmup = warmup_of(schedule);
+    int64_t warmup = qt_schedule_warmup(schedule);
     if (updates < warmup)
         return warming(schedule, updates, warmup);
     switch (schedule->kind) {

@@ -33,6 +33,7 @@ typedef struct qt_plateau {
     double best;
 } qt_plateau;
 
+int64_t qt_schedule_warmup(const qt_schedule *schedule);
 qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err);
 
 // For the update that follows `updates` completed ones. Epochs count from 1.

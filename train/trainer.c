@@ -186,7 +186,8 @@ qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_er
     qt_optimizer_step(&trainer->optimizer, weights, result->rate, scale);
     trainer->position.update++;
     trainer->position.batch += size.batches;
-    qt_collapse_watch_observe(&trainer->collapse, result->nll_bits, result->tokens, options->reporter);
+    if (trainer->position.update > qt_schedule_warmup(&options->schedule) / 4)
+        qt_collapse_watch_observe(&trainer->collapse, result->nll_bits, result->tokens, options->reporter);
     return QT_OK;
 }
 

@@ -27,11 +27,12 @@ static void describe(const qt_train_event *event, qt_buffer *line) {
 static qt_status print_json(const qt_train_event *event, qt_error *err) {
     static const char *const names[] = {
         [QT_EVENT_UPDATE] = "update", [QT_EVENT_VALID] = "valid", [QT_EVENT_DONE] = "done"};
-    json_auto_t *object = json_pack(
-        "{s:s, s:I, s:I, s:o, s:o, s:o, s:o}", "event", names[event->kind], "update",
-        (json_int_t)event->update, "epoch", (json_int_t)event->epoch, "loss", cli_json_number(event->loss),
-        "nll_loss", cli_json_number(event->nll_loss), "perplexity", cli_json_number(exp2(event->nll_loss)),
-        "tokens_per_second", cli_json_number(event->tokens_per_second));
+    json_auto_t *object =
+        json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o}", "event", names[event->kind], "update",
+                  (json_int_t)event->update, "epoch", (json_int_t)event->epoch, "tokens",
+                  (json_int_t)event->tokens, "loss", cli_json_number(event->loss), "nll_loss",
+                  cli_json_number(event->nll_loss), "perplexity", cli_json_number(exp2(event->nll_loss)),
+                  "tokens_per_second", cli_json_number(event->tokens_per_second));
     if (!isnan(event->bleu))
         QT_TRY(qt_json_set(object, "bleu", cli_json_number(event->bleu), err));
     if (event->kind == QT_EVENT_UPDATE) {

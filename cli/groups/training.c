@@ -107,7 +107,7 @@ static qt_status parse_search(cli_options *options, const char *value, void *fie
         QT_TRY(text ? qt_arena_adopt(options->arena, free, text, err) : QT_FAIL_MEMORY(err));
         QT_TRY(cli_set_option(&search, name, text, "in its JSON", err));
     }
-    return QT_OK;
+    return qt_search_options_check(field, err);
 }
 
 static const cli_option validation[] = {

@@ -119,7 +119,7 @@ static void a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(void **state)
 
 static void warns_of_a_model_that_guesses_by_frequency(void **state) {
     (void)state;
-    run_result result = TRAIN_TOY("--lr 0.5 --max-update 300 --disable-validation --no-save");
+    run_result result = TRAIN_TOY("--lr 0.5 --max-update 500 --disable-validation --no-save");
     assert_exit(result, 0);
     assert_contains(result.err, "warning", "guessing by word frequency");
 }
