@@ -3,54 +3,23 @@
 import argparse
 import os
 import re
+import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-VOCABULARY = ["-s", "de", "-t", "en", "--thresholdsrc", "2", "--thresholdtgt", "2"]
-MODEL = [
-    "--arch",
-    "transformer",
-    "--encoder-layers",
-    "3",
-    "--decoder-layers",
-    "3",
-    "--encoder-embed-dim",
-    "256",
-    "--decoder-embed-dim",
-    "256",
-    "--encoder-ffn-embed-dim",
-    "512",
-    "--decoder-ffn-embed-dim",
-    "512",
-    "--encoder-attention-heads",
-    "4",
-    "--decoder-attention-heads",
-    "4",
-    "--share-decoder-input-output-embed",
-]
-OPTIMIZER = [
-    "--optimizer",
-    "adam",
-    "--adam-betas",
-    "(0.9,0.98)",
-    "--clip-norm",
-    "0.0",
-    "--dropout",
-    "0.1",
-    "--weight-decay",
-    "0.0001",
-    "--criterion",
-    "label_smoothed_cross_entropy",
-    "--label-smoothing",
-    "0.1",
-    "--max-tokens",
-    "2048",
-    "--seed",
-    "1",
-]
-SCHEDULE = ["--lr", "1e-3", "--lr-scheduler", "inverse_sqrt", "--warmup-updates", "400"]
-NOISE = ["--quant-noise-pq", "0.1", "--quant-noise-pq-block-size", "8"]
+VOCABULARY = shlex.split("-s de -t en --thresholdsrc 2 --thresholdtgt 2")
+MODEL = shlex.split(
+    "--arch transformer --encoder-layers 3 --decoder-layers 3 --encoder-embed-dim 256 "
+    "--decoder-embed-dim 256 --encoder-ffn-embed-dim 512 --decoder-ffn-embed-dim 512 "
+    "--encoder-attention-heads 4 --decoder-attention-heads 4 --share-decoder-input-output-embed"
+)
+OPTIMIZER = shlex.split(
+    "--optimizer adam --adam-betas '(0.9,0.98)' --clip-norm 0.0 --dropout 0.1 --weight-decay 0.0001 "
+    "--criterion label_smoothed_cross_entropy --label-smoothing 0.1 --max-tokens 2048 --seed 1"
+)
+SCHEDULE = shlex.split("--lr 1e-3 --lr-scheduler inverse_sqrt --warmup-updates 400")
+NOISE = shlex.split("--quant-noise-pq 0.1 --quant-noise-pq-block-size 8")
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:

@@ -1,7 +1,7 @@
 """Trains the reference model for a few updates in qtool and in fairseq-train, in turn, on the same cores.
 
-Run it with a Python that has fairseq. Both read one data-bin folder. Speed is target tokens a second between
-the first and the last log line, by this script's clock, so start-up is left out. Memory is the peak resident size.
+Run it with a Python that has fairseq. Both read one data-bin folder. Speed is target tokens a second
+between log lines, by this script's clock, so start-up is left out. Memory is the peak resident size.
 """
 
 import gzip
