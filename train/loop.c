@@ -172,8 +172,19 @@ static qt_status update(loop *run, qt_error *err) {
     return QT_OK;
 }
 
+// Ctrl-C may have cut short the validation that ended the run within an epoch, and the record cannot tell.
+static qt_status repeat_last_validation(loop *run, qt_error *err) {
+    if (!run->trainer->data->has_valid || !run->trainer->position.batch)
+        return QT_OK;
+    bool best = false;
+    QT_TRY(validate(run, false, &best, err));
+    return best ? save(run, (qt_save_request){.best = true}, err) : QT_OK;
+}
+
 static qt_status run_until_done(loop *run, const char **reason, qt_error *err) {
     *reason = qt_trainer_epoch_is_over(run->trainer) ? NULL : reason_to_stop(run);
+    if (*reason)
+        return repeat_last_validation(run, err);
     while (!*reason) {
         if (!qt_trainer_epoch_is_over(run->trainer))
             QT_TRY(update(run, err));

@@ -146,6 +146,15 @@ static void a_damaged_checkpoint_is_not_trained_over(void **state) {
     }
 }
 
+// The first run leaves what Ctrl-C in the closing validation leaves.
+static void a_run_that_missed_its_last_validation_still_gets_a_best(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 2 --disable-validation"), 0);
+    assert_false(qt_path_exists("checkpoints/checkpoint_best.bin"));
+    assert_close(last_number(TRAIN_TOY("--max-update 2 --json"), "valid", "update"), 2, 0);
+    assert_exit(QTOOL_LINE("diff --exact checkpoints/checkpoint_best.bin " LAST), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(ten_and_ten_updates_equal_twenty_under_every_scheduler),
@@ -157,6 +166,7 @@ int main(void) {
         TEST(a_changed_model_or_noise_is_named),
         TEST(resets_and_restore_file_work_as_in_fairseq),
         TEST(a_damaged_checkpoint_is_not_trained_over),
+        TEST(a_run_that_missed_its_last_validation_still_gets_a_best),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
