@@ -50,24 +50,49 @@ qt_status qt_train_start_point(const qt_train_job *job, qt_arena *arena, const c
     return QT_OK;
 }
 
+// The last, the best, or an epoch's: any other file may lie beside a run without belonging to it.
+static bool is_named_as_saved(const char *path) {
+    const char *name = qt_path_name(path);
+    if (strncmp(name, "checkpoint", strlen("checkpoint")) != 0)
+        return false;
+    const char *rest = name + strlen("checkpoint");
+    return strcmp(name, QT_LAST_CHECKPOINT) == 0 || strcmp(name, QT_BEST_CHECKPOINT) == 0 ||
+           strcmp(rest + strspn(rest, "0123456789"), ".bin") == 0;
+}
+
 // A run replaces the checkpoints in its folder, so they must be its own.
 static qt_status check_folder_is_ours(const qt_train_job *job, qt_arena *arena, const char *start,
                                       bool resumes, qt_error *err) {
     if (job->overwrite || job->saving.no_save)
         return QT_OK;
     static const char *const names[] = {QT_LAST_CHECKPOINT, QT_BEST_CHECKPOINT};
-    const char *start_folder = resumes ? qt_path_folder(arena, start) : "";
+    const char *start_folder = resumes && is_named_as_saved(start) ? qt_path_folder(arena, start) : "";
     for (size_t i = 0; i < QT_COUNT(names); i++) {
         const char *path = qt_path_join(arena, job->saving.folder, names[i]);
         if (!path || !start_folder)
             return QT_FAIL_MEMORY(err);
         if (qt_path_exists(path) && !qt_paths_are_one_file(start_folder, job->saving.folder))
-            return QT_FAIL(err, QT_ERR_IO,
-                           "%s: already exists, and this run does not resume from its folder; choose another "
-                           "--save-dir%s, or pass --force",
-                           path, resumes ? ", leave out --restore-file to go on from there" : "");
+            return QT_FAIL(
+                err, QT_ERR_IO,
+                "%s: already exists, and this run does not resume the one that wrote it; choose another "
+                "--save-dir%s, or pass --force",
+                path, resumes ? ", leave out --restore-file to go on from there" : "");
     }
     return QT_OK;
+}
+
+static void notice_unread_weights(const qt_train_job *job, qt_arena *arena, const char *start, bool resumes) {
+    const qt_reporter *reporter = job->training.reporter;
+    if (resumes && job->finetune_from)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s is resumed, so %s is not read; to start anew from it, choose another --save-dir", start,
+                  job->finetune_from);
+    const char *fairseqs = qt_path_join(arena, job->saving.folder, "checkpoint_last.pt");
+    if (!start && fairseqs && qt_path_exists(fairseqs))
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s is fairseq's and is not resumed, so this is a new model; --finetune-from-model takes "
+                  "its weights",
+                  fairseqs);
 }
 
 static qt_status check_task(const qt_train_job *job, const char *model, bool has_encoder, qt_error *err) {
@@ -142,6 +167,7 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     bool resumes = false;
     QT_TRY(qt_train_start_point(job, &scratch, &start, &resumes, err));
     QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err));
+    notice_unread_weights(job, &scratch, start, resumes);
     QT_TRY(start ? open_model(r, start, err) : make_model(r, err));
     if (resumes && !job->resets.optimizer)
         QT_TRY(qt_resume_noise(&r->dict, &job->training.noise, reporter, err));
@@ -170,7 +196,10 @@ qt_status qt_train(const qt_train_job *job, qt_error *err) {
         QT_TRY(job->training.on_event(job->training.user, &done, err));
     if (status == QT_ERR_INTERRUPTED && !job->saving.no_save && !job->saving.no_last && done.update)
         return QT_FAIL(err, QT_ERR_INTERRUPTED,
-                       "interrupted; update %" PRId64 " is saved in %s, and the same command resumes it",
-                       done.update, job->saving.folder);
+                       "interrupted; update %" PRId64 " is saved in %s, and the same command resumes it%s",
+                       done.update, job->saving.folder,
+                       job->restore_file || resets_anything(job->resets)
+                           ? " once --restore-file and --reset-* are left out"
+                           : "");
     return status;
 }

@@ -155,6 +155,33 @@ static void a_run_that_missed_its_last_validation_still_gets_a_best(void **state
     assert_exit(QTOOL_LINE("diff --exact checkpoints/checkpoint_best.bin " LAST), 0);
 }
 
+static void restoring_a_model_that_lies_beside_a_run_does_not_replace_the_run(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 1"), 0);
+    assert_exit(QTOOL_LINE("convert " LAST " -o checkpoints/pretrained.bin"), 0);
+    assert_exit(TRAIN_TOY("--max-update 2"), 0);
+    run_result result =
+        TRAIN_TOY("--restore-file checkpoints/pretrained.bin --reset-optimizer --max-update 1");
+    assert_exit(result, 1);
+    assert_contains(result.err, LAST, "--force");
+    assert_exit(TRAIN_TOY("--restore-file checkpoints/checkpoint_best.bin --max-update 3"), 0);
+}
+
+static void weights_that_are_not_read_get_a_notice(void **state) {
+    (void)state;
+    write_text("checkpoints/checkpoint_last.pt", "fairseq's");
+    assert_contains(TRAIN_TOY("--max-update 1").err, "checkpoint_last.pt is fairseq's and is not resumed");
+    assert_contains(TRAIN_TOY("--max-update 2 --finetune-from-model other.bin").err, "other.bin is not read");
+}
+
+static void ctrl_c_says_which_flags_would_start_over(void **state) {
+    (void)state;
+    test_process *process = start_toy_training((run_options){0}, "--log-interval 1 --reset-optimizer");
+    await_output(process, "update 1 ");
+    send_signal(process, SIGINT);
+    assert_contains(finish_process(process).err, "--reset-* are left out");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(ten_and_ten_updates_equal_twenty_under_every_scheduler),
@@ -167,6 +194,9 @@ int main(void) {
         TEST(resets_and_restore_file_work_as_in_fairseq),
         TEST(a_damaged_checkpoint_is_not_trained_over),
         TEST(a_run_that_missed_its_last_validation_still_gets_a_best),
+        TEST(restoring_a_model_that_lies_beside_a_run_does_not_replace_the_run),
+        TEST(weights_that_are_not_read_get_a_notice),
+        TEST(ctrl_c_says_which_flags_would_start_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
