@@ -114,23 +114,33 @@ qt_status qt_architecture_from_preset(const char *preset, const json_t *given, j
     return QT_OK;
 }
 
+static void append_value(qt_buffer *text, const json_t *value) {
+    if (json_is_string(value))
+        qt_buffer_append_text(text, json_string_value(value));
+    else
+        qt_buffer_format(text, "%.15g", json_number_value(value));
+}
+
 static qt_status check_same(const qt_state_dict *dict, const char *setting, const json_t *given,
                             qt_error *err) {
     const json_t *recorded = json_object_get(dict->architecture, setting);
     bool default_positions = qt_ends_with(setting, "_positions") && json_integer_value(given) == 1024;
     if (recorded ? json_equal(recorded, given) : json_is_false(given) || default_positions)
         return QT_OK;
-    QT_AUTO(qt_buffer) values = {0};
-    if (recorded && !json_is_boolean(recorded)) {
-        json_auto_t *pair = json_pack("[OO]", recorded, given);
-        qt_buffer_append_text(&values, " (its own, and the one given: ");
-        QT_TRY(qt_json_format(pair, &values, err));
-        qt_buffer_append_text(&values, ")");
+    flag_text flag = flag_of(setting);
+    QT_AUTO(qt_buffer) how = {0};
+    if (!recorded || json_is_boolean(recorded)) {
+        qt_buffer_format(&how, "%s %s", json_is_true(recorded) ? "with" : "without", flag.text);
+    } else {
+        qt_buffer_format(&how, "with %s ", flag.text);
+        append_value(&how, recorded);
+        qt_buffer_append_text(&how, ", not ");
+        append_value(&how, given);
     }
     return QT_FAIL(
         err, QT_ERR_USAGE,
-        "%s: its model has another %s%s; leave the flag out, or train a new model in another --save-dir",
-        dict->path, flag_of(setting).text, qt_buffer_text(&values));
+        "%s: its model was made %s; leave the flag out, or train a new model in another --save-dir",
+        dict->path, qt_buffer_text(&how));
 }
 
 qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, const json_t *given,

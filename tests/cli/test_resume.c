@@ -96,9 +96,9 @@ static void a_changed_model_or_noise_is_named(void **state) {
     assert_exit(TRAIN_TOY("--max-update 2 --quant-noise-pq 0.1"), 0);
     write_text("other.yaml", "rules:\n  - {match: '.*fc1', encoding: pq, block_size: 4, centroids: 16}\n");
     const char *const changes[][2] = {
-        {"--decoder-layers 2", "--decoder-layers"},
-        {"--arch transformer", "--arch"},
-        {"--encoder-learned-pos", "--encoder-learned-pos"},
+        {"--decoder-layers 2", "with --decoder-layers 1, not 2"},
+        {"--arch transformer", "with --arch transformer_tiny, not transformer;"},
+        {"--encoder-learned-pos", "without --encoder-learned-pos"},
         {"--quant-noise-pq 0.2", "--quant-noise-pq 0.1, not 0.2"},
         {"--quant-noise-pq-block-size 4", "--quant-noise-pq-block-size 8, not 4"},
         {"--quant-noise-scalar 0.5", "--quant-noise-scalar"},
