@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 // Released in reverse order, since each borrows from those before it.
 typedef struct run {
@@ -102,6 +103,18 @@ static qt_status check_task(const qt_train_job *job, const char *model, bool has
     return QT_OK;
 }
 
+// A slip in a width must not fill the memory first. Any optimizer needs the weights and their gradients.
+static qt_status check_fits_in_memory(const qt_state_dict *dict, qt_error *err) {
+    double needed = 2 * sizeof(float) * (double)qt_state_dict_parameters(dict);
+    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (memory > 0 && needed > memory)
+        return QT_FAIL(err, QT_ERR_MEMORY,
+                       "the model's weights and gradients need %.1f GB, and the machine has %.1f GB; choose "
+                       "smaller widths or fewer layers",
+                       needed / 1e9, memory / 1e9);
+    return QT_OK;
+}
+
 static qt_status make_model(run *r, qt_error *err) {
     qt_train_job *job = &r->job;
     if (job->preset) {
@@ -120,6 +133,7 @@ static qt_status make_model(run *r, qt_error *err) {
                            json_integer(r->task.corpus.tokens_per_sample), err));
     QT_TRY(qt_task_describe(&r->task, &r->dict, err));
     QT_TRY(qt_model_initialise(&r->dict, job->training.seed, err));
+    QT_TRY(check_fits_in_memory(&r->dict, err));
     return qt_model_bind(&r->model, &r->dict, job->backend, err);
 }
 

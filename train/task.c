@@ -144,6 +144,9 @@ qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *o
         task->options.max_tokens = qt_max(QT_DEFAULT_MAX_TOKENS, task->corpus.tokens_per_sample);
     qt_dataset_options chosen = dataset_options(options, model);
     QT_TRY(qt_dataset_open(&task->dataset, path, &chosen, reporter, err));
+    if (task->dataset.kind == QT_DATA_PARALLEL && (options->tokens_per_sample || options->break_mode))
+        qt_report(reporter, QT_LEVEL_NOTICE, "--%s has no effect: a translation's samples are its lines",
+                  options->tokens_per_sample ? "tokens-per-sample" : "sample-break-mode");
     if (model)
         return use_model_vocabularies(task, model, err);
     if (options->dictionary_folder)
@@ -176,8 +179,20 @@ qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *e
     return qt_vocabularies_attach(dict, &words->source, &words->target, err);
 }
 
+// fairseq reads train1, train2 and so on as more of train.
+static void notice_shards(const qt_task *task, const char *name) {
+    QT_AUTO(qt_buffer) shard = {0};
+    qt_buffer_format(&shard, "%s1", name);
+    if (qt_dataset_has_split(&task->dataset, qt_buffer_text(&shard)))
+        qt_report(
+            task->reporter, QT_LEVEL_NOTICE,
+            "%s: only the split '%s' is read, not '%s' or later shards; join their text to use them all",
+            task->dataset.path, name, qt_buffer_text(&shard));
+}
+
 static qt_status load_split(qt_split *split, const qt_task *task, const qt_model *model, const char *name,
                             qt_batch_options batches, qt_error *err) {
+    notice_shards(task, name);
     qt_corpus_options corpus = task->corpus;
     corpus.keep_references = !batches.shuffle && model->has_encoder;
     batches.batch_size_multiple = task->options.batch_size_multiple;

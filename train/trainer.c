@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 enum { TOTAL_LOSS, TOTAL_NLL, TOTAL_SQUARES, TOTALS };
 
@@ -17,8 +18,14 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
     QT_TRY(qt_split_load_for_training(&data->train, task, model, options->train_subset, options->seed, err));
     bool needed =
         validation->bleu || validation->patience > 0 || options->schedule.kind == QT_SCHEDULE_PLATEAU;
-    data->has_valid =
-        !validation->disabled && (needed || qt_dataset_has_split(&task->dataset, validation->subset));
+    bool named = strcmp(validation->subset, qt_train_defaults().validation.subset) != 0;
+    data->has_valid = !validation->disabled &&
+                      (needed || named || qt_dataset_has_split(&task->dataset, validation->subset));
+    if (data->has_valid && task->dataset.single_file && strcmp(validation->subset, "train") != 0)
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s: one file leaves nothing to validate on; give a folder with train.txt and valid.txt",
+            task->dataset.path);
     if (data->has_valid)
         return qt_split_load_for_evaluation(&data->valid, task, model, validation->subset, err);
     if (needed)

@@ -148,6 +148,8 @@ static void no_flag_passes_in_silence(void **state) {
         {"--criterion cross_entropy --label-smoothing 0.1", "label_smoothed_cross_entropy"},
         {"--lr-scheduler cosine", "--lr-period-updates"},
         {"--task language_modeling", "--task"},
+        {"--max-update 1 --valid-subset valid,test", "valid,test"},
+        {"--encoder-embed-dim 1048576", "GB"},
     };
     for (size_t i = 0; i < QT_COUNT(refused); i++) {
         result = TRAIN_TOY("%s", refused[i][0]);
@@ -166,6 +168,19 @@ static void files_of_unequal_length_give_both_counts(void **state) {
     assert_contains(result.err, "valid.de", "valid.en", "24", " 1");
 }
 
+static void data_that_is_not_used_as_asked_is_named(void **state) {
+    (void)state;
+    write_text("data/train1.de", "wort1\n");
+    write_text("data/train1.en", "word7\n");
+    write_toy_corpus("data");
+    run_result result = TRAIN_TOY("--max-update 1 --no-save --tokens-per-sample 8");
+    assert_exit(result, 0);
+    assert_contains(result.err, "not 'train1'", "--tokens-per-sample has no effect");
+    result = QTOOL_LINE("train data/train.en --arch transformer_lm_gpt2_tiny --patience 1 --max-update 1");
+    assert_exit(result, 1);
+    assert_contains(result.err, "nothing to validate on");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(learns_with_noise_and_gains_no_key),
@@ -179,6 +194,7 @@ int main(void) {
         TEST(patience_ends_a_run_that_does_not_improve),
         TEST(no_flag_passes_in_silence),
         TEST(files_of_unequal_length_give_both_counts),
+        TEST(data_that_is_not_used_as_asked_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
