@@ -183,8 +183,12 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err));
     notice_unread_weights(job, &scratch, start, resumes);
     QT_TRY(start ? open_model(r, start, err) : make_model(r, err));
+    bool block_size_given = job->training.noise.block_size > 0;
     if (resumes && !job->resets.optimizer)
         QT_TRY(qt_resume_noise(&r->dict, &job->training.noise, reporter, err));
+    if (block_size_given && job->training.noise.pq <= 0 && !job->recipe)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "--quant-noise-pq-block-size has no effect without --quant-noise-pq");
     if (job->recipe)
         QT_TRY(qt_plan_make(&r->plan, job->recipe, &r->dict, reporter, err));
     QT_TRY(qt_training_data_load(&r->data, &r->task, &r->model, &job->training, err));

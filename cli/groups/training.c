@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "cli/groups/search.h"
+#include "cli/output/reporter.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -188,11 +189,18 @@ static void notice_unused(const cli_context *context, const qt_train_options *op
         {"eval-bleu-detok", options->validation.bleu, "--eval-bleu"},
         {"eval-bleu-remove-bpe", options->validation.bleu, "--eval-bleu"},
         {"eval-bleu-print-samples", options->validation.bleu, "--eval-bleu"},
+        {"eval-tokenized-bleu", options->validation.bleu, "--eval-bleu"},
     };
     for (size_t i = 0; i < QT_COUNT(flags); i++)
         if (!flags[i].used && cli_was_given(&context->options, flags[i].flag))
             qt_report(context->reporter, QT_LEVEL_NOTICE, "--%s has no effect without %s", flags[i].flag,
                       flags[i].needs);
+}
+
+void cli_notice_given(const cli_context *context, const cli_option_group *group, const char *when) {
+    for (const cli_option *option = group->options; option < group->options + group->count; option++)
+        if (cli_was_given(&context->options, option->name))
+            qt_report(context->reporter, QT_LEVEL_NOTICE, "--%s has no effect %s", option->name, when);
 }
 
 qt_status cli_settle_training(cli_context *context, cli_training *training, qt_error *err) {
@@ -202,6 +210,8 @@ qt_status cli_settle_training(cli_context *context, cli_training *training, qt_e
     options->user = context;
     context->common.json |= is(training->log_format, "json");
     context->common.quiet |= is(training->log_format, "none");
+    if (context->common.quiet)
+        cli_show_from_level(QT_LEVEL_NOTICE);
     if (is(training->criterion, "cross_entropy")) {
         if (options->label_smoothing > 0)
             return QT_FAIL(

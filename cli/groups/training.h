@@ -29,6 +29,9 @@ extern const cli_option_group cli_optimization_group, cli_schedule_group, cli_no
         &cli_fairseq_leftovers_group, 0                                                              \
     }
 
+// "--FLAG has no effect WHEN", for each flag of the group that was given.
+void cli_notice_given(const cli_context *context, const cli_option_group *group, const char *when);
+
 // Checks the flags against each other, and completes `options` with the seed and the reporter.
 qt_status cli_settle_training(cli_context *context, cli_training *training, qt_error *err);
 

@@ -83,6 +83,9 @@ static qt_status apply(cli_options *options, found_option found, const char *val
                        qt_error *err) {
     const cli_option *option = found.option;
     value = value ? value : option->bare_value;
+    double number = 0;
+    if (option->zero_is_off && value && cli_parse_number(value, &number, err) == QT_OK && number == 0)
+        return QT_OK;
     if (option->kind == CLI_KIND_REFUSED)
         return QT_FAIL(err, QT_ERR_USAGE, "%s is not supported: %s", label, option->help);
     if (option->value_name && !value)

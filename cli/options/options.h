@@ -48,6 +48,7 @@ typedef struct cli_option {
     double min, max;            // inclusive; both 0 for any finite number
     const char *const *choices; // in any letter case; an int or enum gets the index, a string the choice
     const char *bare_value;     // makes the value optional, and stands in for it
+    bool zero_is_off;           // a refused option passes with the value 0
     cli_value_parser *parse;
 } cli_option;
 

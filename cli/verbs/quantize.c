@@ -1,6 +1,8 @@
 #include "cli/groups/run.h"
 #include "cli/output/quantize_result.h"
 
+#include <string.h>
+
 typedef struct quantize_arguments {
     cli_run tuning;
     const char *config, *preset, *output, *to, *data;
@@ -32,6 +34,25 @@ static qt_status load_recipe(const cli_context *context, const quantize_argument
     return QT_FAIL(err, QT_ERR_USAGE, "no recipe; give --config RECIPE, or --preset int8 for any model");
 }
 
+static bool sets_length(const qt_recipe *recipe, const cli_options *known) {
+    for (size_t i = 0; i < recipe->train.count; i++) {
+        const char *name = recipe->train.items[i].name;
+        const cli_option *option = cli_find_option(known, name + strspn(name, "-"));
+        for (size_t k = 0; k < cli_finetune_group.count; k++)
+            if (option == &cli_finetune_group.options[k])
+                return true;
+    }
+    return false;
+}
+
+// To be called before the recipe's flags are applied, since those may be meant for `train`.
+static void notice_tuning_flags(const cli_context *context) {
+    static const cli_verb_group groups[] = {CLI_TRAINING_GROUPS(0)};
+    for (size_t i = 0; i < QT_COUNT(groups); i++)
+        if (groups[i].group != &cli_fairseq_leftovers_group)
+            cli_notice_given(context, groups[i].group, "without --finetune-updates or --finetune-epochs");
+}
+
 // Leaves `tuning->data` NULL unless there is to be fine-tuning.
 static qt_status read_tuning(cli_context *context, quantize_arguments *arguments, const qt_recipe *recipe,
                              json_t *settings, qt_tuning_options *tuning, qt_error *err) {
@@ -44,6 +65,8 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
                         cli_was_given(&context->options, "finetune-epochs");
     *tuning = (qt_tuning_options){
         .updates = run->finetune_updates, .epochs = run->finetune_epochs, .settings = settings};
+    if (!length_given && !sets_length(recipe, &context->options))
+        notice_tuning_flags(context);
     QT_TRY(cli_apply_recipe_flags(context, recipe, err));
     if (!length_given) {
         tuning->updates = run->finetune_updates;
@@ -61,6 +84,10 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
         return QT_FAIL(err, QT_ERR_USAGE,
                        "nothing to fine-tune on; give --data, or put 'data:' in the recipe");
     QT_TRY(cli_settle_training(context, &run->training, err));
+    if (cli_was_given(&context->options, "quant-noise-pq-block-size"))
+        qt_report(context->reporter, QT_LEVEL_NOTICE,
+                  "--quant-noise-pq-block-size has no effect: the noise takes the blocks of %s",
+                  recipe->name);
     tuning->training = run->training.options;
     tuning->training.on_event = cli_report_train_event;
     return cli_collect_settings(&context->options, &cli_dropout_group, &run->training.model, settings, err);

@@ -29,6 +29,19 @@ static void choose_schedule(const cli_context *context, cli_run *arguments) {
 }
 
 static qt_status quantize(const cli_context *context, const qt_train_job *job, qt_error *err) {
+    if (job->saving.no_save)
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "--no-save would discard the result of --quantization-config-path; leave it out, or see "
+            "the sizes with qtool quantize --dry-run");
+    static const char *const unused[] = {"save-interval",       "save-interval-updates",   "keep-last-epochs",
+                                         "no-last-checkpoints", "no-save-optimizer-state", "stop-min-lr",
+                                         "stop-time-hours"};
+    for (size_t i = 0; i < QT_COUNT(unused); i++)
+        if (cli_was_given(&context->options, unused[i]))
+            qt_report(context->reporter, QT_LEVEL_NOTICE,
+                      "--%s has no effect: every stage runs to its end, and only the result is saved",
+                      unused[i]);
     QT_AUTO(qt_quantize_result) result = {0};
     QT_TRY(qt_train_quantized(job, &result, err));
     return cli_print_quantize_result(context, &result, false, err);

@@ -118,6 +118,23 @@ static void a_model_goes_out_and_back_and_still_runs(void **state) {
     }
 }
 
+static void flags_that_quantizing_does_not_use_are_named(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 1"), 0);
+    write_text("pq.yaml", test_format("%strain:\n  dropout: 0.2\n", recipe));
+    run_result result = QTOOL_LINE("quantize " DENSE " --config pq.yaml --dry-run --lr 0.1");
+    assert_contains(result.err, "--lr has no effect without --finetune-updates");
+    assert_lacks(result.err, "--dropout");
+    write_text("tuned.yaml", test_format("%strain:\n  finetune_updates: 1\n", recipe));
+    result = QTOOL_LINE("quantize " DENSE
+                        " --config tuned.yaml --data data --dry-run --lr 0.1 --quant-noise-pq-block-size 4");
+    assert_contains(result.err, "the blocks of tuned.yaml");
+    assert_lacks(result.err, "--lr");
+    assert_exit(TRAIN_TOY("--quantization-config-path pq.yaml --max-update 2 --no-save"), 2);
+    assert_contains(TRAIN_TOY("--quantization-config-path pq.yaml --max-update 2 --stop-time-hours 1").err,
+                    "--stop-time-hours has no effect");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(tuning_wins_back_what_quantizing_lost),
@@ -126,6 +143,7 @@ int main(void) {
         TEST(fairseqs_spelling_never_replaces_a_dense_checkpoint),
         TEST(a_quantized_model_trains_on_and_resumes_exactly),
         TEST(a_model_goes_out_and_back_and_still_runs),
+        TEST(flags_that_quantizing_does_not_use_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
