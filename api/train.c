@@ -160,10 +160,10 @@ static void introduce(const run *r, const char *start, bool resumes) {
     const qt_position *at = &r->trainer.position;
     qt_report(options->reporter, QT_LEVEL_INFO,
               "%" PRId64 " parameters; %" PRId64 " target tokens in %" PRId64
-              " updates an epoch; %s kernels on %d threads",
+              " updates an epoch; cpu, %s kernels, %d thread%s",
               qt_state_dict_parameters(&r->dict), r->data.train.plan.tokens[QT_TARGET],
-              qt_updates_per_epoch(&r->data, options), r->job.backend->kernels->name,
-              r->job.backend->threads);
+              qt_updates_per_epoch(&r->data, options), r->job.backend->kernels->name, r->job.backend->threads,
+              r->job.backend->threads == 1 ? "" : "s");
     if (resumes)
         qt_report(options->reporter, QT_LEVEL_INFO, "resuming %s after update %" PRId64 ", in epoch %" PRId64,
                   start, at->update, at->epoch);

@@ -68,6 +68,10 @@ qt_status cli_run_verb(cli_context *context, const cli_verb *verb, int count, co
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "--device cuda: this build has no CUDA kernels; use --device cpu");
     cli_show_from_level(common->quiet ? QT_LEVEL_NOTICE : common->verbose ? QT_LEVEL_DETAIL : QT_LEVEL_INFO);
+    if (common->device == CLI_DEVICE_AUTO)
+        qt_report(context->reporter,
+                  cli_was_given(&context->options, "device") ? QT_LEVEL_INFO : QT_LEVEL_DETAIL,
+                  "device: cpu, since this build has no CUDA kernels");
     if (common->threads)
         omp_set_num_threads(common->threads);
     return verb->run(context, arguments, err);

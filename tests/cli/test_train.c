@@ -186,6 +186,11 @@ static void data_that_is_not_used_as_asked_is_named(void **state) {
     assert_contains(result.err, "nothing to validate on");
 }
 
+static void the_device_is_named(void **state) {
+    (void)state;
+    assert_contains(TRAIN_TOY("--max-update 1 --device auto").err, "device: cpu", "; cpu, ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(learns_with_noise_and_gains_no_key),
@@ -200,6 +205,7 @@ int main(void) {
         TEST(no_flag_passes_in_silence),
         TEST(files_of_unequal_length_give_both_counts),
         TEST(data_that_is_not_used_as_asked_is_named),
+        TEST(the_device_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
