@@ -164,6 +164,14 @@ static void no_flag_passes_in_silence(void **state) {
     assert_false(qt_path_exists("checkpoints"));
 }
 
+static void blank_lines_at_the_end_of_one_side_change_nothing(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 2 --save-dir clean"), 0);
+    write_text("data/train.en", test_format("%s\n  \n", read_bytes("data/train.en", NULL)));
+    assert_contains(TRAIN_TOY("--max-update 2").err, "train.en", "after line 240");
+    assert_exit(QTOOL_LINE("diff --exact clean/checkpoint_last.bin checkpoints/checkpoint_last.bin"), 0);
+}
+
 static void files_of_unequal_length_give_both_counts(void **state) {
     (void)state;
     write_toy_corpus("data");
@@ -203,6 +211,7 @@ int main(void) {
         TEST(warns_of_a_model_that_guesses_by_frequency),
         TEST(patience_ends_a_run_that_does_not_improve),
         TEST(no_flag_passes_in_silence),
+        TEST(blank_lines_at_the_end_of_one_side_change_nothing),
         TEST(files_of_unequal_length_give_both_counts),
         TEST(data_that_is_not_used_as_asked_is_named),
         TEST(the_device_is_named),

@@ -47,9 +47,23 @@ static qt_status cut_blocks(qt_corpus *corpus, const qt_corpus_options *options,
     return QT_PUSH(&corpus->arena, &corpus->block_starts, text->tokens, err);
 }
 
-static qt_status pair_sentences(qt_corpus *corpus, qt_error *err) {
+// Editors leave blank lines at the end of a file. Those beyond the other side's end pair with nothing.
+static void drop_surplus_blank_lines(qt_sentences *longer, int64_t count, const qt_reporter *reporter) {
+    int64_t surplus = longer->count - count;
+    if (surplus <= 0 || longer->tokens - qt_sentence_start(longer, count) != surplus)
+        return;
+    qt_report(reporter, QT_LEVEL_NOTICE,
+              "%s: the blank lines after line %" PRId64 " are left out, since the other side ends there",
+              longer->path, count);
+    longer->count = count;
+    longer->tokens -= surplus;
+}
+
+static qt_status pair_sentences(qt_corpus *corpus, const qt_reporter *reporter, qt_error *err) {
     const qt_sentences *source = &corpus->sides[QT_SOURCE];
     const qt_sentences *target = &corpus->sides[QT_TARGET];
+    drop_surplus_blank_lines(&corpus->sides[QT_SOURCE], target->count, reporter);
+    drop_surplus_blank_lines(&corpus->sides[QT_TARGET], source->count, reporter);
     if (source->count != target->count)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: has %" PRId64 " lines, but %s has %" PRId64 "; each line needs its translation "
@@ -81,7 +95,7 @@ qt_status qt_corpus_load(qt_corpus *corpus, const qt_dataset *dataset, const cha
     qt_buffer *lines = corpus->parallel && options->keep_references ? &corpus->reference_text : NULL;
     QT_TRY(
         read_side(corpus, QT_TARGET, files->paths[QT_TARGET], &vocabularies->target, lines, reporter, err));
-    QT_TRY(corpus->parallel ? pair_sentences(corpus, err) : cut_blocks(corpus, options, err));
+    QT_TRY(corpus->parallel ? pair_sentences(corpus, reporter, err) : cut_blocks(corpus, options, err));
     if (corpus->samples > INT32_MAX)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s: more than the limit of %d samples; use a part of it",
                        files->paths[QT_TARGET], INT32_MAX);
