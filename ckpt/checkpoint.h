@@ -9,6 +9,7 @@ enum { QT_CHECKPOINT_VERSION = 1 };
 typedef struct qt_write_options {
     bool overwrite;
     const qt_reporter *reporter; // for notices and progress; if it asks to stop, nothing is written
+    uint64_t max_shard_bytes;    // for formats that write shards; 0 for the format's default
 } qt_write_options;
 
 // Fills an empty dict from the header and manifest. Tensor bytes are not touched.

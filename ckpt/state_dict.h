@@ -36,6 +36,15 @@ typedef struct qt_attachment {
 
 // Attachments with this prefix hold what only a resumed run needs.
 #define QT_TRAINING_PREFIX "training/"
+// Attachments with this prefix hold what another program's file had besides its weights.
+#define QT_FOREIGN_PREFIX "foreign/"
+
+// One of the state dicts that a file holds.
+typedef struct qt_choice {
+    const char *path; // as --select spells it
+    size_t tensor_count;
+    bool selected;
+} qt_choice;
 
 enum { QT_MAX_TENSORS = 2000000 };
 
@@ -51,6 +60,7 @@ typedef struct qt_state_dict {
     // Set by a reader; otherwise NULL and 0.
     const char *path, *format;
     uint64_t file_bytes;
+    QT_VECTOR(qt_choice) choices; // in the arena; empty for a format that can hold only one
     // For look-up; private.
     qt_name_map tensor_indices, attachment_indices;
     QT_VECTOR(qt_attachment *) attachments_made; // a detached one has lost its name

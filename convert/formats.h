@@ -5,7 +5,13 @@
 
 typedef struct qt_open_options {
     const qt_reporter *reporter;
+    const char *select;            // the path of one of the file's state dicts; NULL for the likeliest
+    const char *dictionary_folder; // where fairseq's dict.*.txt are; NULL to look beside the file
 } qt_open_options;
+
+// Whether `path` is a folder that holds one model, as Hugging Face lays it out, and so opens as one
+// checkpoint. Any other folder is a collection of files.
+bool qt_is_model_folder(const char *path);
 
 // Fills an empty dict from a file of any readable format, recognised by its content. `options` may be NULL.
 qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_open_options *options,

@@ -105,9 +105,10 @@ static void a_failed_or_stopped_write_keeps_the_old_file(void **state) {
     assert_ok(qt_checkpoint_write(&dict, "a.bin", &REPLACE, &test_error));
     captured_reports *stopper = capture_reports();
     stopper->stop_at_poll = 1;
-    assert_int_equal(
-        qt_checkpoint_write(&dict, "a.bin", &(qt_write_options){true, &stopper->reporter}, &test_error),
-        QT_ERR_INTERRUPTED);
+    assert_int_equal(qt_checkpoint_write(
+                         &dict, "a.bin",
+                         &(qt_write_options){.overwrite = true, .reporter = &stopper->reporter}, &test_error),
+                     QT_ERR_INTERRUPTED);
     fails = true;
     assert_fails(qt_checkpoint_write(&dict, "a.bin", &REPLACE, &test_error), QT_ERR_IO, "tensor w", "gone");
     assert_ok(read_everything("a.bin"));
