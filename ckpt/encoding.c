@@ -14,6 +14,7 @@ static const qt_encoding_traits *const ENCODINGS[QT_ENCODING_COUNT] = {
     [QT_ENCODING_DENSE] = &DENSE_TRAITS,
     [QT_ENCODING_PQ] = &qt_pq_traits,
     [QT_ENCODING_INT] = &qt_int_traits,
+    [QT_ENCODING_GGML] = &qt_ggml_traits,
 };
 
 static bool is_dense(const qt_encoding *encoding) {
@@ -57,7 +58,7 @@ qt_status qt_encoding_check(const qt_encoding *encoding, const qt_shape *shape, 
             err, QT_ERR_INPUT,
             "%s needs a floating-point tensor of two or more dimensions that is not empty, not %s %s",
             qt_encoding_name(encoding->kind), qt_dtype_name(dtype), qt_shape_format(shape).text);
-    return ENCODINGS[encoding->kind]->check(encoding, err);
+    return ENCODINGS[encoding->kind]->check(encoding, qt_encoding_matrix(encoding, shape), err);
 }
 
 qt_layout qt_encoding_layout(const qt_encoding *encoding, const qt_shape *shape, qt_dtype dtype) {

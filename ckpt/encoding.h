@@ -9,6 +9,7 @@ typedef enum qt_encoding_kind {
     QT_ENCODING_DENSE,
     QT_ENCODING_PQ,
     QT_ENCODING_INT,
+    QT_ENCODING_GGML,
     QT_ENCODING_COUNT,
 } qt_encoding_kind;
 
@@ -36,6 +37,7 @@ typedef struct qt_encoding {
     union {
         qt_pq_parameters pq;
         qt_int_parameters integer;
+        const struct qt_ggml_type *ggml; // a row of the table behind ggml.h
     };
 } qt_encoding;
 

@@ -33,7 +33,8 @@ int64_t qt_int_scale_count(const qt_encoding *encoding, const qt_shape *shape) {
     return grouping_of(&encoding->integer, qt_encoding_matrix(encoding, shape)).scales;
 }
 
-static qt_status check(const qt_encoding *encoding, qt_error *err) {
+static qt_status check(const qt_encoding *encoding, qt_matrix_size matrix, qt_error *err) {
+    (void)matrix;
     const qt_int_parameters *integer = &encoding->integer;
     if (integer->bits < QT_INT_MIN_BITS || integer->bits > QT_INT_MAX_BITS)
         return QT_FAIL(err, QT_ERR_INPUT, "int takes %d to %d bits, not %d", QT_INT_MIN_BITS, QT_INT_MAX_BITS,

@@ -30,7 +30,8 @@ int64_t qt_pq_block_count(const qt_encoding *encoding, const qt_shape *shape) {
     return block_count(&encoding->pq, qt_encoding_matrix(encoding, shape));
 }
 
-static qt_status check(const qt_encoding *encoding, qt_error *err) {
+static qt_status check(const qt_encoding *encoding, qt_matrix_size matrix, qt_error *err) {
+    (void)matrix;
     const qt_pq_parameters *pq = &encoding->pq;
     if (pq->centroids < 1 || pq->centroids > QT_PQ_MAX_CENTROIDS)
         return QT_FAIL(err, QT_ERR_INPUT, "pq takes 1 to %d centroids, not %d", QT_PQ_MAX_CENTROIDS,

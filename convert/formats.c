@@ -3,6 +3,9 @@
 #include "base/buffer.h"
 #include "base/path.h"
 #include "ckpt/container.h"
+#include "convert/folder/folder.h"
+#include "convert/gguf/gguf.h"
+#include "convert/numpy/numpy.h"
 #include "convert/safetensors.h"
 #include "convert/torch/torch.h"
 #include "convert/zip/zip.h"
@@ -17,20 +20,26 @@ static qt_status read_qtool(qt_state_dict *dict, const qt_mapped_file *file, con
     return qt_checkpoint_parse(dict, file, err);
 }
 
-// Tried in this order. The first is the default for output.
+// Tried in this order: GGUF could pass for safetensors, and npz for torch. The first is the default for
+// output. A row lacks `detect` if no single file has that format, and `write` if it can only be read.
 static const qt_format FORMATS[] = {
     {"qtool", {NULL}, true, qt_checkpoint_detect, read_qtool, qt_checkpoint_write},
+    {"gguf", {".gguf"}, true, qt_gguf_detect, qt_gguf_read, NULL},
+    {"npy", {".npy"}, false, qt_npy_detect, qt_npy_read, NULL},
+    {"npz", {".npz"}, false, qt_npz_detect, qt_npz_read, qt_npz_write},
+    {QT_FOLDER_FORMAT, {NULL}, false, NULL, NULL, qt_folder_write},
     {"safetensors", {".safetensors"}, false, qt_container_detect, qt_safetensors_read, qt_safetensors_write},
     {"torch", {".pt", ".pth", "pytorch_model.bin"}, false, qt_zip_detect, qt_torch_read, qt_torch_write},
 };
 
-// Things that are often mistaken for a checkpoint, by how they begin after any blank space.
+// Things that are often mistaken for a checkpoint, by how they begin after a byte order mark and blank space.
 static const struct {
     const char *opening, *explanation;
 } LOOKALIKES[] = {
     {"version https://git-lfs", "is a Git LFS pointer, not the checkpoint itself; run `git lfs pull`"},
     {"<!doctype", "is a web page, not a checkpoint; download it again from the file's direct link"},
     {"<html", "is a web page, not a checkpoint; download it again from the file's direct link"},
+    {"<?xml", "is a web page or a server's error message, not a checkpoint; download it again"},
     {"\x1f\x8b", "is gzipped; unpack it first"},
     {"\x80\x02\x8a\x0a\x6c\xfc", "is a torch file from before version 1.6, which qtool cannot read; load and "
                                  "save it with a newer PyTorch"},
@@ -39,7 +48,7 @@ static const struct {
 static qt_status refuse_unknown(const qt_mapped_file *file, const char *path, qt_error *err) {
     if (file->size == 0)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: is empty; copy or download it again", path);
-    size_t start = 0;
+    size_t start = file->size >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     while (start < file->size && isspace(file->data[start]))
         start++;
     for (size_t i = 0; i < QT_COUNT(LOOKALIKES); i++) {
@@ -50,7 +59,8 @@ static qt_status refuse_unknown(const qt_mapped_file *file, const char *path, qt
     }
     QT_AUTO(qt_buffer) names = {0};
     for (size_t i = 0; i < QT_COUNT(FORMATS); i++)
-        qt_buffer_format(&names, "%s%s", i ? ", " : "", FORMATS[i].name);
+        if (FORMATS[i].detect)
+            qt_buffer_format(&names, "%s%s", i ? ", " : "", FORMATS[i].name);
     return QT_FAIL(
         err, QT_ERR_INPUT,
         "%s: is not a checkpoint, or its start is damaged or truncated; qtool reads these formats: %s", path,
@@ -60,12 +70,15 @@ static qt_status refuse_unknown(const qt_mapped_file *file, const char *path, qt
 qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_open_options *options,
                              qt_error *err) {
     static const qt_open_options DEFAULTS = {0};
+    options = options ? options : &DEFAULTS;
+    if (qt_folder_claims(path))
+        return qt_folder_read(dict, path, options, err);
     const qt_mapped_file *file = NULL;
     QT_TRY(qt_state_dict_map_file(dict, path, &file, err));
     for (const qt_format *format = FORMATS; format < FORMATS + QT_COUNT(FORMATS); format++) {
-        if (format->detect(file)) {
+        if (format->detect && format->detect(file)) {
             dict->format = format->name;
-            QT_TRY_AT(format->read(dict, file, options ? options : &DEFAULTS, err), err, "%s", path);
+            QT_TRY_AT(format->read(dict, file, options, err), err, "%s", path);
             return QT_OK;
         }
     }
@@ -82,21 +95,23 @@ static const qt_format *format_for_name(const char *path) {
 
 qt_status qt_choose_format(const char *path, const char *to, const qt_format **format, qt_error *err) {
     if (!to) {
-        // These names promise another program's format, so qtool's own would be a trap.
-        if (qt_ends_with(path, ".npz") || qt_ends_with(path, ".gguf"))
+        *format = format_for_name(path);
+        // The name promises another program's format, so qtool's own would be a trap.
+        if (!(*format)->write)
             return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                            "%s: qtool cannot write this format; choose another name, or give --to", path);
-        *format = format_for_name(path);
         return QT_OK;
     }
     QT_AUTO(qt_buffer) names = {0};
     for (size_t i = 0; i < QT_COUNT(FORMATS); i++) {
         *format = &FORMATS[i];
+        if (!FORMATS[i].write)
+            continue;
         if (strcmp(to, FORMATS[i].name) == 0)
             return QT_OK;
         qt_buffer_format(&names, "%s%s", i ? ", " : "", FORMATS[i].name);
     }
-    return QT_FAIL(err, QT_ERR_USAGE, "--to: unknown format '%s'; choose one of %s", to,
+    return QT_FAIL(err, QT_ERR_USAGE, "--to: unknown format '%s' for output; choose one of %s", to,
                    qt_buffer_text(&names));
 }
 

@@ -13,7 +13,8 @@ typedef struct qt_open_options {
 // checkpoint. Any other folder is a collection of files.
 bool qt_is_model_folder(const char *path);
 
-// Fills an empty dict from a file of any readable format, recognised by its content. `options` may be NULL.
+// Fills an empty dict from a model folder or a file of any readable format, recognised by its content.
+// `options` may be NULL.
 qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_open_options *options,
                              qt_error *err);
 

@@ -1,19 +1,115 @@
-// The names by which a folder is known to hold one model.
-#include "convert/formats.h"
+#include "convert/folder/layout.h"
 
-#include <limits.h>
-#include <stdio.h>
-#include <unistd.h>
+#include "convert/folder/folder.h"
 
-static const char *const ENTRY_NAMES[] = {"model.safetensors", "model.safetensors.index.json",
-                                          "pytorch_model.bin", "pytorch_model.bin.index.json"};
+#include <string.h>
 
-bool qt_is_model_folder(const char *path) {
-    for (size_t i = 0; i < QT_COUNT(ENTRY_NAMES); i++) {
-        char entry[PATH_MAX];
-        if (snprintf(entry, sizeof entry, "%s/%s", path, ENTRY_NAMES[i]) < PATH_MAX &&
-            access(entry, F_OK) == 0)
+const char *const qt_companion_names[] = {QT_CONFIG_NAME,
+                                          "generation_config.json",
+                                          "preprocessor_config.json",
+                                          "processor_config.json",
+                                          "tokenizer.json",
+                                          "tokenizer_config.json",
+                                          "special_tokens_map.json",
+                                          "added_tokens.json",
+                                          "chat_template.jinja",
+                                          "chat_template.json",
+                                          "vocab.json",
+                                          "vocab.txt",
+                                          "merges.txt",
+                                          "tokenizer.model",
+                                          "spiece.model",
+                                          "sentencepiece.bpe.model",
+                                          "spm.model",
+                                          "source.spm",
+                                          "target.spm",
+                                          NULL};
+
+// In the order in which transformers looks for them.
+static const char *const ENTRY_NAMES[] = {QT_WEIGHTS_NAME, QT_WEIGHTS_NAME QT_INDEX_ENDING,
+                                          "pytorch_model.bin", "pytorch_model.bin" QT_INDEX_ENDING};
+
+static bool skip(const char **text, const char *start) {
+    bool matches = strncmp(*text, start, strlen(start)) == 0;
+    *text += matches ? strlen(start) : 0;
+    return matches;
+}
+
+static bool skip_number(const char **text) {
+    size_t digits = strspn(*text, "0123456789");
+    *text += digits;
+    return digits > 0;
+}
+
+bool qt_is_shard_name(const char *name, const char *stem, const char *ending) {
+    return skip(&name, stem) && skip(&name, "-") && skip_number(&name) && skip(&name, "-of-") &&
+           skip_number(&name) && strcmp(name, ending) == 0;
+}
+
+static bool lists(const qt_names *names, const char *name) {
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) == 0)
             return true;
-    }
     return false;
+}
+
+// A usual name, or else the only index; or NULL.
+static const char *entry_among(const qt_names *names) {
+    for (size_t i = 0; i < QT_COUNT(ENTRY_NAMES); i++)
+        if (lists(names, ENTRY_NAMES[i]))
+            return ENTRY_NAMES[i];
+    const char *index = NULL;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (!qt_ends_with(name, ".safetensors" QT_INDEX_ENDING) &&
+            !qt_ends_with(name, ".bin" QT_INDEX_ENDING))
+            continue;
+        if (index)
+            return NULL;
+        index = name;
+    }
+    return index;
+}
+
+// The index that the folder's shards call for; or NULL.
+static const char *index_for_shards(const qt_names *names) {
+    for (size_t i = 0; i < names->count; i++) {
+        if (qt_is_shard_name(names->items[i], "model", ".safetensors"))
+            return ENTRY_NAMES[1];
+        if (qt_is_shard_name(names->items[i], "pytorch_model", ".bin"))
+            return ENTRY_NAMES[3];
+    }
+    return NULL;
+}
+
+qt_status qt_folder_find_entry(qt_arena *arena, const char *folder, const char **entry, qt_error *err) {
+    qt_names names = {0};
+    QT_TRY(qt_list_folder(arena, folder, &names, err));
+    const char *name = entry_among(&names);
+    if (!name && index_for_shards(&names))
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: has shards, but their index %s is missing; download it too",
+                       folder, index_for_shards(&names));
+    if (!name)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: is a folder without %s, %s or one index of shards; name a file in it", folder,
+                       ENTRY_NAMES[0], ENTRY_NAMES[2]);
+    *entry = qt_path_join(arena, folder, name);
+    return *entry ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+// A model.safetensors among other checkpoints is only one of them, unless a config.json says otherwise.
+bool qt_is_model_folder(const char *path) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_names names = {0};
+    qt_error ignored;
+    if (qt_list_folder(&scratch, path, &names, &ignored) != QT_OK)
+        return false;
+    const char *entry = entry_among(&names);
+    if (!entry)
+        return index_for_shards(&names) != NULL;
+    return qt_ends_with(entry, QT_INDEX_ENDING) || lists(&names, QT_CONFIG_NAME) || names.count == 1;
+}
+
+bool qt_folder_claims(const char *path) {
+    return qt_ends_with(path, QT_INDEX_ENDING) || qt_path_is_folder(path);
 }

@@ -1,0 +1,91 @@
+#include "ckpt/ggml.h"
+
+#include "base/json.h"
+#include "ckpt/encoding_traits.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+const qt_ggml_type *qt_ggml_type_named(const char *name) {
+    for (size_t i = 0; i < qt_ggml_type_count; i++)
+        if (strcmp(qt_ggml_types[i].name, name) == 0)
+            return &qt_ggml_types[i];
+    return NULL;
+}
+
+const qt_ggml_type *qt_ggml_type_with_id(uint32_t id) {
+    for (size_t i = 0; i < qt_ggml_type_count; i++)
+        if (qt_ggml_types[i].id == id)
+            return &qt_ggml_types[i];
+    return NULL;
+}
+
+void qt_ggml_decode(const qt_ggml_type *type, const uint8_t *blocks, size_t count, float *values) {
+    for (size_t i = 0; i < count; i++)
+        type->decode(blocks + i * (size_t)type->block_bytes, values + i * (size_t)type->block_values);
+}
+
+static void reverse(uint8_t *bytes, int width) {
+    for (int low = 0, high = width - 1; low < high; low++, high--) {
+        uint8_t kept = bytes[low];
+        bytes[low] = bytes[high];
+        bytes[high] = kept;
+    }
+}
+
+void qt_ggml_swap_bytes(const qt_ggml_type *type, uint8_t *blocks, size_t count) {
+    for (size_t i = 0; i < count; i++, blocks += type->block_bytes)
+        for (size_t field = 0; field < QT_COUNT(type->wide_fields); field++)
+            reverse(blocks + type->wide_fields[field].offset, type->wide_fields[field].width);
+}
+
+static qt_status check(const qt_encoding *encoding, qt_matrix_size matrix, qt_error *err) {
+    const qt_ggml_type *type = encoding->ggml;
+    if (matrix.columns % type->block_values)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s needs rows of a multiple of %d values, not %" PRId64,
+                       type->name, type->block_values, matrix.columns);
+    return QT_OK;
+}
+
+static qt_layout layout(const qt_encoding *encoding, qt_matrix_size matrix) {
+    int64_t row_bytes = matrix.columns / encoding->ggml->block_values * encoding->ggml->block_bytes;
+    return (qt_layout){1, {{"blocks", QT_U8, QT_SHAPE(matrix.rows, row_bytes)}}};
+}
+
+static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
+                        float *values, qt_error *err) {
+    (void)err;
+    size_t blocks = (size_t)(matrix.rows * (matrix.columns / encoding->ggml->block_values));
+    qt_ggml_decode(encoding->ggml, parts[0].data, blocks, values);
+    return QT_OK;
+}
+
+static bool equal(const qt_encoding *a, const qt_encoding *b) {
+    return a->ggml == b->ggml;
+}
+
+static json_t *to_json(const qt_encoding *encoding) {
+    return json_pack("{ss}", "type", encoding->ggml->name);
+}
+
+static bool from_json(const json_t *object, qt_encoding *encoding) {
+    const char *name = qt_json_get_string(object, "type");
+    encoding->ggml = name ? qt_ggml_type_named(name) : NULL;
+    return encoding->ggml != NULL;
+}
+
+static void format(const qt_encoding *encoding, qt_encoding_text *out) {
+    snprintf(out->text, sizeof out->text, "ggml %s", encoding->ggml->name);
+}
+
+const qt_encoding_traits qt_ggml_traits = {
+    .name = "ggml",
+    .parameter_names = (const char *const[]){"type", NULL},
+    .check = check,
+    .layout = layout,
+    .decode = decode,
+    .equal = equal,
+    .to_json = to_json,
+    .from_json = from_json,
+    .format = format,
+};

@@ -1,0 +1,20 @@
+// A model as Hugging Face lays it out: weights in one file or in shards with an index, and files that
+// describe it.
+#pragma once
+
+#include "convert/formats.h"
+
+#define QT_FOLDER_FORMAT "hf"
+// config.json and the tokenizer's files become attachments with this prefix.
+#define QT_FOLDER_PREFIX "hf/"
+
+enum { QT_MAX_SHARDS = 10000 };
+#define QT_DEFAULT_SHARD_BYTES UINT64_C(5000000000)
+
+// Whether `path` is for qt_folder_read(): any folder, or an index of shards.
+bool qt_folder_claims(const char *path);
+qt_status qt_folder_read(qt_state_dict *dict, const char *path, const qt_open_options *options,
+                         qt_error *err);
+// Into a folder that exists, `overwrite` replaces the model's files and leaves all others.
+qt_status qt_folder_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                          qt_error *err);

@@ -1,0 +1,113 @@
+#include "convert/folder/python_json.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { MAX_INTEGER_DIGITS = 18 };
+
+typedef struct token {
+    const char *start;
+    size_t size; // 0 at the end of the text
+} token;
+
+static bool is_word_character(char character) {
+    return isalnum((unsigned char)character) || character == '-' || character == '+' || character == '.';
+}
+
+// A string with its quotes, a number or word, or any one other character.
+static token next_token(token previous, const char *end) {
+    const char *start = previous.start + previous.size;
+    const char *at = start;
+    if (at < end && *at == '"') {
+        for (at++; at < end && *at != '"'; at++)
+            at += *at == '\\' && at + 1 < end;
+        at += at < end;
+    } else {
+        while (at < end && is_word_character(*at))
+            at++;
+        at += at == start && at < end;
+    }
+    return (token){start, (size_t)(at - start)};
+}
+
+static bool is(token word, const char *text) {
+    return word.size == strlen(text) && memcmp(word.start, text, word.size) == 0;
+}
+
+static bool is_long_integer(token word) {
+    size_t sign = word.start[0] == '-';
+    for (size_t i = sign; i < word.size; i++)
+        if (!isdigit((unsigned char)word.start[i]))
+            return false;
+    return word.size - sign > MAX_INTEGER_DIGITS;
+}
+
+qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, qt_error *err) {
+    QT_AUTO(qt_buffer) strict = {0};
+    const char *end = text + size;
+    for (token word = next_token((token){text, 0}, end); word.size; word = next_token(word, end)) {
+        if (is(word, "NaN") || is(word, "Infinity") || is(word, "-Infinity"))
+            qt_buffer_append_text(&strict, "null");
+        else
+            qt_buffer_append(&strict, word.start, word.size);
+        if (is_long_integer(word))
+            qt_buffer_append_text(&strict, ".0");
+    }
+    QT_TRY(qt_buffer_check(&strict, err));
+    json_error_t fault;
+    *object = json_loadb(qt_buffer_text(&strict), strict.size, JSON_ALLOW_NUL, &fault);
+    if (!*object)
+        return QT_FAIL(err, QT_ERR_INPUT, "line %d: not valid JSON (%s); mend it or download it again",
+                       fault.line, fault.text);
+    return json_is_object(*object) ? QT_OK
+                                   : QT_FAIL(err, QT_ERR_INPUT, "is not a JSON object; download it again");
+}
+
+static bool is_key(token word, const char *key) {
+    return word.size == strlen(key) + 2 && word.start[0] == '"' &&
+           memcmp(word.start + 1, key, word.size - 2) == 0;
+}
+
+// The value of the key's last occurrence, which is the one that counts. If there is none, the place after the
+// last token inside the object, with size 0.
+static token find_value(const char *text, const char *end, const char *key) {
+    token value = {NULL, 0};
+    token previous = {text, 0};
+    bool within_value = false;
+    int64_t depth = 0;
+    for (token word = next_token(previous, end); word.size; word = next_token(word, end)) {
+        if (isspace((unsigned char)word.start[0]))
+            continue;
+        depth += is(word, "{") + is(word, "[") - is(word, "}") - is(word, "]");
+        if (depth == 0)
+            break;
+        if (depth == 1 && is(word, ":")) {
+            within_value = is_key(previous, key);
+            value = within_value ? (token){NULL, 0} : value;
+        } else if (depth == 1 && is(word, ",")) {
+            within_value = false;
+        } else if (within_value) {
+            value.start = value.start ? value.start : word.start;
+            value.size = (size_t)(word.start + word.size - value.start);
+        }
+        previous = word;
+    }
+    return value.start ? value : (token){previous.start + previous.size, 0};
+}
+
+qt_status qt_python_json_set(qt_buffer *text, const char *key, const char *value, qt_error *err) {
+    const char *start = qt_buffer_text(text);
+    token old = find_value(start, start + text->size, key);
+    size_t before = (size_t)(old.start - start);
+    QT_AUTO(qt_buffer) edited = {0};
+    qt_buffer_append(&edited, start, before);
+    if (old.size == 0)
+        qt_buffer_format(&edited, "%s\n  \"%s\": ", before && start[before - 1] == '{' ? "" : ",", key);
+    qt_buffer_append_text(&edited, value);
+    qt_buffer_append(&edited, old.start + old.size, text->size - before - old.size);
+    QT_TRY(qt_buffer_check(&edited, err));
+    qt_buffer replaced = *text;
+    *text = edited;
+    edited = replaced;
+    return QT_OK;
+}

@@ -1,0 +1,215 @@
+#include "base/text_file.h"
+#include "convert/folder/folder.h"
+#include "convert/folder/layout.h"
+#include "convert/folder/python_json.h"
+#include "convert/folder/ties.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { MAX_JSON_BYTES = 200000000 };
+
+typedef struct folder_reader {
+    qt_state_dict *dict;
+    const qt_open_options *options;
+    const char *folder, *entry;
+    json_t *weight_map; // NULL without an index
+} folder_reader;
+
+static qt_status read_json(qt_arena *arena, const char *path, qt_text *text, json_t **object, qt_error *err) {
+    static const char LFS_OPENING[] = "version https://git-lfs";
+    struct stat status;
+    if (stat(path, &status) == 0 && (!S_ISREG(status.st_mode) || status.st_size > MAX_JSON_BYTES))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s: is not a regular file within the limit of %d bytes",
+                       path, MAX_JSON_BYTES);
+    QT_TRY(qt_read_text_file(arena, path, text, err));
+    const char *start = text->data + strspn(text->data, " \t\r\n");
+    if (!*start || *start == '<')
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: is %s; download it again", path,
+                       *start ? "a web page" : "empty");
+    if (strncmp(start, LFS_OPENING, strlen(LFS_OPENING)) == 0)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: is a Git LFS pointer; run `git lfs pull`", path);
+    QT_TRY_AT(qt_python_json_parse(text->data, text->size, object, err), err, "%s", path);
+    return QT_OK;
+}
+
+// Judged by the name alone: Hugging Face's cache is made of links that lead out of the folder.
+static bool leaves_folder(const char *name) {
+    return name[0] == '/' || strcmp(name, "..") == 0 || strncmp(name, "../", 3) == 0 ||
+           strstr(name, "/../") || qt_ends_with(name, "/..");
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static qt_status list_shards(const folder_reader *in, qt_arena *arena, qt_names *shards, qt_error *err) {
+    if (!json_is_object(in->weight_map))
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "has no weight_map, so it is not an index of shards; name a checkpoint");
+    qt_name_map seen = {0};
+    const char *tensor = NULL;
+    json_t *value = NULL;
+    json_object_foreach(in->weight_map, tensor, value) {
+        const char *name = json_string_value(value);
+        if (!name || !*name || strlen(name) != json_string_length(value))
+            return QT_FAIL(err, QT_ERR_INPUT, "tensor %s: its shard is not a file name; download it again",
+                           tensor);
+        if (leaves_folder(name))
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "tensor %s: its shard %s lies outside the folder; move it in and mend the index",
+                           tensor, name);
+        if (qt_name_map_find(&seen, name, strlen(name)) >= 0)
+            continue;
+        if (shards->count == QT_MAX_SHARDS)
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED, "lists more than the limit of %d shards", QT_MAX_SHARDS);
+        QT_TRY(qt_name_map_put(&seen, arena, name, strlen(name), 0, err));
+        QT_TRY(QT_PUSH(arena, shards, name, err));
+    }
+    if (shards->count)
+        qsort(shards->items, shards->count, sizeof *shards->items, compare_names);
+    return QT_OK;
+}
+
+static qt_status check_shards_exist(const folder_reader *in, qt_arena *arena, const qt_names *shards,
+                                    qt_error *err) {
+    QT_AUTO(qt_buffer) missing = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < shards->count; i++) {
+        const char *path = qt_path_join(arena, in->folder, shards->items[i]);
+        if (!path)
+            return QT_FAIL_MEMORY(err);
+        if (!qt_path_exists(path))
+            qt_buffer_format(&missing, "%s%s", count++ ? ", " : "", shards->items[i]);
+    }
+    if (count)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%zu of its %zu shards %s missing: %.1000s; download %s into the folder", count,
+                       shards->count, count == 1 ? "is" : "are", qt_buffer_text(&missing),
+                       count == 1 ? "it" : "them");
+    return QT_OK;
+}
+
+static qt_status add_tensor(const folder_reader *in, const char *shard_name, const qt_tensor *tensor,
+                            qt_error *err) {
+    const char *listed = in->weight_map ? qt_json_get_string(in->weight_map, tensor->name) : shard_name;
+    bool belongs = listed && strcmp(listed, shard_name) == 0;
+    // A second name for a tensor need not be listed.
+    if (!belongs && (listed || !tensor->tied_to))
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s: tensor %s: is in %s, but the index puts it in %s; download the index and the shards of "
+            "one revision",
+            in->entry, tensor->name, shard_name, listed ? listed : "no shard");
+    QT_TRY_AT(tensor->tied_to ? qt_state_dict_add_tie(in->dict, tensor->name, tensor->tied_to->name, err)
+                              : qt_state_dict_add_copy(in->dict, tensor->name, tensor, err),
+              err, "%s", in->entry);
+    return QT_OK;
+}
+
+static void release_shard(void *shard) {
+    qt_state_dict_release(shard);
+}
+
+static qt_status read_shard(const folder_reader *in, const char *name, bool is_first, qt_error *err) {
+    qt_state_dict *dict = in->dict;
+    const char *path = qt_path_join(&dict->arena, in->folder, name);
+    if (!path)
+        return QT_FAIL_MEMORY(err);
+    if (qt_folder_claims(path))
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: is a folder or an index, not a file of weights; download it again", path);
+    qt_state_dict *shard = NULL;
+    QT_TRY(QT_NEW(&dict->arena, shard, 1, err));
+    QT_TRY(qt_arena_adopt(&dict->arena, release_shard, shard, err));
+    QT_TRY(qt_open_checkpoint(shard, path, in->options, err));
+    dict->file_bytes += shard->file_bytes;
+    if (is_first)
+        QT_TRY(qt_state_dict_copy_description(dict, shard, err));
+    for (size_t i = 0; !in->weight_map && i < shard->choices.count; i++)
+        QT_TRY(QT_PUSH(&dict->arena, &dict->choices, shard->choices.items[i], err));
+    for (size_t i = 0; i < shard->tensors.count; i++)
+        QT_TRY(add_tensor(in, name, shard->tensors.items[i], err));
+    return QT_OK;
+}
+
+// As in a safetensors file, the metadata may map a tied name to the one that was stored.
+static qt_status restore_index_ties(qt_state_dict *dict, json_t *metadata, qt_error *err) {
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(metadata, name, value) {
+        const char *target = json_string_value(value);
+        if (target && qt_state_dict_find(dict, target) &&
+            (qt_state_dict_find(dict, name) || strchr(name, '.')))
+            QT_TRY(qt_restore_tie(dict, name, target, &(bool){false}, err));
+    }
+    return QT_OK;
+}
+
+static qt_status read_shards(folder_reader *in, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    json_auto_t *index = NULL;
+    qt_names shards = {0};
+    QT_TRY(read_json(&scratch, in->entry, &(qt_text){0}, &index, err));
+    in->weight_map = json_object_get(index, "weight_map");
+    QT_TRY_AT(list_shards(in, &scratch, &shards, err), err, "%s", in->entry);
+    QT_TRY_AT(check_shards_exist(in, &scratch, &shards, err), err, "%s", in->entry);
+    for (size_t i = 0; i < shards.count; i++)
+        QT_TRY(read_shard(in, shards.items[i], i == 0, err));
+    const char *name = NULL;
+    json_t *shard = NULL;
+    json_object_foreach(in->weight_map, name, shard) {
+        if (!qt_state_dict_find(in->dict, name))
+            return QT_FAIL(
+                err, QT_ERR_INPUT,
+                "%s: tensor %s: is not in %s, where the index puts it; download the index and the shards "
+                "of one revision",
+                in->entry, name, json_string_value(shard));
+    }
+    return restore_index_ties(in->dict, json_object_get(index, "metadata"), err);
+}
+
+static void unmap(void *file) {
+    qt_mapped_file_release(file);
+}
+
+static qt_status read_companion(const folder_reader *in, const char *name, json_t **config, qt_error *err) {
+    qt_state_dict *dict = in->dict;
+    const char *path = qt_path_join(&dict->arena, in->folder, name);
+    const char *attachment = qt_arena_format(&dict->arena, QT_FOLDER_PREFIX "%s", name);
+    if (!path || !attachment)
+        return QT_FAIL_MEMORY(err);
+    if (!qt_path_exists(path))
+        return QT_OK;
+    qt_text text = {0};
+    if (strcmp(name, QT_CONFIG_NAME) == 0) {
+        QT_TRY(read_json(&dict->arena, path, &text, config, err));
+    } else {
+        qt_mapped_file *file = NULL;
+        QT_TRY(QT_NEW(&dict->arena, file, 1, err));
+        QT_TRY(qt_mapped_file_open(file, path, err));
+        QT_TRY(qt_arena_adopt(&dict->arena, unmap, file, err));
+        text = (qt_text){(const char *)file->data, file->size};
+    }
+    dict->file_bytes += text.size;
+    return qt_state_dict_attach(dict, attachment, qt_source_borrowed(text.data, text.size), true, err);
+}
+
+qt_status qt_folder_read(qt_state_dict *dict, const char *path, const qt_open_options *options,
+                         qt_error *err) {
+    folder_reader in = {.dict = dict, .options = options, .entry = path};
+    dict->path = qt_arena_string(&dict->arena, path);
+    dict->format = QT_FOLDER_FORMAT;
+    if (qt_path_is_folder(path))
+        QT_TRY(qt_folder_find_entry(&dict->arena, path, &in.entry, err));
+    in.folder = qt_path_folder(&dict->arena, in.entry);
+    if (!dict->path || !in.folder)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY(qt_ends_with(in.entry, QT_INDEX_ENDING) ? read_shards(&in, err)
+                                                   : read_shard(&in, qt_path_name(in.entry), true, err));
+    json_auto_t *config = NULL;
+    for (const char *const *name = qt_companion_names; *name; name++)
+        QT_TRY(read_companion(&in, *name, &config, err));
+    return qt_restore_config_ties(dict, config, options->reporter, err);
+}

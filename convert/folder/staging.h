@@ -1,0 +1,20 @@
+// Files that are written in a temporary folder, and reach their own only once all are whole.
+// Releasing without a commit removes them. Private to this folder.
+#pragma once
+
+#include "base/path.h"
+
+typedef struct qt_staging {
+    qt_arena arena;
+    const char *target, *path; // write into `path`
+    bool target_exists;
+} qt_staging;
+
+// Without `overwrite`, a target that exists must be an empty folder.
+qt_status qt_staging_open(qt_staging *staging, const char *target, bool overwrite, qt_error *err);
+// A new target appears in one rename. In an old one, files are replaced one by one, and then the
+// others that `is_stale` names are removed.
+qt_status qt_staging_commit(qt_staging *staging, bool (*is_stale)(const char *name), qt_error *err);
+// Makes a message about a staged file name the file that it was to become.
+void qt_staging_reword(const qt_staging *staging, qt_error *err);
+void qt_staging_release(qt_staging *staging);

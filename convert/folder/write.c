@@ -1,0 +1,220 @@
+#include "convert/description.h"
+#include "convert/folder/folder.h"
+#include "convert/folder/layout.h"
+#include "convert/folder/python_json.h"
+#include "convert/folder/staging.h"
+#include "convert/folder/ties.h"
+#include "convert/safetensors.h"
+
+#include <string.h>
+
+typedef struct folder_writer {
+    const qt_state_dict *dict;
+    const qt_write_options *options;
+    qt_staging staging;
+    qt_arena arena;
+    qt_state_dict description; // without the files that are written as themselves
+    qt_buffer config_text;
+    json_t *config; // or NULL
+    qt_tie_plan ties;
+    QT_VECTOR(const qt_tensor *) tensors; // those to write
+    QT_VECTOR(size_t) shard_ends;
+    size_t copies; // tied tensors among them
+    json_t *weight_map, *index_metadata;
+} folder_writer;
+
+static void folder_writer_release(folder_writer *out) {
+    json_decref(out->config);
+    json_decref(out->weight_map);
+    json_decref(out->index_metadata);
+    qt_buffer_release(&out->config_text);
+    qt_state_dict_release(&out->description);
+    qt_arena_release(&out->arena);
+    qt_staging_release(&out->staging);
+    *out = (folder_writer){0};
+}
+
+// PyTorch's name for the dtype that all floating-point tensors have, as JSON; or NULL.
+static const char *common_float_dtype(const qt_state_dict *dict) {
+    static const char *const NAMES[QT_DTYPE_COUNT] = {[QT_F64] = "\"float64\"",
+                                                      [QT_F32] = "\"float32\"",
+                                                      [QT_F16] = "\"float16\"",
+                                                      [QT_BF16] = "\"bfloat16\""};
+    const char *common = NULL;
+    for (size_t i = 0; i < dict->tensors.count; i++) {
+        qt_dtype dtype = dict->tensors.items[i]->dtype;
+        if (!qt_dtype_is_float(dtype))
+            continue;
+        if (!NAMES[dtype] || (common && common != NAMES[dtype]))
+            return NULL;
+        common = NAMES[dtype];
+    }
+    return common;
+}
+
+// The config must stay true of the weights, or transformers would tie or cast them by it.
+static qt_status plan_config(folder_writer *out, qt_error *err) {
+    static const char *const DTYPE_KEYS[] = {"dtype", "torch_dtype"};
+    const qt_attachment *attachment = qt_state_dict_attachment(out->dict, QT_FOLDER_PREFIX QT_CONFIG_NAME);
+    if (!attachment)
+        return QT_OK;
+    QT_AUTO(qt_bytes) text = {0};
+    QT_TRY(qt_attachment_open(attachment, &text, err));
+    QT_TRY_AT(qt_python_json_parse((const char *)text.data, text.size, &out->config, err), err,
+              "%s: attachment %s", attachment->origin ? attachment->origin : out->staging.target,
+              attachment->name);
+    qt_buffer_append(&out->config_text, text.data, text.size);
+    QT_TRY(qt_buffer_check(&out->config_text, err));
+    QT_TRY(qt_plan_config_ties(out->dict, out->config, &out->arena, &out->ties, err));
+    if (out->ties.flag)
+        QT_TRY(qt_python_json_set(&out->config_text, QT_TIE_KEY, out->ties.flag, err));
+    const char *dtype = common_float_dtype(out->dict);
+    for (size_t i = 0; dtype && i < QT_COUNT(DTYPE_KEYS); i++)
+        if (qt_json_get_string(out->config, DTYPE_KEYS[i]))
+            QT_TRY(qt_python_json_set(&out->config_text, DTYPE_KEYS[i], dtype, err));
+    return QT_OK;
+}
+
+static bool is_implied(const qt_tie_plan *ties, const char *name) {
+    for (size_t i = 0; i < ties->implied.count; i++)
+        if (strcmp(ties->implied.items[i], name) == 0)
+            return true;
+    return false;
+}
+
+// Shards are filled in order, and a tensor over the limit has one to itself.
+static qt_status plan_shards(folder_writer *out, qt_error *err) {
+    uint64_t limit = out->options->max_shard_bytes ? out->options->max_shard_bytes : QT_DEFAULT_SHARD_BYTES;
+    uint64_t filled = 0;
+    uint64_t total = 0;
+    for (size_t i = 0; i < out->dict->tensors.count; i++) {
+        const qt_tensor *tensor = out->dict->tensors.items[i];
+        if (is_implied(&out->ties, tensor->name))
+            continue;
+        size_t size = qt_shape_bytes(&tensor->shape, tensor->dtype);
+        if (filled && filled + size > limit) {
+            QT_TRY(QT_PUSH(&out->arena, &out->shard_ends, out->tensors.count, err));
+            filled = 0;
+        }
+        QT_TRY(QT_PUSH(&out->arena, &out->tensors, tensor, err));
+        filled += size;
+        total += size;
+    }
+    QT_TRY(QT_PUSH(&out->arena, &out->shard_ends, out->tensors.count, err));
+    if (out->shard_ends.count > QT_MAX_SHARDS)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "%s: would have %zu shards, over the limit of %d; raise --max-shard-size",
+                       out->staging.target, out->shard_ends.count, QT_MAX_SHARDS);
+    out->weight_map = json_object();
+    out->index_metadata = json_object();
+    return qt_json_set(out->index_metadata, "total_size", json_integer((json_int_t)total), err);
+}
+
+static qt_status add_to_shard(folder_writer *out, qt_state_dict *shard, const qt_tensor *tensor,
+                              qt_error *err) {
+    const char *owner = tensor->tied_to ? tensor->tied_to->name : NULL;
+    if (!owner || is_implied(&out->ties, owner))
+        return qt_state_dict_add_copy(shard, tensor->name, tensor, err);
+    out->copies++;
+    if (qt_state_dict_find(shard, owner))
+        return qt_state_dict_add_tie(shard, tensor->name, owner, err);
+    if (!json_object_get(out->index_metadata, tensor->name))
+        QT_TRY(qt_json_set(out->index_metadata, tensor->name, json_string(owner), err));
+    return qt_state_dict_add_copy(shard, tensor->name, tensor, err);
+}
+
+static qt_status write_shard(folder_writer *out, size_t index, qt_error *err) {
+    size_t count = out->shard_ends.count;
+    const char *name =
+        count == 1 ? QT_WEIGHTS_NAME
+                   : qt_arena_format(&out->arena, "model-%05zu-of-%05zu.safetensors", index + 1, count);
+    const char *path = name ? qt_path_join(&out->arena, out->staging.path, name) : NULL;
+    if (!path)
+        return QT_FAIL_MEMORY(err);
+    QT_AUTO(qt_state_dict) shard = {0};
+    if (index == 0)
+        QT_TRY(qt_state_dict_copy_description(&shard, &out->description, err));
+    for (size_t i = index ? out->shard_ends.items[index - 1] : 0; i < out->shard_ends.items[index]; i++) {
+        QT_TRY(add_to_shard(out, &shard, out->tensors.items[i], err));
+        QT_TRY(qt_json_set(out->weight_map, out->tensors.items[i]->name, json_string(name), err));
+    }
+    // Notices are given once, for the whole folder.
+    qt_reporter quiet = out->options->reporter ? *out->options->reporter : (qt_reporter){0};
+    quiet.message = NULL;
+    return qt_safetensors_write(&shard, path, &(qt_write_options){.reporter = &quiet}, err);
+}
+
+static qt_status write_file(folder_writer *out, const char *name, const void *bytes, size_t size,
+                            qt_error *err) {
+    const char *path = qt_path_join(&out->arena, out->staging.path, name);
+    return path ? qt_write_file(path, bytes, size, false, err) : QT_FAIL_MEMORY(err);
+}
+
+static qt_status write_index(folder_writer *out, qt_error *err) {
+    json_auto_t *index = json_pack("{sO sO}", "metadata", out->index_metadata, "weight_map", out->weight_map);
+    QT_AUTO(qt_buffer) text = {0};
+    QT_TRY(qt_json_format(index, &text, err));
+    return write_file(out, QT_WEIGHTS_NAME QT_INDEX_ENDING, text.data, text.size, err);
+}
+
+// Only known names become files, whatever attachments a checkpoint has.
+static qt_status write_companion(folder_writer *out, const char *name, qt_error *err) {
+    const char *attachment_name = qt_arena_format(&out->arena, QT_FOLDER_PREFIX "%s", name);
+    if (!attachment_name)
+        return QT_FAIL_MEMORY(err);
+    const qt_attachment *attachment = qt_state_dict_attachment(out->dict, attachment_name);
+    if (!attachment)
+        return QT_OK;
+    qt_state_dict_detach(&out->description, attachment_name);
+    if (strcmp(name, QT_CONFIG_NAME) == 0)
+        return write_file(out, name, out->config_text.data, out->config_text.size, err);
+    QT_AUTO(qt_bytes) bytes = {0};
+    QT_TRY(qt_attachment_open(attachment, &bytes, err));
+    return write_file(out, name, bytes.data, bytes.size, err);
+}
+
+static qt_status write_files(folder_writer *out, qt_error *err) {
+    QT_TRY(qt_state_dict_copy_description(&out->description, out->dict, err));
+    for (const char *const *name = qt_companion_names; *name; name++)
+        QT_TRY(write_companion(out, *name, err));
+    for (size_t i = 0; i < out->shard_ends.count; i++)
+        QT_TRY(write_shard(out, i, err));
+    return out->shard_ends.count > 1 ? write_index(out, err) : QT_OK;
+}
+
+static bool is_weights_file(const char *name) {
+    return strcmp(name, QT_WEIGHTS_NAME) == 0 || strcmp(name, QT_WEIGHTS_NAME QT_INDEX_ENDING) == 0 ||
+           qt_is_shard_name(name, "model", ".safetensors");
+}
+
+static void report(const folder_writer *out, const char *path) {
+    const qt_reporter *reporter = out->options->reporter;
+    if (!out->config)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: the input has no config.json, which transformers needs; add one", path);
+    if (out->ties.differing)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: %s has values of its own, so config.json now says \"%s\": false", path,
+                  out->ties.differing, QT_TIE_KEY);
+    if (out->copies)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: safetensors cannot share data, so tied tensors (%zu) were written as copies", path,
+                  out->copies);
+    qt_description_report_losses(&out->description, path, reporter);
+}
+
+qt_status qt_folder_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                          qt_error *err) {
+    QT_AUTO(folder_writer) out = {.dict = dict, .options = options};
+    QT_TRY(qt_staging_open(&out.staging, path, options->overwrite, err));
+    QT_TRY(plan_config(&out, err));
+    QT_TRY(plan_shards(&out, err));
+    qt_status status = write_files(&out, err);
+    if (status != QT_OK) {
+        qt_staging_reword(&out.staging, err);
+        return status;
+    }
+    QT_TRY(qt_staging_commit(&out.staging, is_weights_file, err));
+    report(&out, path);
+    return QT_OK;
+}

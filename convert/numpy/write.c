@@ -1,0 +1,84 @@
+// Nothing of qtool's own rides along: numpy.load would list it among the arrays.
+#include "convert/numpy/header.h"
+#include "convert/numpy/numpy.h"
+#include "convert/zip/zip.h"
+
+#include <string.h>
+
+static qt_status copy_values(const qt_tensor *tensor, void *out, qt_error *err) {
+    if (!qt_npy_can_hold(tensor->dtype))
+        return qt_tensor_read_f32(tensor, out, err);
+    QT_AUTO(qt_bytes) values = {0};
+    QT_TRY(qt_tensor_open_values(tensor, &values, err));
+    memcpy(out, values.data, values.size);
+    return QT_OK;
+}
+
+static qt_status write_member(qt_zip_writer *zip, const qt_tensor *tensor, qt_error *err) {
+    qt_dtype dtype = qt_npy_can_hold(tensor->dtype) ? tensor->dtype : QT_F32;
+    QT_AUTO(qt_buffer) name = {0};
+    QT_AUTO(qt_buffer) header = {0};
+    qt_buffer_format(&name, "%s" QT_NPY_ENDING, tensor->name);
+    qt_npy_format_header(dtype, &tensor->shape, &header);
+    QT_TRY(qt_buffer_check(&name, err));
+    QT_TRY(qt_buffer_check(&header, err));
+    if (name.size > UINT16_MAX)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "%s: tensor %.60s...: its name is too long for a zip; rename it", zip->file.path,
+                       tensor->name);
+    QT_AUTO(qt_bytes) member = {0};
+    QT_TRY(qt_bytes_allocate(&member, header.size + qt_shape_bytes(&tensor->shape, dtype), err));
+    memcpy(member.owned, header.data, header.size);
+    QT_TRY(copy_values(tensor, (uint8_t *)member.owned + header.size, err));
+    return qt_zip_writer_add(zip, name.data, member.data, member.size, err);
+}
+
+static void report_losses(const qt_state_dict *dict, const char *path, const qt_reporter *reporter) {
+    size_t tied = 0;
+    size_t opaque = 0;
+    size_t widened = 0;
+    for (size_t i = 0; i < dict->tensors.count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        tied += tensor->tied_to != NULL;
+        opaque += tensor->dtype == QT_BF16;
+        widened += !qt_npy_can_hold(tensor->dtype);
+    }
+    if (tied)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: npz cannot share data, so tied tensors (%zu) were written as copies", path, tied);
+    if (opaque)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: NumPy has no BF16, so such tensors (%zu) were written as opaque pairs of bytes (V2); "
+                  "--dtype f32 gives numbers",
+                  path, opaque);
+    if (widened)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: NumPy has no floats of 8 bits or fewer, so such tensors (%zu) were written as F32",
+                  path, widened);
+    QT_AUTO(qt_buffer) lost = {0};
+    if (dict->architecture)
+        qt_buffer_append_text(&lost, ", the architecture");
+    if (json_object_size(dict->provenance))
+        qt_buffer_append_text(&lost, ", the provenance");
+    if (json_object_size(dict->metadata))
+        qt_buffer_append_text(&lost, ", the metadata");
+    for (size_t i = 0; i < dict->attachments.count; i++)
+        qt_buffer_format(&lost, ", %s", dict->attachments.items[i]->name);
+    if (lost.size)
+        qt_report(reporter, QT_LEVEL_NOTICE, "%s: npz holds only arrays; left out:%s", path, lost.data + 1);
+}
+
+qt_status qt_npz_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                       qt_error *err) {
+    QT_AUTO(qt_zip_writer) zip = {0};
+    QT_TRY(qt_zip_writer_open(&zip, path, options->overwrite, err));
+    size_t count = dict->tensors.count;
+    for (size_t i = 0; i < count; i++) {
+        QT_TRY(qt_check_stop(options->reporter, err));
+        QT_TRY(write_member(&zip, dict->tensors.items[i], err));
+        qt_report_progress(options->reporter, "writing", (int64_t)i + 1, (int64_t)count, "tensors");
+    }
+    QT_TRY(qt_zip_writer_commit(&zip, err));
+    report_losses(dict, path, options->reporter);
+    return QT_OK;
+}

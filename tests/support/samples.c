@@ -1,0 +1,279 @@
+#include "tests/support/samples.h"
+
+#include "base/deflate.h"
+#include "base/json.h"
+#include "base/random.h"
+#include "ckpt/container.h"
+#include "ckpt/cursor.h"
+#include "convert/formats.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_READ_BYTES = 4 << 20, GGUF_ALIGNMENT = 64, MAX_BLOCK_BYTES = 256 };
+static const char MANIFEST[] = "qtool/manifest";
+static const float COUNTING[] = {0, 1, 2, 3, 4, 5};
+
+typedef struct gguf_writer {
+    qt_buffer *file;
+    bool big_endian;
+} gguf_writer;
+
+static void put(gguf_writer out, uint64_t value, int width) {
+    qt_append_integer(out.file, out.big_endian ? __builtin_bswap64(value) >> (64 - 8 * width) : value, width);
+}
+
+static void put_string(gguf_writer out, const char *text) {
+    put(out, strlen(text), 8);
+    qt_buffer_append_text(out.file, text);
+}
+
+// A key before its type, or a tensor's name before its rank.
+static void put_heading(gguf_writer out, const char *name, uint32_t number) {
+    put_string(out, name);
+    put(out, number, 4);
+}
+
+static void put_padding(gguf_writer out) {
+    while (!out.file->failed && out.file->size % GGUF_ALIGNMENT)
+        put(out, 0, 1);
+}
+
+static void put_pairs(gguf_writer out) {
+    put(out, 6, 8);
+    put_heading(out, "general.alignment", 4);
+    put(out, GGUF_ALIGNMENT, 4);
+    put_heading(out, "name", 8);
+    put_string(out, "tiny");
+    put_heading(out, "negative", 3);
+    put(out, (uint16_t)-7, 2);
+    put_heading(out, "tenth", 6);
+    put(out, 0x3dcccccd, 4);
+    put_heading(out, "yes", 7);
+    put(out, 1, 1);
+    put_heading(out, "nested", 9); // [["a"]]
+    for (uint32_t type = 9; type >= 8; type--) {
+        put(out, type, 4);
+        put(out, 1, 8);
+    }
+    put_string(out, "a");
+}
+
+void make_gguf_sample(const qt_ggml_type *type, bool big_endian, qt_buffer *file) {
+    gguf_writer out = {file, big_endian};
+    qt_buffer_append_text(file, "GGUF");
+    put(out, 3, 4);
+    put(out, 3, 8);
+    put_pairs(out);
+    uint64_t width = (uint64_t)type->block_values;
+    uint64_t third =
+        GGUF_ALIGNMENT * (1 + (2 * (uint64_t)type->block_bytes + GGUF_ALIGNMENT - 1) / GGUF_ALIGNMENT);
+    const struct {
+        const char *name;
+        uint32_t rank, type;
+        uint64_t dims[2], offset;
+    } tensors[] = {{"plain", 2, 0, {3, 2}, 0},
+                   {"matrix", 2, type->id, {width, 2}, GGUF_ALIGNMENT},
+                   {"vector", 1, type->id, {width}, third}};
+    for (size_t i = 0; i < QT_COUNT(tensors); i++) {
+        put_heading(out, tensors[i].name, tensors[i].rank);
+        for (uint32_t axis = 0; axis < tensors[i].rank; axis++)
+            put(out, tensors[i].dims[axis], 8);
+        put(out, tensors[i].type, 4);
+        put(out, tensors[i].offset, 8);
+    }
+    put_padding(out);
+    for (size_t i = 0; i < QT_COUNT(COUNTING); i++) {
+        uint32_t bits = 0;
+        memcpy(&bits, &COUNTING[i], sizeof bits);
+        put(out, bits, 4);
+    }
+    uint8_t block[MAX_BLOCK_BYTES];
+    for (uint32_t i = 0; i < sizeof block; i++)
+        block[i] = (uint8_t)(qt_random_bits(1, i) & 0xbf); // so that every f16 is finite
+    if (big_endian)
+        qt_ggml_swap_bytes(type, block, 1);
+    for (int i = 0; i < 3; i++) {
+        if (i != 1)
+            put_padding(out);
+        qt_buffer_append(file, block, (size_t)type->block_bytes);
+    }
+}
+
+void make_npy(const char *literal, const void *values, size_t size, qt_buffer *file) {
+    qt_buffer_append_text(file, "\x93NUMPY");
+    qt_append_integer(file, 1, 2);
+    qt_append_integer(file, strlen(literal), 2);
+    qt_buffer_append_text(file, literal);
+    qt_buffer_append(file, values, size);
+}
+
+static qt_status add_encoded(qt_state_dict *dict, const char *name, qt_encoding encoding, qt_error *err) {
+    static const uint8_t ZEROS[MAX_BLOCK_BYTES];
+    qt_tensor *tensor = NULL;
+    QT_TRY(qt_state_dict_add_empty(dict, name, QT_SHAPE(1, 32), QT_F32, &tensor, err));
+    QT_TRY(qt_tensor_set_parts(tensor, &encoding, NULL, err));
+    for (int part = 0; part < QT_MAX_PARTS; part++)
+        tensor->parts[part].data = ZEROS;
+    return QT_OK;
+}
+
+static qt_status save_sample(const char *format, const char *path, qt_buffer *file, qt_error *err) {
+    QT_AUTO(qt_state_dict) dict = {.architecture = json_pack("{ss}", "name", "toy")};
+    QT_TRY(qt_state_dict_add_f32(&dict, "a.weight", QT_SHAPE(2, 3), COUNTING, err));
+    QT_TRY(
+        qt_state_dict_add_dense(&dict, "steps", (qt_shape){0}, QT_I64, qt_source_borrowed(COUNTING, 8), err));
+    QT_TRY(qt_state_dict_add_tie(&dict, "b.weight", "a.weight", err));
+    QT_TRY(qt_state_dict_attach_copy(&dict, "vocabulary", "\xff", 1, err));
+    if (strcmp(format, "qtool") == 0) {
+        QT_TRY(add_encoded(&dict, "pq", (qt_encoding){.kind = QT_ENCODING_PQ, .pq = {2, 3, false}}, err));
+        QT_TRY(
+            add_encoded(&dict, "int", (qt_encoding){.kind = QT_ENCODING_INT, .integer = {.bits = 3}}, err));
+        QT_TRY(
+            add_encoded(&dict, "ggml", (qt_encoding){.kind = QT_ENCODING_GGML, .ggml = qt_ggml_types}, err));
+    }
+    QT_TRY(qt_save_checkpoint(&dict, path, format, &(qt_write_options){.overwrite = true}, err));
+    QT_AUTO(qt_mapped_file) saved = {0};
+    QT_TRY(qt_mapped_file_open(&saved, path, err));
+    qt_buffer_append(file, saved.data, saved.size);
+    return qt_buffer_check(file, err);
+}
+
+// With the manifest, which comes last, as one stored deflate block, so that a changed byte changes its JSON.
+static qt_status make_qtool(const char *path, qt_buffer *file, qt_error *err) {
+    enum { BLOCK_HEADER_BYTES = 5 };
+    QT_AUTO(qt_buffer) saved = {0};
+    QT_TRY(save_sample("qtool", path, &saved, err));
+    qt_mapped_file mapped = {(const uint8_t *)saved.data, saved.size};
+    QT_AUTO(qt_container) container = {0};
+    QT_TRY(qt_container_read_header(&container, &mapped, err));
+    QT_TRY(qt_container_read_arrays(&container, err));
+    qt_stored_array *manifest = &container.arrays[qt_container_find(&container, MANIFEST) - container.arrays];
+    qt_source deflated = qt_container_source(&container, manifest);
+    size_t size = strtoul(qt_json_get_string(container.metadata, "qtool.manifest_bytes"), NULL, 10);
+    manifest->shape = QT_SHAPE(BLOCK_HEADER_BYTES + (int64_t)size);
+    QT_TRY(qt_container_format_header(container.arrays, container.count, container.metadata, 0, file, err));
+    qt_buffer_append(file, mapped.data + container.data_start, manifest->offset);
+    qt_append_integer(file, 1 | size << 8 | (size ^ 0xffff) << 24, BLOCK_HEADER_BYTES);
+    void *text = qt_buffer_extend(file, size);
+    if (!text)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY(qt_inflate(deflated.data, deflated.size, text, size, err));
+    reseal((uint8_t *)file->data, file->size);
+    return QT_OK;
+}
+
+static qt_status make_safetensors(const char *path, qt_buffer *file, qt_error *err) {
+    return save_sample("safetensors", path, file, err);
+}
+
+static qt_status make_torch(const char *path, qt_buffer *file, qt_error *err) {
+    return save_sample("torch", path, file, err);
+}
+
+static qt_status make_npz(const char *path, qt_buffer *file, qt_error *err) {
+    return save_sample("npz", path, file, err);
+}
+
+// {"w": a transposed [3, 2] view of COUNTING}
+static qt_status make_legacy(const char *path, qt_buffer *file, qt_error *err) {
+    (void)path;
+    static const char PICKLES[] =
+        "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19." // the magic number
+        "\x80\x02M\xe9\x03."                                        // the version
+        "\x80\x02}U\x0dlittle_endian\x88s."                         // the system
+        "\x80\x02}U\x01wctorch._utils\n_rebuild_tensor_v2\n("       // the object
+        "(U\x07storagectorch\nFloatStorage\nU\x01kU\003cpuK\x06NtQ" // its storage
+        "K\x00K\x03K\x02\x86K\x01K\x03\x86\x89"
+        "ccollections\nOrderedDict\n)RtRs." // its view
+        "\x80\x02]U\x01ka.";                // the storages' keys
+    qt_buffer_append(file, PICKLES, sizeof PICKLES - 1);
+    qt_append_integer(file, QT_COUNT(COUNTING), 8);
+    qt_buffer_append(file, COUNTING, sizeof COUNTING);
+    return qt_buffer_check(file, err);
+}
+
+static qt_status make_fortran_npy(const char *path, qt_buffer *file, qt_error *err) {
+    (void)path;
+    make_npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3, 2), }\n", COUNTING, sizeof COUNTING,
+             file);
+    return qt_buffer_check(file, err);
+}
+
+static qt_status make_gguf(const char *path, qt_buffer *file, qt_error *err) {
+    (void)path;
+    make_gguf_sample(qt_ggml_type_named("Q5_1"), false, file);
+    return qt_buffer_check(file, err);
+}
+
+const sample_reader SAMPLE_READERS[] = {
+    {"qtool", "", make_qtool},   {"safetensors", "", make_safetensors},  {"torch", "PK", make_torch},
+    {"legacy", "", make_legacy}, {"npy", "\x93NUMPY", make_fortran_npy}, {"npz", "PK", make_npz},
+    {"gguf", "GGUF", make_gguf},
+};
+const size_t SAMPLE_READER_COUNT = QT_COUNT(SAMPLE_READERS);
+
+// A checksum of 0 in a zip's directory means that there is none.
+static void reseal_zip(uint8_t *bytes, size_t size) {
+    enum { CRC_OFFSET = 16, CRC_END = 20 };
+    for (size_t at = 0; at + CRC_END <= size; at++)
+        if (memcmp(bytes + at, "PK\1\2", 4) == 0)
+            memset(bytes + at + CRC_OFFSET, 0, CRC_END - CRC_OFFSET);
+}
+
+static void set_digits(uint8_t *header, size_t size, const char *key, uint32_t crc) {
+    char digits[9];
+    snprintf(digits, sizeof digits, "%08x", crc);
+    uint8_t *found = memmem(header, size, key, strlen(key));
+    if (found && (size_t)(found - header) + strlen(key) + 8 <= size)
+        memcpy(found + strlen(key), digits, 8);
+}
+
+static void reseal_qtool(uint8_t *bytes, size_t size) {
+    static const char HEADER_KEY[] = "\"qtool.header_crc32\":\"";
+    qt_mapped_file mapped = {bytes, size};
+    QT_AUTO(qt_container) container = {0};
+    qt_error ignored;
+    if (qt_container_read_header(&container, &mapped, &ignored) != QT_OK)
+        return;
+    size_t header_size = container.data_start;
+    const qt_stored_array *manifest = qt_container_read_arrays(&container, &ignored) == QT_OK
+                                          ? qt_container_find(&container, MANIFEST)
+                                          : NULL;
+    if (manifest) {
+        qt_source stored = qt_container_source(&container, manifest);
+        set_digits(bytes, header_size, "\"qtool.manifest_crc32\":\"", qt_crc32(0, stored.data, stored.size));
+    }
+    set_digits(bytes, header_size, HEADER_KEY, 0);
+    set_digits(bytes, header_size, HEADER_KEY, qt_crc32(0, bytes, header_size));
+}
+
+void reseal(uint8_t *bytes, size_t size) {
+    if (size >= 4 && memcmp(bytes, "PK\3\4", 4) == 0)
+        reseal_zip(bytes, size);
+    else if (qt_checkpoint_detect(&(qt_mapped_file){bytes, size}))
+        reseal_qtool(bytes, size);
+}
+
+qt_status read_untrusted(const char *path, qt_error *err) {
+    QT_AUTO(qt_state_dict) dict = {0};
+    QT_AUTO(qt_bytes) bytes = {0};
+    QT_TRY(qt_open_checkpoint(&dict, path, NULL, err));
+    for (size_t i = 0; i < dict.tensors.count; i++) {
+        qt_tensor *tensor = dict.tensors.items[i];
+        for (int part = 0; part < QT_MAX_PARTS; part++)
+            tensor->parts[part].has_crc = false;
+        if (qt_shape_bytes(&tensor->shape, tensor->dtype) > MAX_READ_BYTES)
+            continue;
+        QT_TRY(qt_tensor_open_values(tensor, &bytes, err));
+        // A copy, so that the sanitizer sees the bounds of values that were only pointed at.
+        QT_AUTO(qt_buffer) copy = {0};
+        qt_buffer_append(&copy, bytes.data, bytes.size);
+    }
+    for (size_t i = 0; i < dict.attachments.count; i++) {
+        dict.attachments.items[i]->source.has_crc = false;
+        if (dict.attachments.items[i]->source.size <= MAX_READ_BYTES)
+            QT_TRY(qt_attachment_open(dict.attachments.items[i], &bytes, err));
+    }
+    return QT_OK;
+}
