@@ -1,4 +1,4 @@
-// JSON as Python writes it, which may hold NaN, Infinity, integers of any size and a key twice.
+// JSON as Python writes it, which may hold NaN, Infinity, huge integers and a key twice.
 #pragma once
 
 #include "base/json.h"

@@ -140,8 +140,12 @@ static qt_status restore_index_ties(qt_state_dict *dict, json_t *metadata, qt_er
     json_t *value = NULL;
     json_object_foreach(metadata, name, value) {
         const char *target = json_string_value(value);
-        if (target && qt_state_dict_find(dict, target) &&
-            (qt_state_dict_find(dict, name) || strchr(name, '.')))
+        int64_t target_index = target ? qt_state_dict_index(dict, target) : -1;
+        const qt_tensor *copy = qt_state_dict_find(dict, name);
+        // Only a lone, later copy, which is tied without a search through all tensors.
+        bool fits = copy ? !copy->tied_to && !copy->has_ties && qt_state_dict_index(dict, name) > target_index
+                         : strchr(name, '.') != NULL;
+        if (target_index >= 0 && fits)
             QT_TRY(qt_restore_tie(dict, name, target, &(bool){false}, err));
     }
     return QT_OK;
