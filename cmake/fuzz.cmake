@@ -1,0 +1,33 @@
+# libFuzzer targets, for scripts/fuzz. They need clang and QTOOL_SANITIZE.
+option(QTOOL_FUZZ "Build the fuzzers" OFF)
+if(NOT QTOOL_FUZZ)
+    # Compiled with the tests, so that they stay whole and are linted.
+    if(QTOOL_TESTS)
+        add_library(fuzz_sources OBJECT tests/fuzz/reader.c tests/fuzz/config.c tests/fuzz/seed.c)
+        target_compile_definitions(fuzz_sources PRIVATE FUZZED_READER="qtool")
+        target_link_libraries(fuzz_sources PRIVATE libqtool)
+    endif()
+    return()
+endif()
+
+# Only what the readers need. The linker takes from it what they call.
+file(GLOB_RECURSE fuzzed_sources CONFIGURE_DEPENDS base/*.c ckpt/*.c text/*.c convert/*.c)
+add_library(fuzzed STATIC ${fuzzed_sources} tests/support/samples.c)
+target_include_directories(fuzzed PUBLIC $<TARGET_PROPERTY:libqtool,INCLUDE_DIRECTORIES>)
+target_compile_definitions(fuzzed PUBLIC PCRE2_CODE_UNIT_WIDTH=8)
+target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link)
+target_link_libraries(fuzzed PUBLIC PkgConfig::LIBRARIES OpenMP::OpenMP_C m)
+
+add_executable(fuzz_seed tests/fuzz/seed.c)
+target_link_libraries(fuzz_seed PRIVATE fuzzed)
+
+add_executable(fuzz_config tests/fuzz/config.c)
+target_link_libraries(fuzz_config PRIVATE fuzzed -fsanitize=fuzzer)
+
+foreach(reader qtool safetensors torch legacy npy npz gguf)
+    add_executable(fuzz_${reader} tests/fuzz/reader.c)
+    target_compile_definitions(fuzz_${reader} PRIVATE FUZZED_READER="${reader}")
+    target_link_libraries(fuzz_${reader} PRIVATE fuzzed -fsanitize=fuzzer)
+    target_link_options(fuzz_${reader} PRIVATE
+        LINKER:--wrap=qt_mapped_file_open,--wrap=qt_mapped_file_evict,--wrap=qt_mapped_file_release)
+endforeach()
