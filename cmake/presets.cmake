@@ -14,3 +14,4 @@ function(qtool_embed_yaml folder)
 endfunction()
 
 qtool_embed_yaml(regexes/presets)
+qtool_embed_yaml(regexes/rename/presets)

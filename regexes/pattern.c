@@ -63,3 +63,14 @@ qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length,
                    "pattern '%.300s' takes too long on '%.*s'; avoid a repeat inside a repeat, such as (.*)*",
                    pattern->source, (int)length, name);
 }
+
+int qt_pattern_group_count(const qt_pattern *pattern) {
+    return (int)pcre2_get_ovector_count(pattern->match) - 1;
+}
+
+const char *qt_pattern_group(const qt_pattern *pattern, const char *name, int group, size_t *length) {
+    const PCRE2_SIZE *span = pcre2_get_ovector_pointer(pattern->match) + 2 * (size_t)group;
+    bool taken = span[0] != PCRE2_UNSET && span[0] <= span[1];
+    *length = taken ? span[1] - span[0] : 0;
+    return taken ? name + span[0] : name;
+}

@@ -18,3 +18,7 @@ qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anch
 // Fails only for a pattern that backtracks without end. A name that is not UTF-8 matches nothing.
 qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched,
                            qt_error *err);
+
+int qt_pattern_group_count(const qt_pattern *pattern);
+// What a group took in the last match, which was of `name`; nothing if it had no part in it.
+const char *qt_pattern_group(const qt_pattern *pattern, const char *name, int group, size_t *length);

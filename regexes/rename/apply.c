@@ -1,0 +1,319 @@
+// One rule, in one pass over the keys.
+#include "regexes/rename/keys.h"
+#include "regexes/rename/template.h"
+#include "regexes/rename/tensors.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MAX_REPEATS = 100 };
+
+typedef struct pass {
+    qt_arena *arena; // outlives the pass
+    const qt_rename_rule *rule;
+    const qt_keys *in;
+    qt_keys *out;
+    qt_arena scratch;
+    bool *consumed; // per key: joined to another
+    // By the addresses of values: where in `out` their result begins, so that tied inputs give tied outputs.
+    // For `tie`: the key of `in` that they equal.
+    qt_name_map results;
+} pass;
+
+static void pass_release(pass *p) {
+    qt_arena_release(&p->scratch);
+}
+
+qt_status qt_rename_rule_matches(const qt_rename_rule *rule, const char *name, bool *matched, qt_error *err) {
+    size_t length = strlen(name);
+    *matched = false;
+    if (!rule->pattern || qt_name_map_find(&rule->excepted, name, length) >= 0)
+        return QT_OK;
+    return qt_pattern_match(rule->pattern, name, length, matched, err);
+}
+
+// The rule's pattern has just matched `name`.
+static qt_status spell(const pass *p, const char *template, const char *name, const char **spelled,
+                       qt_error *err) {
+    QT_AUTO(qt_buffer) text = {0};
+    qt_template_expand(&text, template, p->rule->pattern, name);
+    QT_TRY(qt_buffer_check(&text, err));
+    if (text.size == 0 || text.size > QT_MAX_RENAMED_NAME_BYTES)
+        return QT_FAIL(err, QT_ERR_INPUT, "'%s' gives a name of %zu bytes; a name has 1 to %d", template,
+                       text.size, QT_MAX_RENAMED_NAME_BYTES);
+    *spelled = qt_arena_string(p->arena, text.data);
+    return *spelled ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+static qt_status emit(pass *p, qt_key key, size_t output, const qt_tensor *values, qt_error *err) {
+    if (p->rule->outputs.count)
+        QT_TRY(spell(p, p->rule->outputs.items[output], key.name, &key.name, err));
+    key.decoded |= key.values->encoding.kind != values->encoding.kind;
+    key.values = values;
+    return qt_keys_add(p->out, key, err);
+}
+
+// Sets `*earlier` to the index in `out` of what these values have already become, or notes that it is next.
+static qt_status recall(pass *p, const qt_tensor *const *inputs, size_t count, int64_t *earlier,
+                        qt_error *err) {
+    size_t size = count * sizeof *inputs;
+    *earlier = qt_name_map_find(&p->results, (const char *)inputs, size);
+    return *earlier >= 0 ? QT_OK
+                         : qt_name_map_put(&p->results, &p->scratch, (const char *)inputs, size,
+                                           (int64_t)p->out->list.count, err);
+}
+
+static qt_status rename_key(pass *p, const qt_key *key, qt_error *err) {
+    qt_key renamed = *key;
+    bool again = true;
+    for (int repeats = 0; again; repeats++) {
+        if (repeats == MAX_REPEATS)
+            return QT_FAIL(err, QT_ERR_INPUT, "still matches after %d repeats; remove 'repeat'", MAX_REPEATS);
+        QT_TRY(spell(p, p->rule->outputs.items[0], renamed.name, &renamed.name, err));
+        again = p->rule->repeat;
+        if (again)
+            QT_TRY(qt_rename_rule_matches(p->rule, renamed.name, &again, err));
+    }
+    return qt_keys_add(p->out, renamed, err);
+}
+
+static qt_status transpose(const pass *p, const qt_tensor *from, const qt_tensor **made, qt_error *err) {
+    size_t count = p->rule->numbers.count;
+    if (from->shape.rank != (count ? (int)count : 2))
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "has shape %s; narrow the pattern, or give 'axes' for each dimension",
+                       qt_shape_format(&from->shape).text);
+    return qt_tensor_permuted(p->arena, from, count ? p->rule->numbers.items : (const int[]){1, 0}, made,
+                              err);
+}
+
+static qt_shape given_shape(const qt_rename_rule *rule) {
+    qt_shape shape = {.rank = (int)rule->numbers.count};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = rule->numbers.items[axis];
+    return shape;
+}
+
+static qt_status reshape(const pass *p, const qt_tensor *from, const qt_tensor **made, qt_error *err) {
+    const qt_shape given = given_shape(p->rule);
+    qt_shape shape = given;
+    int free_axis = -1;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dims[axis] == 0 && axis < from->shape.rank) {
+            shape.dims[axis] = from->shape.dims[axis];
+        } else if (shape.dims[axis] < 0 && free_axis < 0) {
+            free_axis = axis;
+            shape.dims[axis] = 1;
+        }
+    }
+    bool sound = qt_shape_check(&shape, QT_F32, err) == QT_OK;
+    if (sound && free_axis >= 0 && qt_shape_elements(&shape))
+        shape.dims[free_axis] = qt_tensor_elements(from) / qt_shape_elements(&shape);
+    if (!sound || qt_shape_elements(&shape) != qt_tensor_elements(from))
+        return QT_FAIL(err, QT_ERR_INPUT, "shape %s cannot become %s; one -1 takes whatever is left",
+                       qt_shape_format(&from->shape).text, qt_shape_format(&given).text);
+    return qt_tensor_reshaped(p->arena, from, shape, made, err);
+}
+
+static qt_status find_axis(const pass *p, const qt_shape *shape, int *axis, qt_error *err) {
+    *axis = p->rule->axis + (p->rule->axis < 0 ? shape->rank : 0);
+    if (*axis < 0 || *axis >= shape->rank)
+        return QT_FAIL(err, QT_ERR_INPUT, "shape %s has no axis %d; narrow the pattern",
+                       qt_shape_format(shape).text, p->rule->axis);
+    return QT_OK;
+}
+
+static int64_t share_of(const qt_rename_rule *rule, size_t part) {
+    return rule->numbers.count ? rule->numbers.items[part] : 1;
+}
+
+// The length of one share.
+static qt_status divide(const pass *p, int64_t length, size_t parts, int64_t *unit, qt_error *err) {
+    int64_t shares = share_of(p->rule, 0);
+    for (size_t part = 1; part < parts; part++)
+        shares += share_of(p->rule, part);
+    if (length % shares)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "a length of %" PRId64 " cannot be cut into %" PRId64
+                       " equal shares; check 'axis' and 'sizes'",
+                       length, shares);
+    *unit = length / shares;
+    return QT_OK;
+}
+
+static qt_status split(pass *p, const qt_key *key, qt_error *err) {
+    int axis = 0;
+    int64_t unit = 0;
+    int64_t earlier = -1;
+    QT_TRY(find_axis(p, &key->values->shape, &axis, err));
+    QT_TRY(divide(p, key->values->shape.dims[axis], p->rule->outputs.count, &unit, err));
+    QT_TRY(recall(p, &key->values, 1, &earlier, err));
+    qt_slice slice = {.tensor = key->values};
+    for (size_t part = 0; part < p->rule->outputs.count; part++) {
+        slice.first += slice.count;
+        slice.count = unit * share_of(p->rule, part);
+        const qt_tensor *made = earlier < 0 ? NULL : p->out->list.items[(size_t)earlier + part].values;
+        if (!made)
+            QT_TRY(qt_tensor_joined(p->arena, &slice, 1, axis, &made, err));
+        QT_TRY(emit(p, *key, part, made, err));
+    }
+    return QT_OK;
+}
+
+static qt_status find_partner(const pass *p, const qt_key *key, size_t index, const qt_key **partner,
+                              qt_error *err) {
+    const char *name = NULL;
+    QT_TRY(spell(p, p->rule->partners.items[index], key->name, &name, err));
+    *partner = qt_keys_find(p->in, name);
+    if (!*partner)
+        return QT_FAIL(err, QT_ERR_INPUT, "there is no %s to join to it; narrow the pattern", name);
+    return QT_OK;
+}
+
+static qt_status check_joinable(const qt_key *first, const qt_key *other, int axis, qt_error *err) {
+    qt_shape expected = first->values->shape;
+    expected.dims[axis] = other->values->shape.dims[axis];
+    if (first->values->dtype != other->values->dtype || !qt_shapes_equal(&expected, &other->values->shape))
+        return QT_FAIL(err, QT_ERR_INPUT, "%s %s cannot be joined along axis %d to %s, which is %s %s",
+                       qt_dtype_name(first->values->dtype), qt_shape_format(&first->values->shape).text, axis,
+                       other->name, qt_dtype_name(other->values->dtype),
+                       qt_shape_format(&other->values->shape).text);
+    return QT_OK;
+}
+
+static qt_status concatenate(pass *p, const qt_key *key, qt_error *err) {
+    size_t count = p->rule->partners.count + 1;
+    const qt_tensor **inputs = NULL;
+    qt_slice *slices = NULL;
+    int axis = 0;
+    QT_TRY(QT_NEW(&p->scratch, inputs, count, err));
+    QT_TRY(QT_NEW(&p->scratch, slices, count, err));
+    QT_TRY(find_axis(p, &key->values->shape, &axis, err));
+    int64_t length = 0;
+    bool encoded = false;
+    qt_key joined = *key;
+    for (size_t part = 0; part < count; part++) {
+        const qt_key *input = key;
+        if (part)
+            QT_TRY(find_partner(p, key, part - 1, &input, err));
+        QT_TRY(check_joinable(key, input, axis, err));
+        inputs[part] = input->values;
+        slices[part] = (qt_slice){input->values, 0, input->values->shape.dims[axis]};
+        length += slices[part].count;
+        encoded |= input->values->encoding.kind != QT_ENCODING_DENSE;
+        joined.decoded |= input->decoded;
+    }
+    for (size_t part = 0; p->rule->numbers.count && part < count; part++) {
+        int64_t unit = 0;
+        if (divide(p, length, count, &unit, err) != QT_OK ||
+            slices[part].count != unit * share_of(p->rule, part))
+            return QT_FAIL(err, QT_ERR_INPUT, "its parts are not in the proportions of 'sizes'; mend those");
+    }
+    int64_t earlier = -1;
+    QT_TRY(recall(p, inputs, count, &earlier, err));
+    const qt_tensor *made = earlier < 0 ? NULL : p->out->list.items[earlier].values;
+    if (!made)
+        QT_TRY(qt_tensor_joined(p->arena, slices, count, axis, &made, err));
+    joined.decoded |= encoded && made->encoding.kind == QT_ENCODING_DENSE;
+    return emit(p, joined, 0, made, err);
+}
+
+static qt_status add_constant(pass *p, const char *beside, qt_error *err) {
+    qt_key key = {.first_name = "the added tensor"};
+    QT_TRY(spell(p, p->rule->outputs.items[0], beside, &key.name, err));
+    QT_TRY(
+        qt_tensor_constant(p->arena, given_shape(p->rule), p->rule->dtype, p->rule->value, &key.values, err));
+    if (qt_tensor_stored_bytes(key.values) > QT_MAX_ADDED_BYTES)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s is over the limit of 1 GiB for an added tensor",
+                       key.name);
+    return qt_keys_add(p->out, key, err);
+}
+
+// A name that exists keeps its place, and gets its values in merge_equal_values().
+static qt_status tie(pass *p, const qt_key *key, qt_error *err) {
+    qt_key alias = *key;
+    QT_TRY(spell(p, p->rule->outputs.items[0], key->name, &alias.name, err));
+    const qt_key *existing = qt_keys_find(p->in, alias.name);
+    if (!existing)
+        return qt_keys_add(p->out, alias, err);
+    bool equal = false;
+    QT_TRY(qt_tensors_equal(key->values, existing->values, &equal, err));
+    if (!equal)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s has other values, which a tie would lose; drop it first to mean that",
+                       existing->name);
+    return qt_name_map_put(&p->results, &p->scratch, (const char *)&existing->values, sizeof existing->values,
+                           key - p->in->list.items, err);
+}
+
+static qt_status act(pass *p, const qt_key *key, qt_error *err) {
+    switch (p->rule->kind) {
+    case QT_RENAME:
+        return rename_key(p, key, err);
+    case QT_RENAME_TRANSPOSE:
+    case QT_RENAME_RESHAPE: {
+        int64_t earlier = -1;
+        QT_TRY(recall(p, &key->values, 1, &earlier, err));
+        const qt_tensor *made = earlier < 0 ? NULL : p->out->list.items[earlier].values;
+        if (!made)
+            QT_TRY((p->rule->kind == QT_RENAME_RESHAPE ? reshape : transpose)(p, key->values, &made, err));
+        return emit(p, *key, 0, made, err);
+    }
+    case QT_RENAME_SPLIT:
+        return split(p, key, err);
+    case QT_RENAME_CONCATENATE:
+        return concatenate(p, key, err);
+    case QT_RENAME_ADD:
+    case QT_RENAME_TIE:
+        QT_TRY(qt_keys_add(p->out, *key, err));
+        return p->rule->kind == QT_RENAME_TIE ? tie(p, key, err) : add_constant(p, key->name, err);
+    default:
+        return QT_OK;
+    }
+}
+
+// Partners may come before the tensor that matches, so they are marked ahead of the pass.
+static qt_status survey(pass *p, bool *any, qt_error *err) {
+    *any = !p->rule->match;
+    for (size_t i = 0; i < p->in->list.count && (!*any || p->rule->partners.count); i++) {
+        const qt_key *key = &p->in->list.items[i];
+        bool matched = false;
+        QT_TRY(qt_rename_rule_matches(p->rule, key->name, &matched, err));
+        *any |= matched;
+        for (size_t part = 0; matched && part < p->rule->partners.count; part++) {
+            const qt_key *partner = NULL;
+            QT_TRY_AT(find_partner(p, key, part, &partner, err), err, "tensor %s", key->name);
+            p->consumed[partner - p->in->list.items] = true;
+        }
+    }
+    return QT_OK;
+}
+
+// Gives each name that was found equal to another the values of that other.
+static void merge_equal_values(const pass *p) {
+    for (size_t i = 0; i < p->out->list.count; i++) {
+        qt_key *key = &p->out->list.items[i];
+        int64_t owner = qt_name_map_find(&p->results, (const char *)&key->values, sizeof key->values);
+        if (owner >= 0)
+            key->values = p->in->list.items[owner].values;
+    }
+}
+
+qt_status qt_rename_rule_apply(qt_arena *arena, const qt_rename_rule *rule, const qt_keys *in, qt_keys *out,
+                               bool *matched, qt_error *err) {
+    QT_AUTO(pass) p = {.arena = arena, .rule = rule, .in = in, .out = out};
+    QT_TRY(QT_NEW(&p.scratch, p.consumed, in->list.count, err));
+    QT_TRY(survey(&p, matched, err));
+    for (size_t i = 0; *matched && i < in->list.count; i++) {
+        const qt_key *key = &in->list.items[i];
+        bool selected = false;
+        QT_TRY(qt_rename_rule_matches(rule, key->name, &selected, err));
+        if (selected)
+            QT_TRY_AT(act(&p, key, err), err, "tensor %s", key->name);
+        else if (!p.consumed[i])
+            QT_TRY(qt_keys_add(out, *key, err));
+    }
+    if (rule->kind == QT_RENAME_TIE)
+        merge_equal_values(&p);
+    return rule->match ? QT_OK : add_constant(&p, "", err);
+}

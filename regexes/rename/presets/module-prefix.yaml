@@ -1,0 +1,4 @@
+# Removes one leading "module.", as DataParallel and DistributedDataParallel add it.
+rules:
+  - rename: module\.(.*)
+    to: $1
