@@ -1,8 +1,28 @@
 #include "api/convert.h"
 
+#include "api/average.h"
+#include "api/keys/renamed.h"
 #include "convert/formats.h"
 
+#include <string.h>
 #include <sys/stat.h>
+
+// Each stage borrows from those before it.
+typedef struct conversion {
+    const qt_convert_options *options;
+    qt_arena arena;
+    qt_state_dict *inputs;
+    qt_state_dict mean, renamed;
+    qt_state_dict *current; // the last stage so far
+} conversion;
+
+static void conversion_release(conversion *c) {
+    qt_state_dict_release(&c->renamed);
+    qt_state_dict_release(&c->mean);
+    for (size_t i = 0; c->inputs && i < c->options->inputs.count; i++)
+        qt_state_dict_release(&c->inputs[i]);
+    qt_arena_release(&c->arena);
+}
 
 static qt_status cast_floats(qt_state_dict *dict, qt_dtype dtype, const qt_format *format,
                              const qt_reporter *reporter, qt_error *err) {
@@ -23,25 +43,139 @@ static qt_status cast_floats(qt_state_dict *dict, qt_dtype dtype, const qt_forma
     return QT_OK;
 }
 
+static qt_status parse_dtype(const char *name, qt_dtype *dtype, qt_error *err) {
+    if (name && (!qt_dtype_parse(name, dtype) || !qt_dtype_is_wide_float(*dtype)))
+        return QT_FAIL(err, QT_ERR_USAGE, "--dtype: cannot convert to '%s'; choose f32, f16 or bf16", name);
+    return QT_OK;
+}
+
+static qt_status choose_format(const qt_convert_options *options, const qt_format **format, qt_error *err) {
+    QT_TRY(qt_choose_format(options->output ? options->output : "", options->to, format, err));
+    if (options->max_shard_bytes && strcmp((*format)->name, "hf") != 0)
+        return QT_FAIL(err, QT_ERR_USAGE, "--max-shard-size is for Hugging Face folders; add --to hf");
+    return QT_OK;
+}
+
+// Silently: what the target holds besides names and shapes is of no concern.
+static qt_status open_target(const qt_convert_options *options, qt_state_dict *target, qt_error *err) {
+    return qt_open_checkpoint(target, options->like, NULL, err);
+}
+
+qt_status qt_convert_check(const qt_convert_options *options, qt_error *err) {
+    QT_TRY(choose_format(options, &(const qt_format *){NULL}, err));
+    QT_TRY(parse_dtype(options->dtype, &(qt_dtype){0}, err));
+    for (size_t i = 0; i < options->renames.count; i++) {
+        QT_AUTO(qt_renaming) forward = {0};
+        QT_AUTO(qt_renaming) backward = {0};
+        QT_TRY(qt_renaming_open(&forward, options->renames.items[i], err));
+        if (options->reverse)
+            QT_TRY(qt_renaming_reverse(&forward, &backward, err));
+    }
+    QT_AUTO(qt_state_dict) target = {0};
+    return options->like ? open_target(options, &target, err) : QT_OK;
+}
+
+static qt_status open_inputs(conversion *c, qt_convert_result *result, qt_error *err) {
+    const qt_convert_options *options = c->options;
+    qt_open_options opening = {.reporter = options->reporter,
+                               .select = options->select,
+                               .dictionary_folder = options->dictionary_folder};
+    QT_TRY(QT_NEW(&c->arena, c->inputs, options->inputs.count, err));
+    for (size_t i = 0; i < options->inputs.count; i++) {
+        QT_TRY(qt_open_checkpoint(&c->inputs[i], options->inputs.items[i], &opening, err));
+        result->input_bytes += c->inputs[i].file_bytes;
+    }
+    result->input_format = c->inputs->format;
+    c->current = options->inputs.count > 1 ? &c->mean : c->inputs;
+    return c->current == c->inputs
+               ? QT_OK
+               : qt_average(c->inputs, options->inputs.count, &c->mean, options->reporter, err);
+}
+
+static qt_status rename_tensors(conversion *c, qt_fit *fit, qt_error *err) {
+    const qt_convert_options *options = c->options;
+    const char *path = options->inputs.items[0];
+    QT_AUTO(qt_keys) keys = {0};
+    QT_TRY(qt_keys_of(&keys, c->current, err));
+    for (size_t i = 0, count = options->renames.count; i < count; i++) {
+        QT_AUTO(qt_renaming) renaming = {0};
+        QT_TRY(
+            qt_renaming_open(&renaming, options->renames.items[options->reverse ? count - 1 - i : i], err));
+        QT_TRY_AT(
+            qt_renaming_apply(&c->arena, &renaming, options->reverse, &keys, path, options->reporter, err),
+            err, "%s", path);
+    }
+    if (options->like) {
+        QT_AUTO(qt_state_dict) target = {0};
+        QT_AUTO(qt_keys) wanted = {0};
+        QT_TRY(open_target(options, &target, err));
+        QT_TRY(qt_keys_of(&wanted, &target, err));
+        QT_TRY_AT(qt_fit_keys(&c->arena, &keys, &wanted, options->reporter, fit, err), err, "%s", path);
+    }
+    if (fit->leftovers.count || !options->output)
+        return QT_OK;
+    QT_TRY(qt_store_renamed(c->current, &keys, &c->renamed, options->reporter, err));
+    c->current = &c->renamed;
+    return QT_OK;
+}
+
+// A folder's size is that of the files directly in it.
+static uint64_t size_on_disk(const char *path, bool may_be_folder) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return 0;
+    if (!S_ISDIR(status.st_mode))
+        return (uint64_t)status.st_size;
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_names names = {0};
+    uint64_t bytes = 0;
+    qt_error ignored;
+    if (may_be_folder && qt_list_folder(&scratch, path, &names, &ignored) == QT_OK) {
+        for (size_t i = 0; i < names.count; i++) {
+            const char *file = qt_path_join(&scratch, path, names.items[i]);
+            bytes += file ? size_on_disk(file, false) : 0;
+        }
+    }
+    return bytes;
+}
+
+static qt_status write_output(conversion *c, const qt_format *format, qt_error *err) {
+    const qt_convert_options *options = c->options;
+    if (options->weights_only) {
+        qt_state_dict_detach(c->current, QT_TRAINING_PREFIX);
+        qt_state_dict_detach(c->current, QT_FOREIGN_PREFIX);
+    }
+    if (options->makes_folders) {
+        const char *folder = qt_path_folder(&c->arena, options->output);
+        QT_TRY(folder ? qt_make_folders(folder, err) : QT_FAIL_MEMORY(err));
+    }
+    qt_write_options writing = {.overwrite = options->overwrite,
+                                .reporter = options->reporter,
+                                .max_shard_bytes = options->max_shard_bytes};
+    return qt_save_checkpoint(c->current, options->output, format->name, &writing, err);
+}
+
 qt_status qt_convert(const qt_convert_options *options, qt_convert_result *result, qt_error *err) {
     const qt_format *format = NULL;
-    QT_TRY(qt_choose_format(options->output, options->to, &format, err));
     qt_dtype dtype = QT_F32;
-    if (options->dtype && (!qt_dtype_parse(options->dtype, &dtype) || !qt_dtype_is_wide_float(dtype)))
-        return QT_FAIL(err, QT_ERR_USAGE, "--dtype: cannot convert to '%s'; choose f32, f16 or bf16",
-                       options->dtype);
-    QT_AUTO(qt_state_dict) dict = {0};
-    QT_TRY(qt_open_checkpoint(&dict, options->input, &(qt_open_options){.reporter = options->reporter}, err));
+    QT_TRY(choose_format(options, &format, err));
+    QT_TRY(parse_dtype(options->dtype, &dtype, err));
+    QT_AUTO(conversion) c = {.options = options};
+    QT_TRY(open_inputs(&c, result, err));
+    if (options->renames.count || options->like)
+        QT_TRY(rename_tensors(&c, &result->fit, err));
+    if (result->fit.leftovers.count || !options->output)
+        return QT_OK;
     if (options->dtype)
-        QT_TRY(cast_floats(&dict, dtype, format, options->reporter, err));
-    qt_write_options writing = {.overwrite = options->overwrite, .reporter = options->reporter};
-    QT_TRY(qt_save_checkpoint(&dict, options->output, format->name, &writing, err));
-    struct stat written;
-    *result = (qt_convert_result){.input_format = dict.format,
-                                  .output_format = format->name,
-                                  .input_bytes = dict.file_bytes,
-                                  .output_bytes =
-                                      stat(options->output, &written) == 0 ? (uint64_t)written.st_size : 0,
-                                  .tensors = dict.tensors.count};
+        QT_TRY(cast_floats(c.current, dtype, format, options->reporter, err));
+    QT_TRY(write_output(&c, format, err));
+    result->output_format = format->name;
+    result->output_bytes = size_on_disk(options->output, true);
+    result->tensors = c.current->tensors.count;
     return QT_OK;
+}
+
+void qt_convert_result_release(qt_convert_result *result) {
+    qt_fit_release(&result->fit);
+    *result = (qt_convert_result){0};
 }

@@ -11,9 +11,11 @@ enum { CHUNK = 1024 };
 typedef struct value_difference {
     double largest;
     int64_t beyond_tolerance, lone_nans;
+    double squared_gaps, squared_norm;
 } value_difference;
 
 static void count_difference(value_difference *found, double a, double b, double tolerance) {
+    found->squared_norm += a * a;
     if (a == b || (isnan(a) && isnan(b)))
         return;
     bool lone_nan = isnan(a) || isnan(b);
@@ -21,6 +23,7 @@ static void count_difference(value_difference *found, double a, double b, double
     found->lone_nans += lone_nan;
     found->beyond_tolerance += gap > tolerance || isinf(gap);
     found->largest = fmax(found->largest, gap);
+    found->squared_gaps += gap * gap;
 }
 
 // A double cannot tell neighbouring 64-bit integers apart, so their gap is taken first.
@@ -63,7 +66,7 @@ static qt_status compare_values(const qt_tensor *first, const qt_tensor *second,
 
 static qt_status note(qt_diff_result *result, qt_diff_entries *list, const char *name, const char *reason,
                       const char *detail, qt_error *err) {
-    qt_diff_entry entry = {qt_arena_string(&result->arena, name), reason, detail};
+    qt_diff_entry entry = {qt_arena_string(&result->arena, name), reason, .detail = detail};
     return entry.name && detail ? QT_PUSH(&result->arena, list, entry, err) : QT_FAIL_MEMORY(err);
 }
 
@@ -81,12 +84,36 @@ static const char *describe_storage(qt_arena *arena, const qt_tensor *tensor) {
     return text ? text : "?";
 }
 
-static const char *describe_values(qt_arena *arena, const value_difference *found) {
-    if (found->lone_nans)
+void qt_diff_entry_merge(qt_diff_entry *total, const qt_diff_entry *entry) {
+    total->differing += entry->differing;
+    total->lone_nans += entry->lone_nans;
+    total->largest = fmax(total->largest, entry->largest);
+    total->error = fmax(total->error, entry->error);
+}
+
+const char *qt_diff_describe_values(qt_arena *arena, const qt_diff_entry *entry) {
+    if (entry->lone_nans)
         return qt_arena_format(arena, "NaN faces a number in %lld of its values",
-                               (long long)found->lone_nans);
-    return qt_arena_format(arena, "differs in %lld of its values, by up to %g",
-                           (long long)found->beyond_tolerance, found->largest);
+                               (long long)entry->lone_nans);
+    char error[48] = "";
+    if (entry->error > 0 && isfinite(entry->error))
+        snprintf(error, sizeof error, " (relative squared error %.3g)", entry->error);
+    return qt_arena_format(arena, "differs in %lld of its values, by up to %g%s", (long long)entry->differing,
+                           entry->largest, error);
+}
+
+static qt_status note_values(qt_diff_result *result, const qt_tensor *tensor, const value_difference *found,
+                             qt_error *err) {
+    qt_diff_entry entry = {.name = qt_arena_string(&result->arena, tensor->name),
+                           .reason = "values",
+                           .differing = found->beyond_tolerance,
+                           .lone_nans = found->lone_nans,
+                           .largest = found->largest};
+    if (qt_dtype_is_float(tensor->dtype) && found->squared_norm > 0)
+        entry.error = found->squared_gaps / found->squared_norm;
+    entry.detail = qt_diff_describe_values(&result->arena, &entry);
+    return entry.name && entry.detail ? QT_PUSH(&result->arena, &result->mismatched, entry, err)
+                                      : QT_FAIL_MEMORY(err);
 }
 
 static qt_status compare_tensors(const qt_tensor *a, const qt_tensor *b, const qt_diff_options *options,
@@ -94,8 +121,8 @@ static qt_status compare_tensors(const qt_tensor *a, const qt_tensor *b, const q
     qt_arena *arena = &result->arena;
     if (!qt_shapes_equal(&a->shape, &b->shape))
         return note(result, &result->mismatched, a->name, "shape",
-                    qt_arena_format(arena, "shape %s -> %s", qt_shape_format(&a->shape).text,
-                                    qt_shape_format(&b->shape).text),
+                    qt_arena_format(arena, "shape %s -> %s: %s", qt_shape_format(&a->shape).text,
+                                    qt_shape_format(&b->shape).text, qt_explain_shapes(&a->shape, &b->shape)),
                     err);
     const char *change = NULL;
     if (!stored_alike(a, b) && (!options->keys_only || options->exact)) {
@@ -110,7 +137,7 @@ static qt_status compare_tensors(const qt_tensor *a, const qt_tensor *b, const q
         QT_TRY(compare_values(a, b, options->tolerance, &found, err));
         result->max_abs_difference = fmax(result->max_abs_difference, found.largest);
         if (found.beyond_tolerance)
-            return note(result, &result->mismatched, a->name, "values", describe_values(arena, &found), err);
+            return note_values(result, a, &found, err);
     }
     return change && options->exact ? note(result, &result->mismatched, a->name, "storage", change, err)
                                     : QT_OK;
@@ -127,6 +154,21 @@ static qt_status list_absent(const qt_state_dict *dict, const qt_state_dict *oth
     return QT_OK;
 }
 
+static qt_status explain_keys(const qt_state_dict *first, const qt_state_dict *second,
+                              const qt_reporter *reporter, qt_diff_result *result, qt_error *err) {
+    bool keys_differ = result->missing.count || result->unexpected.count;
+    for (size_t i = 0; i < result->mismatched.count; i++)
+        keys_differ |= strcmp(result->mismatched.items[i].reason, "shape") == 0;
+    if (!keys_differ)
+        return QT_OK;
+    QT_AUTO(qt_arena) scratch = {0};
+    QT_AUTO(qt_keys) keys = {0};
+    QT_AUTO(qt_keys) target = {0};
+    QT_TRY(qt_keys_of(&keys, first, err));
+    QT_TRY(qt_keys_of(&target, second, err));
+    return qt_fit_keys(&scratch, &keys, &target, reporter, &result->fit, err);
+}
+
 qt_status qt_diff_dicts(const qt_state_dict *first, const qt_state_dict *second,
                         const qt_diff_options *options, qt_diff_result *result, qt_error *err) {
     QT_TRY(list_absent(first, second, &result->arena, &result->missing, err));
@@ -140,16 +182,32 @@ qt_status qt_diff_dicts(const qt_state_dict *first, const qt_state_dict *second,
             QT_TRY(compare_tensors(first->tensors.items[i], other, options, result, err));
         qt_report_progress(options->reporter, "comparing", (int64_t)i + 1, (int64_t)count, "tensors");
     }
-    return QT_OK;
+    return explain_keys(first, second, options->reporter, result, err);
+}
+
+// One --select serves both files, but is not asked of a file that has nothing to choose from.
+static const char *selection(const qt_diff_options *options, size_t side, const char *path) {
+    if (options->select.count != 1)
+        return options->select.count && *options->select.items[side] ? options->select.items[side] : NULL;
+    QT_AUTO(qt_state_dict) dict = {0};
+    qt_error ignored;
+    bool plain = qt_open_checkpoint(&dict, path, NULL, &ignored) == QT_OK && dict.choices.count < 2;
+    return plain ? NULL : options->select.items[0];
 }
 
 qt_status qt_diff(const char *first, const char *second, const qt_diff_options *options,
                   qt_diff_result *result, qt_error *err) {
-    qt_open_options opening = {.reporter = options->reporter};
+    if (options->select.count > 2)
+        return QT_FAIL(err, QT_ERR_USAGE, "--select: give it once for both files, or once for each");
+    qt_open_options opening[] = {{.reporter = options->reporter, .select = selection(options, 0, first)},
+                                 {.reporter = options->reporter, .select = selection(options, 1, second)}};
+    // If neither has a choice, the reader says whether the path is right all the same.
+    if (options->select.count == 1 && !opening[0].select && !opening[1].select)
+        opening[0].select = options->select.items[0];
     QT_AUTO(qt_state_dict) a = {0};
     QT_AUTO(qt_state_dict) b = {0};
-    QT_TRY(qt_open_checkpoint(&a, first, &opening, err));
-    QT_TRY(qt_open_checkpoint(&b, second, &opening, err));
+    QT_TRY(qt_open_checkpoint(&a, first, &opening[0], err));
+    QT_TRY(qt_open_checkpoint(&b, second, &opening[1], err));
     return qt_diff_dicts(&a, &b, options, result, err);
 }
 
@@ -158,6 +216,7 @@ bool qt_diff_found_any(const qt_diff_result *result) {
 }
 
 void qt_diff_result_release(qt_diff_result *result) {
+    qt_fit_release(&result->fit);
     qt_arena_release(&result->arena);
     *result = (qt_diff_result){0};
 }

@@ -1,14 +1,14 @@
 // The job behind `qtool diff`.
 #pragma once
 
-#include "base/path.h"
-#include "base/reporter.h"
-#include "ckpt/state_dict.h"
+#include "api/keys/like.h"
 
 typedef struct qt_diff_options {
     bool keys_only;   // names and shapes alone
     bool exact;       // another encoding, dtype or tie is a difference too
     double tolerance; // the largest absolute difference to overlook
+    // The state dict to take from each file; or one path, for whichever files hold it.
+    qt_names select;
     const qt_reporter *reporter;
 } qt_diff_options;
 
@@ -16,6 +16,10 @@ typedef struct qt_diff_entry {
     const char *name;
     const char *reason; // "shape", "values" or "storage"
     const char *detail; // in words
+    // For "values".
+    int64_t differing, lone_nans;
+    double largest;
+    double error; // squared difference over the first tensor's squared norm
 } qt_diff_entry;
 
 typedef QT_VECTOR(qt_diff_entry) qt_diff_entries;
@@ -28,7 +32,13 @@ typedef struct qt_diff_result {
     qt_diff_entries changed;   // stored in another way, whether or not that counts
     size_t compared;           // names in both
     double max_abs_difference; // infinite if a NaN or infinity faces something else
+    qt_fit fit;                // of the first to the second, where their names or shapes differ
 } qt_diff_result;
+
+// Adds the differences of `entry` to `total`, which keeps the worst `largest` and `error`.
+void qt_diff_entry_merge(qt_diff_entry *total, const qt_diff_entry *entry);
+// The `detail` of a difference in values; NULL when memory runs out.
+const char *qt_diff_describe_values(qt_arena *arena, const qt_diff_entry *entry);
 
 qt_status qt_diff_dicts(const qt_state_dict *first, const qt_state_dict *second,
                         const qt_diff_options *options, qt_diff_result *result, qt_error *err);

@@ -5,6 +5,8 @@
 
 #include <math.h>
 #include <pcre2.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { CHUNK = 1024 };
 
@@ -51,6 +53,60 @@ static qt_status list_tensors(qt_inspection *inspection, const name_filter *filt
     return QT_OK;
 }
 
+static int compare_shares(const void *a, const void *b) {
+    const qt_storage_share *first = a;
+    const qt_storage_share *second = b;
+    if (first->bytes != second->bytes)
+        return first->bytes < second->bytes ? 1 : -1;
+    return strcmp(first->storage, second->storage);
+}
+
+static qt_status count_shares(qt_inspection *inspection, qt_error *err) {
+    qt_state_dict *dict = &inspection->dict;
+    qt_name_map indices = {0};
+    uint64_t rest = dict->file_bytes;
+    for (size_t i = 0; i < dict->tensors.count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        if (tensor->tied_to)
+            continue;
+        qt_encoding_text encoding = qt_encoding_format(&tensor->encoding);
+        const char *storage =
+            tensor->encoding.kind == QT_ENCODING_DENSE ? qt_dtype_name(tensor->dtype) : encoding.text;
+        int64_t index = qt_name_map_find(&indices, storage, strlen(storage));
+        if (index < 0) {
+            index = (int64_t)inspection->shares.count;
+            qt_storage_share fresh = {.storage = qt_arena_string(&dict->arena, storage)};
+            QT_TRY(fresh.storage ? QT_PUSH(&dict->arena, &inspection->shares, fresh, err)
+                                 : QT_FAIL_MEMORY(err));
+            QT_TRY(qt_name_map_put(&indices, &dict->arena, fresh.storage, strlen(storage), index, err));
+        }
+        qt_storage_share *share = &inspection->shares.items[index];
+        share->tensors++;
+        share->parameters += qt_tensor_elements(tensor);
+        share->bytes += qt_tensor_stored_bytes(tensor);
+        rest -= qt_tensor_stored_bytes(tensor);
+    }
+    inspection->other_bytes = (int64_t)rest;
+    if (inspection->shares.count)
+        qsort(inspection->shares.items, inspection->shares.count, sizeof(qt_storage_share), compare_shares);
+    return QT_OK;
+}
+
+static void fill_histogram(qt_dtype dtype, const qt_bytes *bytes, int64_t total, qt_value_stats *stats) {
+    double range = stats->max / 2 - stats->min / 2; // halved, so that it cannot overflow
+    for (int64_t start = 0; start < total; start += CHUNK) {
+        size_t count = (size_t)qt_min(CHUNK, total - start);
+        double values[CHUNK];
+        qt_dtype_to_f64(dtype, bytes->data, (size_t)start, count, values);
+        for (size_t i = 0; i < count; i++) {
+            if (!isfinite(values[i]))
+                continue;
+            double position = range > 0 ? (values[i] / 2 - stats->min / 2) / range : 0;
+            stats->histogram[qt_min((int64_t)(position * QT_HISTOGRAM_BINS), QT_HISTOGRAM_BINS - 1)]++;
+        }
+    }
+}
+
 static qt_status measure(const qt_tensor *tensor, qt_value_stats *stats, qt_error *err) {
     QT_AUTO(qt_bytes) bytes = {0};
     QT_TRY(qt_tensor_open_values(tensor, &bytes, err));
@@ -81,6 +137,7 @@ static qt_status measure(const qt_tensor *tensor, qt_value_stats *stats, qt_erro
     double finite = (double)(total - stats->nans - stats->infinities);
     stats->mean = finite > 0 ? origin + sum / finite : NAN;
     stats->deviation = finite > 0 ? sqrt(fmax(squares - sum * sum / finite, 0) / finite) : NAN;
+    fill_histogram(tensor->dtype, &bytes, total, stats);
     return QT_OK;
 }
 
@@ -103,7 +160,11 @@ qt_status qt_inspect(const char *path, const qt_inspect_options *options, qt_ins
     if (options->match)
         QT_TRY(compile_filter(&filter, options->match, err));
     qt_state_dict *dict = &inspection->dict;
-    QT_TRY(qt_open_checkpoint(dict, path, &(qt_open_options){.reporter = options->reporter}, err));
+    qt_open_options opening = {.reporter = options->reporter,
+                               .select = options->select,
+                               .dictionary_folder = options->dictionary_folder};
+    QT_TRY(qt_open_checkpoint(dict, path, &opening, err));
+    QT_TRY(count_shares(inspection, err));
     inspection->parameters = qt_state_dict_parameters(dict);
     inspection->bits_per_weight =
         inspection->parameters ? 8.0 * (double)dict->file_bytes / (double)inspection->parameters : NAN;

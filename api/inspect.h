@@ -5,16 +5,20 @@
 #include "ckpt/state_dict.h"
 
 typedef struct qt_inspect_options {
-    bool verify;       // read and decode everything in the file
-    bool stats;        // measure the values of the listed tensors
-    const char *match; // list only names in which this PCRE2 pattern is found
+    bool verify;                            // read and decode everything in the file
+    bool stats;                             // measure the values of the listed tensors
+    const char *match;                      // list only names in which this PCRE2 pattern is found
+    const char *select, *dictionary_folder; // as in qt_open_options
     const qt_reporter *reporter;
 } qt_inspect_options;
+
+enum { QT_HISTOGRAM_BINS = 16 };
 
 // The first four are over the finite values, and NaN if there are none.
 typedef struct qt_value_stats {
     double min, max, mean, deviation;
     int64_t nans, infinities;
+    int64_t histogram[QT_HISTOGRAM_BINS]; // equal steps from min to max
 } qt_value_stats;
 
 typedef struct qt_listed_tensor {
@@ -22,9 +26,18 @@ typedef struct qt_listed_tensor {
     qt_value_stats stats;
 } qt_listed_tensor;
 
+// The untied tensors that are stored in one way.
+typedef struct qt_storage_share {
+    const char *storage; // an encoding, or the dtype of dense tensors
+    int64_t tensors, parameters;
+    uint64_t bytes;
+} qt_storage_share;
+
 typedef struct qt_inspection {
     qt_state_dict dict;
     QT_VECTOR(qt_listed_tensor) listed;
+    QT_VECTOR(qt_storage_share) shares; // largest first
+    int64_t other_bytes; // the rest of the file; negative if it holds its tensors in less than their size
     int64_t parameters;
     double bits_per_weight; // NaN without parameters
     bool has_checksums;

@@ -1,52 +1,152 @@
-#include "api/convert.h"
+#include "base/threads.h"
+#include "cli/output/convert_result.h"
 #include "cli/output/print.h"
-#include "cli/output/units.h"
-#include "cli/verb.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct arguments {
+    qt_convert_options job;
+    qt_batch_options batch;
+    bool average, keep_going, list_presets;
+} arguments;
+
+static qt_status parse_size(cli_options *options, const char *value, void *field, qt_error *err) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},    {"B", 1},    {"K", 1e3},   {"KB", 1e3},     {"M", 1e6},      {"MB", 1e6},
+                 {"G", 1e9}, {"GB", 1e9}, {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+    (void)options;
+    char *unit = NULL;
+    double number = strtod(value, &unit);
+    for (size_t i = 0; i < QT_COUNT(units); i++) {
+        double bytes = number * units[i].bytes;
+        if (strcasecmp(unit + strspn(unit, " "), units[i].name) == 0 && bytes >= 1 && bytes < 0x1p63) {
+            *(uint64_t *)field = (uint64_t)(bytes + 0.5);
+            return QT_OK;
+        }
+    }
+    return QT_FAIL(err, QT_ERR_USAGE, "'%s' is not a size; write it like 500MB or 2GiB", value);
+}
+
+#define FIELD(member) CLI_FIELD(arguments, member)
 
 static const cli_option options[] = {
-    {"output", CLI_FIELD(qt_convert_options, output), "OUT", "the file to write", .short_name = 'o'},
-    {"to", CLI_FIELD(qt_convert_options, to), "FORMAT",
-     "qtool, torch or safetensors, whatever OUT is called"},
-    {"dtype", CLI_FIELD(qt_convert_options, dtype), "TYPE",
-     "cast floating-point tensors; an overflow is an error", CLI_CHOICES("f32", "f16", "bf16")},
+    {"output", FIELD(job.output), "OUT", "the file to write", .short_name = 'o'},
+    {"to", FIELD(job.to), "FORMAT", "qtool, torch, safetensors, npz, hf, fairseq or fairseq-pq"},
+    {"dtype", FIELD(job.dtype), "TYPE", "cast floating-point tensors; an overflow is an error",
+     CLI_CHOICES("f32", "f16", "bf16")},
+    {"select", FIELD(job.select), "PATH", "one of several state dicts in a file; inspect lists them"},
+    {"weights-only", FIELD(job.weights_only), NULL, "leave out optimizer state and a file's other contents"},
+    {"dict-dir", FIELD(job.dictionary_folder), "DIR", "the dict.*.txt of a fairseq checkpoint"},
+    {"max-shard-size", CLI_CUSTOM(arguments, job.max_shard_bytes, parse_size), "SIZE",
+     "for --to hf: the most tensor bytes in a file, such as 2GB"},
+    {"average", FIELD(average), NULL, "write the mean of all inputs to OUT"},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
+static const cli_option renaming[] = {
+    {"rename", FIELD(job.renames), "NAME|FILE", "a preset or a YAML file of rules; may be repeated"},
+    {"reverse", FIELD(job.reverse), NULL, "run the rules backwards, where that is exact"},
+    {"like", FIELD(job.like), "CKPT",
+     "find and print the rules that fit the input to these names and shapes; exit status 3 if none do"},
+    {"list-presets", FIELD(list_presets), NULL, "list the presets of --rename; -v shows their rules"},
+};
+static const cli_option_group renaming_group = CLI_GROUP("Renaming", renaming);
+
+static const cli_option batches[] = {
+    {"out-dir", FIELD(batch.out_folder), "DIR", "convert many files and folders, mirroring their paths here"},
+    {"jobs", FIELD(batch.jobs), "N", "files to convert at a time; default 1", .short_name = 'j',
+     CLI_RANGE(1, QT_MAX_THREADS)},
+    {"skip-existing", FIELD(batch.skip_existing), NULL, "pass over inputs whose output exists"},
+    {"keep-going", FIELD(keep_going), NULL, "go on after a file has failed; this is the default"},
+    {"stop-on-error", FIELD(batch.stop_on_error), NULL, "start no more files after one has failed"},
+};
+static const cli_option_group batch_group = CLI_GROUP("Batches", batches);
+
+static void list_presets(bool with_rules) {
+    for (const qt_preset *preset = qt_rename_presets; preset->name; preset++) {
+        const char *summary = preset->text + strspn(preset->text, "# ");
+        size_t length = strcspn(summary, "\n");
+        cli_print_line("%-16s %.*s", preset->name, (int)length, summary);
+        if (with_rules)
+            cli_print_lines("    ", summary + length + 1);
+    }
+}
+
+static const char *find_usage_fault(const cli_context *context, const arguments *given) {
+    const qt_convert_options *job = &given->job;
+    size_t inputs = context->operands.count;
+    if (!inputs)
+        return "convert needs CKPT...; qtool convert --help shows examples";
+    if (job->reverse && !job->renames.count)
+        return "--reverse needs rules to run backwards; add --rename NAME";
+    if (given->keep_going && given->batch.stop_on_error)
+        return "--keep-going and --stop-on-error contradict each other; keep one";
+    if (given->batch.out_folder && (job->output || given->average))
+        return "--out-dir writes a file for each input, and -o and --average write one; choose between them";
+    if (given->batch.out_folder)
+        return NULL;
+    if (!job->output && !job->like)
+        return "no output was named; add -o OUT, or --out-dir DIR for many";
+    if (inputs > 1 && !given->average)
+        return "several inputs need --out-dir DIR, or --average to merge them";
+    if (inputs == 1 && given->average)
+        return "--average needs two or more checkpoints; name each of them";
+    if (given->batch.skip_existing || given->batch.jobs)
+        return "--skip-existing and --jobs are for batches; use --out-dir DIR";
+    return NULL;
+}
+
+static qt_status run_batch(cli_context *context, arguments *given, qt_error *err) {
+    given->batch.on_file = cli_print_batch_event;
+    given->batch.user = &context->common;
+    qt_batch_summary summary = {0};
+    QT_TRY(qt_convert_batch(&given->job, &given->batch, &summary, err));
+    if (summary.failed)
+        context->exit_status = CLI_EXIT_FAILED;
+    return cli_print_batch_summary(&context->common, &summary, err);
+}
+
 static qt_status run(cli_context *context, void *parsed, qt_error *err) {
-    qt_convert_options *job = parsed;
-    if (!job->output)
-        return QT_FAIL(err, QT_ERR_USAGE, "no output was named; add -o OUT");
-    job->input = context->operands.items[0];
+    arguments *given = parsed;
+    if (given->list_presets) {
+        list_presets(context->common.verbose);
+        return QT_OK;
+    }
+    const char *fault = find_usage_fault(context, given);
+    if (fault)
+        return QT_FAIL(err, QT_ERR_USAGE, "%s", fault);
+    qt_convert_options *job = &given->job;
+    job->inputs = context->operands;
     job->overwrite = context->common.force;
     job->reporter = context->reporter;
-    qt_convert_result result;
+    if (given->batch.out_folder)
+        return run_batch(context, given, err);
+    QT_AUTO(qt_convert_result) result = {0};
     QT_TRY(qt_convert(job, &result, err));
-    if (context->common.json)
-        return cli_print_json(json_pack("{so ss so ss sI sI}", "input", cli_json_string(job->input),
-                                        "input_format", result.input_format, "output",
-                                        cli_json_string(job->output), "format", result.output_format,
-                                        "file_bytes", (json_int_t)result.output_bytes, "tensors",
-                                        (json_int_t)result.tensors),
-                              err);
-    if (!context->common.quiet)
-        cli_print_line("%s (%s, %s) -> %s (%s, %s)", job->input, result.input_format,
-                       cli_size(result.input_bytes).text, job->output, result.output_format,
-                       cli_size(result.output_bytes).text);
-    return QT_OK;
+    if (result.fit.leftovers.count)
+        context->exit_status = CLI_EXIT_CHECK_SAID_NO;
+    return cli_print_conversion(&context->common, job, &result, err);
 }
 
 const cli_verb cli_verb_convert = {
     .name = "convert",
-    .summary = "write a checkpoint in another format",
-    .operands = "CKPT",
-    .description =
-        "CKPT is recognised by its content. OUT's name gives its format: .pt, .pth and pytorch_model.bin "
-        "are torch, .safetensors is plain safetensors, and any other is qtool's own.",
-    .min_operands = 1,
-    .max_operands = 1,
+    .summary = "write checkpoints in another format, or under other keys",
+    .operands = "CKPT...",
+    .description = "CKPT is recognised by its content. Without --to, OUT's name gives its format: .pt, .pth "
+                   "and pytorch_model.bin are torch, .safetensors is plain safetensors, .npz is NumPy's, and "
+                   "any other is qtool's own.",
+    .max_operands = CLI_ANY_NUMBER,
     .examples = {{"Write a file for PyTorch", "qtool convert model.bin -o model.pt"},
-                 {"Halve a model's size", "qtool convert model.pt -o half.safetensors --dtype bf16"}},
-    .groups = {{&group, 0}},
-    .arguments_size = sizeof(qt_convert_options),
+                 {"Halve a model's size", "qtool convert model.pt -o half.safetensors --dtype bf16"},
+                 {"Cure unexpected and missing keys", "qtool convert old.pt --like new.pt -o fixed.pt"},
+                 {"Remove module. and _orig_mod.", "qtool convert ddp.pt --rename wrappers -o plain.pt"},
+                 {"Convert a tree of runs", "qtool convert runs --out-dir out --to safetensors --jobs 4"},
+                 {"Average the last epochs", "qtool convert checkpoint{6,7,8}.pt --average -o mean.pt"}},
+    .groups = {{&group, 0}, {&renaming_group, 0}, {&batch_group, 0}},
+    .arguments_size = sizeof(arguments),
     .run = run,
 };

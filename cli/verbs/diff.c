@@ -1,5 +1,6 @@
 #include "api/diff.h"
 #include "base/json.h"
+#include "cli/output/diff_result.h"
 #include "cli/output/print.h"
 #include "cli/verb.h"
 
@@ -10,6 +11,8 @@ static const cli_option options[] = {
      CLI_AT_LEAST(0)},
     {"exact", CLI_FIELD(qt_diff_options, exact), NULL,
      "count another encoding, dtype or tie as a difference"},
+    {"select", CLI_FIELD(qt_diff_options, select), "PATH",
+     "one of several state dicts; give it twice for one in each file"},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
@@ -39,25 +42,18 @@ static qt_status print_json(const qt_diff_result *result, const qt_diff_options 
     for (size_t i = 0; i < result->changed.count; i++)
         QT_TRY(
             qt_json_append(json_object_get(root, "changed"), entry_to_json(&result->changed.items[i]), err));
+    QT_TRY(
+        qt_json_set(root, "rules", cli_json_string(result->fit.rule_count ? result->fit.rules : NULL), err));
+    QT_TRY(qt_json_set(root, "causes", json_object(), err));
+    for (size_t i = 0; i < result->fit.leftovers.count; i++) {
+        const qt_leftover *leftover = &result->fit.leftovers.items[i];
+        QT_TRY(
+            qt_json_set(json_object_get(root, "causes"), leftover->name, json_string(leftover->cause), err));
+    }
     return cli_print_json(json_incref(root), err);
 }
 
-static void print_text(const cli_context *context, const qt_diff_result *result,
-                       const qt_diff_options *settings) {
-    for (size_t i = 0; i < result->missing.count; i++)
-        cli_print_line("missing     %s (only in %s)", result->missing.items[i], context->operands.items[0]);
-    for (size_t i = 0; i < result->unexpected.count; i++)
-        cli_print_line("unexpected  %s (only in %s)", result->unexpected.items[i],
-                       context->operands.items[1]);
-    for (size_t i = 0; i < result->mismatched.count; i++)
-        cli_print_line("mismatched  %s: %s", result->mismatched.items[i].name,
-                       result->mismatched.items[i].detail);
-    size_t listed = context->common.verbose ? result->changed.count : 0;
-    for (size_t i = 0; i < listed; i++)
-        cli_print_line("changed     %s: %s", result->changed.items[i].name, result->changed.items[i].detail);
-    if (result->changed.count > listed)
-        cli_print_line("stored in another encoding, dtype or tie: %zu, such as %s: %s (-v lists all)",
-                       result->changed.count, result->changed.items[0].name, result->changed.items[0].detail);
+static void print_verdict(const qt_diff_result *result, const qt_diff_options *settings) {
     if (qt_diff_found_any(result))
         cli_print_line("different: %zu missing, %zu unexpected, %zu of %zu mismatched", result->missing.count,
                        result->unexpected.count, result->mismatched.count, result->compared);
@@ -79,7 +75,8 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
         context->exit_status = CLI_EXIT_CHECK_SAID_NO;
     if (context->common.json)
         return print_json(&result, settings, err);
-    print_text(context, &result, settings);
+    QT_TRY(cli_print_differences(&result, context->operands.items, context->common.verbose, err));
+    print_verdict(&result, settings);
     return QT_OK;
 }
 
@@ -87,7 +84,8 @@ const cli_verb cli_verb_diff = {
     .name = "diff",
     .summary = "compare two checkpoints",
     .operands = "CKPT CKPT",
-    .description = "Quantized tensors are compared by their decoded values. The exit status is 3 if the "
+    .description = "Quantized tensors are compared by their decoded values. Repeated layers share a line, "
+                   "unless -v is given. The exit status is 3 if the "
                    "checkpoints differ.",
     .min_operands = 2,
     .max_operands = 2,

@@ -160,3 +160,7 @@ void check_exit(run_result result, int expected, const char *file, int line) {
         fail_test_at(file, line, "exit status %d, not %d\nstdout: %s\nstderr: %s", result.status, expected,
                      result.out, result.err);
 }
+
+const char *qtool_program(void) {
+    return QTOOL_PROGRAM;
+}

@@ -24,6 +24,8 @@ typedef struct run_result {
     const char *out, *err; // owned by test_arena
 } run_result;
 
+const char *qtool_program(void); // the built one
+
 #define RUN_ARGUMENTS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define RUN_QTOOL(...) RUN_QTOOL_WITH((run_options){0}, __VA_ARGS__)
 #define RUN_QTOOL_WITH(options, ...) finish_process(START_QTOOL(options, __VA_ARGS__))
