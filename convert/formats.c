@@ -79,6 +79,8 @@ qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_ope
         if (format->detect && format->detect(file)) {
             dict->format = format->name;
             QT_TRY_AT(format->read(dict, file, options, err), err, "%s", path);
+            if (options->select && dict->choices.count == 0)
+                return QT_FAIL(err, QT_ERR_USAGE, "%s: holds only one state dict; leave out --select", path);
             return QT_OK;
         }
     }

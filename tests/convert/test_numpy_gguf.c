@@ -84,6 +84,9 @@ static void npz_names_what_it_changes_and_keeps_its_checksums(void **state) {
     assert_ok(qt_open_checkpoint(&damaged, write_bytes("b.npz", file, size), NULL, &test_error));
     assert_fails(qt_tensor_open_values(damaged.tensors.items[0], &bytes, &test_error), QT_ERR_INPUT,
                  "b.npz: tensor a/b", "checksum");
+    QT_AUTO(qt_state_dict) selected = {0};
+    assert_fails(qt_open_checkpoint(&selected, "a.npz", &(qt_open_options){.select = "ema"}, &test_error),
+                 QT_ERR_USAGE, "a.npz: ", "--select");
     assert_fails(qt_save_checkpoint(&dict, "a.npy", NULL, &(qt_write_options){0}, &test_error),
                  QT_ERR_UNSUPPORTED, "cannot write");
 }
