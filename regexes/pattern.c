@@ -4,12 +4,15 @@
 
 // Names are short: a sound pattern needs a few thousand steps.
 enum { MAX_MATCH_STEPS = 1000000 };
+// Machine code pays only for a pattern that meets many names.
+enum { MATCHES_BEFORE_JIT = 1000 };
 
 struct qt_pattern {
     const char *source;
     pcre2_code *code;
     pcre2_match_data *match;
     pcre2_match_context *limits;
+    uint64_t uses;
 };
 
 static void free_pattern(void *resource) {
@@ -52,7 +55,12 @@ qt_status qt_pattern_compile(qt_arena *arena, const char *source, qt_anchor anch
 
 qt_status qt_pattern_match(qt_pattern *pattern, const char *name, size_t length, bool *matched,
                            qt_error *err) {
+    if (++pattern->uses == MATCHES_BEFORE_JIT)
+        pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE); // if it fails, the interpreter carries on
     int result = pcre2_match(pattern->code, (PCRE2_SPTR)name, length, 0, 0, pattern->match, pattern->limits);
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT)
+        result = pcre2_match(pattern->code, (PCRE2_SPTR)name, length, 0, PCRE2_NO_JIT, pattern->match,
+                             pattern->limits);
     *matched = result >= 0;
     bool invalid_utf8 = result <= PCRE2_ERROR_UTF8_ERR1 && result >= PCRE2_ERROR_UTF8_ERR21;
     if (*matched || result == PCRE2_ERROR_NOMATCH || invalid_utf8)

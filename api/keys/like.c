@@ -24,15 +24,15 @@ static void search_release(search *s) {
     qt_renaming_release(&s->moves);
 }
 
-static void release_preset(void *preset) {
-    qt_renaming_release(preset);
+static void release_renaming(void *renaming) {
+    qt_renaming_release(renaming);
 }
 
 static qt_status load_moves(qt_renaming *moves, qt_error *err) {
     for (const qt_preset *row = qt_rename_presets; row->name; row++) {
         qt_renaming *preset = NULL;
         QT_TRY(QT_NEW(&moves->arena, preset, 1, err));
-        QT_TRY(qt_arena_adopt(&moves->arena, release_preset, preset, err));
+        QT_TRY(qt_arena_adopt(&moves->arena, release_renaming, preset, err));
         QT_TRY(qt_renaming_parse(preset, row->name, row->text, err));
         for (size_t i = 0; i < preset->rules.count; i++) {
             qt_rename_rule backward = {0};
@@ -66,10 +66,9 @@ static qt_status aim(search *s, qt_rename_rule *rule, bool *has_work, qt_error *
 }
 
 // A rule that does not suit these keys, as when names would collide, is no failure of the search.
-static qt_status attempt(search *s, const qt_rename_rule *rule, const qt_keys *in, qt_keys *out, bool *worked,
-                         qt_error *err) {
+static qt_status attempt(search *s, const qt_rename_rule *rule, qt_keys *out, bool *worked, qt_error *err) {
     QT_TRY(qt_check_stop(s->reporter, err));
-    qt_status status = qt_rename_rule_apply(s->arena, rule, in, out, worked, err);
+    qt_status status = qt_rename_rule_apply(s->arena, rule, s->keys, out, worked, err);
     *worked &= status == QT_OK;
     return status == QT_ERR_MEMORY ? status : QT_OK;
 }
@@ -80,60 +79,66 @@ static qt_status keep(search *s, const qt_rename_rule *rule, qt_keys *result, qt
     return QT_PUSH(&s->found.arena, &s->found.rules, *rule, err);
 }
 
-// `out` is filled if exchanging a prefix of all of `in` beats what the search has.
-static qt_status find_common_prefix(search *s, const qt_keys *in, qt_rename_rule *rule, qt_keys *out,
-                                    bool *better, qt_error *err) {
-    QT_TRY(qt_propose_common_prefix(&s->found.arena, in, s->target, rule, err));
-    if (!rule->match)
-        return QT_OK;
-    QT_TRY(qt_rename_rule_compile(&s->found.arena, rule, err));
-    QT_TRY(attempt(s, rule, in, out, better, err));
-    *better = *better && qt_keys_distance(out, s->target) < s->distance;
-    return QT_OK;
-}
-
 static qt_status try_common_prefix(search *s, qt_error *err) {
     QT_AUTO(qt_keys) result = {0};
     qt_rename_rule rule = {0};
-    bool better = false;
-    QT_TRY(find_common_prefix(s, s->keys, &rule, &result, &better, err));
-    return better ? keep(s, &rule, &result, err) : QT_OK;
+    bool worked = false;
+    QT_TRY(qt_propose_common_prefix(&s->found.arena, s->keys, s->target, &rule, err));
+    if (!rule.match)
+        return QT_OK;
+    QT_TRY(qt_rename_rule_compile(&s->found.arena, &rule, err));
+    QT_TRY(attempt(s, &rule, &result, &worked, err));
+    return worked && qt_keys_distance(&result, s->target) < s->distance ? keep(s, &rule, &result, err)
+                                                                        : QT_OK;
 }
 
-// With `then_prefix`, a rule that gains nothing by itself is also tried together with a change of prefix.
-static qt_status try_rule(search *s, qt_rename_rule rule, bool then_prefix, qt_error *err) {
+static qt_status try_rule(search *s, qt_rename_rule rule, qt_error *err) {
     QT_AUTO(qt_keys) result = {0};
     bool worked = false;
     QT_TRY(aim(s, &rule, &worked, err));
     if (worked)
-        QT_TRY(attempt(s, &rule, s->keys, &result, &worked, err));
-    if (!worked)
-        return QT_OK;
-    if (qt_keys_distance(&result, s->target) < s->distance)
-        return keep(s, &rule, &result, err);
-    QT_AUTO(qt_keys) prefixed = {0};
-    qt_rename_rule prefix = {0};
-    bool better = false;
-    if (then_prefix)
-        QT_TRY(find_common_prefix(s, &result, &prefix, &prefixed, &better, err));
-    if (!better)
-        return QT_OK;
-    QT_TRY(keep(s, &rule, &result, err));
-    return keep(s, &prefix, &prefixed, err);
+        QT_TRY(attempt(s, &rule, &result, &worked, err));
+    return worked && qt_keys_distance(&result, s->target) < s->distance ? keep(s, &rule, &result, err)
+                                                                        : QT_OK;
 }
 
-static qt_status try_rules(search *s, const qt_renaming *moves, bool then_prefix, qt_error *err) {
+static qt_status try_rules(search *s, const qt_renaming *moves, qt_error *err) {
     for (size_t i = 0; i < moves->rules.count && s->distance; i++)
-        QT_TRY(try_rule(s, moves->rules.items[i], then_prefix, err));
+        QT_TRY(try_rule(s, moves->rules.items[i], err));
     return QT_OK;
 }
 
 static qt_status try_partial_prefixes(search *s, qt_error *err) {
     qt_renaming *proposals = NULL; // rules that are kept borrow from it
     QT_TRY(QT_NEW(&s->found.arena, proposals, 1, err));
-    QT_TRY(qt_arena_adopt(&s->found.arena, release_preset, proposals, err));
+    QT_TRY(qt_arena_adopt(&s->found.arena, release_renaming, proposals, err));
     QT_TRY(qt_propose_partial_prefixes(s->keys, s->target, proposals, err));
-    return try_rules(s, proposals, false, err);
+    return try_rules(s, proposals, err);
+}
+
+// Where every name needs both a preset and another prefix, neither gains anything alone.
+static qt_status try_rule_with_prefixes(search *s, qt_rename_rule rule, qt_error *err) {
+    QT_AUTO(qt_keys) result = {0};
+    bool worked = false;
+    QT_TRY(aim(s, &rule, &worked, err));
+    if (worked)
+        QT_TRY(attempt(s, &rule, &result, &worked, err));
+    if (!worked)
+        return QT_OK;
+    QT_AUTO(qt_keys) before = {0};
+    size_t distance = s->distance;
+    size_t rule_count = s->found.rules.count;
+    qt_keys_take(&before, s->keys);
+    QT_TRY(keep(s, &rule, &result, err));
+    QT_TRY(try_common_prefix(s, err));
+    if (s->distance >= distance)
+        QT_TRY(try_partial_prefixes(s, err));
+    if (s->distance >= distance) {
+        qt_keys_take(s->keys, &before);
+        s->distance = distance;
+        s->found.rules.count = rule_count;
+    }
+    return QT_OK;
 }
 
 static qt_status approach(search *s, qt_error *err) {
@@ -143,11 +148,11 @@ static qt_status approach(search *s, qt_error *err) {
         QT_TRY(load_moves(&s->moves, err));
     for (int round = 0; round < MAX_ROUNDS && s->distance; round++) {
         size_t before = s->distance;
-        QT_TRY(try_rules(s, &s->moves, false, err));
+        QT_TRY(try_rules(s, &s->moves, err));
         if (s->distance)
             QT_TRY(try_partial_prefixes(s, err));
-        if (s->distance == before)
-            QT_TRY(try_rules(s, &s->moves, true, err));
+        for (size_t i = 0; i < s->moves.rules.count && s->distance == before; i++)
+            QT_TRY(try_rule_with_prefixes(s, s->moves.rules.items[i], err));
         if (s->distance == before)
             break;
     }

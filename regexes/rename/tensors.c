@@ -199,7 +199,8 @@ static qt_status compare_parts(const qt_tensor *a, const qt_tensor *b, int part,
 static qt_status can_keep_codes(const joining *job, bool *keep, qt_error *err) {
     const qt_tensor *first = job->slices[0].tensor;
     const qt_encoding *encoding = &first->encoding;
-    *keep = (encoding->kind == QT_ENCODING_PQ || encoding->kind == QT_ENCODING_INT) &&
+    *keep = (encoding->kind == QT_ENCODING_PQ || encoding->kind == QT_ENCODING_INT ||
+             encoding->kind == QT_ENCODING_GGML) &&
             (encoding->transposed ? job->axis == 1 && first->shape.rank == 2 : job->axis == 0);
     int parts = qt_encoding_layout(encoding, &first->shape, first->dtype).count;
     for (size_t i = 1; *keep && i < job->count; i++) {

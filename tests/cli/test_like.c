@@ -50,6 +50,8 @@ static void presets_are_found_both_ways(void **state) {
          "conv.parametrizations.weight.original0 conv.parametrizations.weight.original1"},
         {"net.c.weight_g net.c.weight_v",
          "c.parametrizations.weight.original0 c.parametrizations.weight.original1"},
+        {"h.0._orig_mod.weight_g h.1._orig_mod.weight_g",
+         "h.0.parametrizations.weight.original0 h.1.parametrizations.weight.original0"},
         {"a.in_proj_weight:6x2 b", "a.q_proj.weight:2x2 a.k_proj.weight:2x2 a.v_proj.weight:2x2 b"},
         {"a.LayerNorm.gamma b.LayerNorm.weight", "a.LayerNorm.weight b.LayerNorm.weight"},
     };

@@ -1,3 +1,4 @@
+#include "ckpt/ggml.h"
 #include "ckpt/int.h"
 #include "ckpt/pq.h"
 #include "regexes/rename/keys.h"
@@ -241,6 +242,20 @@ static void codes_are_kept_where_whole_rows_move(void **state) {
     assert_memory_equal(values_of(joined, "x") + 45, values_of(two, "v"), 45 * sizeof(float));
 }
 
+static void ggml_blocks_move_with_their_rows(void **state) {
+    (void)state;
+    uint8_t blocks[2][34] = {{0, 0x3c, 5}, {0, 0x40, 7}}; // the f16 scales 1 and 2, then 32 codes each
+    qt_state_dict *in = new_dict();
+    qt_tensor *tensor = NULL;
+    const qt_source part = qt_source_borrowed(blocks, sizeof blocks);
+    assert_ok(qt_state_dict_add_empty(in, "w", QT_SHAPE(2, 32), QT_F32, &tensor, &test_error));
+    assert_ok(qt_tensor_set_parts(
+        tensor, &(qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q8_0")}, &part, &test_error));
+    const qt_state_dict *out = after(in, "- {split: w, into: [a, b]}\n- {transpose: b}", false);
+    assert_int_equal(qt_tensor_stored_bytes(out->tensors.items[1]), 34);
+    assert_contains(content_of(out, "b"), "[32, 1] 14 0 ");
+}
+
 static void rules_read_no_values(void **state) {
     (void)state;
     qt_state_dict *planned = new_dict();
@@ -252,9 +267,13 @@ static void rules_read_no_values(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(each_action_gives_the_right_values),   TEST(ties_last_while_both_names_are_treated_alike),
-        TEST(faults_name_their_line_and_cause),     TEST(presets_use_the_names_of_their_libraries),
-        TEST(codes_are_kept_where_whole_rows_move), TEST(rules_read_no_values),
+        TEST(each_action_gives_the_right_values),
+        TEST(ties_last_while_both_names_are_treated_alike),
+        TEST(faults_name_their_line_and_cause),
+        TEST(presets_use_the_names_of_their_libraries),
+        TEST(codes_are_kept_where_whole_rows_move),
+        TEST(ggml_blocks_move_with_their_rows),
+        TEST(rules_read_no_values),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
