@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
-#include "model/vocabularies.h"
+#include "text/attached_vocabularies.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,6 @@
-#include "model/vocabularies.h"
 #include "tests/support/fairseq_fixture.h"
 #include "tests/support/run.h"
+#include "text/attached_vocabularies.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "tests/support/fairseq_fixture.h"
 
 #include "convert/formats.h"
-#include "model/vocabularies.h"
+#include "text/attached_vocabularies.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "model/vocabularies.h"
+#include "text/attached_vocabularies.h"
 
 static qt_status attach(qt_state_dict *dict, const char *name, const qt_vocabulary *vocabulary,
                         qt_error *err) {
