@@ -15,6 +15,7 @@ static const char *const unsupported_settings[] = {
     "no_cross_attention",   "base_layers",
     "scale_attn",           "scale_fc",
     "scale_heads",          "scale_resids",
+    "add_bos_token",
 };
 
 static const struct {
@@ -143,22 +144,57 @@ static qt_linear bind_embeddings(const side *s, qt_linear *input_projection) {
     return bind_projection(s, "quant_noise", s->token_width, s->token_width);
 }
 
-static qt_attention_layer bind_attention(qt_binder *binder, const char *name, int64_t width,
-                                         int64_t key_width) {
+// Before 0.9, q, k and v were stacked in one tensor.
+static void bind_stacked(qt_binder *binder, qt_attention_layer *layer, int64_t width) {
+    enum { PARTS = 3 };
+    qt_weight *weight = qt_bind_matrix(binder, qt_binder_name(binder, "%s.in_proj_weight", layer->name),
+                                       QT_SHAPE(PARTS * width, width), (qt_init){0}, NULL);
+    const qt_weight *bias = qt_bind(binder, qt_binder_name(binder, "%s.in_proj_bias", layer->name),
+                                    QT_SHAPE(PARTS * width), (qt_init){0}, NULL);
+    if (weight)
+        weight->stacked = true;
+    layer->q = (qt_linear){weight, bias, 0, PARTS};
+    layer->k = (qt_linear){weight, bias, 1, PARTS};
+    layer->v = (qt_linear){weight, bias, 2, PARTS};
+}
+
+static void bind_separate(qt_binder *binder, qt_attention_layer *layer, int64_t width, int64_t key_width) {
+    const char *name = layer->name;
     double gain = key_width == width ? M_SQRT1_2 : 1;
     qt_init key_bias = torch_default(key_width);
     qt_init query_bias = torch_default(width);
+    layer->k = qt_bind_linear(binder, qt_binder_name(binder, "%s.k_proj", name), width, key_width,
+                              xavier(width, key_width, gain), &key_bias);
+    layer->v = qt_bind_linear(binder, qt_binder_name(binder, "%s.v_proj", name), width, key_width,
+                              xavier(width, key_width, gain), &key_bias);
+    layer->q = qt_bind_linear(binder, qt_binder_name(binder, "%s.q_proj", name), width, width,
+                              xavier(width, width, gain), &query_bias);
+}
+
+// Early checkpoints number the norms of a block in their order.
+static qt_layer_norm bind_block_norm(const side *s, const char *block, const char *name, int number) {
+    qt_binder *binder = s->binder;
+    const char *numbered = qt_binder_name(binder, "%s.layer_norms.%d", block, number);
+    bool is_numbered = qt_binder_has(binder, qt_binder_name(binder, "%s.weight", numbered));
+    return qt_bind_layer_norm(
+        binder, is_numbered ? numbered : qt_binder_name(binder, "%s.%s_layer_norm", block, name),
+        s->stack->width, norm_epsilon);
+}
+
+static qt_attention_layer bind_attention(const side *s, const char *block, bool cross) {
+    qt_binder *binder = s->binder;
+    int64_t width = s->stack->width;
+    int64_t key_width = cross ? s->attended->width : width;
+    const char *kind = cross ? "encoder_attn" : "self_attn";
+    const char *name = qt_binder_name(binder, "%s.%s", block, kind);
     qt_attention_layer layer = {.name = name};
-    layer.k = qt_bind_linear(binder, qt_binder_name(binder, "%s.k_proj", name), width, key_width,
-                             xavier(width, key_width, gain), &key_bias);
-    layer.v = qt_bind_linear(binder, qt_binder_name(binder, "%s.v_proj", name), width, key_width,
-                             xavier(width, key_width, gain), &key_bias);
-    layer.q = qt_bind_linear(binder, qt_binder_name(binder, "%s.q_proj", name), width, width,
-                             xavier(width, width, gain), &query_bias);
+    if (key_width == width && qt_binder_has(binder, qt_binder_name(binder, "%s.in_proj_weight", name)))
+        bind_stacked(binder, &layer, width);
+    else
+        bind_separate(binder, &layer, width, key_width);
     layer.out = qt_bind_linear(binder, qt_binder_name(binder, "%s.out_proj", name), width, width,
                                xavier(width, width, 1), &(qt_init){0});
-    layer.norm =
-        qt_bind_layer_norm(binder, qt_binder_name(binder, "%s_layer_norm", name), width, norm_epsilon);
+    layer.norm = bind_block_norm(s, block, kind, cross);
     return layer;
 }
 
@@ -167,16 +203,26 @@ static void bind_block(const side *s, const char *name, qt_block *block) {
     int64_t width = s->stack->width;
     qt_init up = torch_default(width);
     qt_init down = torch_default(s->feed_forward_width);
-    block->self = bind_attention(binder, qt_binder_name(binder, "%s.self_attn", name), width, width);
+    block->self = bind_attention(s, name, false);
     if (s->attended)
-        block->cross = bind_attention(binder, qt_binder_name(binder, "%s.encoder_attn", name), width,
-                                      s->attended->width);
+        block->cross = bind_attention(s, name, true);
     block->up =
         qt_bind_linear(binder, qt_binder_name(binder, "%s.fc1", name), s->feed_forward_width, width, up, &up);
     block->down = qt_bind_linear(binder, qt_binder_name(binder, "%s.fc2", name), width, s->feed_forward_width,
                                  down, &down);
-    block->feed_forward_norm =
-        qt_bind_layer_norm(binder, qt_binder_name(binder, "%s.final_layer_norm", name), width, norm_epsilon);
+    block->feed_forward_norm = bind_block_norm(s, name, "final", s->attended ? 2 : 1);
+}
+
+// The closing norm came with version 2 of the encoder and 3 of the decoder.
+static bool predates_closing_norm(const side *s) {
+    qt_binder *binder = s->binder;
+    if (binder->fresh || qt_binder_has(binder, key(s, "layer_norm.weight")))
+        return false;
+    const qt_tensor *recorded = qt_state_dict_find(binder->dict, key(s, "version"));
+    float version = 1;
+    if (recorded && qt_tensor_elements(recorded) == 1 && binder->status == QT_OK)
+        binder->status = qt_tensor_read_f32(recorded, &version, binder->err);
+    return version < (s->stack->causal ? 3 : 2);
 }
 
 static void bind_blocks(const side *s, bool closing_norm) {
@@ -185,10 +231,7 @@ static void bind_blocks(const side *s, bool closing_norm) {
     stack->blocks = qt_binder_alloc(binder, stack->layers, sizeof *stack->blocks);
     for (int64_t i = 0; binder->status == QT_OK && i < stack->layers; i++)
         bind_block(s, qt_binder_name(binder, "%s.layers.%" PRId64, s->name, i), &stack->blocks[i]);
-    // Checkpoints from before the closing norm have neither it nor a version.
-    bool too_old = !binder->fresh && !qt_binder_has(binder, key(s, "version")) &&
-                   !qt_binder_has(binder, key(s, "layer_norm.weight"));
-    if (stack->pre_norm && closing_norm && !too_old)
+    if (stack->pre_norm && closing_norm && !predates_closing_norm(s))
         stack->final_norm = qt_bind_layer_norm(binder, key(s, "layer_norm"), stack->width, norm_epsilon);
 }
 
@@ -209,6 +252,8 @@ static void bind_decoder(qt_model *model, side *s, bool tied_output) {
     const char *output = key(s, "output_projection.weight");
     if (tied_output && !binder->fresh && !qt_binder_has(binder, output))
         output = tokens;
+    else if (!qt_binder_has(binder, output) && qt_binder_has(binder, key(s, "embed_out")))
+        output = key(s, "embed_out"); // its name until April 2020
     model->output.weight = qt_bind_matrix(binder, output, QT_SHAPE(s->symbols, width),
                                           embedding_init(width, false), tied_output ? tokens : NULL);
 }
@@ -244,7 +289,7 @@ static void build_language_model(qt_model *model, qt_binder *binder) {
 
 // Markers, and the stale copies that fairseq 0.12.2 keeps in encoder layers.
 static bool is_spare(const char *name) {
-    static const char *const markers[] = {".version", "._float_tensor"};
+    static const char *const markers[] = {".version", "._float_tensor", ".embed_positions.weights"};
     static const char *const copies[] = {".in_proj_weight", ".in_proj_bias", ".out_proj_weight",
                                          ".out_proj_bias",  ".fc1_weight",   ".fc1_bias",
                                          ".fc2_weight",     ".fc2_bias"};

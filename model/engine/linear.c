@@ -4,47 +4,72 @@
 
 enum { LOGIT_TILE_FLOATS = 4 << 20, LEAST_TILE_ROWS = 256 };
 
+// The layer's share of its tensors.
+typedef struct operands {
+    int64_t rows, columns;
+    const float *values, *bias;
+    const void *packed;
+    float *gradient, *bias_gradient;
+} operands;
+
+static float *advance(float *values, int64_t count) {
+    return values ? values + count : NULL;
+}
+
+static operands operands_of(const qt_linear *layer) {
+    const qt_weight *w = layer->weight;
+    int64_t rows = layer->parts ? w->rows / layer->parts : w->rows;
+    int64_t first = layer->part * rows;
+    return (operands){.rows = rows,
+                      .columns = w->columns,
+                      .values = advance(w->values, first * w->columns),
+                      .bias = layer->bias ? advance(layer->bias->values, first) : NULL,
+                      .packed = w->packed,
+                      .gradient = advance(w->gradient, first * w->columns),
+                      .bias_gradient = layer->bias ? advance(layer->bias->gradient, first) : NULL};
+}
+
 // y = x W^T + b
 static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x, bool relu,
                     float *y) {
-    const qt_weight *w = layer->weight;
+    const operands w = operands_of(layer);
     QT_RUN(backend, gemm,
            &(qt_gemm){.m = rows,
-                      .n = w->rows,
-                      .k = w->columns,
-                      .a = qt_rows(x, w->columns),
-                      .b = qt_transposed(w->values, w->columns),
-                      .packed_b = w->packed,
-                      .bias = layer->bias ? layer->bias->values : NULL,
+                      .n = w.rows,
+                      .k = w.columns,
+                      .a = qt_rows(x, w.columns),
+                      .b = qt_transposed(w.values, w.columns),
+                      .packed_b = w.packed,
+                      .bias = w.bias,
                       .c = y,
-                      .c_stride = w->rows,
+                      .c_stride = w.rows,
                       .relu = relu});
 }
 
 // dx (+)= dy W;  dW += dy^T x;  db += the sum of dy's rows
 static void backward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x,
                      const float *dy, bool accumulate, float *dx) {
-    const qt_weight *w = layer->weight;
-    if (layer->bias && layer->bias->gradient)
-        QT_RUN(backend, add_rows, rows, w->rows, dy, layer->bias->gradient);
-    if (w->gradient)
+    const operands w = operands_of(layer);
+    if (w.bias_gradient)
+        QT_RUN(backend, add_rows, rows, w.rows, dy, w.bias_gradient);
+    if (w.gradient)
         QT_RUN(backend, gemm,
-               &(qt_gemm){.m = w->rows,
-                          .n = w->columns,
+               &(qt_gemm){.m = w.rows,
+                          .n = w.columns,
                           .k = rows,
-                          .a = qt_transposed(dy, w->rows),
-                          .b = qt_rows(x, w->columns),
-                          .c = w->gradient,
-                          .c_stride = w->columns,
+                          .a = qt_transposed(dy, w.rows),
+                          .b = qt_rows(x, w.columns),
+                          .c = w.gradient,
+                          .c_stride = w.columns,
                           .accumulate = true});
     QT_RUN(backend, gemm,
            &(qt_gemm){.m = rows,
-                      .n = w->columns,
-                      .k = w->rows,
-                      .a = qt_rows(dy, w->rows),
-                      .b = qt_rows(w->values, w->columns),
+                      .n = w.columns,
+                      .k = w.rows,
+                      .a = qt_rows(dy, w.rows),
+                      .b = qt_rows(w.values, w.columns),
                       .c = dx,
-                      .c_stride = w->columns,
+                      .c_stride = w.columns,
                       .accumulate = accumulate});
 }
 
@@ -76,11 +101,11 @@ static void linear_backward(qt_tape *tape, qt_node *node) {
 
 qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
                        float dropout) {
-    linear_node *op =
-        x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, layer->weight->rows) : NULL;
+    int64_t width = operands_of(layer).rows;
+    linear_node *op = x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, width) : NULL;
     if (!op)
         return NULL;
-    int64_t count = x->rows * layer->weight->rows;
+    int64_t count = x->rows * width;
     // The slope of a ReLU can be read from its output, so only the other curves keep their input.
     bool keeps_input = tape->pass.gradients && activation != QT_RELU && activation != QT_IDENTITY;
     float *product = qt_tape_floats(tape, count);

@@ -8,6 +8,8 @@
 typedef struct qt_linear {
     const qt_weight *weight; // [out, in]
     const qt_weight *bias;   // or NULL
+    // Unless `parts` is 0, the tensors stack that many layers of one size, and this is one of them.
+    int part, parts;
 } qt_linear;
 
 typedef struct qt_layer_norm {

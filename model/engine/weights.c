@@ -38,6 +38,8 @@ static qt_status load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *
 
 static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
     qt_backend *backend = weights->backend;
+    if (weight->stacked)
+        return QT_OK;
     if (!weight->packed_buffer) {
         size_t bytes = backend->kernels->packed_bytes(weight->columns, weight->rows);
         weight->packed_buffer = qt_backend_array(backend, &weights->arena, bytes, 1);
@@ -53,7 +55,7 @@ static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
 qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
-        bool only_packed = weight->multiplied && !weight->looked_up;
+        bool only_packed = weight->multiplied && !weight->looked_up && !weight->stacked;
         QT_AUTO(qt_arena) scratch = {0};
         qt_status status = load_decoded(weights, weight, only_packed ? &scratch : &weights->arena, err);
         if (status == QT_OK && weight->multiplied)

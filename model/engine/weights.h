@@ -17,6 +17,7 @@ typedef struct qt_weight {
     const qt_tensor *tensor;    // never a tied one; NULL for a constant that no checkpoint holds
     int64_t rows, columns;      // a vector is one row
     bool looked_up, multiplied; // its uses; a tied embedding has both
+    bool stacked;               // multiplied in parts, and so never packed
     qt_noise block_noise, scalar_noise;
 
     // The view.
