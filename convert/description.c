@@ -10,8 +10,12 @@ static bool is_training_state(const qt_attachment *attachment) {
     return strncmp(attachment->name, QT_TRAINING_PREFIX, strlen(QT_TRAINING_PREFIX)) == 0;
 }
 
+static bool is_of_torch(const qt_attachment *attachment) {
+    return strncmp(attachment->name, QT_TORCH_PREFIX, strlen(QT_TORCH_PREFIX)) == 0;
+}
+
 static bool takes_room(const qt_attachment *attachment, size_t *room) {
-    if (is_training_state(attachment) || attachment->source.size > *room)
+    if (is_training_state(attachment) || is_of_torch(attachment) || attachment->source.size > *room)
         return false;
     *room -= attachment->source.size;
     return true;
@@ -73,13 +77,14 @@ qt_status qt_description_unpack(qt_state_dict *dict, const void *text, size_t si
     return QT_OK;
 }
 
-void qt_description_report_losses(const qt_state_dict *dict, const char *path, const qt_reporter *reporter) {
+void qt_description_report_own_losses(const qt_state_dict *dict, const char *path,
+                                      const qt_reporter *reporter) {
     size_t room = QT_MAX_CARRIED_ATTACHMENT_BYTES;
     bool training_state = false;
     for (size_t i = 0; i < dict->attachments.count; i++) {
         const qt_attachment *attachment = dict->attachments.items[i];
         training_state |= is_training_state(attachment);
-        if (!takes_room(attachment, &room) && !is_training_state(attachment))
+        if (!takes_room(attachment, &room) && !is_training_state(attachment) && !is_of_torch(attachment))
             qt_report(reporter, QT_LEVEL_NOTICE,
                       "%s: attachment %s is too large for this format and was left out", path,
                       attachment->name);
@@ -87,4 +92,24 @@ void qt_description_report_losses(const qt_state_dict *dict, const char *path, c
     if (training_state)
         qt_report(reporter, QT_LEVEL_NOTICE,
                   "%s: the optimizer's state was left out, so training cannot resume from this file", path);
+}
+
+void qt_description_report_foreign_losses(const qt_state_dict *dict, const char *path,
+                                          const qt_reporter *reporter) {
+    enum { MAX_SHOWN_BYTES = 1000 };
+    const qt_attachment *summary = qt_state_dict_attachment(dict, QT_TORCH_SUMMARY);
+    if (!summary)
+        return;
+    QT_AUTO(qt_bytes) text = {0};
+    qt_error ignored;
+    bool known =
+        summary->source.size <= MAX_SHOWN_BYTES && qt_attachment_open(summary, &text, &ignored) == QT_OK;
+    qt_report(reporter, QT_LEVEL_NOTICE,
+              "%s: cannot hold what the original has besides its weights; left out %.*s", path,
+              known ? (int)text.size : MAX_SHOWN_BYTES, known ? (const char *)text.data : "all of it");
+}
+
+void qt_description_report_losses(const qt_state_dict *dict, const char *path, const qt_reporter *reporter) {
+    qt_description_report_own_losses(dict, path, reporter);
+    qt_description_report_foreign_losses(dict, path, reporter);
 }

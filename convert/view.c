@@ -42,14 +42,43 @@ static void swap_bytes(uint8_t *bytes, size_t size, size_t width) {
     }
 }
 
+static void flip_signs(const qt_view *view, uint8_t *bytes, size_t size, size_t width) {
+    for (size_t i = 0; i < size / width; i++)
+        if (view->negated != (view->conjugated && i % 2))
+            bytes[(i + 1) * width - 1] ^= 0x80;
+}
+
+static void release_cache(void *cache) {
+    qt_bytes_release(&((qt_view_cache *)cache)->bytes);
+}
+
+qt_status qt_view_cache_make(qt_arena *arena, qt_view_cache **cache, qt_error *err) {
+    QT_TRY(QT_NEW(arena, *cache, 1, err));
+    return qt_arena_adopt(arena, release_cache, *cache, err);
+}
+
+static qt_status open_cached(qt_view_cache *cache, const qt_source *storage, qt_error *err) {
+    if (cache->storage == storage)
+        return QT_OK;
+    cache->storage = NULL;
+    QT_TRY(qt_source_open(storage, &cache->bytes, err));
+    cache->storage = storage;
+    return QT_OK;
+}
+
 static qt_status produce(void *user, void *out, size_t size, qt_error *err) {
     const qt_view *view = user;
     QT_AUTO(qt_bytes) storage = {0};
-    QT_TRY(qt_source_open(view->storage, &storage, err));
+    bool cached = view->cache && view->storage->produce && size < view->storage->size;
+    QT_TRY(cached ? open_cached(view->cache, view->storage, err)
+                  : qt_source_open(view->storage, &storage, err));
     view->storage->has_crc = false;
-    gather(view, storage.data, out, size);
+    gather(view, cached ? view->cache->bytes.data : storage.data, out, size);
+    size_t width = qt_dtype_alignment(view->dtype) / (qt_dtype_is_complex(view->dtype) ? 2 : 1);
     if (view->big_endian)
-        swap_bytes(out, size, qt_dtype_alignment(view->dtype) / (qt_dtype_is_complex(view->dtype) ? 2 : 1));
+        swap_bytes(out, size, width);
+    if (view->negated || view->conjugated)
+        flip_signs(view, out, size, width);
     return QT_OK;
 }
 
@@ -80,7 +109,8 @@ qt_status qt_view_source(qt_arena *arena, const qt_view *view, qt_source *source
             "repeats %zu stored bytes to fill %zu, over the limit of %d; save it after .contiguous()",
             view->storage->size, size, QT_MAX_EXPANDED_VIEW_BYTES);
     int64_t run = 0;
-    if (size == view->storage->size && !view->big_endian && contiguous_axes(view, &run) == view->shape.rank) {
+    bool as_stored = !view->big_endian && !view->negated && !view->conjugated;
+    if (size == view->storage->size && as_stored && contiguous_axes(view, &run) == view->shape.rank) {
         *source = *view->storage;
         return QT_OK;
     }

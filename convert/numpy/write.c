@@ -1,4 +1,5 @@
 // Nothing of qtool's own rides along: numpy.load would list it among the arrays.
+#include "convert/description.h"
 #include "convert/numpy/header.h"
 #include "convert/numpy/numpy.h"
 #include "convert/zip/zip.h"
@@ -74,7 +75,9 @@ static void report_losses(const qt_state_dict *dict, const char *path, const qt_
     if (json_object_size(dict->metadata))
         qt_buffer_append_text(&lost, ", the metadata");
     for (size_t i = 0; i < dict->attachments.count; i++)
-        qt_buffer_format(&lost, ", %s", dict->attachments.items[i]->name);
+        if (strncmp(dict->attachments.items[i]->name, QT_TORCH_PREFIX, strlen(QT_TORCH_PREFIX)) != 0)
+            qt_buffer_format(&lost, ", %s", dict->attachments.items[i]->name);
+    qt_description_report_foreign_losses(dict, path, reporter);
     if (lost.size)
         qt_report(reporter, QT_LEVEL_NOTICE, "%s: npz holds only arrays; left out:%s", path, lost.data + 1);
 }

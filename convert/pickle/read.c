@@ -17,7 +17,9 @@ typedef struct machine {
     qt_arena scratch;
     qt_pickle_nodes stack, memo;
     QT_VECTOR(size_t) marks;
+    qt_pickle_nodes *persistent;
     size_t nodes, memoized;
+    uint8_t opcode;
 } machine;
 
 typedef struct instruction {
@@ -44,6 +46,7 @@ static qt_status push_new(machine *vm, node content) {
     node *fresh = NULL;
     QT_TRY(QT_NEW(vm->arena, fresh, 1, vm->err));
     *fresh = content;
+    fresh->opcode = vm->opcode;
     return push(vm, fresh);
 }
 
@@ -210,12 +213,16 @@ static qt_status run_get(machine *vm, const instruction *op) {
 
 static qt_status push_global(machine *vm, const char *module, const char *name) {
     enum { MAX_NAME_BYTES = 1024 };
-    if (!module || !name || strlen(module) + strlen(name) > MAX_NAME_BYTES)
+    if (!module || !name || strlen(module) + strlen(name) > MAX_NAME_BYTES || strchr(module, '\n') ||
+        strchr(name, '\n'))
         return FAIL_DAMAGED(vm, "a class or function has no proper name");
     const char *text =
         qt_arena_format(vm->arena, "%s.%s", strcmp(module, "__builtin__") == 0 ? "builtins" : module, name);
-    return text ? push_new(vm, (node){.kind = QT_PICKLE_GLOBAL, .text = text, .size = strlen(text)})
-                : QT_FAIL_MEMORY(vm->err);
+    const char *spelling = qt_arena_format(vm->arena, "%s\n%s\n", module, name);
+    if (!text || !spelling)
+        return QT_FAIL_MEMORY(vm->err);
+    return push_new(
+        vm, (node){.kind = QT_PICKLE_GLOBAL, .text = text, .size = strlen(text), .spelling = spelling});
 }
 
 static qt_status run_global(machine *vm, const instruction *op) {
@@ -234,13 +241,32 @@ static qt_status run_stack_global(machine *vm, const instruction *op) {
     return push_global(vm, qt_pickle_text(names.items[0]), qt_pickle_text(names.items[1]));
 }
 
+// Python 2 hands an OrderedDict a list of pairs, where Python 3 fills it afterwards.
+static qt_status take_pairs_as_entries(machine *vm, node *call) {
+    const char *callee = qt_pickle_callee(call);
+    const node *pairs = qt_pickle_item(call->arguments, 0);
+    if (!pairs || pairs->kind != QT_PICKLE_LIST || !callee || strcmp(callee, "collections.OrderedDict") != 0)
+        return QT_OK;
+    vm->nodes += pairs->items.count; // one list may fill any number of them
+    for (size_t i = 0; i < pairs->items.count; i++) {
+        if (pairs->items.items[i]->items.count != 2)
+            return FAIL_DAMAGED(vm, "items do not fit their container");
+        QT_TRY(extend(vm, call, true, pairs->items.items[i]->items));
+    }
+    QT_TRY(QT_NEW(vm->arena, call->arguments, 1, vm->err));
+    call->arguments->kind = QT_PICKLE_TUPLE;
+    return QT_OK;
+}
+
 static qt_status run_call(machine *vm, const instruction *op) {
     qt_pickle_nodes operands = {0};
     QT_TRY(pop(vm, op->width == 3 ? 3 : 2, &operands));
-    return push_new(vm, (node){.kind = op->kind,
-                               .callee = operands.items[0],
-                               .arguments = operands.items[1],
-                               .keywords = op->width == 3 ? operands.items[2] : NULL});
+    node call = {.kind = op->kind,
+                 .callee = operands.items[0],
+                 .arguments = operands.items[1],
+                 .keywords = op->width == 3 ? operands.items[2] : NULL};
+    QT_TRY(take_pairs_as_entries(vm, &call));
+    return push_new(vm, call);
 }
 
 // Python 2's instances: the arguments since the mark, with the class before them (OBJ) or inline (INST).
@@ -279,7 +305,8 @@ static qt_status run_build(machine *vm, const instruction *op) {
 static qt_status run_persistent(machine *vm, const instruction *op) {
     qt_pickle_nodes id = {0};
     QT_TRY(pop(vm, 1, &id));
-    return push_new(vm, (node){.kind = op->kind, .arguments = id.items[0]});
+    QT_TRY(push_new(vm, (node){.kind = op->kind, .arguments = id.items[0]}));
+    return QT_PUSH(vm->arena, vm->persistent, vm->stack.items[vm->stack.count - 1], vm->err);
 }
 
 static const instruction INSTRUCTIONS[256] = {
@@ -342,7 +369,12 @@ static const instruction INSTRUCTIONS[256] = {
 };
 
 qt_status qt_pickle_read(qt_arena *arena, qt_cursor *cursor, qt_pickle_node **root, qt_error *err) {
-    QT_AUTO(machine) vm = {.arena = arena, .in = cursor, .err = err};
+    return qt_pickle_read_listing(arena, cursor, root, &(qt_pickle_nodes){0}, err);
+}
+
+qt_status qt_pickle_read_listing(qt_arena *arena, qt_cursor *cursor, qt_pickle_node **root,
+                                 qt_pickle_nodes *persistent, qt_error *err) {
+    QT_AUTO(machine) vm = {.arena = arena, .in = cursor, .persistent = persistent, .err = err};
     for (;;) {
         size_t at = cursor->at;
         uint8_t opcode = (uint8_t)qt_cursor_integer(cursor, 1);
@@ -356,6 +388,7 @@ qt_status qt_pickle_read(qt_arena *arena, qt_cursor *cursor, qt_pickle_node **ro
                            "byte %zu: unknown pickle opcode 0x%02x; get a fresh copy of the file, or save it "
                            "with protocol 2",
                            at, opcode);
+        vm.opcode = opcode;
         QT_TRY_AT(op->run(&vm, op), err, "byte %zu", at);
     }
 }

@@ -7,6 +7,13 @@ typedef struct qt_torch_dtype {
     qt_dtype dtype;
     const char *name;    // in module torch
     const char *storage; // its class in module torch; NULL for those that use an untyped storage
+    enum {
+        QT_TORCH_PLAIN,
+        QT_TORCH_QUANTIZED, // codes, which need a scale
+        QT_TORCH_BITS,      // without a meaning; read as unsigned integers
+        QT_TORCH_PAIRS,     // complex32, read with a last axis of two F16
+    } kind;
+    int codes_per_byte; // where there are several
 } qt_torch_dtype;
 
 // Both are NULL if there is none. `global` is a dtype or a storage class: "torch.FloatStorage".

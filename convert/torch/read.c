@@ -1,11 +1,11 @@
+// The zip container, which torch.save has written since PyTorch 1.6.
 #include "convert/description.h"
-#include "convert/torch/tensors.h"
+#include "convert/torch/legacy.h"
+#include "convert/torch/loader.h"
 #include "convert/torch/torch.h"
 #include "convert/zip/zip.h"
 
 #include <string.h>
-
-enum { MAX_PICKLE_BYTES = 1 << 30 };
 
 typedef struct archive {
     qt_zip zip;
@@ -33,10 +33,10 @@ static qt_status open_record(archive *in, const char *name, qt_bytes *bytes, qt_
     QT_TRY(find_record(in, "", name, &record, err));
     if (!record)
         return QT_OK;
-    if (record->size > MAX_PICKLE_BYTES)
+    if (record->size > QT_PICKLE_MAX_BYTES)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "%s: is over the limit of %d bytes; save the state dict alone", name,
-                       MAX_PICKLE_BYTES);
+                       QT_PICKLE_MAX_BYTES);
     qt_source source = {0};
     QT_TRY(qt_zip_source(&in->zip, record, &in->zip.arena, &source, err));
     QT_TRY_AT(qt_source_open(&source, bytes, err), err, "%s", name);
@@ -61,6 +61,12 @@ static qt_status read_pickle(archive *in, qt_pickle_node **root, qt_error *err) 
         return QT_FAIL_MEMORY(err);
     QT_AUTO(qt_bytes) pickle = {0};
     QT_TRY(open_record(in, "data.pkl", &pickle, err));
+    const qt_zip_record *early_script = NULL;
+    QT_TRY(find_record(in, "", "model.json", &early_script, err));
+    if (!pickle.data && early_script)
+        return QT_FAIL(
+            err, QT_ERR_UNSUPPORTED,
+            "is a TorchScript archive from before PyTorch 1.3; load it there and save its state_dict()");
     if (!pickle.data)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "is a zip archive without data.pkl, so not a file of torch.save; if it holds a "
@@ -70,23 +76,34 @@ static qt_status read_pickle(archive *in, qt_pickle_node **root, qt_error *err) 
     return QT_OK;
 }
 
-qt_status qt_torch_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
-                        qt_error *err) {
+static qt_status read_zip(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                          qt_error *err) {
     QT_AUTO(archive) in = {.dict = dict};
     qt_pickle_node *root = NULL;
+    QT_AUTO(qt_bytes) byte_order = {0};
+    QT_AUTO(qt_bytes) description = {0};
     QT_TRY(qt_zip_open(&in.zip, file, err));
     QT_TRY(read_pickle(&in, &root, err));
-    QT_AUTO(qt_bytes) byte_order = {0};
     QT_TRY(open_record(&in, "byteorder", &byte_order, err));
-    QT_AUTO(qt_torch_loader) loader = {.dict = dict,
-                                       .reporter = options->reporter,
-                                       .big_endian =
-                                           byte_order.size == 3 && memcmp(byte_order.data, "big", 3) == 0,
-                                       .find_storage = find_storage,
-                                       .user = &in};
-    QT_TRY(qt_torch_load_weights(&loader, root, err));
-    QT_AUTO(qt_bytes) description = {0};
     QT_TRY(open_record(&in, QT_TORCH_DESCRIPTION_RECORD, &description, err));
-    qt_mapped_file_evict(file, file->data, file->size); // the pages around each record's header
-    return description.data ? qt_description_unpack(dict, description.data, description.size, err) : QT_OK;
+    if (description.data)
+        QT_TRY(qt_description_unpack(dict, description.data, description.size, err));
+    qt_torch_storages storages = {.find = find_storage,
+                                  .user = &in,
+                                  .big_endian =
+                                      byte_order.size == 3 && memcmp(byte_order.data, "big", 3) == 0};
+    return qt_torch_load(dict, root, &storages, options, err);
+}
+
+bool qt_torch_detect(const qt_mapped_file *file) {
+    return qt_zip_detect(file) || qt_torch_is_legacy(file) || qt_torch_is_tar(file);
+}
+
+qt_status qt_torch_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
+                        qt_error *err) {
+    QT_TRY(qt_zip_detect(file)        ? read_zip(dict, file, options, err)
+           : qt_torch_is_legacy(file) ? qt_torch_read_legacy(dict, file, options, err)
+                                      : qt_torch_read_tar(dict, file, options, err));
+    qt_mapped_file_evict(file, file->data, file->size); // the pages around each storage's header
+    return QT_OK;
 }

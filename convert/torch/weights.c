@@ -1,145 +1,310 @@
-// Finds the weights in whatever was handed to torch.save, and names nested ones by their path.
-#include "convert/torch/tensors.h"
+#include "convert/torch/weights.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 100, MAX_VISITS = 2 * QT_PICKLE_MAX_NODES, MAX_NAME_BYTES = 4096, NAMES_IN_NOTICE = 8 };
+enum {
+    MAX_DEPTH = 100,
+    MAX_STEPS = 2 * QT_PICKLE_MAX_NODES,
+    MAX_NAME_BYTES = 4096,
+    MAX_ALL_NAME_BYTES = 1 << 28
+};
+enum { MAX_CHOICES = 64, MODULE_SLOT_COUNT = 3 };
 
 // Keys under which people keep a state dict, likeliest first.
 static const char *const WRAPPERS[] = {"state_dict", "model", "model_state_dict", "module", "net", "ema"};
 // An nn.Module's attributes that hold its state, in the order of state_dict().
-static const char *const MODULE_SLOTS[] = {"_parameters", "_buffers", "_modules"};
+static const char *const MODULE_SLOTS[MODULE_SLOT_COUNT] = {"_parameters", "_buffers", "_modules"};
+
+typedef qt_pickle_node node;
 
 typedef struct walk {
-    qt_torch_loader *loader; // NULL to count tensors only
-    qt_buffer name, left_out;
-    size_t tensors, others, visits;
+    qt_arena *arena;
+    qt_error *err;
+    qt_buffer name;
+    size_t steps, name_bytes;
     int depth;
 } walk;
 
 static void walk_release(walk *state) {
     qt_buffer_release(&state->name);
-    qt_buffer_release(&state->left_out);
 }
 
-static void note_left_out(walk *state, const char *name) {
-    if (state->others++ < NAMES_IN_NOTICE)
-        qt_buffer_format(&state->left_out, "%s%s", state->left_out.size ? ", " : "", name ? name : "?");
+static qt_status check_limits(const walk *state) {
+    if (state->steps > MAX_STEPS || state->depth > MAX_DEPTH || state->name.size > MAX_NAME_BYTES ||
+        state->name_bytes > MAX_ALL_NAME_BYTES)
+        return QT_FAIL(
+            state->err, QT_ERR_UNSUPPORTED,
+            "its objects are over a limit (%d in all, %d levels deep, names of %d bytes each and %d "
+            "together); save the state dict alone",
+            MAX_STEPS, MAX_DEPTH, MAX_NAME_BYTES, MAX_ALL_NAME_BYTES);
+    return qt_buffer_check(&state->name, state->err);
 }
 
-static qt_status visit(walk *state, qt_pickle_node *node, qt_error *err);
+// ---- The children of a dict, a sequence or a module
 
-// The step is `key` if that is a text or an integer, else `position`.
-static qt_status visit_child(walk *state, const qt_pickle_node *key, size_t position, qt_pickle_node *child,
-                             qt_error *err) {
-    size_t parent_length = state->name.size;
-    int64_t number = (int64_t)position;
-    qt_pickle_integer(key, &number);
-    qt_buffer_append_text(&state->name, parent_length ? "." : "");
-    const char *text = qt_pickle_text(key);
-    if (text)
-        qt_buffer_append_text(&state->name, text);
-    else
-        qt_buffer_format(&state->name, "%" PRId64, number);
-    QT_TRY(qt_buffer_check(&state->name, err));
-    QT_TRY(visit(state, child, err));
-    qt_buffer_truncate(&state->name, parent_length);
-    return QT_OK;
+typedef struct children {
+    node *parts[MODULE_SLOT_COUNT];
+    const node *transient; // the names of buffers that state_dict() leaves out
+    bool of_module;
+    size_t part, next;
+    // The current one. It is named by `key` if that is a text or an integer, else by its position.
+    const node *key;
+    size_t position;
+    node **place;
+} children;
+
+static children children_of(walk *state, node *parent) {
+    const char *class = qt_pickle_callee(parent);
+    state->steps += parent->state ? parent->state->entries.count : 0;
+    if (class && strncmp(class, "__torch__.", strlen("__torch__.")) == 0) // TorchScript
+        return (children){.parts = {parent->state}, .of_module = true};
+    if (!qt_pickle_get(parent->state, MODULE_SLOTS[0]))
+        return (children){.parts = {parent}};
+    children all = {.transient = qt_pickle_get(parent->state, "_non_persistent_buffers_set"),
+                    .of_module = true};
+    if (all.transient && all.transient->kind == QT_PICKLE_CALL) // set(list), before protocol 4
+        all.transient = qt_pickle_item(all.transient->arguments, 0);
+    for (size_t i = 0; i < MODULE_SLOT_COUNT; i++)
+        all.parts[i] = qt_pickle_get(parent->state, MODULE_SLOTS[i]);
+    return all;
 }
 
-// Before protocol 4 a set is a call of set() on a list.
-static bool set_holds(const qt_pickle_node *set, const char *name) {
-    if (set && set->kind == QT_PICKLE_CALL)
-        set = qt_pickle_item(set->arguments, 0);
-    for (size_t i = 0; set && name && i < set->items.count; i++) {
-        const char *member = qt_pickle_text(set->items.items[i]);
+static bool is_transient(walk *state, const children *all) {
+    const char *name = all->transient ? qt_pickle_text(all->key) : NULL;
+    for (size_t i = 0; name && i < all->transient->items.count && state->steps++ < MAX_STEPS; i++) {
+        const char *member = qt_pickle_text(all->transient->items.items[i]);
         if (member && strcmp(member, name) == 0)
             return true;
     }
     return false;
 }
 
-static qt_status visit_entries(walk *state, const qt_pickle_node *node, const qt_pickle_node *skipped_keys,
-                               qt_error *err) {
-    for (size_t i = 0; node && i < node->entries.count; i += 2)
-        if (!set_holds(skipped_keys, qt_pickle_text(node->entries.items[i])))
-            QT_TRY(visit_child(state, node->entries.items[i], i / 2, node->entries.items[i + 1], err));
-    return QT_OK;
-}
-
-static qt_status visit_contents(walk *state, const qt_pickle_node *node, qt_error *err) {
-    if (qt_pickle_get(node->state, MODULE_SLOTS[0])) {
-        const qt_pickle_node *transient = qt_pickle_get(node->state, "_non_persistent_buffers_set");
-        for (size_t i = 0; i < QT_COUNT(MODULE_SLOTS); i++)
-            QT_TRY(visit_entries(state, qt_pickle_get(node->state, MODULE_SLOTS[i]), transient, err));
-        return QT_OK;
-    }
-    QT_TRY(visit_entries(state, node, NULL, err));
-    for (size_t i = 0; i < node->items.count; i++)
-        QT_TRY(visit_child(state, NULL, i, node->items.items[i], err));
-    if (!node->entries.count && !node->items.count && node->kind != QT_PICKLE_NONE)
-        note_left_out(state, qt_buffer_text(&state->name));
-    return QT_OK;
-}
-
-static qt_status visit(walk *state, qt_pickle_node *node, qt_error *err) {
-    if (++state->visits > MAX_VISITS || state->depth > MAX_DEPTH || state->name.size > MAX_NAME_BYTES)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "its objects are over a limit (%d in all, %d levels deep, names of %d bytes); save "
-                       "the state dict alone",
-                       MAX_VISITS, MAX_DEPTH, MAX_NAME_BYTES);
-    if (qt_torch_is_tensor(node)) {
-        state->tensors++;
-        const char *name = state->depth ? qt_buffer_text(&state->name) : "tensor";
-        return state->loader ? qt_torch_add_tensor(state->loader, name, node, err) : QT_OK;
-    }
-    if (node->on_path)
-        return QT_OK;
-    node->on_path = true;
-    state->depth++;
-    qt_status status = visit_contents(state, node, err);
-    state->depth--;
-    node->on_path = false;
-    return status;
-}
-
-// Leaves `*chosen` NULL if no wrapper key holds tensors.
-static qt_status choose_wrapper(const qt_torch_loader *loader, const qt_pickle_node *root,
-                                const char **chosen, qt_error *err) {
-    for (size_t i = 0; i < QT_COUNT(WRAPPERS); i++) {
-        qt_pickle_node *candidate = qt_pickle_get(root, WRAPPERS[i]);
-        if (!candidate || qt_torch_is_tensor(candidate))
+static bool next_child(walk *state, children *all) {
+    while (all->part < MODULE_SLOT_COUNT) {
+        node *part = all->parts[all->part];
+        size_t entries = part ? part->entries.count / 2 : 0;
+        if (!part || all->next == entries + part->items.count) {
+            all->part++;
+            all->next = 0;
             continue;
-        QT_AUTO(walk) count = {0};
-        QT_TRY(visit(&count, candidate, err));
-        if (count.tensors && *chosen)
-            qt_report(loader->reporter, QT_LEVEL_WARNING, "%s: both '%s' and '%s' hold weights; using '%s'",
-                      loader->dict->path, *chosen, WRAPPERS[i], *chosen);
-        else if (count.tensors)
-            *chosen = WRAPPERS[i];
+        }
+        size_t at = all->position = all->next++;
+        state->steps++;
+        all->key = at < entries ? part->entries.items[2 * at] : NULL;
+        all->place = at < entries ? &part->entries.items[2 * at + 1] : &part->items.items[at - entries];
+        if (!is_transient(state, all))
+            return true;
+    }
+    return false;
+}
+
+// Makes the walk's name that of the current child, whose parent's name has `parent_length` bytes.
+static qt_status name_child(walk *state, size_t parent_length, const children *all) {
+    int64_t number = (int64_t)all->position;
+    qt_pickle_integer(all->key, &number);
+    qt_buffer_truncate(&state->name, parent_length);
+    qt_buffer_append_text(&state->name, parent_length ? "." : "");
+    const char *text = qt_pickle_text(all->key);
+    if (text)
+        qt_buffer_append_text(&state->name, text);
+    else
+        qt_buffer_format(&state->name, "%" PRId64, number);
+    state->name_bytes += state->name.size;
+    return check_limits(state);
+}
+
+// ---- Counting. Each node is looked into once, however often it is referred to.
+
+static size_t tensors_in(const node *object) {
+    return object && object->tally ? object->tally - 1 : 0;
+}
+
+static qt_status count_tensors(walk *state, node *object) {
+    QT_TRY(check_limits(state));
+    if (object->tally)
+        return QT_OK;
+    object->tally = 1; // a cycle adds nothing
+    size_t count = qt_torch_is_tensor(object);
+    children all = count ? (children){0} : children_of(state, object);
+    state->depth++;
+    while (next_child(state, &all)) {
+        QT_TRY(count_tensors(state, *all.place));
+        count += tensors_in(*all.place);
+        if (count > QT_MAX_TENSORS)
+            return QT_FAIL(state->err, QT_ERR_UNSUPPORTED, "more than the limit of %d tensors",
+                           QT_MAX_TENSORS);
+    }
+    state->depth--;
+    object->tally = (uint32_t)count + 1;
+    return QT_OK;
+}
+
+// ---- Listing
+
+static qt_status list_object(walk *state, node **place, bool in_module, qt_torch_listing *listing) {
+    node *object = *place;
+    bool is_tensor = qt_torch_is_tensor(object);
+    if (is_tensor || object->on_path || (state->depth && !tensors_in(object))) {
+        if (!is_tensor && in_module)
+            return QT_OK;
+        qt_torch_member member = {
+            qt_arena_string(state->arena, state->depth ? qt_buffer_text(&state->name) : "tensor"), place};
+        if (!member.name)
+            return QT_FAIL_MEMORY(state->err);
+        return is_tensor ? QT_PUSH(state->arena, &listing->tensors, member, state->err)
+                         : QT_PUSH(state->arena, &listing->others, member, state->err);
+    }
+    children all = children_of(state, object);
+    listing->has_module |= all.of_module;
+    listing->is_nested |= state->depth > 0;
+    size_t length = state->name.size;
+    object->on_path = true;
+    state->depth++;
+    while (next_child(state, &all)) {
+        QT_TRY(name_child(state, length, &all));
+        QT_TRY(list_object(state, all.place, all.of_module, listing));
+    }
+    state->depth--;
+    object->on_path = false;
+    return QT_OK;
+}
+
+qt_status qt_torch_list(qt_arena *arena, qt_pickle_node **chosen, qt_torch_listing *listing, qt_error *err) {
+    QT_AUTO(walk) state = {.arena = arena, .err = err};
+    return list_object(&state, chosen, false, listing);
+}
+
+// ---- Choosing
+
+typedef struct candidates {
+    qt_state_dict *dict;
+    node *objects[MAX_CHOICES + 2]; // of the dict's choices; with room for the root and a selected one
+    size_t best, best_rank, wrappers;
+    bool has_optimizer, has_loose_tensor;
+} candidates;
+
+static qt_status add_choice(walk *state, candidates *found, const char *path, node *object) {
+    qt_choice choice = {.path = qt_arena_string(state->arena, path), .tensor_count = tensors_in(object)};
+    if (!choice.path)
+        return QT_FAIL_MEMORY(state->err);
+    found->objects[found->dict->choices.count] = object;
+    return QT_PUSH(state->arena, &found->dict->choices, choice, state->err);
+}
+
+static bool is_container_of_tensors(const node *object) {
+    return tensors_in(object) && !qt_torch_is_tensor(object);
+}
+
+// One optimizer's state, or a list of them as Lightning keeps it.
+static bool is_optimizer(walk *state, const node *object) {
+    const node *first = qt_pickle_item(object, 0);
+    first = first ? first : object;
+    state->steps += first->entries.count;
+    return qt_pickle_get(first, "param_groups") != NULL;
+}
+
+// Steps into a wrapper within a wrapper, such as {"ema": {"decay": ..., "state_dict": ...}}.
+static node *look_inside(walk *state, node *object) {
+    for (size_t i = 0; i < QT_COUNT(WRAPPERS); i++) {
+        node *inner = qt_pickle_get(object, WRAPPERS[i]);
+        state->steps += object->entries.count / QT_COUNT(WRAPPERS);
+        if (is_container_of_tensors(inner) && tensors_in(inner) == tensors_in(object)) {
+            qt_buffer_format(&state->name, ".%s", WRAPPERS[i]);
+            return inner;
+        }
+    }
+    return object;
+}
+
+static size_t wrapper_rank(const char *key) {
+    size_t rank = 0;
+    while (rank < QT_COUNT(WRAPPERS) && strcmp(key, WRAPPERS[rank]) != 0)
+        rank++;
+    return rank;
+}
+
+static qt_status find_candidates(walk *state, node *root, candidates *found) {
+    children all = qt_torch_is_tensor(root) ? (children){0} : children_of(state, root);
+    while (!all.of_module && next_child(state, &all)) {
+        node *child = *all.place;
+        found->has_loose_tensor |= qt_torch_is_tensor(child);
+        if (!is_container_of_tensors(child))
+            continue;
+        QT_TRY(name_child(state, 0, &all));
+        size_t rank = wrapper_rank(qt_buffer_text(&state->name));
+        size_t count = found->dict->choices.count;
+        if (is_optimizer(state, child)) {
+            found->has_optimizer = true;
+        } else if (count < MAX_CHOICES - (rank < QT_COUNT(WRAPPERS) ? 0 : QT_COUNT(WRAPPERS))) {
+            found->wrappers += rank < QT_COUNT(WRAPPERS);
+            found->best = rank < found->best_rank ? count : found->best;
+            found->best_rank = rank < found->best_rank ? rank : found->best_rank;
+            child = look_inside(state, child);
+            QT_TRY(add_choice(state, found, qt_buffer_text(&state->name), child));
+        }
+    }
+    return add_choice(state, found, QT_TORCH_ROOT, root);
+}
+
+// A key may itself hold dots, so each one that begins the path is tried.
+static qt_status follow(walk *state, node *object, const char *path, node **found) {
+    children all = qt_torch_is_tensor(object) ? (children){0} : children_of(state, object);
+    while (!*found && next_child(state, &all)) {
+        QT_TRY(name_child(state, 0, &all));
+        size_t length = state->name.size;
+        if (!tensors_in(*all.place) || strncmp(path, qt_buffer_text(&state->name), length) != 0)
+            continue;
+        if (path[length] == '\0')
+            *found = *all.place;
+        else if (path[length] == '.')
+            QT_TRY(follow(state, *all.place, path + length + 1, found));
     }
     return QT_OK;
 }
 
-qt_status qt_torch_load_weights(qt_torch_loader *loader, qt_pickle_node *root, qt_error *err) {
-    const char *wrapper = NULL;
-    QT_TRY(choose_wrapper(loader, root, &wrapper, err));
-    QT_AUTO(walk) state = {.loader = loader};
-    for (size_t i = 0; wrapper && i < root->entries.count; i += 2) {
-        const char *key = qt_pickle_text(root->entries.items[i]);
-        if (!key || strcmp(key, wrapper) != 0)
-            note_left_out(&state, key);
+static qt_status find_selected(walk *state, node *root, const char *path, candidates *found, size_t *index) {
+    const qt_state_dict *dict = found->dict;
+    QT_AUTO(qt_buffer) known = {0};
+    for (*index = 0; *index < dict->choices.count; ++*index) {
+        if (strcmp(path, dict->choices.items[*index].path) == 0)
+            return QT_OK;
+        qt_buffer_format(&known, "%s'%s'", *index ? ", " : "", dict->choices.items[*index].path);
     }
-    QT_TRY(visit(&state, wrapper ? qt_pickle_get(root, wrapper) : root, err));
-    const char *callee = qt_pickle_global(root->callee);
-    bool is_dict = root->kind == QT_PICKLE_DICT || (callee && strcmp(callee, "collections.OrderedDict") == 0);
-    if (state.tensors == 0 && (!is_dict || root->entries.count))
+    node *object = NULL;
+    QT_TRY(follow(state, root, path, &object));
+    if (!object)
+        return QT_FAIL(state->err, QT_ERR_INPUT, "--select: there are no tensors under '%s'; choose among %s",
+                       path, qt_buffer_text(&known));
+    return add_choice(state, found, path, object);
+}
+
+static bool is_empty_dict(const node *object) {
+    const char *class = qt_pickle_callee(object);
+    return !object->entries.count &&
+           (object->kind == QT_PICKLE_DICT || (class && strcmp(class, "collections.OrderedDict") == 0));
+}
+
+qt_status qt_torch_choose(qt_state_dict *dict, qt_pickle_node *root, const qt_open_options *options,
+                          qt_pickle_node **chosen, qt_error *err) {
+    QT_AUTO(walk) state = {.arena = &dict->arena, .err = err};
+    QT_TRY(count_tensors(&state, root));
+    if (!tensors_in(root) && !is_empty_dict(root))
         return QT_FAIL(err, QT_ERR_INPUT,
                        "holds no tensors that qtool can find; save model.state_dict() instead");
-    if (state.tensors && state.others)
-        qt_report(loader->reporter, QT_LEVEL_NOTICE, "%s: read the weights%s%s%s and left out %s%s",
-                  loader->dict->path, wrapper ? " under '" : "", wrapper ? wrapper : "", wrapper ? "'" : "",
-                  qt_buffer_text(&state.left_out), state.others > NAMES_IN_NOTICE ? " and more" : "");
+    candidates found = {.dict = dict, .best_rank = QT_COUNT(WRAPPERS)};
+    dict->choices.count = 0;
+    QT_TRY(find_candidates(&state, root, &found));
+    bool one_beside_optimizer = dict->choices.count == 2 && found.has_optimizer && !found.has_loose_tensor;
+    size_t index = found.wrappers || one_beside_optimizer ? found.best : dict->choices.count - 1;
+    if (options->select)
+        QT_TRY(find_selected(&state, root, options->select, &found, &index));
+    else if (found.wrappers > 1)
+        qt_report(
+            options->reporter, QT_LEVEL_WARNING,
+            "%s: holds several state dicts; using '%s' (inspect lists them, and --select picks another)",
+            dict->path, dict->choices.items[index].path);
+    dict->choices.items[index].selected = true;
+    *chosen = found.objects[index];
     return QT_OK;
 }

@@ -1,42 +1,27 @@
-// Writes what torch.save(state_dict) would, in the opcodes that weights_only=True accepts.
+// Writes what torch.save would. The weights use only the opcodes that weights_only=True accepts.
 #include "base/numbers.h"
 #include "convert/description.h"
 #include "convert/pickle/opcodes.h"
 #include "convert/torch/dtypes.h"
+#include "convert/torch/rest.h"
 #include "convert/torch/torch.h"
 #include "convert/zip/zip.h"
-
-#include "ckpt/cursor.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define FOLDER "archive/"
 
-enum { PROTOCOL = 2, KEY_BYTES = 48 };
+enum { KEY_BYTES = 48 };
 
 static void emit(qt_buffer *out, qt_pickle_opcode opcode) {
     qt_append_integer(out, opcode, 1);
 }
 
-static void emit_text(qt_buffer *out, const char *text) {
-    emit(out, QT_OPCODE_BINUNICODE);
-    qt_append_integer(out, strlen(text), 4);
-    qt_buffer_append_text(out, text);
-}
-
-static void emit_size(qt_buffer *out, int64_t size) {
-    bool wide = size > INT32_MAX;
-    emit(out, wide ? QT_OPCODE_LONG1 : QT_OPCODE_BININT);
-    if (wide)
-        qt_append_integer(out, sizeof size, 1);
-    qt_append_integer(out, (uint64_t)size, wide ? 8 : 4);
-}
-
 static void emit_sizes(qt_buffer *out, const int64_t *sizes, int count) {
     emit(out, QT_OPCODE_MARK);
     for (int i = 0; i < count; i++)
-        emit_size(out, sizes[i]);
+        qt_pickle_emit_integer(out, sizes[i]);
     emit(out, QT_OPCODE_TUPLE);
 }
 
@@ -56,13 +41,13 @@ static void emit_storage(qt_buffer *out, const qt_tensor *tensor, const qt_torch
     char key_text[KEY_BYTES];
     snprintf(key_text, sizeof key_text, "%" PRId64, key);
     emit(out, QT_OPCODE_MARK);
-    emit_text(out, "storage");
+    qt_pickle_emit_text(out, "storage");
     emit_global(out, type->storage ? "torch" : "torch.storage",
                 type->storage ? type->storage : "UntypedStorage");
-    emit_text(out, key_text);
-    emit_text(out, "cpu");
-    emit_size(out, type->storage ? qt_tensor_elements(tensor)
-                                 : (int64_t)qt_shape_bytes(&tensor->shape, tensor->dtype));
+    qt_pickle_emit_text(out, key_text);
+    qt_pickle_emit_text(out, "cpu");
+    qt_pickle_emit_integer(out, type->storage ? qt_tensor_elements(tensor)
+                                              : (int64_t)qt_shape_bytes(&tensor->shape, tensor->dtype));
     emit(out, QT_OPCODE_TUPLE);
     emit(out, QT_OPCODE_BINPERSID);
 }
@@ -82,7 +67,7 @@ static qt_status emit_tensor(qt_buffer *out, const qt_tensor *tensor, int64_t ke
     emit_global(out, "torch._utils", type->storage ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
     emit(out, QT_OPCODE_MARK);
     emit_storage(out, tensor, type, key);
-    emit_size(out, 0); // offset
+    qt_pickle_emit_integer(out, 0); // offset
     emit_sizes(out, shape.dims, shape.rank);
     emit_sizes(out, strides, shape.rank);
     emit(out, QT_OPCODE_NEWFALSE); // requires_grad
@@ -95,50 +80,77 @@ static qt_status emit_tensor(qt_buffer *out, const qt_tensor *tensor, int64_t ke
 }
 
 // A storage's key is the index of the tensor that owns it, so tied tensors share one.
-static qt_status format_pickle(const qt_state_dict *dict, qt_buffer *out, qt_error *err) {
-    emit(out, QT_OPCODE_PROTO);
-    qt_append_integer(out, PROTOCOL, 1);
-    emit_ordered_dict(out);
+static qt_status make_weights(const qt_state_dict *dict, qt_pickle_maker *maker, qt_pickle_node **weights,
+                              qt_error *err) {
+    *weights = qt_pickle_make_call(maker, QT_PICKLE_CALL, "collections", "OrderedDict", NULL);
+    QT_AUTO(qt_buffer) opcodes = {0};
     for (size_t i = 0; i < dict->tensors.count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
-        emit_text(out, tensor->name);
-        QT_TRY(emit_tensor(out, tensor, qt_state_dict_index(dict, qt_tensor_owner(tensor)->name), err));
-        emit(out, QT_OPCODE_SETITEM);
+        qt_buffer_truncate(&opcodes, 0);
+        QT_TRY(emit_tensor(&opcodes, tensor, qt_state_dict_index(dict, qt_tensor_owner(tensor)->name), err));
+        QT_TRY(qt_buffer_check(&opcodes, err));
+        qt_pickle_node value = {.kind = QT_PICKLE_OPCODES,
+                                .text = qt_arena_copy(maker->arena, opcodes.data, opcodes.size),
+                                .size = opcodes.size};
+        maker->failed |= !value.text;
+        qt_pickle_put(maker, *weights, tensor->name, qt_pickle_make(maker, value));
     }
-    emit(out, QT_OPCODE_STOP);
-    return qt_buffer_check(out, err);
+    return qt_pickle_maker_check(maker, err);
 }
 
-static qt_status write_storage(qt_zip_writer *zip, const qt_tensor *tensor, size_t key, qt_error *err) {
-    char name[KEY_BYTES];
-    snprintf(name, sizeof name, FOLDER "data/%zu", key);
-    QT_AUTO(qt_bytes) values = {0};
-    QT_TRY(qt_tensor_open_values(tensor, &values, err));
-    return qt_zip_writer_add(zip, name, values.data, values.size, err);
+static qt_status format_pickle(const qt_state_dict *dict, qt_torch_rest *rest, qt_buffer *out,
+                               qt_error *err) {
+    qt_pickle_maker maker = {.arena = &rest->arena};
+    qt_pickle_node *weights = NULL;
+    QT_TRY(make_weights(dict, &maker, &weights, err));
+    if (rest->root)
+        QT_TRY(qt_torch_rest_fill(rest, dict, weights, err));
+    return qt_pickle_write(rest->root ? rest->root : weights, out, &rest->arena, &(qt_pickle_nodes){0}, err);
 }
 
-qt_status qt_torch_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
-                         qt_error *err) {
+// The tensors' storages, then those of the rest.
+static qt_status write_storages(qt_zip_writer *zip, const qt_state_dict *dict, const qt_torch_rest *rest,
+                                const qt_reporter *reporter, qt_error *err) {
+    size_t tensors = dict->tensors.count;
+    size_t total = tensors + rest->storages.count;
+    for (size_t key = 0; key < total; key++) {
+        QT_TRY(qt_check_stop(reporter, err));
+        if (key >= tensors || !dict->tensors.items[key]->tied_to) {
+            char name[KEY_BYTES];
+            snprintf(name, sizeof name, FOLDER "data/%zu", key);
+            QT_AUTO(qt_bytes) values = {0};
+            QT_TRY(key < tensors ? qt_tensor_open_values(dict->tensors.items[key], &values, err)
+                                 : qt_attachment_open(rest->storages.items[key - tensors], &values, err));
+            QT_TRY(qt_zip_writer_add(zip, name, values.data, values.size, err));
+        }
+        qt_report_progress(reporter, "writing", (int64_t)key + 1, (int64_t)total, "tensors");
+    }
+    return QT_OK;
+}
+
+qt_status qt_torch_write_within(const qt_state_dict *dict, qt_torch_rest *rest, const char *path,
+                                const qt_write_options *options, qt_error *err) {
     QT_AUTO(qt_buffer) pickle = {0};
     QT_AUTO(qt_buffer) description = {0};
-    QT_TRY_AT(format_pickle(dict, &pickle, err), err, "%s", path);
+    QT_TRY_AT(format_pickle(dict, rest, &pickle, err), err, "%s", path);
     QT_TRY(qt_description_pack(dict, true, &description, err));
     QT_AUTO(qt_zip_writer) zip = {0};
     QT_TRY(qt_zip_writer_open(&zip, path, options->overwrite, err));
     QT_TRY(qt_zip_writer_add(&zip, FOLDER "data.pkl", pickle.data, pickle.size, err));
     QT_TRY(qt_zip_writer_add(&zip, FOLDER "byteorder", "little", strlen("little"), err));
-    for (size_t i = 0; i < dict->tensors.count; i++) {
-        QT_TRY(qt_check_stop(options->reporter, err));
-        if (!dict->tensors.items[i]->tied_to)
-            QT_TRY(write_storage(&zip, dict->tensors.items[i], i, err));
-        qt_report_progress(options->reporter, "writing", (int64_t)i + 1, (int64_t)dict->tensors.count,
-                           "tensors");
-    }
+    QT_TRY(write_storages(&zip, dict, rest, options->reporter, err));
     if (description.size)
         QT_TRY(qt_zip_writer_add(&zip, FOLDER QT_TORCH_DESCRIPTION_RECORD, description.data, description.size,
                                  err));
     QT_TRY(qt_zip_writer_add(&zip, FOLDER "version", "3\n", strlen("3\n"), err));
     QT_TRY(qt_zip_writer_commit(&zip, err));
-    qt_description_report_losses(dict, path, options->reporter);
+    qt_description_report_own_losses(dict, path, options->reporter);
     return QT_OK;
+}
+
+qt_status qt_torch_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                         qt_error *err) {
+    QT_AUTO(qt_torch_rest) rest = {0};
+    QT_TRY(qt_torch_rest_open(&rest, dict, err));
+    return qt_torch_write_within(dict, &rest, path, options, err);
 }

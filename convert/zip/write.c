@@ -14,39 +14,41 @@ enum {
     ZIP64_END_BODY_BYTES = 44,
 };
 
-static uint64_t capped(uint64_t value, uint64_t full) {
-    return value < full ? value : full;
+static uint64_t capped(const qt_zip_writer *zip, uint64_t value, uint64_t full) {
+    return value < full && !zip->always_wide ? value : full;
 }
 
 // What the local header and the directory have in common, up to the extra field's length.
-static void append_shared_fields(qt_buffer *out, const qt_zip_record *record, size_t extra_bytes) {
+static void append_shared_fields(const qt_zip_writer *zip, qt_buffer *out, const qt_zip_record *record,
+                                 size_t extra_bytes) {
     qt_append_integer(out, VERSION_ZIP64, 2);
     qt_append_integer(out, 0, 6); // flags, method, time
     qt_append_integer(out, DATE_1980_01_01, 2);
     qt_append_integer(out, record->crc, 4);
-    qt_append_integer(out, capped(record->size, UINT32_MAX), 4);
-    qt_append_integer(out, capped(record->size, UINT32_MAX), 4);
+    qt_append_integer(out, capped(zip, record->size, UINT32_MAX), 4);
+    qt_append_integer(out, capped(zip, record->size, UINT32_MAX), 4);
     qt_append_integer(out, strlen(record->name), 2);
     qt_append_integer(out, extra_bytes, 2);
 }
 
 // The zip64 field for those of `values` that need it; nothing if none does.
-static void append_wide_values(qt_buffer *out, const uint64_t *values, size_t count) {
+static void append_wide_values(const qt_zip_writer *zip, qt_buffer *out, const uint64_t *values,
+                               size_t count) {
     size_t wide = 0;
     for (size_t i = 0; i < count; i++)
-        wide += values[i] >= UINT32_MAX;
+        wide += capped(zip, values[i], UINT32_MAX) == UINT32_MAX;
     if (!wide)
         return;
     qt_append_integer(out, QT_ZIP64_FIELD, 2);
     qt_append_integer(out, 8 * wide, 2);
     for (size_t i = 0; i < count; i++)
-        if (values[i] >= UINT32_MAX)
+        if (capped(zip, values[i], UINT32_MAX) == UINT32_MAX)
             qt_append_integer(out, values[i], 8);
 }
 
 static qt_status write_local_header(qt_zip_writer *zip, const qt_zip_record *record, qt_error *err) {
     QT_AUTO(qt_buffer) extra = {0};
-    append_wide_values(&extra, (uint64_t[]){record->size, record->size}, 2);
+    append_wide_values(zip, &extra, (uint64_t[]){record->size, record->size}, 2);
     uint64_t unpadded = record->header_offset + QT_ZIP_LOCAL_HEADER_BYTES + strlen(record->name) +
                         extra.size + FIELD_HEADER_BYTES;
     size_t padding = (ALIGNMENT - unpadded % ALIGNMENT) % ALIGNMENT;
@@ -56,7 +58,7 @@ static qt_status write_local_header(qt_zip_writer *zip, const qt_zip_record *rec
     QT_TRY(qt_buffer_check(&extra, err));
     QT_AUTO(qt_buffer) header = {0};
     qt_append_integer(&header, QT_ZIP_LOCAL_SIGNATURE, 4);
-    append_shared_fields(&header, record, extra.size);
+    append_shared_fields(zip, &header, record, extra.size);
     qt_buffer_append_text(&header, record->name);
     qt_buffer_append(&header, extra.data, extra.size);
     QT_TRY(qt_buffer_check(&header, err));
@@ -65,14 +67,14 @@ static qt_status write_local_header(qt_zip_writer *zip, const qt_zip_record *rec
 
 static qt_status list_in_directory(qt_zip_writer *zip, const qt_zip_record *record, qt_error *err) {
     QT_AUTO(qt_buffer) extra = {0};
-    append_wide_values(&extra, (uint64_t[]){record->size, record->size, record->header_offset}, 3);
+    append_wide_values(zip, &extra, (uint64_t[]){record->size, record->size, record->header_offset}, 3);
     qt_buffer *out = &zip->directory;
     qt_append_integer(out, QT_ZIP_CENTRAL_SIGNATURE, 4);
     qt_append_integer(out, VERSION_ZIP64, 2);
-    append_shared_fields(out, record, extra.size);
+    append_shared_fields(zip, out, record, extra.size);
     qt_append_integer(out, 0, 6); // comment, disk, internal attributes
     qt_append_integer(out, 0, 4); // external attributes
-    qt_append_integer(out, capped(record->header_offset, UINT32_MAX), 4);
+    qt_append_integer(out, capped(zip, record->header_offset, UINT32_MAX), 4);
     qt_buffer_append_text(out, record->name);
     qt_buffer_append(out, qt_buffer_text(&extra), extra.size);
     zip->count++;
@@ -113,10 +115,10 @@ qt_status qt_zip_writer_commit(qt_zip_writer *zip, qt_error *err) {
 
     qt_append_integer(out, QT_ZIP_END_SIGNATURE, 4);
     qt_append_integer(out, 0, 4); // disks
-    qt_append_integer(out, capped(zip->count, UINT16_MAX), 2);
-    qt_append_integer(out, capped(zip->count, UINT16_MAX), 2);
-    qt_append_integer(out, capped(size, UINT32_MAX), 4);
-    qt_append_integer(out, capped(offset, UINT32_MAX), 4);
+    qt_append_integer(out, capped(zip, zip->count, UINT16_MAX), 2);
+    qt_append_integer(out, capped(zip, zip->count, UINT16_MAX), 2);
+    qt_append_integer(out, capped(zip, size, UINT32_MAX), 4);
+    qt_append_integer(out, capped(zip, offset, UINT32_MAX), 4);
     qt_append_integer(out, 0, 2); // comment
     QT_TRY(qt_buffer_check(out, err));
     QT_TRY(qt_atomic_file_append(&zip->file, out->data, out->size, err));

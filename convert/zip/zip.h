@@ -41,6 +41,7 @@ typedef struct qt_zip_writer {
     qt_atomic_file file;
     qt_buffer directory;
     uint64_t count;
+    bool always_wide; // gives every value the zip64 form that those beyond 4 GB need
 } qt_zip_writer;
 
 qt_status qt_zip_writer_open(qt_zip_writer *zip, const char *path, bool overwrite, qt_error *err);

@@ -1,7 +1,7 @@
 #include "base/random.h"
 #include "convert/formats.h"
 #include "convert/pickle/pickle.h"
-#include "convert/torch/tensors.h"
+#include "convert/torch/loader.h"
 #include "convert/view.h"
 #include "tests/support/test.h"
 
@@ -76,11 +76,11 @@ static qt_status find_zeros(void *user, const char *key, qt_source *source, qt_e
 // Without the zip around it, whose checksum would stop damage before the pickle machine saw it.
 static qt_status load_pickle(const void *bytes, size_t size) {
     QT_AUTO(qt_state_dict) dict = {.path = "pickle"};
-    QT_AUTO(qt_torch_loader) loader = {.dict = &dict, .find_storage = find_zeros};
     QT_AUTO(qt_bytes) values = {0};
     qt_pickle_node *root = NULL;
     QT_TRY(qt_pickle_read(&dict.arena, &(qt_cursor){.data = bytes, .size = size}, &root, &test_error));
-    QT_TRY(qt_torch_load_weights(&loader, root, &test_error));
+    QT_TRY(qt_torch_load(&dict, root, &(qt_torch_storages){.find = find_zeros}, &(qt_open_options){0},
+                         &test_error));
     for (size_t i = 0; i < dict.tensors.count; i++)
         QT_TRY(qt_tensor_open_values(dict.tensors.items[i], &values, &test_error));
     return QT_OK;
@@ -124,7 +124,7 @@ static void cycles_and_deep_nesting_end_quickly(void **state) {
 static void views_are_gathered_swapped_and_bounded(void **state) {
     (void)state;
     qt_source storage = qt_source_borrowed("aAbBcCdDeE", 10);
-    qt_view view = {&storage, QT_I16, QT_SHAPE(2, 2), 1, {1, 2}, true};
+    qt_view view = {&storage, QT_I16, QT_SHAPE(2, 2), 1, {1, 2}, .big_endian = true};
     qt_source source;
     char out[9] = "";
     assert_ok(qt_view_source(&test_arena, &view, &source, &test_error));

@@ -71,7 +71,8 @@ def test_wrapped_weights_keep_order_and_ties(run, tmp_path, protocol):
     extras = {"args": argparse.Namespace(lr=0.1, big=2**100, raw=b"\xff", tags={"a"}), "epoch": -3}
     extras["cycle"] = extras
     torch.save({"model": weights, **extras}, tmp_path / "a.pt", pickle_protocol=protocol)
-    loaded = through_qtool(run, tmp_path / "a.pt")
+    run("convert", tmp_path / "a.pt", "-o", tmp_path / "b.pt")
+    loaded = torch.load(tmp_path / "b.pt", weights_only=False)["model"]
     assert_same(loaded, weights)
     assert list(loaded) == list(weights)
     assert loaded["0.weight"].data_ptr() == loaded["2.weight"].data_ptr()
@@ -132,7 +133,7 @@ def test_a_pickle_runs_nothing(run, tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     torch.save({"w": torch.ones(1), "extra": MakesFolder()}, tmp_path / "a.pt")
-    assert "left out extra" in run("inspect", tmp_path / "a.pt").stderr
+    assert "left out extra" in run("convert", tmp_path / "a.pt", "-o", tmp_path / "a.safetensors").stderr
     assert not (tmp_path / "made").exists()
 
 

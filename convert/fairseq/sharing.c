@@ -1,0 +1,61 @@
+// Shared embeddings. fairseq saves each name in full, and a save from a GPU loses the shared storage.
+#include "convert/fairseq/parts.h"
+
+#define SHARE_ALL "share_all_embeddings"
+#define SHARE_OUTPUT "share_decoder_input_output_embed"
+
+static bool is_set(const qt_state_dict *dict, const char *flag) {
+    const json_t *value = json_object_get(dict->architecture, flag);
+    return json_is_true(value) || json_integer_value(value) != 0;
+}
+
+// An absent tensor contradicts nothing.
+static qt_status compare(const qt_tensor *a, const qt_tensor *b, bool *same, qt_error *err) {
+    *same = !a || !b || qt_tensor_owner(a) == qt_tensor_owner(b);
+    if (*same || a->dtype != b->dtype || !qt_shapes_equal(&a->shape, &b->shape))
+        return QT_OK;
+    QT_AUTO(qt_bytes) first = {0};
+    QT_AUTO(qt_bytes) second = {0};
+    QT_TRY(qt_tensor_open_values(a, &first, err));
+    QT_TRY(qt_tensor_open_values(b, &second, err));
+    *same = memcmp(first.data, second.data, first.size) == 0;
+    return QT_OK;
+}
+
+static const char *shared_with(const qt_state_dict *dict, const char *name) {
+    if (strcmp(name, QT_FAIRSEQ_OUTPUT) == 0 && (is_set(dict, SHARE_ALL) || is_set(dict, SHARE_OUTPUT)))
+        return QT_FAIRSEQ_DECODER_TOKENS;
+    return strcmp(name, QT_FAIRSEQ_DECODER_TOKENS) == 0 && is_set(dict, SHARE_ALL) ? QT_FAIRSEQ_ENCODER_TOKENS
+                                                                                   : NULL;
+}
+
+qt_status qt_fairseq_add_tensor(qt_state_dict *dict, const qt_tensor *tensor, qt_error *err) {
+    if (tensor->tied_to && qt_state_dict_find(dict, tensor->tied_to->name))
+        return qt_state_dict_add_tie(dict, tensor->name, tensor->tied_to->name, err);
+    const char *original_name = shared_with(dict, tensor->name);
+    const qt_tensor *original = original_name ? qt_state_dict_find(dict, original_name) : NULL;
+    bool same = false;
+    if (original)
+        QT_TRY(compare(original, tensor, &same, err));
+    return same ? qt_state_dict_add_tie(dict, tensor->name, original_name, err)
+                : qt_state_dict_add_copy(dict, tensor->name, tensor, err);
+}
+
+qt_status qt_fairseq_settle_sharing(qt_state_dict *dict, const char *path, const qt_reporter *reporter,
+                                    qt_error *err) {
+    const qt_tensor *tokens = qt_state_dict_find(dict, QT_FAIRSEQ_DECODER_TOKENS);
+    bool same_output = true;
+    bool same_source = true;
+    if (shared_with(dict, QT_FAIRSEQ_OUTPUT))
+        QT_TRY(compare(tokens, qt_state_dict_find(dict, QT_FAIRSEQ_OUTPUT), &same_output, err));
+    if (is_set(dict, SHARE_ALL))
+        QT_TRY(compare(tokens, qt_state_dict_find(dict, QT_FAIRSEQ_ENCODER_TOKENS), &same_source, err));
+    if (same_output && same_source)
+        return QT_OK;
+    qt_report(reporter, QT_LEVEL_NOTICE,
+              "%s: the settings share " QT_FAIRSEQ_DECODER_TOKENS
+              " with %s, but their values differ; both are kept, as not shared",
+              path, same_output ? QT_FAIRSEQ_ENCODER_TOKENS : QT_FAIRSEQ_OUTPUT);
+    json_object_del(dict->architecture, SHARE_ALL);
+    return qt_json_set(dict->architecture, SHARE_OUTPUT, json_boolean(same_output), err);
+}

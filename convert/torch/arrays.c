@@ -1,0 +1,109 @@
+// Pickled NumPy arrays of numbers. Those of texts, records or objects are not tensors.
+#include "base/numbers.h"
+#include "base/path.h"
+#include "convert/torch/loader.h"
+
+#include <string.h>
+
+typedef struct pickled_array {
+    const qt_pickle_node *shape, *data;
+    qt_dtype dtype;
+    bool fortran, big_endian;
+} pickled_array;
+
+static const struct {
+    const char *code;
+    qt_dtype dtype;
+} TYPES[] = {
+    {"f2", QT_F16}, {"f4", QT_F32}, {"f8", QT_F64}, {"b1", QT_BOOL},  {"u1", QT_U8},
+    {"u2", QT_U16}, {"u4", QT_U32}, {"u8", QT_U64}, {"i1", QT_I8},    {"i2", QT_I16},
+    {"i4", QT_I32}, {"i8", QT_I64}, {"c8", QT_C64}, {"c16", QT_C128},
+};
+
+static bool text_is(const qt_pickle_node *node, const char *text) {
+    return node && node->kind == QT_PICKLE_TEXT && node->size == strlen(text) &&
+           strcmp(node->text, text) == 0;
+}
+
+// dtype(code, ...), whose state is (version, byte order, ...).
+static bool read_type(const qt_pickle_node *node, pickled_array *array) {
+    for (size_t i = 0; node && i < QT_COUNT(TYPES); i++) {
+        if (text_is(qt_pickle_item(node->arguments, 0), TYPES[i].code)) {
+            array->dtype = TYPES[i].dtype;
+            array->big_endian = text_is(qt_pickle_item(node->state, 1), ">");
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool describe(const qt_pickle_node *node, pickled_array *array) {
+    const char *function = qt_pickle_callee(node);
+    if (!function || strncmp(function, "numpy.", strlen("numpy.")) != 0)
+        return false;
+    if (qt_ends_with(function, "._frombuffer")) { // (bytes, dtype, shape, order), in protocol 5
+        *array = (pickled_array){.data = qt_pickle_item(node->arguments, 0),
+                                 .shape = qt_pickle_item(node->arguments, 2),
+                                 .fortran = text_is(qt_pickle_item(node->arguments, 3), "F")};
+        return node->arguments->items.count == 4 && read_type(qt_pickle_item(node->arguments, 1), array);
+    }
+    const qt_pickle_node *fortran = qt_pickle_item(node->state, 3); // (version, shape, dtype, fortran, bytes)
+    *array = (pickled_array){.shape = qt_pickle_item(node->state, 1),
+                             .fortran = fortran && fortran->integer,
+                             .data = qt_pickle_item(node->state, 4)};
+    return qt_ends_with(function, "multiarray._reconstruct") &&
+           read_type(qt_pickle_item(node->state, 2), array);
+}
+
+bool qt_torch_is_numpy(const qt_pickle_node *node) {
+    return describe(node, &(pickled_array){0});
+}
+
+// Before protocol 3, bytes are _codecs.encode(text, "latin1") with a character for each, or bytes().
+static qt_status copy_bytes(qt_torch_loader *loader, const qt_pickle_node *node, qt_source *bytes,
+                            qt_error *err) {
+    bool is_encoded = node && node->kind == QT_PICKLE_CALL;
+    *bytes = qt_source_borrowed("", 0);
+    if (is_encoded && node->arguments->items.count == 0)
+        return QT_OK;
+    if (is_encoded)
+        node = qt_pickle_item(node->arguments, 0);
+    if (!node || (node->kind != QT_PICKLE_TEXT && node->kind != QT_PICKLE_BYTES))
+        return QT_FAIL_MALFORMED(err);
+    QT_TRY(qt_torch_count_expansion(loader, node->size, err)); // one text may fill any number of arrays
+    const uint8_t *text = (const uint8_t *)node->text;
+    uint8_t *copy = NULL;
+    QT_TRY(QT_NEW(&loader->dict->arena, copy, node->size, err));
+    for (size_t i = 0; i < node->size; i++) {
+        uint8_t byte = text[i];
+        if (is_encoded && byte >= 0x80)
+            byte = (uint8_t)(byte << 6 | (text[++i] & 0x3f));
+        copy[bytes->size++] = byte;
+    }
+    bytes->data = copy;
+    return QT_OK;
+}
+
+qt_status qt_torch_read_numpy(qt_torch_loader *loader, const qt_pickle_node *node, qt_torch_array *array,
+                              qt_error *err) {
+    pickled_array pickled = {0};
+    qt_view view = {0};
+    if (!describe(node, &pickled) || !qt_torch_read_shape(pickled.shape, &view.shape))
+        return QT_FAIL_MALFORMED(err);
+    view.dtype = pickled.dtype;
+    view.big_endian = pickled.big_endian;
+    QT_TRY(qt_shape_check(&view.shape, view.dtype, err));
+    QT_TRY(QT_NEW(&loader->dict->arena, view.storage, 1, err));
+    QT_TRY(copy_bytes(loader, pickled.data, view.storage, err));
+    if (view.storage->size != qt_shape_bytes(&view.shape, view.dtype))
+        return QT_FAIL_MALFORMED(err);
+    int64_t stride = 1;
+    for (int i = 0; i < view.shape.rank; i++) {
+        int axis = pickled.fortran ? i : view.shape.rank - 1 - i;
+        view.strides[axis] = stride;
+        stride *= view.shape.dims[axis];
+    }
+    *array =
+        (qt_torch_array){.shape = view.shape, .dtype = view.dtype, .change = "a NumPy array, as a tensor"};
+    return qt_torch_view_values(loader, &view, &array->values, err);
+}

@@ -1,0 +1,72 @@
+// The steps from a graph to a state dict.
+#include "convert/fairseq/fairseq.h"
+#include "convert/torch/rest.h"
+
+static void release_dict(void *dict) {
+    qt_state_dict_release(dict);
+}
+
+// A dict for tensors that `dict` will take over in another form, and that lives as long.
+static qt_status make_inner_dict(qt_state_dict *dict, qt_state_dict **inner, qt_error *err) {
+    QT_TRY(QT_NEW(&dict->arena, *inner, 1, err));
+    (*inner)->path = dict->path;
+    return qt_arena_adopt(&dict->arena, release_dict, *inner, err);
+}
+
+static qt_status add_tensors(qt_torch_loader *loader, const qt_torch_listing *listing,
+                             const qt_reporter *reporter, qt_error *err) {
+    for (size_t i = 0; i < listing->tensors.count; i++)
+        QT_TRY(qt_torch_add_tensor(loader, listing->tensors.items[i].name, *listing->tensors.items[i].place,
+                                   err));
+    if (listing->has_module)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: read the state dict of a whole module, and left out its classes and attributes",
+                  loader->dict->path);
+    if (loader->first_changed)
+        qt_report(reporter, QT_LEVEL_NOTICE, "%s: read in another form: %s; %zu such in all",
+                  loader->dict->path, loader->first_changed, loader->changed);
+    return QT_OK;
+}
+
+// What --select passes over is not carried along, or a choice would give the same file again.
+static void report_passed_over(const qt_state_dict *dict, const qt_pickle_node *root,
+                               const qt_pickle_node *chosen, const qt_open_options *options) {
+    QT_AUTO(qt_buffer) names = {0};
+    qt_torch_name_surroundings(root, chosen, &names);
+    if (names.size)
+        qt_report(options->reporter, QT_LEVEL_NOTICE, "%s: read '%s' alone, and nothing else of %s",
+                  dict->path, options->select, names.data);
+}
+
+// The weights are worth having even if the rest is damaged or over a limit.
+static qt_status keep_rest(qt_torch_loader *loader, qt_state_dict *dict, qt_pickle_node *root,
+                           qt_pickle_node *chosen, const qt_torch_listing *listing,
+                           const qt_reporter *reporter, qt_error *err) {
+    qt_status status = qt_torch_rest_attach(loader, dict, root, chosen, listing, err);
+    if (status == QT_OK || status == QT_ERR_MEMORY)
+        return status;
+    qt_state_dict_detach(dict, QT_TORCH_PREFIX);
+    qt_report(reporter, QT_LEVEL_WARNING, "%s: left out all but the weights: %s", dict->path, err->message);
+    return QT_OK;
+}
+
+qt_status qt_torch_load(qt_state_dict *dict, qt_pickle_node *root, const qt_torch_storages *storages,
+                        const qt_open_options *options, qt_error *err) {
+    QT_AUTO(qt_torch_loader) loader = {.dict = dict, .container = storages};
+    qt_pickle_node *chosen = NULL;
+    qt_torch_listing listing = {0};
+    QT_TRY(qt_view_cache_make(&dict->arena, &loader.cache, err));
+    QT_TRY(qt_torch_choose(dict, root, options, &chosen, err));
+    QT_TRY(qt_torch_list(&loader.scratch, &chosen, &listing, err));
+    json_auto_t *settings = NULL;
+    QT_TRY(qt_fairseq_settings(root, chosen, &settings, err));
+    if (settings)
+        QT_TRY(make_inner_dict(dict, &loader.dict, err));
+    QT_TRY(add_tensors(&loader, &listing, options->reporter, err));
+    if (settings)
+        QT_TRY(qt_fairseq_adopt(dict, loader.dict, settings, options, err));
+    if (options->select)
+        report_passed_over(dict, root, chosen, options);
+    return keep_rest(&loader, dict, options->select ? chosen : root, chosen, &listing, options->reporter,
+                     err);
+}

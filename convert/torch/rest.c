@@ -1,0 +1,203 @@
+#include "convert/torch/rest.h"
+
+#include <string.h>
+
+enum { SUMMARY_BYTES = 300, SHOWN_NAME_BYTES = 100 };
+enum { ROOT, SLOT, OTHERS };
+
+typedef qt_pickle_node node;
+
+static void add_to_summary(qt_buffer *text, const char *name) {
+    static const char more[] = " and more";
+    if (text->size < SUMMARY_BYTES)
+        qt_buffer_format(text, "%s%.*s", text->size ? ", " : "", SHOWN_NAME_BYTES,
+                         name ? name : "an unnamed entry");
+    else if (strcmp(text->data + text->size - strlen(more), more) != 0)
+        qt_buffer_append_text(text, more);
+}
+
+void qt_torch_name_surroundings(const qt_pickle_node *root, const qt_pickle_node *slot, qt_buffer *text) {
+    for (size_t i = 0; root != slot && i < root->entries.count; i += 2) {
+        const node *value = root->entries.items[i + 1];
+        if (value != slot && value->kind != QT_PICKLE_NONE)
+            add_to_summary(text, qt_pickle_text(root->entries.items[i]));
+    }
+    if (root != slot && root->items.count > 1)
+        add_to_summary(text, "the other items of the list");
+}
+
+// ---- Keeping
+
+static const char *storage_name(qt_arena *arena, const char *key) {
+    return qt_arena_format(arena, QT_TORCH_REST_STORAGES "%s", key);
+}
+
+static qt_status attach_storage(qt_torch_loader *loader, qt_state_dict *dict, const node *persistent,
+                                qt_error *err) {
+    qt_source *stored = NULL;
+    QT_TRY(qt_torch_find_storage(loader, persistent, &stored, err));
+    qt_source bytes = *stored;
+    const qt_torch_dtype *type =
+        qt_torch_dtype_named(qt_pickle_global(qt_pickle_item(persistent->arguments, QT_STORAGE_CLASS)));
+    if (loader->container->big_endian && type && type->storage) {
+        qt_view whole = {.storage = stored,
+                         .dtype = type->dtype,
+                         .shape = QT_SHAPE((int64_t)(stored->size / qt_dtype_alignment(type->dtype))),
+                         .strides = {1},
+                         .big_endian = true};
+        QT_TRY(qt_view_source(&dict->arena, &whole, &bytes, err));
+    }
+    const char *name =
+        storage_name(&loader->scratch, persistent->arguments->items.items[QT_STORAGE_KEY]->text);
+    return name ? qt_state_dict_attach(dict, name, bytes, false, err) : QT_FAIL_MEMORY(err);
+}
+
+// Returns `others`. A module is not kept: its classes would have to be imported, and its state dict need not.
+static node *take_weights_out(qt_pickle_maker *maker, node *slot, const qt_torch_listing *listing) {
+    node *others = qt_pickle_make(maker, (node){.kind = QT_PICKLE_DICT});
+    for (size_t i = 0; i < listing->others.count; i++)
+        qt_pickle_put(maker, others, listing->others.items[i].name, *listing->others.items[i].place);
+    if (listing->has_module || qt_torch_is_tensor(slot)) {
+        *slot = (node){.kind = QT_PICKLE_DICT};
+        return others;
+    }
+    for (size_t i = 0; i < listing->tensors.count; i++) {
+        node *name = qt_pickle_make_text(maker, listing->tensors.items[i].name);
+        *listing->tensors.items[i].place =
+            qt_pickle_make(maker, (node){.kind = QT_PICKLE_PERSISTENT, .arguments = name});
+    }
+    return others;
+}
+
+static bool is_placeholder(const node *persistent) {
+    return qt_pickle_text(persistent->arguments) != NULL;
+}
+
+qt_status qt_torch_rest_attach(qt_torch_loader *loader, qt_state_dict *dict, qt_pickle_node *root,
+                               qt_pickle_node *slot, const qt_torch_listing *listing, qt_error *err) {
+    if (root == slot && !listing->others.count && (listing->has_module || !listing->is_nested))
+        return QT_OK;
+    QT_AUTO(qt_buffer) summary = {0};
+    qt_torch_name_surroundings(root, slot, &summary);
+    for (size_t i = 0; i < listing->others.count; i++)
+        add_to_summary(&summary, listing->others.items[i].name);
+    if (!summary.size)
+        add_to_summary(&summary, "the containers that they lie in");
+    QT_TRY(qt_buffer_check(&summary, err));
+    qt_pickle_maker maker = {.arena = &loader->scratch};
+    node *others = take_weights_out(&maker, slot, listing);
+    node *kept = QT_PICKLE_TUPLE_OF(&maker, root, slot, others);
+    QT_TRY(qt_pickle_maker_check(&maker, err));
+    QT_AUTO(qt_buffer) pickle = {0};
+    qt_pickle_nodes persistent = {0};
+    QT_TRY(qt_pickle_write(kept, &pickle, &loader->scratch, &persistent, err));
+    QT_TRY(qt_state_dict_attach_copy(dict, QT_TORCH_SUMMARY, summary.data, summary.size, err));
+    QT_TRY(qt_state_dict_attach_copy(dict, QT_TORCH_REST, pickle.data, pickle.size, err));
+    for (size_t i = 0; i < persistent.count; i++)
+        if (!is_placeholder(persistent.items[i]))
+            QT_TRY(attach_storage(loader, dict, persistent.items[i], err));
+    return QT_OK;
+}
+
+// ---- Putting back
+
+#define FAIL_REST(err) \
+    QT_FAIL(err, QT_ERR_INPUT, "attachment " QT_TORCH_REST " is damaged; leave it out with --weights-only")
+
+qt_status qt_torch_rest_open(qt_torch_rest *rest, const qt_state_dict *dict, qt_error *err) {
+    const qt_attachment *attachment = qt_state_dict_attachment(dict, QT_TORCH_REST);
+    if (!attachment)
+        return QT_OK;
+    QT_AUTO(qt_bytes) pickle = {0};
+    QT_TRY(qt_attachment_open(attachment, &pickle, err));
+    qt_cursor cursor = {.data = pickle.data, .size = pickle.size};
+    node *kept = NULL;
+    qt_pickle_nodes persistent = {0};
+    QT_TRY_AT(qt_pickle_read_listing(&rest->arena, &cursor, &kept, &persistent, err), err, "attachment %s",
+              QT_TORCH_REST);
+    if (kept->items.count != OTHERS + 1)
+        return FAIL_REST(err);
+    rest->root = kept->items.items[ROOT];
+    rest->slot = kept->items.items[SLOT];
+    rest->others = kept->items.items[OTHERS];
+    for (size_t i = 0; i < persistent.count; i++) {
+        qt_pickle_nodes *list =
+            is_placeholder(persistent.items[i]) ? &rest->placeholders : &rest->storage_nodes;
+        QT_TRY(QT_PUSH(&rest->arena, list, persistent.items[i], err));
+    }
+    return QT_OK;
+}
+
+// Gives each storage a key after those of the tensors, and the CPU for a device, as the weights have.
+static qt_status number_storages(qt_torch_rest *rest, const qt_state_dict *dict, qt_pickle_maker *maker,
+                                 qt_error *err) {
+    qt_name_map numbers = {0};
+    for (size_t i = 0; i < rest->storage_nodes.count; i++) {
+        node *persistent = rest->storage_nodes.items[i];
+        const qt_pickle_nodes *id = &persistent->arguments->items;
+        const char *key = id->count > QT_STORAGE_COUNT ? qt_pickle_text(id->items[QT_STORAGE_KEY]) : NULL;
+        const char *name = key ? storage_name(&rest->arena, key) : NULL;
+        const qt_attachment *storage = name ? qt_state_dict_attachment(dict, name) : NULL;
+        if (!storage)
+            return FAIL_REST(err);
+        int64_t number = qt_name_map_find(&numbers, key, strlen(key));
+        if (number < 0) {
+            number = (int64_t)(dict->tensors.count + rest->storages.count);
+            QT_TRY(QT_PUSH(&rest->arena, &rest->storages, storage, err));
+            QT_TRY(qt_name_map_put(&numbers, &rest->arena, key, strlen(key), number, err));
+        }
+        char digits[24];
+        snprintf(digits, sizeof digits, "%zu", (size_t)number);
+        persistent->arguments = QT_PICKLE_TUPLE_OF(
+            maker, id->items[QT_STORAGE_TAG], id->items[QT_STORAGE_CLASS], qt_pickle_make_text(maker, digits),
+            qt_pickle_make_text(maker, "cpu"), id->items[QT_STORAGE_COUNT]);
+    }
+    return QT_OK;
+}
+
+static bool names_are_unchanged(const qt_torch_rest *rest, const qt_state_dict *dict) {
+    bool same = rest->placeholders.count == dict->tensors.count;
+    for (size_t i = 0; same && i < rest->placeholders.count; i++)
+        same = strcmp(rest->placeholders.items[i]->arguments->text, dict->tensors.items[i]->name) == 0;
+    return same;
+}
+
+static qt_status flatten(qt_torch_rest *rest, const qt_state_dict *dict, const node *weights,
+                         qt_pickle_maker *maker, qt_error *err) {
+    *rest->slot = *weights;
+    for (size_t i = 0; rest->others && rest->others != rest->slot && i < rest->others->entries.count;
+         i += 2) {
+        const char *name = qt_pickle_text(rest->others->entries.items[i]);
+        if (!name)
+            return FAIL_REST(err);
+        if (qt_state_dict_find(dict, name))
+            return QT_FAIL(
+                err, QT_ERR_INPUT,
+                "tensor %s has the name of an entry that is not a weight; choose another name, or add "
+                "--weights-only",
+                name);
+        qt_pickle_put(maker, rest->slot, name, rest->others->entries.items[i + 1]);
+    }
+    return QT_OK;
+}
+
+qt_status qt_torch_rest_fill(qt_torch_rest *rest, const qt_state_dict *dict, const qt_pickle_node *weights,
+                             qt_error *err) {
+    qt_pickle_maker maker = {.arena = &rest->arena};
+    QT_TRY(number_storages(rest, dict, &maker, err));
+    bool in_place = names_are_unchanged(rest, dict);
+    // A container of weights may be referred to from outside the slot too, so no placeholder may stay.
+    for (size_t i = 0; i < rest->placeholders.count; i++) {
+        node *placeholder = rest->placeholders.items[i];
+        int64_t index = qt_state_dict_index(dict, placeholder->arguments->text);
+        *placeholder = index < 0 ? (node){.kind = QT_PICKLE_NONE} : *weights->entries.items[2 * index + 1];
+    }
+    if (!in_place)
+        QT_TRY(flatten(rest, dict, weights, &maker, err));
+    return qt_pickle_maker_check(&maker, err);
+}
+
+void qt_torch_rest_release(qt_torch_rest *rest) {
+    qt_arena_release(&rest->arena);
+    *rest = (qt_torch_rest){0};
+}

@@ -1,0 +1,25 @@
+// Finds the state dicts in whatever was handed to torch.save, and names nested tensors by their path.
+#pragma once
+
+#include "convert/torch/loader.h"
+
+// The path of the saved object itself, under which every tensor of the file is listed.
+#define QT_TORCH_ROOT "."
+
+// Fills `dict->choices` and finds the object that `options->select` names, or the likeliest.
+qt_status qt_torch_choose(qt_state_dict *dict, qt_pickle_node *root, const qt_open_options *options,
+                          qt_pickle_node **chosen, qt_error *err);
+
+typedef struct qt_torch_member {
+    const char *name;
+    qt_pickle_node **place; // in its container
+} qt_torch_member;
+
+typedef struct qt_torch_listing {
+    QT_VECTOR(qt_torch_member) tensors;
+    QT_VECTOR(qt_torch_member) others; // the largest parts that hold no tensor
+    bool is_nested, has_module;
+} qt_torch_listing;
+
+// All that lies in `*chosen`, in `arena`.
+qt_status qt_torch_list(qt_arena *arena, qt_pickle_node **chosen, qt_torch_listing *listing, qt_error *err);
