@@ -3,12 +3,12 @@
 #include "base/buffer.h"
 #include "base/path.h"
 #include "ckpt/container.h"
+#include "convert/fairseq/fairseq.h"
 #include "convert/folder/folder.h"
 #include "convert/gguf/gguf.h"
 #include "convert/numpy/numpy.h"
 #include "convert/safetensors.h"
 #include "convert/torch/torch.h"
-#include "convert/zip/zip.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -29,7 +29,10 @@ static const qt_format FORMATS[] = {
     {"npz", {".npz"}, false, qt_npz_detect, qt_npz_read, qt_npz_write},
     {QT_FOLDER_FORMAT, {NULL}, false, NULL, NULL, qt_folder_write},
     {"safetensors", {".safetensors"}, false, qt_container_detect, qt_safetensors_read, qt_safetensors_write},
-    {"torch", {".pt", ".pth", "pytorch_model.bin"}, false, qt_zip_detect, qt_torch_read, qt_torch_write},
+    {"torch", {".pt", ".pth", "pytorch_model.bin"}, false, qt_torch_detect, qt_torch_read, qt_torch_write},
+    // These two are torch files, and open as such.
+    {"fairseq", {NULL}, false, NULL, NULL, qt_fairseq_write},
+    {"fairseq-pq", {NULL}, true, NULL, NULL, qt_fairseq_write_pq},
 };
 
 // Things that are often mistaken for a checkpoint, by how they begin after a byte order mark and blank space.
@@ -41,8 +44,7 @@ static const struct {
     {"<html", "is a web page, not a checkpoint; download it again from the file's direct link"},
     {"<?xml", "is a web page or a server's error message, not a checkpoint; download it again"},
     {"\x1f\x8b", "is gzipped; unpack it first"},
-    {"\x80\x02\x8a\x0a\x6c\xfc", "is a torch file from before version 1.6, which qtool cannot read; load and "
-                                 "save it with a newer PyTorch"},
+    {"\x80\x02\x8a\x0a\x6c\xfc", "is the start of a torch file, and truncated; copy or download it again"},
 };
 
 static qt_status refuse_unknown(const qt_mapped_file *file, const char *path, qt_error *err) {
