@@ -20,8 +20,10 @@ static void subject_release(subject *s) {
 }
 
 static qt_status bind_checkpoint(subject *s, const char *path, qt_backend *backend,
-                                 const qt_reporter *reporter, qt_error *err) {
-    QT_TRY(qt_open_checkpoint(&s->dict, path, &(qt_open_options){.reporter = reporter}, err));
+                                 const qt_eval_options *options, qt_error *err) {
+    qt_open_options opening = {.reporter = options->reporter,
+                               .dictionary_folder = options->task.dictionary_folder};
+    QT_TRY(qt_open_checkpoint(&s->dict, path, &opening, err));
     return qt_model_bind(&s->model, &s->dict, backend, err);
 }
 
@@ -64,8 +66,7 @@ static qt_status check_positions(const qt_eval_options *options, const qt_stack 
 static qt_status open_original(subject *original, const subject *scored, const qt_split *split,
                                const qt_eval_options *options, qt_error *err) {
     const qt_model *model = &original->model;
-    QT_TRY(
-        bind_checkpoint(original, options->against, scored->model.weights.backend, options->reporter, err));
+    QT_TRY(bind_checkpoint(original, options->against, scored->model.weights.backend, options, err));
     if (model->has_encoder != scored->model.has_encoder)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s and %s: one translates and the other is a language model; --against needs two of "
@@ -127,7 +128,7 @@ qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_err
     QT_AUTO(qt_backend) backend = {0};
     QT_TRY(qt_backend_open(&backend, options->threads, err));
     QT_AUTO(subject) scored = {0};
-    QT_TRY(bind_checkpoint(&scored, options->checkpoint, &backend, options->reporter, err));
+    QT_TRY(bind_checkpoint(&scored, options->checkpoint, &backend, options, err));
     QT_TRY(choose_smoothing(options, &scored.dict, &result->label_smoothing, err));
     QT_TRY(qt_task_open(&scored.task, options->data, &options->task, &scored.model, options->reporter, err));
     QT_AUTO(qt_split) split = {0};

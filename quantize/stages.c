@@ -15,6 +15,7 @@ typedef struct job {
 static qt_status start_output(const qt_state_dict *in, qt_state_dict *out, qt_error *err) {
     QT_TRY(qt_state_dict_derive(out, in, err));
     qt_state_dict_detach(out, QT_TRAINING_PREFIX);
+    qt_state_dict_detach(out, QT_FOREIGN_PREFIX);
     return QT_OK;
 }
 

@@ -127,6 +127,7 @@ qt_status qt_trainer_snapshot(const qt_trainer *trainer, bool with_moments, qt_s
     const qt_weights *weights = &trainer->model->weights;
     QT_TRY(qt_state_dict_derive(dict, trainer->model->dict, err));
     qt_state_dict_detach(dict, QT_TRAINING_PREFIX);
+    qt_state_dict_detach(dict, QT_FOREIGN_PREFIX);
     QT_TRY(
         qt_json_set(dict->architecture, "label_smoothing", json_real(trainer->options.label_smoothing), err));
     QT_TRY(qt_weights_export(weights, dict, false, err));
