@@ -54,25 +54,112 @@ static qt_status read_fitting(qt_fairseq_dictionaries *files, const qt_state_dic
     return QT_OK;
 }
 
+// ---- fairseq records no languages if it took them from the names of its data, as it does without -s and -t.
+
+typedef struct fitting {
+    qt_vocabulary vocabulary; // the first that fits this side
+    const char *language;
+    int count;
+    bool all_equal;
+} fitting;
+
+typedef struct search {
+    fitting sides[SIDES];
+    qt_buffer sizes; // of the dictionaries that were tried, in words
+    qt_arena arena;
+} search;
+
+static void search_release(search *found) {
+    qt_vocabulary_release(&found->sides[SOURCE].vocabulary);
+    qt_vocabulary_release(&found->sides[TARGET].vocabulary);
+    qt_buffer_release(&found->sizes);
+    qt_arena_release(&found->arena);
+}
+
+static int64_t rows_of(const qt_state_dict *dict, int side) {
+    const qt_tensor *table =
+        qt_state_dict_find(dict, side == SOURCE ? QT_FAIRSEQ_ENCODER_TOKENS : QT_FAIRSEQ_DECODER_TOKENS);
+    return table ? table->shape.dims[0] : 0;
+}
+
+static qt_status try_dictionary(search *found, const qt_state_dict *dict, const char *folder,
+                                const char *name, qt_error *err) {
+    const char *path = qt_path_join(&found->arena, folder, name);
+    const char *language =
+        qt_arena_copy(&found->arena, name + strlen("dict."), strlen(name) - strlen("dict..txt"));
+    if (!path || !language)
+        return QT_FAIL_MEMORY(err);
+    QT_AUTO(qt_vocabulary) vocabulary = {0};
+    QT_TRY(qt_vocabulary_read(&vocabulary, path, err));
+    qt_buffer_format(&found->sizes, "%s%s has %d", found->sizes.size ? ", " : "", path,
+                     qt_vocabulary_size(&vocabulary));
+    for (int side = SOURCE; side < SIDES; side++) {
+        fitting *fit = &found->sides[side];
+        if (qt_vocabulary_size(&vocabulary) != rows_of(dict, side))
+            continue;
+        if (!fit->count++) {
+            QT_TRY(qt_vocabulary_copy(&fit->vocabulary, &vocabulary, err));
+            fit->language = language;
+            fit->all_equal = true;
+        }
+        fit->all_equal &= qt_vocabulary_first_difference(&fit->vocabulary, &vocabulary) < 0;
+    }
+    return QT_OK;
+}
+
+// The sizes decide. Nothing is attached if they fit several dictionaries that differ.
+static qt_status attach_by_size(qt_state_dict *dict, const char *folder, qt_error *err) {
+    QT_AUTO(search) found = {0};
+    qt_names names = {0};
+    QT_TRY(qt_list_folder(&found.arena, folder, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (strlen(name) > strlen("dict..txt") && strncmp(name, "dict.", strlen("dict.")) == 0 &&
+            qt_ends_with(name, ".txt"))
+            QT_TRY(try_dictionary(&found, dict, folder, name, err));
+    }
+    const fitting *source = &found.sides[SOURCE];
+    const fitting *target = &found.sides[TARGET];
+    if (!source->count || !target->count)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "its embeddings have %" PRId64 " and %" PRId64
+                       " rows, but the dictionaries in %s lack these numbers of "
+                       "symbols (%s); give the model's own with --dict-dir",
+                       rows_of(dict, SOURCE), rows_of(dict, TARGET), folder,
+                       found.sizes.size ? found.sizes.data : "there is no dict.LANG.txt");
+    if (!source->all_equal || !target->all_equal)
+        return QT_OK;
+    if (source->count == 1 && target->count == 1 && strcmp(source->language, target->language) != 0) {
+        QT_TRY(qt_json_set(dict->architecture, "source_lang", qt_json_text(source->language), err));
+        QT_TRY(qt_json_set(dict->architecture, "target_lang", qt_json_text(target->language), err));
+    }
+    return qt_vocabularies_attach(dict, &source->vocabulary, &target->vocabulary, err);
+}
+
+static qt_status attach_from(qt_state_dict *dict, const char *folder, qt_error *err) {
+    if (!folder)
+        return QT_FAIL_MEMORY(err);
+    if (!names_its_files(dict))
+        return rows_of(dict, SOURCE) && rows_of(dict, TARGET) ? attach_by_size(dict, folder, err) : QT_OK;
+    QT_AUTO(qt_fairseq_dictionaries) files = {0};
+    QT_TRY(find_paths(&files, dict, folder, err));
+    QT_TRY(read_fitting(&files, dict, err));
+    return qt_vocabularies_attach(dict, &files.vocabularies[SOURCE], &files.vocabularies[TARGET], err);
+}
+
 qt_status qt_fairseq_attach_dictionaries(qt_state_dict *dict, const qt_open_options *options, qt_error *err) {
     const char *given = options->dictionary_folder;
     if (qt_state_dict_attachment(dict, QT_TARGET_VOCABULARY) ||
         (!given && (!dict->path || !qt_state_dict_find(dict, QT_FAIRSEQ_DECODER_TOKENS))))
         return QT_OK;
-    if (!names_its_files(dict)) {
-        qt_report(options->reporter, given ? QT_LEVEL_NOTICE : QT_LEVEL_DETAIL,
-                  "%s: records no languages, so no dictionaries were attached to it", dict->path);
-        return QT_OK;
-    }
-    QT_AUTO(qt_fairseq_dictionaries) files = {0};
-    QT_TRY(find_paths(&files, dict, given ? given : qt_path_folder(&files.arena, dict->path), err));
-    qt_status status = read_fitting(&files, dict, err);
-    if (status == QT_OK)
-        return qt_vocabularies_attach(dict, &files.vocabularies[SOURCE], &files.vocabularies[TARGET], err);
-    if (given || status == QT_ERR_MEMORY)
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_status status = attach_from(dict, given ? given : qt_path_folder(&scratch, dict->path), err);
+    if (status != QT_OK && (given || status == QT_ERR_MEMORY))
         return status;
-    qt_report(options->reporter, QT_LEVEL_DETAIL, "%s: no dictionaries were attached: %s", dict->path,
-              err->message);
+    if (!qt_state_dict_attachment(dict, QT_TARGET_VOCABULARY))
+        qt_report(options->reporter, given ? QT_LEVEL_NOTICE : QT_LEVEL_DETAIL,
+                  "%s: no dictionaries were attached: %s", dict->path,
+                  status == QT_OK ? "it records no languages, and their sizes do not tell" : err->message);
     return QT_OK;
 }
 

@@ -75,6 +75,12 @@ static qt_status choose_surroundings(qt_torch_rest *rest, const qt_state_dict *d
     QT_TRY(qt_torch_rest_open(rest, dict, err));
     if (qt_pickle_get(rest->root, "optimizer_history"))
         QT_TRY(qt_fairseq_settings(rest->root, rest->slot, &recorded, err));
+    static const char *const languages[] = {"source_lang",
+                                            "target_lang"}; // may come from the dictionaries' names
+    for (size_t i = 0; recorded && i < QT_COUNT(languages); i++)
+        if (!json_object_get(recorded, languages[i]) && json_object_get(dict->architecture, languages[i]))
+            QT_TRY(qt_json_set(recorded, languages[i],
+                               json_copy(json_object_get(dict->architecture, languages[i])), err));
     if (json_equal(recorded, dict->architecture))
         return QT_OK;
     if (!qt_fairseq_model_is(dict->architecture, "transformer") &&

@@ -330,6 +330,24 @@ def test_dictionaries_beside_a_checkpoint_travel_with_it(run, made, data, tmp_pa
     assert sorted(path.name for path in out.iterdir()) == ["a.bin", "dict.en.txt"]
 
 
+def test_languages_that_are_not_recorded_follow_from_the_sizes(run, tmp_path):
+    weights = {
+        "encoder.embed_tokens.weight": torch.ones(9, 2),
+        "decoder.embed_tokens.weight": torch.ones(7, 2),
+    }
+    args = argparse.Namespace(arch="transformer", source_lang=None, target_lang=None)
+    path = saved({"args": args, "model": weights, "optimizer_history": []}, tmp_path / "a.pt")
+    for language, words in {"fr": 5, "de": 3, "en": 4}.items():
+        (tmp_path / f"dict.{language}.txt").write_text("".join(f"{word} 1\n" for word in WORDS[:words]))
+    found = json.loads(run("inspect", path, "--json").stdout)["architecture"]
+    assert (found["source_lang"], found["target_lang"]) == ("fr", "de")
+    (tmp_path / "dict.en.txt").write_text("a 1\nb 1\nc 1\n")
+    assert "source_lang" not in json.loads(run("inspect", path, "--json").stdout)["architecture"]
+    (tmp_path / "dict.fr.txt").unlink()
+    message = run("convert", path, "-o", tmp_path / "a.bin", "--dict-dir", tmp_path, status=1).stderr
+    assert all(part in message for part in ["9 and 7 rows", "dict.de.txt has 7", "--dict-dir"])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"cross_self_attention": True}, "uses cross_self_attention"), ({"arch": "lstm"}, "'lstm'")],
