@@ -100,6 +100,10 @@ static void only_an_architecture_that_is_still_true_is_kept(void **state) {
     (void)state;
     save_fairseq_fixture(open_fairseq_fixture("post_norm"), "model.bin");
     assert_true(runs_after("- {add: encoder.extra._float_tensor, shape: [1]}"));
+    assert_true(
+        runs_after("- concatenate: [(.*)q_proj.(\\w+), $1k_proj.$2, $1v_proj.$2]\n  to: $1in_proj_$2"));
+    assert_false(
+        runs_after("- concatenate: [(.*)k_proj.(\\w+), $1q_proj.$2, $1v_proj.$2]\n  to: $1in_proj_$2"));
     assert_false(runs_after("- {rename: (.*), to: module.$1}"));
     assert_false(runs_after("- transpose: .*q_proj.weight"));
     assert_false(runs_after("- {rename: (.*)q_proj(.*), to: $1x_proj$2}\n"
