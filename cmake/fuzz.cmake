@@ -24,7 +24,7 @@ target_link_libraries(fuzz_seed PRIVATE fuzzed)
 add_executable(fuzz_config tests/fuzz/config.c)
 target_link_libraries(fuzz_config PRIVATE fuzzed -fsanitize=fuzzer)
 
-foreach(reader qtool safetensors torch legacy npy npz gguf)
+foreach(reader qtool safetensors torch legacy tar npy npz gguf)
     add_executable(fuzz_${reader} tests/fuzz/reader.c)
     target_compile_definitions(fuzz_${reader} PRIVATE FUZZED_READER="${reader}")
     target_link_libraries(fuzz_${reader} PRIVATE fuzzed -fsanitize=fuzzer)

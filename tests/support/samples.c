@@ -193,6 +193,32 @@ static qt_status make_legacy(const char *path, qt_buffer *file, qt_error *err) {
     return qt_buffer_check(file, err);
 }
 
+// With only the header fields that the reader looks at.
+static void append_tar_member(qt_buffer *file, const char *name, const char *content, size_t size) {
+    enum { BLOCK = 512, SIZE_AT = 124, MAGIC_AT = 257 };
+    char header[BLOCK] = {0};
+    qt_buffer_append(file, header, (BLOCK - file->size % BLOCK) % BLOCK);
+    snprintf(header, SIZE_AT, "%s", name);
+    snprintf(header + SIZE_AT, MAGIC_AT - SIZE_AT, "%011zo", size);
+    snprintf(header + MAGIC_AT, BLOCK - MAGIC_AT, "ustar");
+    qt_buffer_append(file, header, BLOCK);
+    qt_buffer_append(file, content, size);
+}
+
+// {"w": tensor 3}, which is the first value of storage 2, itself the second value of storage 1.
+static qt_status make_tar(const char *path, qt_buffer *file, qt_error *err) {
+    (void)path;
+    static const char STORAGES[] =
+        "K\1.(K\1U\3cpuctorch\nFloatStorage\nt.\2\0\0\0\0\0\0\0abcdefgh](K\2K\1K\1K\1ta.";
+    static const char TENSORS[] = "K\1.(K\3K\2ctorch\nFloatTensor\nt."
+                                  "\1\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+    static const char OBJECT[] = "}U\1wU\0013Qs.";
+    append_tar_member(file, "storages", STORAGES, sizeof STORAGES - 1);
+    append_tar_member(file, "tensors", TENSORS, sizeof TENSORS - 1);
+    append_tar_member(file, "pickle", OBJECT, sizeof OBJECT - 1);
+    return qt_buffer_check(file, err);
+}
+
 static qt_status make_fortran_npy(const char *path, qt_buffer *file, qt_error *err) {
     (void)path;
     make_npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3, 2), }\n", COUNTING, sizeof COUNTING,
@@ -207,9 +233,14 @@ static qt_status make_gguf(const char *path, qt_buffer *file, qt_error *err) {
 }
 
 const sample_reader SAMPLE_READERS[] = {
-    {"qtool", "", make_qtool},   {"safetensors", "", make_safetensors},  {"torch", "PK", make_torch},
-    {"legacy", "", make_legacy}, {"npy", "\x93NUMPY", make_fortran_npy}, {"npz", "PK", make_npz},
+    {"qtool", "", make_qtool},
+    {"safetensors", "", make_safetensors},
+    {"torch", "PK", make_torch},
+    {"legacy", "", make_legacy},
+    {"npy", "\x93NUMPY", make_fortran_npy},
+    {"npz", "PK", make_npz},
     {"gguf", "GGUF", make_gguf},
+    {"tar", "", make_tar},
 };
 const size_t SAMPLE_READER_COUNT = QT_COUNT(SAMPLE_READERS);
 
