@@ -2,8 +2,10 @@
 
 #include "api/average.h"
 #include "api/keys/renamed.h"
+#include "base/half.h"
 #include "convert/formats.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -24,6 +26,18 @@ static void conversion_release(conversion *c) {
     qt_arena_release(&c->arena);
 }
 
+// fairseq saves an uninitialised number beside its sinusoids. It is never read, so it must not stop a cast.
+static qt_status clear_overflowing_marker(qt_state_dict *dict, qt_tensor *tensor, qt_error *err) {
+    static const float zero = 0;
+    if (!qt_ends_with(tensor->name, "embed_positions._float_tensor") || qt_tensor_elements(tensor) != 1)
+        return QT_OK;
+    float value = 0;
+    QT_TRY(qt_tensor_read_f32(tensor, &value, err));
+    if (fabsf(value) > QT_F16_MAX)
+        qt_tensor_set_f32(dict, tensor, &zero);
+    return QT_OK;
+}
+
 static qt_status cast_floats(qt_state_dict *dict, qt_dtype dtype, const qt_format *format,
                              const qt_reporter *reporter, qt_error *err) {
     size_t encoded = 0;
@@ -31,6 +45,8 @@ static qt_status cast_floats(qt_state_dict *dict, qt_dtype dtype, const qt_forma
         qt_tensor *tensor = dict->tensors.items[i];
         if (tensor->tied_to || !qt_dtype_is_float(tensor->dtype))
             continue;
+        if (dtype == QT_F16)
+            QT_TRY(clear_overflowing_marker(dict, tensor, err));
         bool is_encoded = tensor->encoding.kind != QT_ENCODING_DENSE;
         encoded += is_encoded;
         if (!is_encoded || !format->holds_encodings)

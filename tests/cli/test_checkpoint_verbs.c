@@ -130,6 +130,17 @@ static void convert_harms_no_file(void **state) {
     assert_exit(RUN_QTOOL("convert", "big.bin"), 2);
 }
 
+static void fairseqs_uninitialised_marker_does_not_stop_a_cast(void **state) {
+    (void)state;
+    QT_AUTO(qt_state_dict) dict = {0};
+    const float garbage = -2e30F;
+    assert_ok(qt_state_dict_add_f32(&dict, "decoder.embed_positions._float_tensor", QT_SHAPE(1), &garbage,
+                                    &test_error));
+    assert_ok(qt_save_checkpoint(&dict, "a.bin", NULL, &(qt_write_options){0}, &test_error));
+    assert_exit(RUN_QTOOL("convert", "a.bin", "-o", "b.bin", "--dtype", "f16"), 0);
+    assert_contains(output_of(RUN_QTOOL("inspect", "b.bin", "--stats", "--json"), 0), "F16", "\"min\": 0.0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(inspect_lists_logical_tensors),
@@ -138,6 +149,7 @@ int main(void) {
         TEST(diff_compares_names_shapes_and_values),
         TEST(out_and_back_loses_only_the_encodings),
         TEST(convert_harms_no_file),
+        TEST(fairseqs_uninitialised_marker_does_not_stop_a_cast),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
