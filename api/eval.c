@@ -21,8 +21,9 @@ static void subject_release(subject *s) {
 
 static qt_status bind_checkpoint(subject *s, const char *path, qt_backend *backend,
                                  const qt_eval_options *options, qt_error *err) {
-    qt_open_options opening = {.reporter = options->reporter,
-                               .dictionary_folder = options->task.dictionary_folder};
+    qt_open_options opening = qt_task_opening(&options->task, options->reporter);
+    if (path != options->checkpoint)
+        opening.select = NULL; // it speaks of the model that is scored
     QT_TRY(qt_open_checkpoint(&s->dict, path, &opening, err));
     return qt_model_bind(&s->model, &s->dict, backend, err);
 }

@@ -187,8 +187,7 @@ qt_status qt_generate(const qt_generate_options *options, qt_error *err) {
     QT_AUTO(qt_backend) backend = {0};
     QT_TRY(qt_backend_open(&backend, options->threads, err));
     QT_AUTO(qt_state_dict) dict = {0};
-    qt_open_options opening = {.reporter = options->reporter,
-                               .dictionary_folder = options->task.dictionary_folder};
+    qt_open_options opening = qt_task_opening(&options->task, options->reporter);
     QT_TRY(qt_open_checkpoint(&dict, options->checkpoint, &opening, err));
     QT_AUTO(qt_model) model = {0};
     QT_TRY(qt_model_bind(&model, &dict, &backend, err));

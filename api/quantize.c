@@ -111,8 +111,7 @@ qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *re
     QT_TRY(qt_choose_format(output, options->to, &format, err));
 
     QT_AUTO(qt_state_dict) in = {0};
-    qt_open_options opening = {.reporter = options->reporter,
-                               .dictionary_folder = options->dictionary_folder};
+    qt_open_options opening = {options->reporter, options->select, options->dictionary_folder};
     QT_TRY(qt_open_checkpoint(&in, result->input, &opening, err));
     result->input_bytes = in.file_bytes;
     QT_AUTO(qt_plan) plan = {0};

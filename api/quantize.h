@@ -11,6 +11,7 @@ typedef struct qt_quantize_options {
     bool dry_run; // reads no tensor and writes nothing, so it needs no output
     int threads;  // 0 for every core
     uint64_t seed;
+    const char *select;              // one of the input's state dicts; NULL for the likeliest
     const char *dictionary_folder;   // for a fairseq checkpoint; NULL to look beside it
     const qt_tuning_options *tuning; // NULL for no fine-tuning
     const qt_reporter *reporter;

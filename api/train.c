@@ -139,8 +139,9 @@ static qt_status make_model(run *r, qt_error *err) {
 
 static qt_status open_model(run *r, const char *path, qt_error *err) {
     const qt_train_job *job = &r->job;
-    qt_open_options opening = {.reporter = job->training.reporter,
-                               .dictionary_folder = job->task.dictionary_folder};
+    qt_open_options opening = qt_task_opening(&job->task, job->training.reporter);
+    if (path != job->finetune_from && path != job->restore_file)
+        opening.select = NULL; // a repeated command resumes from qtool's own file
     QT_TRY(qt_open_checkpoint(&r->dict, path, &opening, err));
     QT_TRY(qt_architecture_apply_flags(&r->dict, job->preset, job->settings, err));
     QT_TRY(qt_model_bind(&r->model, &r->dict, job->backend, err));

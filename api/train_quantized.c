@@ -16,7 +16,7 @@ static qt_status find_length(const qt_train_job *job, const char *input, bool re
     qt_position done = {.epoch = 1};
     if (resumes) {
         QT_AUTO(qt_state_dict) dict = {0};
-        QT_TRY(qt_open_checkpoint(&dict, input, NULL, err));
+        QT_TRY(qt_open_checkpoint(&dict, input, &(qt_open_options){.select = job->task.select}, err));
         QT_TRY(qt_recorded_position(&dict, &done, err));
     }
     bool by_updates = training->max_update > 0;
@@ -50,6 +50,8 @@ qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result
     qt_quantize_options options = {
         .recipe = job->recipe,
         .input = input,
+        .select = job->task.select,
+        .dictionary_folder = job->task.dictionary_folder,
         .output = qt_path_join(&result->arena, job->saving.folder, QT_QUANTIZED_CHECKPOINT),
         .overwrite = job->overwrite,
         .threads = job->backend->threads,

@@ -1,10 +1,12 @@
 // DATA as a model sees it: in its languages and vocabularies, and within its limits.
 #pragma once
 
+#include "convert/formats.h"
 #include "model/model.h"
 #include "train/data/batch.h"
 
 typedef struct qt_task_options {
+    const char *select; // --select: which of the checkpoint's state dicts is the model
     qt_dataset_options dataset;
     qt_vocabulary_options vocabulary;           // `given` is filled in from the model
     const char *dictionary_folder;              // --dict-dir, for a checkpoint that has no vocabulary
@@ -17,6 +19,11 @@ typedef struct qt_task_options {
 } qt_task_options;
 
 enum { QT_DEFAULT_MAX_TOKENS = 4096 };
+
+// How to open the checkpoint of the model.
+static inline qt_open_options qt_task_opening(const qt_task_options *options, const qt_reporter *reporter) {
+    return (qt_open_options){reporter, options->select, options->dictionary_folder};
+}
 
 typedef struct qt_task {
     qt_task_options options;

@@ -10,9 +10,10 @@ static const cli_option languages[] = {
      "the language to translate from; default: the model's, or the data's", .short_name = 's'},
     {"target-lang", FIELD(dataset.target_language), "LANG", "the language to translate into",
      .short_name = 't'},
+    {"select", FIELD(select), "PATH", "one of several state dicts in the checkpoint; inspect lists them"},
     {"dict-dir", FIELD(dictionary_folder), "DIR", "the dict.*.txt of a checkpoint that has no vocabulary"},
 };
-const cli_option_group cli_language_group = CLI_GROUP("Languages", languages);
+const cli_option_group cli_language_group = CLI_GROUP("Checkpoint and languages", languages);
 
 static const cli_option batches[] = {
     {"max-tokens", FIELD(max_tokens), "N",

@@ -3,7 +3,7 @@
 
 #include "cli/options/options.h"
 
-// Languages and --dict-dir.
+// Languages, --dict-dir and --select.
 extern const cli_option_group cli_language_group;
 // Samples and batches.
 extern const cli_option_group cli_batch_group;

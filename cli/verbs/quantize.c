@@ -115,6 +115,7 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
         .dry_run = arguments->dry_run,
         .threads = context->common.threads,
         .seed = context->common.seed,
+        .select = tuning.task.select,
         .dictionary_folder = tuning.task.dictionary_folder,
         .tuning = tuning.data ? &tuning : NULL,
         .reporter = context->reporter,

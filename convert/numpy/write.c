@@ -15,17 +15,6 @@ static qt_status copy_values(const qt_tensor *tensor, void *out, qt_error *err) 
     return QT_OK;
 }
 
-// Python reads a name as code page 437 unless bit 11 of the record's flags says that it is UTF-8.
-static qt_status add_record(qt_zip_writer *zip, const char *name, const qt_bytes *bytes, qt_error *err) {
-    enum { LOCAL_FLAGS_HIGH_BYTE = 7, CENTRAL_FLAGS_HIGH_BYTE = 9, UTF8_FLAG = 1 << 3 };
-    uint64_t local = zip->file.size;
-    size_t central = zip->directory.size;
-    QT_TRY(qt_zip_writer_add(zip, name, bytes->data, bytes->size, err));
-    QT_TRY(qt_buffer_check(&zip->directory, err));
-    zip->directory.data[central + CENTRAL_FLAGS_HIGH_BYTE] = UTF8_FLAG;
-    return qt_atomic_file_patch(&zip->file, local + LOCAL_FLAGS_HIGH_BYTE, &(uint8_t){UTF8_FLAG}, 1, err);
-}
-
 static qt_status write_member(qt_zip_writer *zip, const qt_tensor *tensor, qt_error *err) {
     qt_dtype dtype = qt_npy_can_hold(tensor->dtype) ? tensor->dtype : QT_F32;
     QT_AUTO(qt_buffer) name = {0};
@@ -42,7 +31,7 @@ static qt_status write_member(qt_zip_writer *zip, const qt_tensor *tensor, qt_er
     QT_TRY(qt_bytes_allocate(&member, header.size + qt_shape_bytes(&tensor->shape, dtype), err));
     memcpy(member.owned, header.data, header.size);
     QT_TRY(copy_values(tensor, (uint8_t *)member.owned + header.size, err));
-    return add_record(zip, name.data, &member, err);
+    return qt_zip_writer_add(zip, name.data, member.data, member.size, err);
 }
 
 static void report_losses(const qt_state_dict *dict, const char *path, const qt_reporter *reporter) {

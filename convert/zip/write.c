@@ -18,11 +18,14 @@ static uint64_t capped(const qt_zip_writer *zip, uint64_t value, uint64_t full) 
     return value < full && !zip->always_wide ? value : full;
 }
 
+enum { UTF8_NAMES = 1 << 11 }; // without this flag, Python reads a name as code page 437
+
 // What the local header and the directory have in common, up to the extra field's length.
 static void append_shared_fields(const qt_zip_writer *zip, qt_buffer *out, const qt_zip_record *record,
                                  size_t extra_bytes) {
     qt_append_integer(out, VERSION_ZIP64, 2);
-    qt_append_integer(out, 0, 6); // flags, method, time
+    qt_append_integer(out, UTF8_NAMES, 2);
+    qt_append_integer(out, 0, 4); // method, time
     qt_append_integer(out, DATE_1980_01_01, 2);
     qt_append_integer(out, record->crc, 4);
     qt_append_integer(out, capped(zip, record->size, UINT32_MAX), 4);

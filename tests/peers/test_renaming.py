@@ -89,3 +89,7 @@ def test_select_reaches_each_verb(run, tmp_path):
     run("diff", "a.pt", "ema.safetensors", cwd=tmp_path, status=3)
     run("diff", "ema.safetensors", "a.pt", "--select", "ema", cwd=tmp_path)
     run("diff", "a.pt", "a.pt", "--select", "ema", "--select", "model", cwd=tmp_path, status=3)
+    (tmp_path / "half.yaml").write_text("rest: f16\n")
+    run("quantize", "a.pt", "--select", "ema", "--config", "half.yaml", "-o", "ema.bin", cwd=tmp_path)
+    run("diff", "ema.bin", "ema.safetensors", cwd=tmp_path)
+    assert "absent" in run("generate", "a.pt", "--select", "absent", cwd=tmp_path, status=1).stderr
