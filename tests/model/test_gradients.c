@@ -223,7 +223,7 @@ static void selection(void **state) {
 }
 
 static qt_value *linear(subject *s) {
-    qt_linear layer = {weight(s, 1), s->dict.tensors.count > 2 ? weight(s, 2) : NULL};
+    qt_linear layer = {.weight = weight(s, 1), .bias = s->dict.tensors.count > 2 ? weight(s, 2) : NULL};
     return qt_op_linear(&s->tape, input(s, 0), &layer, (qt_activation_kind)(s->option / 2),
                         s->option % 2 ? dropout : 0);
 }
@@ -305,7 +305,7 @@ static qt_value *output_loss(subject *s) {
     int32_t *targets = test_alloc((size_t)x->rows, sizeof *targets);
     for (int64_t i = 0; i < x->rows; i++)
         targets[i] = (int32_t)(i * 7 % weight(s, 1)->rows);
-    return qt_op_output_loss(&s->tape, x, &(qt_linear){weight(s, 1), weight(s, 2)},
+    return qt_op_output_loss(&s->tape, x, &(qt_linear){.weight = weight(s, 1), .bias = weight(s, 2)},
                              qt_tape_upload(&s->tape, targets, x->rows), s->option ? 0.1F : 0);
 }
 
