@@ -82,7 +82,7 @@ static qt_status open_original(subject *original, const subject *scored, const q
     QT_TRY(check_same_words(options, &ours->source, &theirs->source, "source", err));
     QT_TRY(check_same_words(options, &ours->target, &theirs->target, "target", err));
     QT_TRY(check_positions(options, &model->encoder, split->plan.longest[QT_SOURCE], err));
-    QT_TRY(check_positions(options, &model->decoder, split->plan.longest[QT_TARGET], err));
+    QT_TRY(check_positions(options, &model->body, split->plan.longest[QT_TARGET], err));
     return qt_weights_load_for_inference(&original->model.weights, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/text_decoder.h"
 #include "convert/formats.h"
+#include "train/task_vocabularies.h"
 
 #include <inttypes.h>
 #include <math.h>

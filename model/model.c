@@ -35,14 +35,14 @@ void qt_model_release(qt_model *model) {
 }
 
 qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
-    qt_stack_input target = qt_stack_input_of(tape, &model->decoder, input->target);
+    qt_stack_input target = qt_stack_input_of(tape, &model->body, input->target);
     if (model->has_encoder) {
         qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
         target.memory = qt_stack_forward(tape, &model->encoder, &source);
         target.cross = source.self;
         target.cross.query_offsets = target.self.query_offsets;
     }
-    return qt_stack_forward(tape, &model->decoder, &target);
+    return qt_stack_forward(tape, &model->body, &target);
 }
 
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features) {

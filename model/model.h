@@ -4,13 +4,26 @@
 // fields are settings under the names that its home library gives them.
 #pragma once
 
+#include "base/reporter.h"
 #include "model/transformer/stack.h"
+
+// What the model's head predicts.
+typedef enum qt_head_kind {
+    QT_HEAD_NEXT_TOKEN, // translation and language models
+    QT_HEAD_MASKED_TOKEN,
+    QT_HEAD_CLASSES, // one of them for each sequence
+    QT_HEAD_NUMBER,  // one for each sequence
+    QT_HEAD_SPAN,    // SQuAD: where the answer starts and ends
+    QT_HEAD_NONE,    // a bare encoder, which must get a head before it runs
+} qt_head_kind;
 
 typedef struct qt_model {
     const qt_state_dict *dict; // borrowed
     qt_weights weights;
-    bool has_encoder;
-    qt_stack encoder, decoder;
+    bool has_encoder; // it translates
+    qt_stack encoder;
+    qt_stack body; // what the head reads: a decoder, or the only stack
+    qt_head_kind head_kind;
     qt_linear output;
 } qt_model;
 
@@ -24,20 +37,41 @@ qt_status qt_model_bind(qt_model *model, const qt_state_dict *dict, qt_backend *
 qt_status qt_model_open(qt_model *model, const qt_state_dict *dict, qt_backend *backend, qt_error *err);
 void qt_model_release(qt_model *model);
 
+// Fills an empty dict with a pretrained model under the head of another task. The tensors of other heads are
+// left out and the missing ones initialised, and a notice names both. `labels` is an array of the classes'
+// names for QT_HEAD_CLASSES, and else NULL. A model that has such a head already is derived unchanged.
+qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_kind kind,
+                            const json_t *labels, uint64_t seed, const qt_reporter *reporter, qt_error *err);
+
+// The rows of the output layer: tokens, classes, or 1 for a number.
 static inline int64_t qt_model_classes(const qt_model *model) {
     return model->output.weight->rows;
 }
 
 // No sequence is empty or longer than its stack's `max_positions`, and every id has its embedding.
 typedef struct qt_model_input {
-    qt_sequences source;   // not read without an encoder
-    qt_sequences target;   // what the decoder is fed
-    const int32_t *labels; // for qt_model_loss: one per target token
+    qt_sequences source;     // not read without an encoder
+    qt_sequences target;     // what the body is fed
+    const int32_t *segments; // a token type for each target token, below `body.segment_count`; NULL for all 0
+    // The target tokens at which a token is predicted, by index in the batch; NULL for all of them.
+    const int32_t *scored;
+    int32_t scored_count;
+    // For qt_model_loss: a token for each scored one, a class for each sequence, or for each sequence the
+    // first and the last token of its span, counted from the sequence's start.
+    const int32_t *labels;
+    const float *numbers; // in their place for QT_HEAD_NUMBER
 } qt_model_input;
 
-// What the output layer reads: [target tokens, width].
+// What the output layer reads: a row for each scored token, for each sequence, or for a span's every token.
 qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input);
-// [rows, classes]
+// [rows, classes]. For a span, column 0 scores each token as its start and column 1 as its end.
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features);
-// [target tokens, 2], as qt_op_output_loss.
+// [predictions, 2], as qt_op_output_loss: a row for each scored token, or else for each sequence.
+// A number's loss is its squared error, and a span's the mean of two cross entropies.
 qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing);
+
+// XLNet's full SQuAD head scores ends only once a start is chosen, so its logits have column 0 alone.
+bool qt_model_ends_follow_starts(const qt_model *model);
+// For such a head: [tokens, 1], given one start for each sequence, counted from the sequence's own.
+qt_value *qt_model_end_logits(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                              qt_value *features, const int32_t *starts);

@@ -41,9 +41,8 @@ void qt_task_release(qt_task *task);
 // Stores the vocabularies, languages and sample length in a dict that has an architecture.
 qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *err);
 
-// A model's vocabularies without any DATA: its own, else dict.*.txt from --dict-dir or beside its file.
-qt_status qt_task_vocabularies(const qt_task_options *options, const qt_model *model,
-                               qt_vocabularies *vocabularies, qt_error *err);
+// The flags' kind of data and languages, completed from the model, which may be NULL.
+qt_dataset_options qt_task_dataset_options(const qt_task_options *options, const qt_model *model);
 
 typedef struct qt_split {
     qt_corpus corpus;

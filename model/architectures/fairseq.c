@@ -261,7 +261,7 @@ static void bind_decoder(qt_model *model, side *s, bool tied_output) {
 static void build_transformer(qt_model *model, qt_binder *binder) {
     side encoder = {.binder = binder, .stack = &model->encoder, .name = "encoder", .language = "source"};
     side decoder = {.binder = binder,
-                    .stack = &model->decoder,
+                    .stack = &model->body,
                     .name = "decoder",
                     .language = "target",
                     .attended = &model->encoder};
@@ -281,9 +281,9 @@ static void build_transformer(qt_model *model, qt_binder *binder) {
 }
 
 static void build_language_model(qt_model *model, qt_binder *binder) {
-    side decoder = {.binder = binder, .stack = &model->decoder, .name = "decoder", .language = "target"};
+    side decoder = {.binder = binder, .stack = &model->body, .name = "decoder", .language = "target"};
     read_settings(&decoder, true);
-    decoder.token_width = qt_setting_int(binder, "decoder_input_dim", model->decoder.width, 1, QT_MAX_WIDTH);
+    decoder.token_width = qt_setting_int(binder, "decoder_input_dim", model->body.width, 1, QT_MAX_WIDTH);
     bind_decoder(model, &decoder, qt_setting_bool(binder, "share_decoder_input_output_embed", false));
 }
 

@@ -26,7 +26,7 @@ static qt_status store_rows(qt_backend *backend, qt_value *value, int64_t rows, 
 }
 
 static qt_status make_layers(qt_decoder *decoder, qt_keys_and_values **made, qt_error *err) {
-    const qt_stack *stack = &decoder->model->decoder;
+    const qt_stack *stack = &decoder->model->body;
     qt_keys_and_values *layers = NULL;
     qt_value *values = NULL;
     QT_TRY(QT_NEW(&decoder->arena, layers, stack->layers, err));
@@ -47,8 +47,8 @@ static qt_status encode(qt_decoder *decoder, qt_sequences sources, qt_error *err
     qt_stack_input input = qt_stack_input_of(tape, &model->encoder, sources);
     qt_value *encoded = qt_stack_forward(tape, &model->encoder, &input);
     int64_t mark = qt_tape_mark(tape);
-    for (int64_t i = 0; i < model->decoder.layers; i++) {
-        qt_keys_and_values made = qt_project_keys_and_values(tape, &model->decoder.blocks[i].cross, encoded);
+    for (int64_t i = 0; i < model->body.layers; i++) {
+        qt_keys_and_values made = qt_project_keys_and_values(tape, &model->body.blocks[i].cross, encoded);
         QT_TRY(qt_tape_check(tape, err));
         QT_TRY(store_rows(tape->backend, decoder->memory[i].k, input.rows, made.k->data, input.rows, err));
         QT_TRY(store_rows(tape->backend, decoder->memory[i].v, input.rows, made.v->data, input.rows, err));
@@ -65,7 +65,7 @@ qt_status qt_decoder_start(qt_decoder *decoder, const qt_model *model, qt_tape *
 }
 
 static void release_layers(const qt_decoder *decoder, const qt_keys_and_values *layers) {
-    for (int64_t i = 0; layers && i < decoder->model->decoder.layers; i++) {
+    for (int64_t i = 0; layers && i < decoder->model->body.layers; i++) {
         if (layers[i].k->data)
             QT_RUN(decoder->tape->backend, deallocate, layers[i].k->data);
         if (layers[i].v->data)
@@ -89,7 +89,7 @@ void qt_decoder_release(qt_decoder *decoder) {
 }
 
 static qt_status grow_cache(const qt_decoder *decoder, int64_t rows, qt_error *err) {
-    for (int64_t i = 0; i < 2 * decoder->model->decoder.layers; i++) {
+    for (int64_t i = 0; i < 2 * decoder->model->body.layers; i++) {
         qt_value *value = i % 2 ? decoder->cache[i / 2].v : decoder->cache[i / 2].k;
         if (value->rows < rows)
             QT_TRY(store_rows(decoder->tape->backend, value, qt_max(2 * rows, FIRST_CACHE_ROWS), value->data,
@@ -147,7 +147,7 @@ static void lay_out_self(const qt_decoder *decoder, const qt_feed *feeds, int32_
         int32_t length = histories->offsets.items[h + 1] - histories->offsets.items[h];
         for (int32_t i = 0; i < feeds[h].length; i++) {
             ids[queries[h] + i] = feeds[h].tokens[i];
-            positions[queries[h] + i] = decoder->model->decoder.first_position + length - feeds[h].length + i;
+            positions[queries[h] + i] = decoder->model->body.first_position + length - feeds[h].length + i;
         }
         queries[h + 1] = queries[h] + feeds[h].length;
         input->self.max_keys = qt_max(input->self.max_keys, length);
@@ -212,7 +212,7 @@ qt_status qt_decoder_step(qt_decoder *decoder, const qt_feed *feeds, int32_t cou
     lay_out_self(decoder, feeds, count, &input);
     if (model->has_encoder)
         lay_out_cross(decoder, feeds, count, &input.cross);
-    qt_value *features = qt_stack_forward(tape, &model->decoder, &input);
+    qt_value *features = qt_stack_forward(tape, &model->body, &input);
     *logits = qt_model_logits(model, tape, rows > count ? last_rows(tape, features, feeds, count) : features);
     decoder->cached_rows += rows;
     return qt_tape_check(tape, err);

@@ -37,7 +37,7 @@ static int32_t start_tokens(const qt_searcher *searcher) {
 int32_t qt_search_longest_input(const qt_searcher *searcher) {
     const qt_model *model = searcher->model;
     return (int32_t)(model->has_encoder ? model->encoder.max_positions
-                                        : model->decoder.max_positions - start_tokens(searcher) - 1);
+                                        : model->body.max_positions - start_tokens(searcher) - 1);
 }
 
 static qt_status plan_job(const qt_searcher *searcher, qt_search_job *job, qt_error *err) {
@@ -50,7 +50,7 @@ static qt_status plan_job(const qt_searcher *searcher, qt_search_job *job, qt_er
     if (!fed || (model->has_encoder && !length))
         return QT_FAIL(err, QT_ERR_INPUT, "an input is empty, but the model needs a token to start from");
     double asked = searcher->options.max_len_a * length + searcher->options.max_len_b;
-    job->max_length = (int32_t)fmin(asked, (double)(model->decoder.max_positions - fed));
+    job->max_length = (int32_t)fmin(asked, (double)(model->body.max_positions - fed));
     // The logits and the histories of a step are indexed with 32 bits.
     int64_t beam = qt_beam_width(&searcher->options);
     if (beam * qt_max(qt_model_classes(model), fed + job->max_length) > INT32_MAX)
@@ -66,7 +66,7 @@ static int compare_jobs(const void *left, const void *right) {
 
 // Its keys and values, its logits, and its histories.
 static double floats_needed(const qt_searcher *searcher, const qt_search_job *job) {
-    const qt_stack *stack = &searcher->model->decoder;
+    const qt_stack *stack = &searcher->model->body;
     double beam = qt_beam_width(&searcher->options);
     double length = job->input->length;
     return (length + beam * (job->max_length + 1)) * 2 * (double)(stack->layers * stack->width) +

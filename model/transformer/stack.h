@@ -19,6 +19,7 @@ typedef struct qt_block {
 typedef struct qt_stack {
     int64_t layers, width, heads;
     int64_t max_positions;
+    int64_t segment_count;  // of token types; 0 if the model ignores them
     int32_t first_position; // the row of `positions` for a sequence's first token
     bool pre_norm, causal;
     qt_activation_kind activation;

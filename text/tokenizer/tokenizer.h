@@ -1,0 +1,67 @@
+// The tokenizer of a Hugging Face model: text to ids and back, as transformers' fast tokenizers do it.
+#pragma once
+
+#include "ckpt/state_dict.h"
+#include "text/vocabulary.h"
+
+typedef struct qt_tokenizer qt_tokenizer;
+
+enum { QT_NO_TOKEN = -1 };
+
+// Whether the checkpoint carries a tokenizer's files.
+bool qt_has_tokenizer(const qt_state_dict *dict);
+// From tokenizer.json, else vocab.txt, else vocab.json with merges.txt. It lives as long as `owner`.
+qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_arena *owner, qt_tokenizer **tokenizer,
+                            qt_error *err);
+
+// Each id is QT_NO_TOKEN if the tokenizer has none for the role.
+typedef struct qt_tokenizer_facts {
+    const char *origin; // for messages: the file that it was read from
+    int32_t size;       // one more than the largest id
+    int32_t bos, eos, unknown, pad, mask, cls, sep;
+    int32_t frame_tokens[2]; // that qt_tokenizer_frame adds to one text, and to a pair
+} qt_tokenizer_facts;
+
+const qt_tokenizer_facts *qt_tokenizer_facts_of(const qt_tokenizer *tokenizer);
+bool qt_token_is_special(const qt_tokenizer *tokenizer, int32_t id);
+
+// Appends the ids of UTF-8 text, without a frame. Unless `spans` is NULL, it gets two numbers for each token:
+// the byte of `text` at which it starts, and the one before which it ends. One caller at a time.
+qt_status qt_tokenize(qt_tokenizer *tokenizer, qt_text text, qt_ids *ids, qt_ids *spans, qt_error *err);
+
+typedef struct qt_id_run {
+    const int32_t *ids;
+    size_t count;
+} qt_id_run;
+
+// Appends one text, or two, in the frame that the model expects, such as [CLS] A [SEP] B [SEP].
+// `segments` (or NULL) gets a token type for each id, and `starts` (or NULL) where each text lies in the
+// frame.
+qt_status qt_tokenizer_frame(const qt_tokenizer *tokenizer, const qt_id_run *texts, int text_count,
+                             qt_ids *ids, qt_ids *segments, int32_t starts[2], qt_error *err);
+
+// Appends the text of the ids as UTF-8; bytes that form no character become U+FFFD.
+void qt_tokenizer_decode(const qt_tokenizer *tokenizer, qt_id_run run, bool skip_special, qt_buffer *text);
+
+// ---- For formats that store a tokenizer in their own way
+
+typedef enum qt_token_kind { QT_TOKEN_PLAIN, QT_TOKEN_ADDED, QT_TOKEN_SPECIAL, QT_TOKEN_BYTE } qt_token_kind;
+
+typedef struct qt_token_entry {
+    qt_text text; // as the tokenizer's files spell it; `data` is NULL for an id that no token has
+    qt_token_kind kind;
+} qt_token_entry;
+
+typedef struct qt_tokenizer_listing {
+    const qt_token_entry *tokens; // by id
+    const qt_text (*merges)[2];   // by rank; none unless it is BPE
+    size_t merge_count;
+    bool byte_level;    // tokens spell bytes in GPT-2's alphabet
+    bool byte_fallback; // as in SentencePiece: <0xNN> stands in for what has no token
+    bool adds_prefix_space;
+    bool splits_digits;        // each digit is a word of its own, before the pattern applies
+    const char *split_pattern; // the pattern that cuts text into words; NULL for GPT-2's, or for none
+} qt_tokenizer_listing;
+
+qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_tokenizer_listing *listing,
+                            qt_error *err);
