@@ -1,12 +1,20 @@
 """Fixtures for the tests that hold qtool against its Python peers. scripts/test runs them."""
 
+import importlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qtool"
+
+
+def absent(reason):
+    required = os.environ.get("CI") == "true" or os.environ.get("QTOOL_REQUIRE_PEERS") == "1"
+    (pytest.fail if required else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -39,3 +47,28 @@ def shared():
     if not path.is_dir():
         pytest.skip("../shared is absent")
     return path
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """Imports a package of the `formats` environment, which lies on top of this one."""
+    folders = list(ENVIRONMENTS.glob("formats/lib/python*/site-packages"))
+    if not folders:
+        absent("formats is not installed; run scripts/peers formats")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", [str(folders[0]), *sys.path])
+        yield importlib.import_module
+
+
+@pytest.fixture(scope="session")
+def pretrained(peer):
+    """pretrained("distilbert/distilgpt2") gives that model's folder, if `scripts/peers models` has fetched it."""
+    hub = peer("huggingface_hub")
+
+    def folder_of(name):
+        weights = hub.try_to_load_from_cache(name, "model.safetensors")
+        if not isinstance(weights, str):
+            pytest.skip(f"{name} is not downloaded; run scripts/peers models")
+        return Path(weights).parent
+
+    return folder_of

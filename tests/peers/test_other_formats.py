@@ -1,10 +1,6 @@
 """NumPy, the gguf package and transformers against qtool's npz, GGUF and model folders."""
 
-import importlib
 import json
-import os
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -24,20 +20,6 @@ BLOCK_TYPES = [
     "Q6_K",
     "IQ4_XS",
 ]
-
-
-@pytest.fixture(scope="module")
-def peer():
-    """Imports a package of the `formats` environment, which lies on top of this one."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folders = list(cache.glob("qtool/formats/lib/python*/site-packages"))
-    if not folders:
-        required = os.environ.get("CI") == "true" or os.environ.get("QTOOL_REQUIRE_PEERS") == "1"
-        (pytest.fail if required else pytest.skip)("formats is not installed; run scripts/peers formats")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", [str(folders[0]), *sys.path])
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        yield importlib.import_module
 
 
 def as_arrays(run, source):
