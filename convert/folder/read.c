@@ -1,7 +1,7 @@
+#include "base/python_json.h"
 #include "base/text_file.h"
 #include "convert/folder/folder.h"
 #include "convert/folder/layout.h"
-#include "convert/folder/python_json.h"
 #include "convert/folder/ties.h"
 
 #include <stdlib.h>

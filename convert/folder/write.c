@@ -1,7 +1,7 @@
+#include "base/python_json.h"
 #include "convert/description.h"
 #include "convert/folder/folder.h"
 #include "convert/folder/layout.h"
-#include "convert/folder/python_json.h"
 #include "convert/folder/staging.h"
 #include "convert/folder/ties.h"
 #include "convert/safetensors.h"

@@ -1,5 +1,5 @@
 #include "base/path.h"
-#include "convert/folder/python_json.h"
+#include "base/python_json.h"
 #include "convert/formats.h"
 #include "tests/support/capture.h"
 #include "tests/support/samples.h"

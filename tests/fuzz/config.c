@@ -1,5 +1,5 @@
 // The fuzzer of config.json: a text that parses must parse after an edit, and hold the new value.
-#include "convert/folder/python_json.h"
+#include "base/python_json.h"
 #include "tests/fuzz/target.h"
 
 #include <stdlib.h>

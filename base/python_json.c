@@ -1,4 +1,4 @@
-#include "convert/folder/python_json.h"
+#include "base/python_json.h"
 
 #include <ctype.h>
 #include <string.h>
