@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "convert/formats.h"
+#include "regexes/families.h"
 
 #include <math.h>
 #include <sys/stat.h>
@@ -96,10 +97,11 @@ static qt_status describe(const qt_state_dict *dict, const qt_plan *plan, const 
         };
         if (!result->tensors[i].name)
             return QT_FAIL_MEMORY(err);
+        if (!tensor->tied_to && !qt_tensor_is_mask(tensor))
+            result->parameters += qt_tensor_elements(tensor);
     }
     result->tensor_count = plan->count;
     result->stage_count = plan->stage_count;
-    result->parameters = qt_state_dict_parameters(dict);
     return QT_OK;
 }
 

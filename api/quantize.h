@@ -35,7 +35,7 @@ typedef struct qt_quantize_result {
     qt_quantized_tensor *tensors;
     size_t tensor_count;
     int stage_count;
-    int64_t parameters; // ties counted once
+    int64_t parameters; // ties counted once, and attention masks not at all
     uint64_t input_bytes;
     uint64_t file_bytes; // in a dry run, of qtool's own format and right to a few dozen bytes
     double seconds;

@@ -4,11 +4,11 @@
 #include "ckpt/encoding_traits.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <strings.h>
 
 const qt_ggml_type *qt_ggml_type_named(const char *name) {
     for (size_t i = 0; i < qt_ggml_type_count; i++)
-        if (strcmp(qt_ggml_types[i].name, name) == 0)
+        if (strcasecmp(qt_ggml_types[i].name, name) == 0)
             return &qt_ggml_types[i];
     return NULL;
 }

@@ -8,20 +8,44 @@ typedef struct qt_ggml_field {
     int offset, width;
 } qt_ggml_field;
 
+enum { QT_GGML_MAX_BLOCK_VALUES = 256, QT_GGML_MAX_GROUPS = 16 };
+
+// A block before it is packed. Value i, of group g, is
+//     scale_unit * scales[g] * codes[i] + offset_unit * offsets[g].
+typedef struct qt_ggml_block {
+    float scale_unit, offset_unit; // exact in f16
+    int8_t scales[QT_GGML_MAX_GROUPS], offsets[QT_GGML_MAX_GROUPS];
+    int8_t codes[QT_GGML_MAX_BLOCK_VALUES];
+} qt_ggml_block;
+
+// What a type lets a qt_ggml_block hold.
+typedef struct qt_ggml_grid {
+    void (*pack)(const qt_ggml_block *block, uint8_t *zeroed);
+    int group_values, lowest_code, highest_code;
+    bool has_offset;
+    int lowest_factor, highest_factor; // of scales[] and offsets[]; both 0 for one group, whose factors are 1
+    const char *fallback;              // the type for rows that are not whole blocks; or NULL
+} qt_ggml_grid;
+
 typedef struct qt_ggml_type {
     const char *name;
     uint32_t id; // in a GGUF file
     int block_values, block_bytes;
     void (*decode)(const uint8_t *block, float *values);
     qt_ggml_field wide_fields[3]; // those with a byte order; unused ones have width 0
+    const qt_ggml_grid *grid;     // NULL if qtool only reads the type
 } qt_ggml_type;
 
 extern const qt_ggml_type qt_ggml_types[];
 extern const size_t qt_ggml_type_count;
 
-// Both are NULL for any other type.
+// Both are NULL for any other type. A name may be in either case.
 const qt_ggml_type *qt_ggml_type_named(const char *name);
 const qt_ggml_type *qt_ggml_type_with_id(uint32_t id);
+
+// These two need a type with a grid. The first gives values [first, end) the codes of their nearest levels.
+void qt_ggml_round(const qt_ggml_type *type, const float *values, int first, int end, qt_ggml_block *block);
+void qt_ggml_pack(const qt_ggml_type *type, const qt_ggml_block *block, uint8_t *bytes);
 
 // `count` is a number of blocks.
 void qt_ggml_decode(const qt_ggml_type *type, const uint8_t *blocks, size_t count, float *values);

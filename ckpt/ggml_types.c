@@ -1,7 +1,7 @@
 // Each block type's layout and decoder. A layout lists its fields in order, with their bytes; d and m are
 // f16.
 #include "base/half.h"
-#include "ckpt/ggml.h"
+#include "ckpt/ggml_grids.h"
 
 static const int8_t NONLINEAR_LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                             1,    13,   25,  38,  53,  69,  89,  113};
@@ -144,17 +144,17 @@ static void decode_iq4_xs(const uint8_t *block, float *values) {
 }
 
 const qt_ggml_type qt_ggml_types[] = {
-    {"Q4_0", 2, 32, 18, decode_q4_0, {{0, 2}}},
-    {"Q4_1", 3, 32, 20, decode_q4_1, {{0, 2}, {2, 2}}},
-    {"Q5_0", 6, 32, 22, decode_q5_0, {{0, 2}, {2, 4}}},
-    {"Q5_1", 7, 32, 24, decode_q5_1, {{0, 2}, {2, 2}, {4, 4}}},
-    {"Q8_0", 8, 32, 34, decode_q8_0, {{0, 2}}},
-    {"Q2_K", 10, 256, 84, decode_q2_k, {{80, 2}, {82, 2}}},
-    {"Q3_K", 11, 256, 110, decode_q3_k, {{108, 2}}},
-    {"Q4_K", 12, 256, 144, decode_q4_k, {{0, 2}, {2, 2}}},
-    {"Q5_K", 13, 256, 176, decode_q5_k, {{0, 2}, {2, 2}}},
-    {"Q6_K", 14, 256, 210, decode_q6_k, {{208, 2}}},
-    {"IQ4_NL", 20, 32, 18, decode_iq4_nl, {{0, 2}}},
-    {"IQ4_XS", 23, 256, 136, decode_iq4_xs, {{0, 2}, {2, 2}}},
+    {"Q4_0", 2, 32, 18, decode_q4_0, {{0, 2}}, &qt_q4_0_grid},
+    {"Q4_1", 3, 32, 20, decode_q4_1, {{0, 2}, {2, 2}}, &qt_q4_1_grid},
+    {"Q5_0", 6, 32, 22, decode_q5_0, {{0, 2}, {2, 4}}, &qt_q5_0_grid},
+    {"Q5_1", 7, 32, 24, decode_q5_1, {{0, 2}, {2, 2}, {4, 4}}, &qt_q5_1_grid},
+    {"Q8_0", 8, 32, 34, decode_q8_0, {{0, 2}}, &qt_q8_0_grid},
+    {"Q2_K", 10, 256, 84, decode_q2_k, {{80, 2}, {82, 2}}, NULL},
+    {"Q3_K", 11, 256, 110, decode_q3_k, {{108, 2}}, NULL},
+    {"Q4_K", 12, 256, 144, decode_q4_k, {{0, 2}, {2, 2}}, &qt_q4_k_grid},
+    {"Q5_K", 13, 256, 176, decode_q5_k, {{0, 2}, {2, 2}}, &qt_q5_k_grid},
+    {"Q6_K", 14, 256, 210, decode_q6_k, {{208, 2}}, &qt_q6_k_grid},
+    {"IQ4_NL", 20, 32, 18, decode_iq4_nl, {{0, 2}}, NULL},
+    {"IQ4_XS", 23, 256, 136, decode_iq4_xs, {{0, 2}, {2, 2}}, NULL},
 };
 const size_t qt_ggml_type_count = QT_COUNT(qt_ggml_types);

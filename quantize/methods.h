@@ -11,3 +11,5 @@ qt_status qt_quantize_pq(const qt_quantizer *quantizer, qt_state_dict *dict, qt_
                          const qt_encoding *encoding, const float *values, qt_error *err);
 qt_status qt_quantize_int(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
                           const qt_encoding *encoding, const float *values, qt_error *err);
+qt_status qt_quantize_blocks(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
+                             const qt_encoding *encoding, const float *values, qt_error *err);

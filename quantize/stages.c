@@ -100,10 +100,22 @@ static qt_status tune_stage(const job *work, const qt_tuner *tuner, int stage, q
     return QT_OK;
 }
 
+// A tensor that only looks like a causal mask stays as it was.
+static qt_status pack_mask(const job *work, qt_tensor *mask, const qt_encoding *encoding, qt_error *err) {
+    qt_tensor before = *mask;
+    double error = 0;
+    QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, mask, encoding, &error, err));
+    if (error > 0)
+        *mask = before;
+    return QT_OK;
+}
+
 static qt_status finish(const job *work, qt_error *err) {
     for (size_t i = 0; i < work->plan->count; i++) {
         qt_tensor *tensor = work->dict->tensors.items[i];
         const qt_plan_entry *entry = &work->plan->entries[i];
+        if (entry->packs_mask && !tensor->tied_to)
+            QT_TRY(pack_mask(work, tensor, &entry->encoding, err));
         if (needs_cast(tensor, entry))
             QT_TRY(qt_cast_tensor(work->dict, tensor, entry->dtype, &work->errors[i], err));
         // Fine-tuning leaves f32 behind; an encoded tensor goes back to decoding as it did.
@@ -134,7 +146,7 @@ qt_status qt_preview_plan(const qt_state_dict *in, const qt_plan *plan, qt_state
     for (size_t i = 0; i < plan->count; i++) {
         qt_tensor *tensor = out->tensors.items[i];
         const qt_plan_entry *entry = &plan->entries[i];
-        if (needs_codes(tensor, entry))
+        if (needs_codes(tensor, entry) || (entry->packs_mask && !tensor->tied_to))
             QT_TRY(qt_tensor_set_parts(tensor, &entry->encoding, NULL, err));
         else if (needs_cast(tensor, entry))
             QT_TRY(qt_tensor_cast(out, tensor, entry->dtype, err));

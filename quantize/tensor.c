@@ -10,6 +10,7 @@ enum { CHUNK = 1024 };
 static const qt_method methods[QT_ENCODING_COUNT] = {
     [QT_ENCODING_PQ] = qt_quantize_pq,
     [QT_ENCODING_INT] = qt_quantize_int,
+    [QT_ENCODING_GGML] = qt_quantize_blocks,
 };
 
 typedef struct error_sums {

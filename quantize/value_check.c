@@ -7,9 +7,9 @@
 
 enum { CHUNK = 1024 };
 
-// The least magnitude that rounds to infinity. Quantizing works in f32.
+// The least magnitude that rounds to infinity. Quantizing works in f32, and ggml's scales are f16.
 static double overflow_limit(const qt_plan_entry *entry) {
-    if (entry->dtype == QT_F16)
+    if (entry->dtype == QT_F16 || (entry->stage && entry->encoding.kind == QT_ENCODING_GGML))
         return 65520;
     if (entry->dtype == QT_BF16)
         return 0x1.ffp127;

@@ -3,7 +3,9 @@
 #include "base/buffer.h"
 #include "base/nearest_name.h"
 #include "base/path.h"
+#include "ckpt/ggml.h"
 #include "regexes/fairseq_recipe.h"
+#include "regexes/families.h"
 #include "regexes/rule.h"
 
 #include <string.h>
@@ -33,11 +35,23 @@ static bool quantizes(const qt_rule *rule) {
 static bool suits(const qt_rule *rule, const qt_tensor *tensor) {
     if (!quantizes(rule))
         return qt_dtype_is_float(tensor->dtype);
-    return qt_dtype_is_wide_float(tensor->dtype) && tensor->shape.rank >= 2 && qt_tensor_elements(tensor) > 0;
+    return qt_dtype_is_wide_float(tensor->dtype) && tensor->shape.rank >= 2 &&
+           qt_tensor_elements(tensor) > 0 && !qt_tensor_is_mask(tensor);
 }
 
 static qt_plan_entry *owner_entry(const planner *in, const qt_tensor *tensor) {
     return &in->plan->entries[qt_state_dict_index(in->dict, qt_tensor_owner(tensor)->name)];
+}
+
+// Rows of ggml's blocks are never padded. They take a type with shorter blocks, or stay dense.
+static void fit_blocks(qt_encoding *encoding, const qt_shape *shape) {
+    int64_t width = qt_encoding_matrix(encoding, shape).columns;
+    while (encoding->kind == QT_ENCODING_GGML && width % encoding->ggml->block_values) {
+        if (encoding->ggml->grid->fallback)
+            encoding->ggml = qt_ggml_type_named(encoding->ggml->grid->fallback);
+        else
+            *encoding = (qt_encoding){0};
+    }
 }
 
 static qt_status select_tensor(const planner *in, const qt_rule *rule, const qt_tensor *tensor,
@@ -47,6 +61,9 @@ static qt_status select_tensor(const planner *in, const qt_rule *rule, const qt_
     if (!quantizes(rule))
         return QT_OK;
     entry->encoding = rule->encoding;
+    if (!rule->sets_axis)
+        entry->encoding.transposed = qt_tensor_is_input_major(in->dict, tensor);
+    fit_blocks(&entry->encoding, &tensor->shape);
     if (in->recipe->fairseq)
         QT_TRY(qt_fairseq_look_up(in->recipe, rule, tensor->name, &tensor->shape, &entry->encoding.pq, err));
     QT_TRY_AT(qt_encoding_check(&entry->encoding, &tensor->shape, tensor->dtype, err), err, "line %d: %s",
@@ -119,7 +136,10 @@ static qt_status fail_unmatched(const planner *in, const qt_rule *rule, const fi
                                 qt_error *err) {
     QT_AUTO(qt_buffer) text = {0};
     const qt_tensor *tensor = found->unsuitable;
-    if (tensor)
+    if (tensor && quantizes(rule) && qt_tensor_is_mask(tensor))
+        qt_buffer_format(&text, "%.200s is an attention mask, which is packed without a rule; ",
+                         tensor->name);
+    else if (tensor)
         qt_buffer_format(&text, "%.200s is %s %s, and a rule needs floating point%s; ", tensor->name,
                          qt_dtype_name(tensor->dtype), qt_shape_format(&tensor->shape).text,
                          quantizes(rule) ? " in two or more dimensions" : "");
@@ -168,18 +188,22 @@ static qt_status apply_rules(const planner *in, qt_error *err) {
                                              : QT_OK;
 }
 
+static bool gets_codes(const qt_plan_entry *entry) {
+    return quantizes(entry->rule) && entry->encoding.kind != QT_ENCODING_DENSE;
+}
+
 // Numbers the stages in use from 1, without gaps.
 static qt_status number_stages(qt_plan *plan, qt_error *err) {
     int *numbers = NULL;
     QT_TRY(QT_NEW(&plan->arena, numbers, QT_MAX_STAGE + 1, err));
     for (size_t i = 0; i < plan->count; i++)
-        if (quantizes(plan->entries[i].rule))
+        if (gets_codes(&plan->entries[i]))
             numbers[plan->entries[i].rule->stage] = 1;
     for (int stage = 1; stage <= QT_MAX_STAGE; stage++)
         if (numbers[stage])
             numbers[stage] = ++plan->stage_count;
     for (size_t i = 0; i < plan->count; i++)
-        if (quantizes(plan->entries[i].rule))
+        if (gets_codes(&plan->entries[i]))
             plan->entries[i].stage = numbers[plan->entries[i].rule->stage];
     return QT_OK;
 }
@@ -192,6 +216,44 @@ static void plan_precision(const qt_recipe *recipe, const qt_tensor *tensor, qt_
         return;
     entry->encoding = (qt_encoding){0};
     entry->dtype = precision == QT_PRECISION_F16 ? QT_F16 : QT_BF16;
+}
+
+static bool plan_mask(const qt_plan *plan, const qt_tensor *tensor, qt_plan_entry *entry) {
+    if (plan->stage_count && !entry->rule && tensor->encoding.kind == QT_ENCODING_DENSE &&
+        qt_tensor_is_mask(tensor)) {
+        entry->encoding = qt_mask_encoding(tensor);
+        entry->packs_mask = entry->encoding.kind != QT_ENCODING_DENSE;
+    }
+    return entry->packs_mask;
+}
+
+static const char *block_type_name(const qt_encoding *encoding) {
+    return encoding->kind == QT_ENCODING_GGML ? encoding->ggml->name : "F16";
+}
+
+static void report_fallbacks(const planner *in) {
+    size_t count = 0;
+    size_t dense = 0;
+    size_t first = 0;
+    for (size_t i = 0; i < in->plan->count; i++) {
+        const qt_plan_entry *entry = &in->plan->entries[i];
+        if (!entry->rule || entry->rule->encoding.kind != QT_ENCODING_GGML ||
+            in->dict->tensors.items[i]->tied_to ||
+            (entry->stage && entry->encoding.ggml == entry->rule->encoding.ggml))
+            continue;
+        first = count++ ? first : i;
+        dense += !entry->stage;
+    }
+    if (!count)
+        return;
+    const qt_plan_entry *entry = &in->plan->entries[first];
+    const qt_ggml_type *asked = entry->rule->encoding.ggml;
+    qt_report(in->reporter, QT_LEVEL_NOTICE,
+              "%zu %s rows that are not whole blocks, and rows are never padded, so %zu fell back to shorter "
+              "blocks and %zu to F16; %s is %s, as %s needs a multiple of %d inputs",
+              count, count == 1 ? "tensor has" : "tensors have", count - dense, dense,
+              in->dict->tensors.items[first]->name, block_type_name(&entry->encoding), asked->name,
+              asked->block_values);
 }
 
 qt_status qt_plan_make(qt_plan *plan, const qt_recipe *recipe, const qt_state_dict *dict,
@@ -209,9 +271,10 @@ qt_status qt_plan_make(qt_plan *plan, const qt_recipe *recipe, const qt_state_di
         const qt_tensor *tensor = dict->tensors.items[i];
         if (tensor->tied_to)
             plan->entries[i] = *owner_entry(&in, tensor);
-        else if (!plan->entries[i].stage)
+        else if (!plan->entries[i].stage && !plan_mask(plan, tensor, &plan->entries[i]))
             plan_precision(recipe, tensor, &plan->entries[i]);
     }
+    report_fallbacks(&in);
     return QT_OK;
 }
 

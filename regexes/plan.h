@@ -9,7 +9,8 @@ typedef struct qt_plan_entry {
     const qt_rule *rule;  // NULL if none matched
     qt_encoding encoding; // how it will be stored
     qt_dtype dtype;
-    int stage; // when it is quantized: 1 to `stage_count`, without gaps. 0 if no rule quantizes it
+    int stage;       // when it is quantized: 1 to `stage_count`, without gaps. 0 if no rule quantizes it
+    bool packs_mask; // it gets `encoding` at the end, if that loses nothing
 } qt_plan_entry;
 
 typedef struct qt_plan {

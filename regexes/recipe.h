@@ -15,8 +15,9 @@ typedef struct qt_rule {
     const char *match;
     qt_pattern *pattern;
     qt_encoding encoding;   // in fairseq's form, block size and centroids are looked up per tensor
-    qt_precision precision; // for a dense encoding
+    qt_precision precision; // for a dense encoding, and for rows that no block type fits
     int stage;              // as written
+    bool sets_axis;         // else `encoding.transposed` follows from the architecture
     bool optional;          // it may match nothing
 } qt_rule;
 

@@ -1,6 +1,7 @@
 #include "regexes/rule.h"
 
 #include "base/path.h"
+#include "ckpt/ggml.h"
 
 #include <string.h>
 
@@ -34,6 +35,8 @@ static qt_status read_int(const qt_yaml *node, qt_encoding *encoding, qt_error *
 }
 
 // The values of `encoding:`.
+#define BLOCK_TYPE(name) \
+    { name, "a " name " rule", QT_ENCODING_GGML, .precision = QT_PRECISION_F16 }
 static const struct rule_kind {
     const char *name, *description;
     qt_encoding_kind kind;
@@ -47,6 +50,14 @@ static const struct rule_kind {
     {"keep", "a keep rule", QT_ENCODING_DENSE, .precision = QT_PRECISION_KEEP},
     {"f16", "an f16 rule", QT_ENCODING_DENSE, .precision = QT_PRECISION_F16},
     {"bf16", "a bf16 rule", QT_ENCODING_DENSE, .precision = QT_PRECISION_BF16},
+    BLOCK_TYPE("q4_0"),
+    BLOCK_TYPE("q4_1"),
+    BLOCK_TYPE("q5_0"),
+    BLOCK_TYPE("q5_1"),
+    BLOCK_TYPE("q8_0"),
+    BLOCK_TYPE("q4_k"),
+    BLOCK_TYPE("q5_k"),
+    BLOCK_TYPE("q6_k"),
 };
 
 // With a NULL `kind`, the fields of every kind pass.
@@ -95,6 +106,9 @@ qt_status qt_rule_read(qt_arena *arena, const qt_yaml *node, qt_rule *rule, qt_e
     QT_TRY(qt_yaml_int(qt_yaml_field(node, "stage"), "stage", 1, QT_MAX_STAGE, &rule->stage, err));
     QT_TRY(qt_yaml_bool(qt_yaml_field(node, "optional"), "optional", &rule->optional, err));
     QT_TRY(qt_yaml_bool(qt_yaml_field(node, "transposed"), "transposed", &rule->encoding.transposed, err));
+    rule->sets_axis = qt_yaml_field(node, "transposed") != NULL;
+    if (kind->kind == QT_ENCODING_GGML)
+        rule->encoding.ggml = qt_ggml_type_named(kind->name);
     return kind->read ? kind->read(node, &rule->encoding, err) : QT_OK;
 }
 

@@ -12,7 +12,8 @@ typedef struct quantize_arguments {
 static const cli_option options[] = {
     {"config", CLI_FIELD(quantize_arguments, config), "RECIPE", "a YAML recipe, in qtool's form or fairseq's",
      .aliases = "quantization-config-path"},
-    {"preset", CLI_FIELD(quantize_arguments, preset), "NAME", "a built-in recipe, such as pq, int8 or int4"},
+    {"preset", CLI_FIELD(quantize_arguments, preset), "NAME",
+     "a built-in recipe, such as pq, int8, int4 or q4_k"},
     {"output", CLI_FIELD(quantize_arguments, output), "OUT", "where to write, instead of the recipe's output",
      .short_name = 'o'},
     {"to", CLI_FIELD(quantize_arguments, to), "FORMAT", "the output's format, if its name does not say"},

@@ -190,7 +190,7 @@ static void every_preset_is_its_file_and_fits_a_transformer(void **state) {
         const char *path = source_path(test_format("regexes/presets/%s.yaml", preset->name));
         assert_string_equal(preset->text, read_bytes(path, NULL));
         assert_ok(make_plan(preset->text));
-        assert_true(entry("output_projection.weight")->stage > 0);
+        assert_int_not_equal(entry("output_projection.weight")->rule->encoding.kind, QT_ENCODING_DENSE);
     }
     const qt_preset *found = NULL;
     assert_fails(qt_preset_find(qt_recipe_presets, "int3", &found, &test_error), QT_ERR_USAGE, "int4, int8");
