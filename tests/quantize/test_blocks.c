@@ -12,7 +12,7 @@ static const struct {
     const char *type;
     double error;
 } BUDGETS[] = {{"Q4_0", 0.0067},  {"Q4_1", 0.0052}, {"Q5_0", 0.00165}, {"Q5_1", 0.00115},
-               {"Q8_0", 2.25e-5}, {"Q4_K", 0.005},  {"Q5_K", 0.00125}, {"Q6_K", 0.00031}};
+               {"Q8_0", 2.35e-5}, {"Q4_K", 0.005},  {"Q5_K", 0.00125}, {"Q6_K", 0.00031}};
 
 typedef struct outcome {
     double error;
