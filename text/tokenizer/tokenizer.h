@@ -14,6 +14,13 @@ bool qt_has_tokenizer(const qt_state_dict *dict);
 qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_arena *owner, qt_tokenizer **tokenizer,
                             qt_error *err);
 
+// From what a tokenizer.json holds, which is not kept. It may also have these keys of tokenizer_config.json:
+// bos_token and the other roles, as strings; clean_up_tokenization_spaces; split_special_tokens.
+qt_status qt_tokenizer_from_json(const json_t *description, const char *origin, qt_arena *owner,
+                                 qt_tokenizer **tokenizer, qt_error *err);
+// Detaches vocab.json, merges.txt and vocab.txt if tokenizer.json, which says the same, is there.
+qt_status qt_tokenizer_drop_twins(qt_state_dict *dict, qt_error *err);
+
 // Each id is QT_NO_TOKEN if the tokenizer has none for the role.
 typedef struct qt_tokenizer_facts {
     const char *origin; // for messages: the file that it was read from

@@ -1,0 +1,198 @@
+// Byte-pair encoding: a word starts as characters, and the pair of lowest rank merges until none is left.
+#include "base/path.h"
+#include "text/tokenizer/subwords.h"
+
+#include <string.h>
+
+// The pieces of a word while they merge. One that was swallowed has the id QT_NO_TOKEN.
+typedef struct merging {
+    const qt_subwords *model;
+    qt_piece *pieces;
+    struct link {
+        int32_t previous, next; // -1 beyond the ends
+    } * links;
+    uint64_t *heap; // of rank << 32 | index of the left piece; entries may be stale
+    size_t heap_count;
+} merging;
+
+static int32_t rank_at(const merging *word, int32_t left) {
+    if (left < 0 || word->links[left].next < 0 || word->pieces[left].id == QT_NO_TOKEN)
+        return -1;
+    return qt_pair_find(&word->model->bpe.ranks, word->pieces[left].id,
+                        word->pieces[word->links[left].next].id);
+}
+
+static void offer(merging *word, int32_t left) {
+    int32_t rank = rank_at(word, left);
+    if (rank < 0)
+        return;
+    uint64_t entry = (uint64_t)rank << 32 | (uint32_t)left;
+    size_t at = word->heap_count++;
+    for (; at && word->heap[(at - 1) / 2] > entry; at = (at - 1) / 2)
+        word->heap[at] = word->heap[(at - 1) / 2];
+    word->heap[at] = entry;
+}
+
+static uint64_t take_lowest(merging *word) {
+    uint64_t lowest = word->heap[0];
+    uint64_t last = word->heap[--word->heap_count];
+    size_t at = 0;
+    for (size_t child = 1; child < word->heap_count; at = child, child = 2 * at + 1) {
+        child += child + 1 < word->heap_count && word->heap[child + 1] < word->heap[child];
+        if (word->heap[child] >= last)
+            break;
+        word->heap[at] = word->heap[child];
+    }
+    word->heap[at] = last;
+    return lowest;
+}
+
+static qt_status merge_pieces(const qt_subwords *model, qt_pieces *pieces, qt_error *err) {
+    int32_t count = (int32_t)pieces->count;
+    qt_buffer_truncate(&pieces->work, 0);
+    qt_buffer_truncate(&pieces->queue, 0);
+    // A merge takes one entry off the heap and puts two on at most.
+    merging word = {model, pieces->items, qt_buffer_extend(&pieces->work, pieces->count * sizeof *word.links),
+                    qt_buffer_extend(&pieces->queue, 2 * pieces->count * sizeof *word.heap), 0};
+    if (!word.links || !word.heap)
+        return QT_FAIL_MEMORY(err);
+    for (int32_t i = 0; i < count; i++) {
+        word.links[i] = (struct link){i - 1, i + 1 < count ? i + 1 : -1};
+        offer(&word, i);
+    }
+    const qt_merge *merges = model->bpe.merges.items;
+    while (word.heap_count) {
+        uint64_t entry = take_lowest(&word);
+        int32_t left = (int32_t)(uint32_t)entry;
+        int32_t rank = rank_at(&word, left);
+        if (rank < 0 || merges[rank].merged != merges[entry >> 32].merged)
+            continue;
+        int32_t right = word.links[left].next;
+        word.pieces[left].id = merges[rank].merged;
+        word.pieces[left].end = word.pieces[right].end;
+        word.pieces[right].id = QT_NO_TOKEN;
+        word.links[left].next = word.links[right].next;
+        if (word.links[left].next >= 0)
+            word.links[word.links[left].next].previous = left;
+        offer(&word, word.links[left].previous);
+        offer(&word, left);
+    }
+    pieces->count = 0;
+    for (int32_t i = 0; i >= 0; i = word.links[i].next)
+        word.pieces[pieces->count++] = word.pieces[i];
+    return QT_OK;
+}
+
+// Each piece starts where the last one ended, even if a character between them was dropped: so do the peer's.
+static qt_status add_piece(qt_pieces *pieces, int32_t id, size_t size, qt_text word, qt_error *err) {
+    size_t start = pieces->count ? (size_t)pieces->items[pieces->count - 1].end : 0;
+    return qt_pieces_add(pieces, id, start < word.size ? start : word.size - 1,
+                         start + size < word.size ? start + size : word.size, err);
+}
+
+static qt_text spell(const qt_subwords *model, qt_text word, size_t start, size_t end, qt_buffer *spelling) {
+    if (!model->prefix.size && !model->suffix.size)
+        return (qt_text){word.data + start, end - start};
+    qt_buffer_truncate(spelling, 0);
+    qt_buffer_append(spelling, model->prefix.data, start ? model->prefix.size : 0);
+    qt_buffer_append(spelling, word.data + start, end - start);
+    qt_buffer_append(spelling, model->suffix.data, end == word.size ? model->suffix.size : 0);
+    return qt_text_in(spelling);
+}
+
+static qt_status split_by_merges(const qt_subwords *model, qt_text word, qt_pieces *pieces, qt_error *err) {
+    int32_t whole = model->bpe.prefers_whole_words ? qt_subwords_find(model, word) : QT_NO_TOKEN;
+    if (whole != QT_NO_TOKEN)
+        return qt_pieces_add(pieces, whole, 0, word.size, err);
+    size_t unknown_bytes = 0; // that have no piece yet
+    for (size_t start = 0, end = 0; start < word.size; start = end) {
+        end += qt_character_size(word.data[start]);
+        qt_text character = spell(model, word, start, end, &pieces->spelling);
+        int32_t id = qt_subwords_find(model, character);
+        if (id == QT_NO_TOKEN && qt_subwords_have_bytes(model, character)) {
+            for (size_t i = 0; i < character.size; i++)
+                QT_TRY(add_piece(pieces, model->byte_ids[(uint8_t)character.data[i]], 1, word, err));
+            continue;
+        }
+        if (unknown_bytes && (id != QT_NO_TOKEN || !model->bpe.fuses_unknown)) {
+            QT_TRY(add_piece(pieces, model->unknown, unknown_bytes, word, err));
+            unknown_bytes = 0;
+        }
+        if (id != QT_NO_TOKEN) {
+            QT_TRY(add_piece(pieces, id, end - start, word, err));
+        } else if (model->bpe.has_unknown) {
+            QT_TRY(qt_subwords_need_unknown(model, character, err));
+            unknown_bytes += end - start;
+        }
+    }
+    QT_TRY(qt_buffer_check(&pieces->spelling, err));
+    if (unknown_bytes)
+        QT_TRY(add_piece(pieces, model->unknown, unknown_bytes, word, err));
+    return pieces->count > 1 ? merge_pieces(model, pieces, err) : QT_OK;
+}
+
+// A merge is "left right", or a list of the two.
+static bool read_parts(const json_t *entry, qt_text parts[2]) {
+    qt_text line = qt_string_text(entry);
+    const char *space = line.data ? memchr(line.data, ' ', line.size) : NULL;
+    if (space) {
+        parts[0] = (qt_text){line.data, (size_t)(space - line.data)};
+        parts[1] = (qt_text){space + 1, line.size - parts[0].size - 1};
+        return true;
+    }
+    parts[0] = qt_string_text(json_array_get(entry, 0));
+    parts[1] = qt_string_text(json_array_get(entry, 1));
+    return json_array_size(entry) == 2 && parts[0].data && parts[1].data;
+}
+
+static qt_status add_merge(qt_subwords *model, const json_t *entry, qt_buffer *joined, qt_error *err) {
+    qt_text parts[3];
+    if (!read_parts(entry, parts) || parts[1].size < model->prefix.size)
+        return QT_DAMAGED(err, "is not a pair of tokens");
+    qt_buffer_truncate(joined, 0);
+    qt_buffer_append(joined, parts[0].data, parts[0].size);
+    qt_buffer_append(joined, parts[1].data + model->prefix.size, parts[1].size - model->prefix.size);
+    QT_TRY(qt_buffer_check(joined, err));
+    parts[2] = qt_text_in(joined);
+    int32_t ids[3];
+    for (int i = 0; i < 3; i++) {
+        ids[i] = qt_subwords_find(model, parts[i]);
+        if (ids[i] == QT_NO_TOKEN)
+            return QT_DAMAGED(err, "\"%.*s\" is not in the vocabulary",
+                              (int)(parts[i].size < 100 ? parts[i].size : 100), parts[i].data);
+    }
+    if (strncmp(parts[1].data, QT_SPACE_MARK, strlen(QT_SPACE_MARK)) == 0 &&
+        !qt_ends_with(model->tokens.items[ids[0]].text.data, QT_SPACE_MARK))
+        model->words_start_at_marks = false;
+    QT_TRY(
+        qt_pair_put(&model->bpe.ranks, model->arena, ids[0], ids[1], (int32_t)model->bpe.merges.count, err));
+    return QT_PUSH(model->arena, &model->bpe.merges, ((qt_merge){ids[0], ids[1], ids[2]}), err);
+}
+
+qt_status qt_read_merges(qt_subwords *model, qt_fields *fields) {
+    qt_error *err = fields->err;
+    model->split = split_by_merges;
+    model->prefix = qt_field_copy(fields, model->arena, "continuing_subword_prefix", "");
+    model->suffix = qt_field_copy(fields, model->arena, "end_of_word_suffix", "");
+    model->bpe.has_unknown = qt_field(fields->object, "unk_token");
+    model->unknown = model->bpe.has_unknown
+                         ? qt_subwords_find(model, qt_field_text(fields, "unk_token", NULL))
+                         : QT_NO_TOKEN;
+    model->bpe.fuses_unknown = qt_field_flag(fields, "fuse_unk", false);
+    model->bpe.prefers_whole_words = qt_field_flag(fields, "ignore_merges", false);
+    QT_TRY(fields->status);
+    if (json_number_value(json_object_get(fields->object, "dropout")) != 0)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "dropout makes the ids random and is not supported; set it to null");
+    // Llama 2 takes a whole text as one word. In parts it is split sooner, and the parts are in the cache.
+    model->words_start_at_marks = model->bpe.has_unknown && !model->prefix.size && !model->suffix.size &&
+                                  !model->bpe.prefers_whole_words &&
+                                  qt_subwords_find(model, qt_text_of(QT_SPACE_MARK)) != QT_NO_TOKEN;
+    const json_t *merges = json_object_get(fields->object, "merges");
+    if (!json_is_array(merges))
+        return QT_DAMAGED(err, "merges is not a list");
+    QT_AUTO(qt_buffer) joined = {0};
+    for (size_t i = 0; i < json_array_size(merges); i++)
+        QT_TRY_AT(add_merge(model, json_array_get(merges, i), &joined, err), err, "merge %zu", i + 1);
+    return QT_OK;
+}

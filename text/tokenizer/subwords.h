@@ -1,0 +1,83 @@
+// The model of a tokenizer: its tokens, and the way in which it splits one word into them.
+#pragma once
+
+#include "text/tokenizer/characters.h"
+#include "text/tokenizer/fields.h"
+#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/trie.h"
+
+typedef struct qt_piece {
+    int32_t id;
+    int32_t start, end; // bytes of the word
+} qt_piece;
+
+// The result of a split, and memory that the next one uses again.
+typedef struct qt_pieces {
+    qt_piece *items;
+    size_t count, capacity;
+    qt_buffer work, queue, spelling;
+} qt_pieces;
+
+qt_status qt_pieces_add(qt_pieces *pieces, int32_t id, size_t start, size_t end, qt_error *err);
+void qt_pieces_release(qt_pieces *pieces);
+
+typedef struct qt_merge {
+    int32_t left, right, merged;
+} qt_merge;
+
+typedef struct qt_subwords qt_subwords;
+
+struct qt_subwords {
+    qt_arena *arena;
+    // Adds the pieces of a word that is not empty to `pieces`, which is.
+    qt_status (*split)(const qt_subwords *model, qt_text word, qt_pieces *pieces, qt_error *err);
+    QT_VECTOR(qt_token_entry) tokens; // by id; added tokens join them later
+    qt_name_map ids;                  // of the model's own tokens
+    size_t own_count;
+    int32_t unknown;
+    bool byte_fallback;
+    int32_t byte_ids[256];  // all QT_NO_TOKEN without byte_fallback
+    qt_text prefix, suffix; // of a piece that continues a word, and of one that ends it
+    qt_trie trie;           // WordPiece and Unigram
+    struct {
+        QT_VECTOR(qt_merge) merges; // by rank
+        qt_pair_map ranks;
+        bool has_unknown, fuses_unknown, prefers_whole_words;
+    } bpe;
+    struct {
+        int32_t longest_word; // in characters
+        int32_t prefix_node;
+    } wordpiece;
+    struct {
+        double *scores, unknown_score;
+    } unigram;
+    bool words_start_at_marks; // no token reaches back over the first U+2581 of a run
+    struct qt_cached_word *cache;
+};
+
+qt_status qt_subwords_read(qt_subwords *model, const json_t *description, qt_error *err);
+// Gives `id` to a copy of the text.
+qt_status qt_subwords_name(qt_subwords *model, int32_t id, qt_text text, qt_token_kind kind, qt_error *err);
+
+static inline int32_t qt_subwords_find(const qt_subwords *model, qt_text text) {
+    return (int32_t)qt_name_map_find(&model->ids, text.data, text.size);
+}
+
+// Replaces `pieces` with those of a word that is not empty.
+qt_status qt_subwords_split(qt_subwords *model, qt_text word, qt_pieces *pieces, qt_error *err);
+// Where the part of `word` from `start` on ends that can be split without the rest.
+size_t qt_subwords_part_end(const qt_subwords *model, qt_text word, size_t start);
+
+// ---- For each kind of model, once its tokens are read
+
+#define QT_SPACE_MARK "\xe2\x96\x81"
+
+qt_status qt_read_merges(qt_subwords *model, qt_fields *fields);
+qt_status qt_read_wordpiece(qt_subwords *model, qt_fields *fields);
+qt_status qt_read_word_level(qt_subwords *model, qt_fields *fields);
+qt_status qt_read_unigram(qt_subwords *model, qt_fields *fields);
+
+qt_status qt_subwords_fill_trie(qt_subwords *model, qt_error *err);
+bool qt_subwords_have_bytes(const qt_subwords *model, qt_text text);
+// Fails if there is no token for unknown text, such as `text`.
+qt_status qt_subwords_need_unknown(const qt_subwords *model, qt_text text, qt_error *err);

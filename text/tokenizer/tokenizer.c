@@ -1,0 +1,77 @@
+// Builds a tokenizer from its description, and says what it holds.
+#include "text/tokenizer/parts.h"
+
+static int32_t find_role(const qt_tokenizer *tokenizer, const json_t *description, const char *role) {
+    qt_text token = qt_string_text(json_object_get(description, role));
+    return token.data ? qt_tokenizer_find(tokenizer, token) : QT_NO_TOKEN;
+}
+
+static qt_status read_description(qt_tokenizer *tokenizer, const json_t *description, qt_error *err) {
+    const json_t *model = json_object_get(description, "model");
+    if (!json_is_object(model))
+        return QT_DAMAGED(err, "has no model");
+    QT_TRY_AT(qt_subwords_read(&tokenizer->model, model, err), err, "model");
+    QT_TRY(qt_read_normalizer(&tokenizer->preparation, description, err));
+    QT_TRY(qt_read_pre_tokenizer(&tokenizer->preparation, description, err));
+    QT_TRY(qt_read_added_tokens(tokenizer, description, err));
+    qt_tokenizer_facts *facts = &tokenizer->facts;
+    facts->size = (int32_t)tokenizer->model.tokens.count;
+    facts->bos = find_role(tokenizer, description, "bos_token");
+    facts->eos = find_role(tokenizer, description, "eos_token");
+    facts->pad = find_role(tokenizer, description, "pad_token");
+    facts->mask = find_role(tokenizer, description, "mask_token");
+    facts->cls = find_role(tokenizer, description, "cls_token");
+    facts->sep = find_role(tokenizer, description, "sep_token");
+    facts->unknown = find_role(tokenizer, description, "unk_token");
+    if (facts->unknown == QT_NO_TOKEN)
+        facts->unknown = tokenizer->model.unknown;
+    QT_TRY(qt_read_post_processor(tokenizer, description, err));
+    return qt_read_decoder(tokenizer, description, err);
+}
+
+qt_status qt_tokenizer_from_json(const json_t *description, const char *origin, qt_arena *owner,
+                                 qt_tokenizer **tokenizer, qt_error *err) {
+    qt_tokenizer *made = NULL;
+    QT_TRY(QT_NEW(owner, made, 1, err));
+    made->arena = made->preparation.arena = made->model.arena = owner;
+    made->facts.origin = qt_arena_string(owner, origin);
+    if (!made->facts.origin)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY_AT(read_description(made, description, err), err, "%s", origin);
+    *tokenizer = made;
+    return QT_OK;
+}
+
+const qt_tokenizer_facts *qt_tokenizer_facts_of(const qt_tokenizer *tokenizer) {
+    return &tokenizer->facts;
+}
+
+bool qt_token_is_special(const qt_tokenizer *tokenizer, int32_t id) {
+    return id >= 0 && (size_t)id < tokenizer->model.tokens.count &&
+           tokenizer->model.tokens.items[id].kind == QT_TOKEN_SPECIAL;
+}
+
+qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_tokenizer_listing *listing,
+                            qt_error *err) {
+    const qt_preparation *preparation = &tokenizer->preparation;
+    const qt_subwords *model = &tokenizer->model;
+    if (preparation->split_patterns > 1)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "%s: cuts words with %d patterns in a row, and this format can name only one",
+                       tokenizer->facts.origin, preparation->split_patterns);
+    qt_text(*merges)[2] = NULL;
+    QT_TRY(QT_NEW(arena, merges, model->bpe.merges.count, err));
+    for (size_t i = 0; i < model->bpe.merges.count; i++) {
+        merges[i][0] = model->tokens.items[model->bpe.merges.items[i].left].text;
+        merges[i][1] = model->tokens.items[model->bpe.merges.items[i].right].text;
+    }
+    *listing = (qt_tokenizer_listing){.tokens = model->tokens.items,
+                                      .merges = (const qt_text(*)[2])merges,
+                                      .merge_count = model->bpe.merges.count,
+                                      .byte_level = preparation->byte_level,
+                                      .byte_fallback = model->byte_fallback,
+                                      .adds_prefix_space = preparation->adds_prefix_space,
+                                      .splits_digits = preparation->splits_digits,
+                                      .split_pattern = preparation->split_pattern};
+    return QT_OK;
+}
