@@ -52,13 +52,14 @@ typedef struct qt_lookup {
 } qt_lookup;
 
 // sum = residual? + dropout(x);  y = gain * (sum - mean) / sqrt(variance + epsilon) + bias?
-// Without a gain there is no norm, and only `sum` is written.
+// Without a gain there is no norm, and only `sum` is written. RMS norm takes the mean to be 0.
 typedef struct qt_norm {
     int64_t rows, width;
     const float *x, *residual;
     qt_dropout dropout;
     const float *gain, *bias;
     float epsilon;
+    bool rms;
     float *sum;     // may be x
     float *y;       // [rows, width]
     float *moments; // [rows, 2]: the mean and 1 / deviation, for the backward pass
@@ -79,21 +80,52 @@ typedef enum qt_activation_kind {
     QT_SILU,
 } qt_activation_kind;
 
-// forward: y = dropout(f(x));  backward, in place: y = dropout(y) f'(x)
+// forward:  y = dropout(f(x) factor?)
+// backward: factor_gradient? = dropout(y) f(x);  y = dropout(y) f'(x) factor?
 typedef struct qt_activation {
     int64_t count;
     qt_activation_kind kind;
     const float *x;
     float *y;
     qt_dropout dropout;
+    const float *factor;
+    float *factor_gradient; // given with a factor, backward
 } qt_activation;
 
-// Per sequence and head: out = dropout(softmax(scale * q k^T)) v. Rows are heads * head_width wide.
-// Sequence s owns the query rows [query_offsets[s], query_offsets[s + 1]) and attends to the keys
-// [key_starts[s], key_ends[s]), of which there is at least one.
-// The dropout index is (query row * heads + head) * max_keys + key.
+// out[r] = the sines of positions[r] * frequencies, then their cosines
+typedef struct qt_sinusoids {
+    int64_t rows, frequency_count;
+    const int32_t *positions;
+    const float *frequencies;
+    float *out; // [rows, 2 * frequency_count]
+} qt_sinusoids;
+
+// Rotary positions, in place. In each head, elements i and i + head_width / 2 turn by the row's angle i.
+typedef struct qt_rotation {
+    int64_t rows, heads, head_width;
+    const float *angles; // [rows, head_width], from `sinusoids`
+    bool inverse;
+    float *x;
+} qt_rotation;
+
+// XLNet's terms, for sequences that attend to all of themselves. With L = max_keys, query i gives key j
+//   (q + content_bias) k[j] + (q + position_bias) positions[L - 1 - i + j]
+//     + (q + segment_bias) segment_keys[segments[i] != segments[j]]
+// Every array's rows are as wide as q's. The gradients have the same form, and all are added to.
+typedef struct qt_relative_terms {
+    float *content_bias, *position_bias, *segment_bias;
+    float *positions;    // [2 L - 1]; NULL for plain attention
+    float *segment_keys; // [2]
+} qt_relative_terms;
+
+// Per sequence and head: out = dropout(softmax(scale * q k^T)) v. Rows of q and out are heads * head_width
+// wide. Each run of `group` heads shares one head of k and v, whose rows are that much narrower. Sequence s
+// owns the query rows [query_offsets[s], query_offsets[s + 1]) and attends to the keys [key_starts[s],
+// key_ends[s]), of which there is at least one. The dropout index is (query row * heads + head) * max_keys +
+// key.
 typedef struct qt_attention {
     int64_t sequences, heads, head_width;
+    int64_t group;                // 1 or more
     int64_t query_rows, max_keys; // over all sequences; in the longest one
     const int32_t *query_offsets, *key_starts, *key_ends;
     const int32_t *key_rows; // optional, forward only: key i lies in row key_rows[i], so beams share a cache
@@ -102,12 +134,15 @@ typedef struct qt_attention {
     bool causal; // the last query sees every key, and each earlier query one key fewer
     qt_dropout dropout;
     float *out;
+    qt_relative_terms relative;
+    const int32_t *segments; // for each row, with `relative`
 } qt_attention;
 
 // The sequences' keys must not overlap.
 typedef struct qt_attention_gradients {
     const float *out;
     float *q, *k, *v;
+    qt_relative_terms relative;
 } qt_attention_gradients;
 
 // Per row, in nats: nll = -log p[target];  loss = (1 - smoothing - e) nll - e sum(log p),
@@ -120,6 +155,22 @@ typedef struct qt_cross_entropy {
     bool gradient;
     float *losses; // [rows, 2]: loss, nll
 } qt_cross_entropy;
+
+// Losses of heads that score a whole sequence. Each adds weight * its loss to both columns of
+// losses[sequences, 2], and writes the derivative of that to `gradient` unless it is NULL.
+//   span:    the sum over the columns of the cross entropy across the sequence's rows
+//   squared: (score - number)^2, with one row and column for each sequence
+//   binary:  the cross entropy of sigmoid(score) against a number in [0, 1], likewise
+typedef struct qt_sequence_loss {
+    enum { QT_LOSS_SPAN, QT_LOSS_SQUARED, QT_LOSS_BINARY } kind;
+    int64_t sequences, columns;
+    const int32_t *offsets; // span: sequence s owns the rows [offsets[s], offsets[s + 1])
+    const int32_t *targets; // span: [sequences, columns], counted from the sequence's first row
+    const float *numbers;
+    const float *scores;
+    float weight;
+    float *losses, *gradient;
+} qt_sequence_loss;
 
 // The k <= width largest values of each row, largest first; equal values keep their order.
 typedef struct qt_top_k {

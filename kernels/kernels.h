@@ -29,6 +29,8 @@ typedef struct qt_kernels {
     void (*norm_backward)(qt_backend *, const qt_norm *, const qt_norm_gradients *);
     void (*activation)(qt_backend *, const qt_activation *);
     void (*activation_backward)(qt_backend *, const qt_activation *);
+    void (*sinusoids)(qt_backend *, const qt_sinusoids *);
+    void (*rotate)(qt_backend *, const qt_rotation *);
     void (*attention)(qt_backend *, const qt_attention *);
     void (*attention_backward)(qt_backend *, const qt_attention *, const qt_attention_gradients *);
 
@@ -40,6 +42,7 @@ typedef struct qt_kernels {
     void (*sum_squares)(qt_backend *, int64_t count, const float *x, float *sum);
 
     void (*cross_entropy)(qt_backend *, const qt_cross_entropy *);
+    void (*sequence_loss)(qt_backend *, const qt_sequence_loss *);
     // Each row becomes log softmax(scale * row).
     void (*log_softmax)(qt_backend *, int64_t rows, int64_t width, float scale, float *x);
     // out[row] = sum p (log p - log q), in nats

@@ -33,23 +33,3 @@ void qt_model_release(qt_model *model) {
     qt_weights_release(&model->weights);
     *model = (qt_model){0};
 }
-
-qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
-    qt_stack_input target = qt_stack_input_of(tape, &model->body, input->target);
-    if (model->has_encoder) {
-        qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
-        target.memory = qt_stack_forward(tape, &model->encoder, &source);
-        target.cross = source.self;
-        target.cross.query_offsets = target.self.query_offsets;
-    }
-    return qt_stack_forward(tape, &model->body, &target);
-}
-
-qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features) {
-    return qt_op_linear(tape, features, &model->output, QT_IDENTITY, 0);
-}
-
-qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing) {
-    const int32_t *labels = qt_tape_upload(tape, input->labels, input->target.offsets[input->target.count]);
-    return qt_op_output_loss(tape, qt_model_features(model, tape, input), &model->output, labels, smoothing);
-}

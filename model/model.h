@@ -17,6 +17,20 @@ typedef enum qt_head_kind {
     QT_HEAD_NONE,    // a bare encoder, which must get a head before it runs
 } qt_head_kind;
 
+// What lies between the body and the output layer, in order. A layer whose weight is NULL is left out.
+typedef struct qt_head {
+    enum { QT_POOL_NONE, QT_POOL_FIRST, QT_POOL_LAST } pooling; // the token that stands for a sequence
+    float input_dropout;
+    qt_linear transform;
+    qt_activation_kind activation;
+    float output_dropout;
+    qt_layer_norm norm;
+    // XLNet's full SQuAD head: an end is scored from [token, start], and having no answer from [start, last
+    // token].
+    qt_linear end_transform, end_output, answer_transform, answer_output;
+    qt_layer_norm end_norm;
+} qt_head;
+
 typedef struct qt_model {
     const qt_state_dict *dict; // borrowed
     qt_weights weights;
@@ -24,6 +38,7 @@ typedef struct qt_model {
     qt_stack encoder;
     qt_stack body; // what the head reads: a decoder, or the only stack
     qt_head_kind head_kind;
+    qt_head head;
     qt_linear output;
 } qt_model;
 
@@ -45,7 +60,7 @@ qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrain
 
 // The rows of the output layer: tokens, classes, or 1 for a number.
 static inline int64_t qt_model_classes(const qt_model *model) {
-    return model->output.weight->rows;
+    return model->output.weight ? model->output.weight->rows : 0;
 }
 
 // No sequence is empty or longer than its stack's `max_positions`, and every id has its embedding.

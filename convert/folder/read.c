@@ -200,6 +200,15 @@ static qt_status read_companion(const folder_reader *in, const char *name, json_
     return qt_state_dict_attach(dict, attachment, qt_source_borrowed(text.data, text.size), true, err);
 }
 
+// A config that names its model_type is the model's description, unless the weights carry one of qtool's.
+static qt_status adopt_config(qt_state_dict *dict, const json_t *config, qt_error *err) {
+    const char *type = qt_json_get_string(config, "model_type");
+    if (!type || dict->architecture)
+        return QT_OK;
+    QT_TRY(qt_json_copy(config, &dict->architecture, err));
+    return qt_json_set(dict->architecture, "name", json_string(type), err);
+}
+
 qt_status qt_folder_read(qt_state_dict *dict, const char *path, const qt_open_options *options,
                          qt_error *err) {
     folder_reader in = {.dict = dict, .options = options, .entry = path};
@@ -215,5 +224,6 @@ qt_status qt_folder_read(qt_state_dict *dict, const char *path, const qt_open_op
     json_auto_t *config = NULL;
     for (const char *const *name = qt_companion_names; *name; name++)
         QT_TRY(read_companion(&in, *name, &config, err));
+    QT_TRY(adopt_config(dict, config, err));
     return qt_restore_config_ties(dict, config, options->reporter, err);
 }

@@ -6,6 +6,7 @@
 #include "convert/folder/ties.h"
 #include "convert/safetensors.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct folder_writer {
@@ -52,6 +53,33 @@ static const char *common_float_dtype(const qt_state_dict *dict) {
     return common;
 }
 
+static bool config_is_architecture(const folder_writer *out) {
+    return qt_json_get_string(out->config, "model_type") &&
+           json_equal(json_object_get(out->config, "model_type"),
+                      json_object_get(out->dict->architecture, "name"));
+}
+
+// Training may have changed the architecture since it was read from the config: a new head, other rates.
+static qt_status update_config(folder_writer *out, qt_error *err) {
+    json_auto_t *current = NULL;
+    QT_TRY(qt_json_copy(out->dict->architecture, &current, err));
+    json_object_del(current, "name");
+    json_t *own_name = json_object_get(out->config, "name");
+    if (own_name)
+        QT_TRY(qt_json_set(current, "name", json_incref(own_name), err));
+    if (json_equal(current, out->config))
+        return QT_OK;
+    char *text = json_dumps(current, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    if (!text)
+        return QT_FAIL_MEMORY(err);
+    qt_buffer_release(&out->config_text);
+    qt_buffer_format(&out->config_text, "%s\n", text);
+    free(text);
+    json_decref(out->config);
+    out->config = json_incref(current);
+    return QT_OK;
+}
+
 // The config must stay true of the weights, or transformers would tie or cast them by it.
 static qt_status plan_config(folder_writer *out, qt_error *err) {
     static const char *const DTYPE_KEYS[] = {"dtype", "torch_dtype"};
@@ -64,6 +92,8 @@ static qt_status plan_config(folder_writer *out, qt_error *err) {
               "%s: attachment %s", attachment->origin ? attachment->origin : out->staging.target,
               attachment->name);
     qt_buffer_append(&out->config_text, text.data, text.size);
+    if (config_is_architecture(out))
+        QT_TRY(update_config(out, err));
     QT_TRY(qt_buffer_check(&out->config_text, err));
     QT_TRY(qt_plan_config_ties(out->dict, out->config, &out->arena, &out->ties, err));
     if (out->ties.flag)
@@ -175,6 +205,8 @@ static qt_status write_companion(folder_writer *out, const char *name, qt_error 
 
 static qt_status write_files(folder_writer *out, qt_error *err) {
     QT_TRY(qt_state_dict_copy_description(&out->description, out->dict, err));
+    if (config_is_architecture(out))
+        QT_TRY(qt_json_copy(NULL, &out->description.architecture, err));
     for (const char *const *name = qt_companion_names; *name; name++)
         QT_TRY(write_companion(out, *name, err));
     for (size_t i = 0; i < out->shard_ends.count; i++)

@@ -1,20 +1,9 @@
 // One function and one row per kernel. Values are scaled so that results are of order 1.
+#include "kernels/check/cases.h"
+
 #include "base/numbers.h"
-#include "kernels/check/trial.h"
 
 #include <math.h>
-
-enum { LONG = 49157, WIDE = 1025, BLOCKS = 513, TALL = 257 }; // limits for qt_trial_size
-
-static const qt_trial_values unit = {.spread = 1};
-
-static bool flag(qt_trial *t, const char *name) {
-    return qt_trial_option(t, name, 2);
-}
-
-static float *output(qt_trial *t, const char *name, int64_t count) {
-    return qt_trial_output(t, name, count, QT_AGREE_CLOSELY);
-}
 
 static float *optional_input(qt_trial *t, const char *name, int64_t count) {
     return flag(t, name) ? qt_trial_input(t, name, count, unit) : NULL;
@@ -109,6 +98,7 @@ static qt_norm layer_norm(qt_trial *t) {
             qt_trial_input(t, "residual", count, (qt_trial_values){.centre = residual ? 30 : 0, .spread = 1});
     if (qt_trial_option(t, "sum_only", 4) == 1)
         return n;
+    n.rms = flag(t, "rms");
     n.gain = qt_trial_input(t, "gain", n.width, unit);
     n.bias = optional_input(t, "bias", n.width);
     n.y = output(t, "y", count);
@@ -143,6 +133,7 @@ static qt_activation curve(qt_trial *t) {
     a.y = qt_trial_updated(t, "x", a.count,
                            (qt_trial_values){.spread = 6, .rare = extremes, .rare_count = rare_count});
     a.x = a.y;
+    a.factor = optional_input(t, "factor", a.count);
     return a;
 }
 
@@ -156,70 +147,8 @@ static void activation(qt_trial *t) {
 static void activation_backward(qt_trial *t) {
     qt_activation a = curve(t);
     a.y = qt_trial_updated(t, "d y", a.count, unit);
+    a.factor_gradient = a.factor ? output(t, "d factor", a.count) : NULL;
     QT_TRIAL_RUN(t, activation_backward, &a);
-}
-
-// The first sequence has the drawn lengths and the others are short; some have no query. An unused row
-// follows each one's keys. Returns the number of key rows.
-static int64_t lay_out_sequences(qt_trial *t, qt_attention *a) {
-    enum { MAX_SEQUENCES = 33 };
-    int32_t offsets[MAX_SEQUENCES + 1] = {0};
-    int32_t starts[MAX_SEQUENCES + 1] = {0};
-    int32_t ends[MAX_SEQUENCES] = {0};
-    a->sequences = qt_trial_size(t, "sequences", MAX_SEQUENCES, 32);
-    int64_t queries = qt_trial_size(t, "queries", 193, 32);
-    int64_t keys = qt_trial_size(t, "keys", TALL, 32);
-    for (int64_t s = 0; s < a->sequences; s++) {
-        bool shorter = s > 0 && !t->timed;
-        int64_t own_queries = shorter ? (queries + s) % 7 : queries;
-        int64_t own_keys = qt_max(shorter ? 1 + (keys + s) % 11 : keys, a->causal ? own_queries : 1);
-        offsets[s + 1] = offsets[s] + (int32_t)own_queries;
-        ends[s] = starts[s] + (int32_t)own_keys;
-        starts[s + 1] = ends[s] + 1;
-        a->max_keys = qt_max(a->max_keys, own_keys);
-        t->flops += 4 * (double)(own_queries * own_keys * a->heads * a->head_width);
-    }
-    a->query_rows = offsets[a->sequences];
-    a->query_offsets = qt_trial_integers(t, "query_offsets", a->sequences + 1, offsets);
-    a->key_starts = qt_trial_integers(t, "key_starts", a->sequences, starts);
-    a->key_ends = qt_trial_integers(t, "key_ends", a->sequences, ends);
-    return starts[a->sequences];
-}
-
-static qt_attention heads(qt_trial *t, int64_t *key_rows) {
-    qt_attention a = {.heads = qt_trial_size(t, "heads", 3, 4)};
-    a.head_width = qt_trial_size(t, "head_width", 65, 64);
-    a.scale = (flag(t, "sharp") ? 30.0F : 3.0F) / sqrtf((float)a.head_width);
-    a.causal = flag(t, "causal");
-    a.dropout = qt_trial_dropout(t);
-    *key_rows = lay_out_sequences(t, &a);
-    int64_t width = a.heads * a.head_width;
-    a.q = qt_trial_input(t, "q", a.query_rows * width, unit);
-    a.k = qt_trial_input(t, "k", *key_rows * width, unit);
-    a.v = qt_trial_input(t, "v", *key_rows * width, unit);
-    a.out = output(t, "out", a.query_rows * width);
-    return a;
-}
-
-static void attention(qt_trial *t) {
-    int64_t key_rows;
-    qt_attention a = heads(t, &key_rows);
-    if (qt_trial_option(t, "scattered", 3) == 1)
-        a.key_rows = qt_trial_indices(t, "key_rows", key_rows, key_rows);
-    QT_TRIAL_RUN(t, attention, &a);
-}
-
-static void attention_backward(qt_trial *t) {
-    int64_t key_rows;
-    qt_attention a = heads(t, &key_rows);
-    int64_t width = a.heads * a.head_width;
-    qt_attention_gradients grad = {.out = qt_trial_input(t, "d out", a.query_rows * width, unit)};
-    grad.q = output(t, "d q", a.query_rows * width);
-    grad.k = output(t, "d k", key_rows * width);
-    grad.v = output(t, "d v", key_rows * width);
-    t->flops *= 2.5; // five products for the forward pass's two
-    QT_TRIAL_PREPARE(t, attention, &a);
-    QT_TRIAL_RUN(t, attention_backward, &a, &grad);
 }
 
 static void add_scaled(qt_trial *t) {
@@ -260,6 +189,23 @@ static void cross_entropy(qt_trial *t) {
     c.targets = qt_trial_indices(t, "targets", c.rows, c.classes);
     c.losses = output(t, "losses", 2 * c.rows);
     QT_TRIAL_RUN(t, cross_entropy, &c);
+}
+
+static void sequence_loss(qt_trial *t) {
+    enum { MAX_SEQUENCES = 65, LEAST_ROWS = 3 };
+    int32_t offsets[MAX_SEQUENCES + 1] = {0};
+    qt_sequence_loss l = {.kind = qt_trial_option(t, "kind", 3), .columns = 1, .weight = 0.5F};
+    l.sequences = qt_trial_size(t, "sequences", MAX_SEQUENCES, 32);
+    for (int32_t s = 0; s < l.sequences; s++)
+        offsets[s + 1] = offsets[s] + (l.kind == QT_LOSS_SPAN ? LEAST_ROWS + s * 37 % 101 : 1);
+    l.columns += l.kind == QT_LOSS_SPAN && flag(t, "two_columns");
+    l.offsets = qt_trial_integers(t, "offsets", l.sequences + 1, offsets);
+    l.targets = qt_trial_indices(t, "targets", l.sequences * l.columns, LEAST_ROWS);
+    l.numbers = qt_trial_input(t, "numbers", l.sequences, (qt_trial_values){.centre = 0.5F, .spread = 0.5F});
+    l.scores = qt_trial_input(t, "scores", offsets[l.sequences] * l.columns, logits(t));
+    l.losses = qt_trial_updated(t, "losses", 2 * l.sequences, unit);
+    l.gradient = flag(t, "loss_only") ? NULL : output(t, "gradient", offsets[l.sequences] * l.columns);
+    QT_TRIAL_RUN(t, sequence_loss, &l);
 }
 
 static void log_softmax(qt_trial *t) {
@@ -386,12 +332,17 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"norm_backward", norm_backward, 78, AMPLIFIED},
     {"activation", activation, 117, FEW_ROUNDINGS},
     {"activation_backward", activation_backward, 117, LONG_SUM},
-    {"attention", attention, 58, AMPLIFIED},
-    {"attention_backward", attention_backward, 58, AMPLIFIED},
+    {"sinusoids", qt_try_sinusoids, 39, FEW_ROUNDINGS},
+    {"rotate", qt_try_rotate, 39, FEW_ROUNDINGS},
+    {"attention", qt_try_attention, 58, AMPLIFIED},
+    {"attention_backward", qt_try_attention_backward, 58, AMPLIFIED},
+    {"relative_attention", qt_try_relative_attention, 39, AMPLIFIED},
+    {"relative_attention_backward", qt_try_relative_attention_backward, 39, AMPLIFIED},
     {"add_scaled", add_scaled, 39, FEW_ROUNDINGS},
     {"add_rows", add_rows, 39, LONG_SUM},
     {"sum_squares", sum_squares, 39, LONG_SUM},
     {"cross_entropy", cross_entropy, 78, LONG_SUM},
+    {"sequence_loss", sequence_loss, 39, LONG_SUM},
     {"log_softmax", log_softmax, 39, LONG_SUM},
     {"divergence", divergence, 39, AMPLIFIED},
     {"top_k", top_k, 39, EXACT},

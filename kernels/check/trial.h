@@ -19,7 +19,7 @@ typedef struct qt_trial_array {
     void *memory;
 } qt_trial_array;
 
-enum { QT_TRIAL_ARRAYS = 16 };
+enum { QT_TRIAL_ARRAYS = 20 };
 
 // A signalling NaN: it poisons whatever reads it, and no arithmetic writes it back.
 #define QT_TRIAL_POISON 0x7fa5a5a5U

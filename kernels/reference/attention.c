@@ -16,7 +16,7 @@ typedef struct query {
 static int64_t key_at(const query *q, int64_t key) {
     const qt_attention *a = q->attention;
     int64_t index = a->key_starts[q->sequence] + key;
-    return ((a->key_rows ? a->key_rows[index] : index) * a->heads + q->head) * a->head_width;
+    return ((a->key_rows ? a->key_rows[index] : index) * a->heads + q->head) / a->group * a->head_width;
 }
 
 static double keep(const query *q, int64_t key) {
@@ -29,6 +29,60 @@ static double dot(const float *x, const float *y, int64_t count) {
     for (int64_t i = 0; i < count; i++)
         sum += (double)x[i] * y[i];
     return sum;
+}
+
+// One of the products that make up a score: (q + bias) . key. Gradients are NULL where there are none.
+typedef struct term {
+    const float *bias, *key;
+    float *d_bias, *d_key;
+} term;
+
+static float *shifted(float *values, int64_t by) {
+    return values ? values + by : NULL;
+}
+
+static int terms_of(const query *q, int64_t key, const qt_attention_gradients *grad, term terms[3]) {
+    static const qt_attention_gradients none = {0};
+    grad = grad ? grad : &none;
+    const qt_attention *a = q->attention;
+    const qt_relative_terms *r = &a->relative;
+    const qt_relative_terms *d = &grad->relative;
+    int64_t head = q->head * a->head_width;
+    terms[0] = (term){shifted(r->content_bias, head), a->k + key_at(q, key), shifted(d->content_bias, head),
+                      shifted(grad->k, key_at(q, key))};
+    if (!r->positions)
+        return 1;
+    int64_t width = a->heads * a->head_width;
+    int64_t start = a->query_offsets[q->sequence];
+    int64_t position = (a->max_keys - 1 - (q->row - start) + key) * width + head;
+    int64_t segment = (a->segments[q->row] != a->segments[start + key]) * width + head;
+    terms[1] = (term){r->position_bias + head, r->positions + position, shifted(d->position_bias, head),
+                      shifted(d->positions, position)};
+    terms[2] = (term){r->segment_bias + head, r->segment_keys + segment, shifted(d->segment_bias, head),
+                      shifted(d->segment_keys, segment)};
+    return 3;
+}
+
+static double score(const query *q, int64_t key) {
+    const qt_attention *a = q->attention;
+    term terms[3];
+    double sum = 0;
+    for (int t = terms_of(q, key, NULL, terms) - 1; t >= 0; t--)
+        sum += dot(a->q + q->at, terms[t].key, a->head_width) +
+               (terms[t].bias ? dot(terms[t].bias, terms[t].key, a->head_width) : 0);
+    return sum;
+}
+
+static void score_backward(const query *q, int64_t key, double d_score, const qt_attention_gradients *grad) {
+    const qt_attention *a = q->attention;
+    term terms[3];
+    for (const term *t = terms, *end = terms + terms_of(q, key, grad, terms); t < end; t++)
+        for (int64_t i = 0; i < a->head_width; i++) {
+            grad->q[q->at + i] += (float)(d_score * t->key[i]);
+            t->d_key[i] += (float)(d_score * (a->q[q->at + i] + (t->bias ? t->bias[i] : 0)));
+            if (t->d_bias)
+                t->d_bias[i] += (float)(d_score * t->key[i]);
+        }
 }
 
 static void forward(const query *q, const qt_attention_gradients *grad) {
@@ -50,12 +104,9 @@ static void backward(const query *q, const qt_attention_gradients *grad) {
     for (int64_t key = 0; key < q->keys; key++) {
         int64_t at = key_at(q, key);
         double dp = keep(q, key) * dot(grad->out + q->at, a->v + at, a->head_width);
-        double d_score = a->scale * q->probabilities[key] * (dp - expected);
-        for (int64_t i = 0; i < a->head_width; i++) {
-            grad->q[q->at + i] += (float)(d_score * a->k[at + i]);
-            grad->k[at + i] += (float)(d_score * a->q[q->at + i]);
+        score_backward(q, key, a->scale * q->probabilities[key] * (dp - expected), grad);
+        for (int64_t i = 0; i < a->head_width; i++)
             grad->v[at + i] += (float)(q->probabilities[key] * keep(q, key) * grad->out[q->at + i]);
-        }
     }
 }
 
@@ -65,7 +116,7 @@ static void find_probabilities(qt_backend *backend, query *q) {
     q->at = (q->row * a->heads + q->head) * a->head_width;
     q->keys = a->key_ends[q->sequence] - a->key_starts[q->sequence] - (a->causal ? later_queries : 0);
     for (int64_t key = 0; key < q->keys; key++)
-        q->probabilities[key] = (float)dot(a->q + q->at, a->k + key_at(q, key), a->head_width);
+        q->probabilities[key] = (float)score(q, key);
     qt_reference_log_softmax(backend, 1, q->keys, a->scale, q->probabilities);
     for (int64_t key = 0; key < q->keys; key++)
         q->probabilities[key] = expf(q->probabilities[key]);
@@ -88,7 +139,7 @@ void qt_reference_attention(qt_backend *backend, const qt_attention *attention) 
 
 void qt_reference_attention_backward(qt_backend *backend, const qt_attention *attention,
                                      const qt_attention_gradients *grad) {
-    int64_t width = attention->heads * attention->head_width;
+    int64_t width = attention->heads / attention->group * attention->head_width;
     for (int64_t s = 0; s < attention->sequences; s++) {
         size_t bytes = (size_t)((attention->key_ends[s] - attention->key_starts[s]) * width) * sizeof(float);
         memset(grad->k + attention->key_starts[s] * width, 0, bytes);

@@ -7,7 +7,7 @@ static void normalise_row(const qt_norm *norm, int64_t row) {
     const float *sum = norm->sum + row * width;
     double mean = 0;
     double variance = 0;
-    for (int64_t j = 0; j < width; j++)
+    for (int64_t j = 0; j < width && !norm->rms; j++)
         mean += sum[j] / (double)width;
     for (int64_t j = 0; j < width; j++)
         variance += (sum[j] - mean) * (sum[j] - mean) / (double)width;
@@ -39,7 +39,7 @@ static void normalise_row_backward(const qt_norm *norm, const qt_norm_gradients 
     double mean_gz = 0;
     for (int64_t j = 0; j < width; j++) {
         double z = (sum[j] - mean) * inverse;
-        mean_g += (double)norm->gain[j] * dy[j] / (double)width;
+        mean_g += norm->rms ? 0 : (double)norm->gain[j] * dy[j] / (double)width;
         mean_gz += (double)norm->gain[j] * dy[j] * z / (double)width;
         if (grad->gain)
             grad->gain[j] += (float)(dy[j] * z);
@@ -92,12 +92,17 @@ void qt_reference_activation(qt_backend *backend, const qt_activation *activatio
     (void)backend;
     for (int64_t i = 0; i < activation->count; i++)
         activation->y[i] = (float)(activate(activation->kind, activation->x[i]).value *
+                                   (activation->factor ? activation->factor[i] : 1) *
                                    qt_reference_keep(activation->dropout, i));
 }
 
 void qt_reference_activation_backward(qt_backend *backend, const qt_activation *activation) {
     (void)backend;
-    for (int64_t i = 0; i < activation->count; i++)
-        activation->y[i] *= (float)(activate(activation->kind, activation->x[i]).slope *
-                                    qt_reference_keep(activation->dropout, i));
+    for (int64_t i = 0; i < activation->count; i++) {
+        curve_point point = activate(activation->kind, activation->x[i]);
+        double dy = activation->y[i] * qt_reference_keep(activation->dropout, i);
+        if (activation->factor)
+            activation->factor_gradient[i] = (float)(dy * point.value);
+        activation->y[i] = (float)(dy * point.slope * (activation->factor ? activation->factor[i] : 1));
+    }
 }

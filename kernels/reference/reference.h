@@ -24,11 +24,14 @@ void qt_reference_norm_backward(qt_backend *backend, const qt_norm *norm, const 
 void qt_reference_activation(qt_backend *backend, const qt_activation *activation);
 void qt_reference_activation_backward(qt_backend *backend, const qt_activation *activation);
 
+void qt_reference_sinusoids(qt_backend *backend, const qt_sinusoids *waves);
+void qt_reference_rotate(qt_backend *backend, const qt_rotation *rotation);
 void qt_reference_attention(qt_backend *backend, const qt_attention *attention);
 void qt_reference_attention_backward(qt_backend *backend, const qt_attention *attention,
                                      const qt_attention_gradients *grad);
 
 void qt_reference_cross_entropy(qt_backend *backend, const qt_cross_entropy *loss);
+void qt_reference_sequence_loss(qt_backend *backend, const qt_sequence_loss *loss);
 void qt_reference_log_softmax(qt_backend *backend, int64_t rows, int64_t width, float scale, float *x);
 void qt_reference_divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p,
                              const float *log_q, float *out);

@@ -50,9 +50,12 @@ static void simd_activation(qt_backend *backend, const qt_activation *activation
     for (int64_t first = 0; first < activation->count; first += TASK_ELEMENTS) {
         const qt_activation a = *activation;
         mask dropped = mask_of(a.dropout);
-        for (int64_t i = first, end = qt_min(first + TASK_ELEMENTS, a.count); i < end; i += LANES)
-            store_some(a.y + i, drop(dropped, i, activate(a.kind, load_some(a.x + i, end - i)).value),
-                       end - i);
+        for (int64_t i = first, end = qt_min(first + TASK_ELEMENTS, a.count); i < end; i += LANES) {
+            vec value = activate(a.kind, load_some(a.x + i, end - i)).value;
+            if (a.factor)
+                value *= load_some(a.factor + i, end - i);
+            store_some(a.y + i, drop(dropped, i, value), end - i);
+        }
     }
 }
 
@@ -62,8 +65,13 @@ static void simd_activation_backward(qt_backend *backend, const qt_activation *a
         const qt_activation a = *activation;
         mask dropped = mask_of(a.dropout);
         for (int64_t i = first, end = qt_min(first + TASK_ELEMENTS, a.count); i < end; i += LANES) {
-            vec slope = activate(a.kind, load_some(a.x + i, end - i)).slope;
-            store_some(a.y + i, drop(dropped, i, load_some(a.y + i, end - i)) * slope, end - i);
+            curve_points points = activate(a.kind, load_some(a.x + i, end - i));
+            vec dy = drop(dropped, i, load_some(a.y + i, end - i));
+            if (a.factor) {
+                store_some(a.factor_gradient + i, dy * points.value, end - i);
+                dy *= load_some(a.factor + i, end - i);
+            }
+            store_some(a.y + i, dy * points.slope, end - i);
         }
     }
 }

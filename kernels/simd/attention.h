@@ -2,70 +2,24 @@
 // computes them again.
 #pragma once
 
-#include "kernels/simd/gemm.h"
-#include "kernels/simd/softmax.h"
-
-enum { QUERY_BLOCK = 96 };
-
-typedef struct query_block {
-    const qt_attention *attention;
-    int64_t sequence, head;
-    int64_t first_row, rows;
-    int64_t keys;             // that the block's last query sees
-    int64_t width;            // of a row of q, k, v and out
-    int64_t query_at, key_at; // of the head in the block's first row, and in the first key's
-    int64_t stride;           // of the two matrices below
-    float *probabilities, *score_gradients, *gemm_scratch;
-} query_block;
-
-INLINE int64_t score_stride(const qt_attention *attention) {
-    return qt_round_up(attention->max_keys, 16) | 16; // an odd number of cache lines
-}
+#include "kernels/simd/relative.h"
 
 INLINE int64_t attention_scratch_floats(const qt_attention *attention) {
-    return GEMM_SCRATCH_FLOATS + score_stride(attention) * QUERY_BLOCK * 2;
+    return GEMM_SCRATCH_FLOATS + padded_stride(attention->max_keys) * QUERY_BLOCK * 2 +
+           relative_scratch_floats(attention);
 }
 
 INLINE int64_t dropout_index(const query_block *block, int64_t row) {
     return ((block->first_row + row) * block->attention->heads + block->head) * block->attention->max_keys;
 }
 
-// out[rows, keys] = x[rows, head] y[keys, head]^T
-static void against_keys(const query_block *block, const float *x, const float *y, float *out) {
-    multiply(&(qt_gemm){.m = block->rows,
-                        .n = block->keys,
-                        .k = block->attention->head_width,
-                        .a = qt_rows(x + block->query_at, block->width),
-                        .b = qt_transposed(y + block->key_at, block->width),
-                        .c = out,
-                        .c_stride = block->stride},
-             block->gemm_scratch);
-}
-
-// out[rows, head] = weights[rows, keys] y[keys, head]
-static void mix_keys(const query_block *block, const float *weights, const float *y, float *out) {
-    multiply(&(qt_gemm){.m = block->rows,
-                        .n = block->attention->head_width,
-                        .k = block->keys,
-                        .a = qt_rows(weights, block->stride),
-                        .b = qt_rows(y + block->key_at, block->width),
-                        .c = out + block->query_at,
-                        .c_stride = block->width},
-             block->gemm_scratch);
-}
-
-// out[keys, head] (+)= weights[rows, keys]^T x[rows, head]
-static void mix_queries(const query_block *block, const float *weights, const float *x, float *out,
-                        bool accumulate) {
-    multiply(&(qt_gemm){.m = block->keys,
-                        .n = block->attention->head_width,
-                        .k = block->rows,
-                        .a = qt_transposed(weights, block->stride),
-                        .b = qt_rows(x + block->query_at, block->width),
-                        .c = out + block->key_at,
-                        .c_stride = block->width,
-                        .accumulate = accumulate},
-             block->gemm_scratch);
+static void find_scores(const query_block *block) {
+    const qt_attention *a = block->attention;
+    if (a->relative.positions)
+        relative_scores(block);
+    else
+        compare_rows(block, queries_in(block, a->q), keys_in(block, a->k), block->probabilities,
+                     block->stride);
 }
 
 // Scores become probabilities, with zeros for the keys that a query may not see.
@@ -88,7 +42,8 @@ static void normalise_scores(const query_block *block, qt_dropout dropout) {
 INLINE const float *key_head(const query_block *block, const float *matrix, int64_t key) {
     const qt_attention *a = block->attention;
     int64_t index = a->key_starts[block->sequence] + key;
-    return matrix + (a->key_rows ? a->key_rows[index] : index) * block->width + block->head * a->head_width;
+    return matrix + (a->key_rows ? a->key_rows[index] : index) * block->key_width +
+           block->head / a->group * a->head_width;
 }
 
 // For a step of decoding, whose keys are scattered or are used too little to repay packing.
@@ -110,22 +65,24 @@ static void attend_by_rows(const query_block *block) {
 
 static void attend(const query_block *block) {
     const qt_attention *a = block->attention;
-    if (a->key_rows || block->rows == 1) {
+    if (a->key_rows || (block->rows == 1 && !a->relative.positions)) {
         attend_by_rows(block);
         return;
     }
-    against_keys(block, a->q, a->k, block->probabilities);
+    find_scores(block);
     normalise_scores(block, a->dropout);
-    mix_keys(block, block->probabilities, a->v, a->out);
+    mix_rows(block, qt_rows(block->probabilities, block->stride), keys_in(block, a->v),
+             queries_in(block, a->out), false);
 }
 
 // d score = scale p (dropout(d out v^T) - d out . out)
 static void attend_backward(const query_block *block, const qt_attention_gradients *grad, bool accumulate) {
     const qt_attention *a = block->attention;
     mask dropped = mask_of(a->dropout);
-    against_keys(block, a->q, a->k, block->probabilities);
+    find_scores(block);
     normalise_scores(block, (qt_dropout){0});
-    against_keys(block, grad->out, a->v, block->score_gradients);
+    compare_rows(block, queries_in(block, grad->out), keys_in(block, a->v), block->score_gradients,
+                 block->stride);
     for (int64_t row = 0; row < block->rows; row++) {
         int64_t at = block->query_at + row * block->width;
         float expected = dot(grad->out + at, a->out + at, a->head_width);
@@ -138,65 +95,78 @@ static void attend_backward(const query_block *block, const qt_attention_gradien
             store(p + j, kept);
         }
     }
-    mix_keys(block, block->score_gradients, a->k, grad->q);
-    mix_queries(block, block->score_gradients, a->q, grad->k, accumulate);
-    mix_queries(block, block->probabilities, grad->out, grad->v, accumulate);
+    mix_rows(block, qt_rows(block->score_gradients, block->stride), keys_in(block, a->k),
+             queries_in(block, grad->q), false);
+    mix_rows(block, qt_transposed(block->score_gradients, block->stride),
+             a->relative.positions ? biased_queries(block, a->relative.content_bias)
+                                   : queries_in(block, a->q),
+             keys_in(block, grad->k), accumulate);
+    mix_rows(block, qt_transposed(block->probabilities, block->stride), queries_in(block, grad->out),
+             keys_in(block, grad->v), accumulate);
+    if (a->relative.positions)
+        relative_scores_backward(block, grad);
 }
 
 // For a sequence without queries.
 static void clear_key_gradients(const query_block *block, const qt_attention_gradients *grad) {
     const qt_attention *a = block->attention;
     for (int64_t key = 0; key < a->key_ends[block->sequence] - a->key_starts[block->sequence]; key++) {
-        memset(grad->k + block->key_at + key * block->width, 0, (size_t)a->head_width * sizeof(float));
-        memset(grad->v + block->key_at + key * block->width, 0, (size_t)a->head_width * sizeof(float));
+        memset(grad->k + block->key_at + key * block->key_width, 0, (size_t)a->head_width * sizeof(float));
+        memset(grad->v + block->key_at + key * block->key_width, 0, (size_t)a->head_width * sizeof(float));
     }
 }
 
-static void attend_head(const qt_attention *a, const qt_attention_gradients *grad, int64_t task,
-                        float *scratch) {
+static void attend_head(const qt_attention *a, const qt_attention_gradients *grad, int64_t sequence,
+                        int64_t head, float *scratch) {
     query_block block = {.attention = a,
-                         .sequence = task / a->heads,
-                         .head = task % a->heads,
+                         .sequence = sequence,
+                         .head = head,
                          .width = a->heads * a->head_width,
-                         .stride = score_stride(a),
+                         .key_width = a->heads / a->group * a->head_width,
+                         .stride = padded_stride(a->max_keys),
                          .gemm_scratch = scratch};
     block.probabilities = scratch + GEMM_SCRATCH_FLOATS;
     block.score_gradients = block.probabilities + QUERY_BLOCK * block.stride;
-    block.key_at = a->key_starts[block.sequence] * block.width + block.head * a->head_width;
-    int64_t start = a->query_offsets[block.sequence];
-    int64_t end = a->query_offsets[block.sequence + 1];
+    block.relative_scratch = block.score_gradients + QUERY_BLOCK * block.stride;
+    block.key_at = a->key_starts[sequence] * block.key_width + head / a->group * a->head_width;
+    int64_t start = a->query_offsets[sequence];
+    int64_t end = a->query_offsets[sequence + 1];
     if (grad && start == end)
         clear_key_gradients(&block, grad);
-    // The last block goes first: it sees every key, so it can overwrite their gradients.
+    // The last block goes first: it sees every key, so in a group's first head it can overwrite their
+    // gradients.
     for (int64_t block_end = end; block_end > start; block_end -= QUERY_BLOCK) {
         block.rows = qt_min(QUERY_BLOCK, block_end - start);
         block.first_row = block_end - block.rows;
-        block.query_at = block.first_row * block.width + block.head * a->head_width;
-        block.keys =
-            a->key_ends[block.sequence] - a->key_starts[block.sequence] - (a->causal ? end - block_end : 0);
+        block.query_at = block.first_row * block.width + head * a->head_width;
+        block.keys = a->key_ends[sequence] - a->key_starts[sequence] - (a->causal ? end - block_end : 0);
         if (grad)
-            attend_backward(&block, grad, block_end < end);
+            attend_backward(&block, grad, block_end < end || head % a->group > 0);
         else
             attend(&block);
     }
 }
 
 // Forward when there are no gradients.
-static void simd_attention_backward(qt_backend *backend, const qt_attention *attention,
+static void simd_attention_backward(qt_backend *backend, const qt_attention *a,
                                     const qt_attention_gradients *grad) {
-    int64_t tasks = attention->sequences * attention->heads;
-    int threads = qt_host_threads(backend, attention->query_rows * attention->max_keys * attention->heads *
-                                               attention->head_width);
-    // A thread that takes all heads of a sequence reads whole rows.
-    int64_t chunk = attention->sequences >= 8 * (int64_t)threads ? attention->heads : 1;
-    float *scratch = qt_host_scratch(backend, threads * attention_scratch_floats(attention));
+    int threads = qt_host_threads(backend, a->query_rows * a->max_keys * a->heads * a->head_width);
+    // What adds to one gradient stays in one task: a group's heads, and with relative terms all sequences.
+    int64_t task_sequences = grad && a->relative.positions ? a->sequences : 1;
+    int64_t task_heads = grad ? a->group : 1;
+    if (task_sequences == 1 && a->sequences >= 8 * (int64_t)threads)
+        task_heads = a->heads; // a thread then reads whole rows
+    int64_t across = a->heads / task_heads;
+    int64_t tasks = a->sequences / task_sequences * across;
+    float *scratch = qt_host_scratch(backend, threads * attention_scratch_floats(a));
     if (!scratch)
         return;
     QT_PARALLEL_FOR(threads)
-    for (int64_t first = 0; first < tasks; first += chunk)
-        for (int64_t task = first; task < first + chunk; task++)
-            attend_head(attention, grad, task,
-                        scratch + qt_thread_index() * attention_scratch_floats(attention));
+    for (int64_t task = 0; task < tasks; task++)
+        for (int64_t i = 0; i < task_sequences * task_heads; i++)
+            attend_head(a, grad, task / across * task_sequences + i / task_heads,
+                        task % across * task_heads + i % task_heads,
+                        scratch + qt_thread_index() * attention_scratch_floats(a));
 }
 
 static void simd_attention(qt_backend *backend, const qt_attention *attention) {

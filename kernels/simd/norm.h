@@ -6,7 +6,7 @@
 static void normalise_row(const qt_norm *norm, int64_t row) {
     int64_t width = norm->width;
     const float *sum = norm->sum + row * width;
-    float mean = row_sum(sum, width) / (float)width;
+    float mean = norm->rms ? 0 : row_sum(sum, width) / (float)width;
     vec squares = {0};
     for (int64_t j = 0; j < width; j += LANES) {
         vec centred = keep_where(first_lanes(width - j), load_some(sum + j, width - j) - mean);
@@ -63,7 +63,7 @@ static void normalise_row_backward(const qt_norm *norm, float *dy, int64_t row, 
         store_some(d_gain + j, load_some(d_gain + j, left) + incoming * z, left);
         store_some(d_bias + j, load_some(d_bias + j, left) + incoming, left);
     }
-    float mean_g = sum_lanes(sum_g) / (float)width;
+    float mean_g = norm->rms ? 0 : sum_lanes(sum_g) / (float)width;
     float mean_gz = sum_lanes(sum_gz) / (float)width;
     for (int64_t j = 0; j < width; j += LANES) {
         int64_t left = width - j;

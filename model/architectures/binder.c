@@ -5,6 +5,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 // Remembers a failure, whose message is in the binder's `err` already.
 static bool succeeds(qt_binder *binder, qt_status status) {
@@ -27,16 +28,20 @@ qt_status qt_binder_start(qt_binder *binder, qt_error *err) {
     return QT_NEW(&binder->weights->arena, binder->by_tensor, binder->dict->tensors.count, err);
 }
 
+qt_status qt_fail_unplaced_tensor(const char *name, qt_error *err) {
+    return QT_FAIL(err, QT_ERR_INPUT,
+                   "tensor %s has no place in the recorded architecture, and to run without it would "
+                   "change the model; check how the file was made",
+                   name);
+}
+
 qt_status qt_binder_finish(qt_binder *binder, bool (*is_spare)(const char *name)) {
     QT_TRY(binder->status);
     for (size_t i = 0; !binder->fresh && i < binder->dict->tensors.count; i++) {
         const qt_tensor *tensor = binder->dict->tensors.items[i];
         qt_weight *weight = binder->by_tensor[i];
         if (!weight && !is_spare(tensor->name))
-            return QT_FAIL(binder->err, QT_ERR_INPUT,
-                           "tensor %s has no place in the recorded architecture, and to run without it would "
-                           "change the model; check how the file was made",
-                           tensor->name);
+            return qt_fail_unplaced_tensor(tensor->name, binder->err);
         if (weight && weight->tensor == tensor)
             QT_TRY(QT_PUSH(&binder->weights->arena, &binder->weights->all, weight, binder->err));
     }
@@ -63,12 +68,22 @@ const char *qt_binder_name(qt_binder *binder, const char *format, ...) {
     return copy ? copy : "";
 }
 
+static const qt_tensor *find_existing(const qt_binder *binder, const char *name) {
+    if (!binder->donor)
+        return binder->fresh ? NULL : qt_state_dict_find(binder->dict, name);
+    const qt_tensor *tensor = qt_state_dict_find(binder->donor, name);
+    size_t prefix = strlen(binder->donor_prefix);
+    return tensor || strncmp(name, binder->donor_prefix, prefix) != 0
+               ? tensor
+               : qt_state_dict_find(binder->donor, name + prefix);
+}
+
 bool qt_binder_has(const qt_binder *binder, const char *name) {
-    return !binder->fresh && qt_state_dict_find(binder->dict, name);
+    return find_existing(binder, name) != NULL;
 }
 
 int64_t qt_binder_rows(const qt_binder *binder, const char *name) {
-    const qt_tensor *tensor = binder->fresh ? NULL : qt_state_dict_find(binder->dict, name);
+    const qt_tensor *tensor = find_existing(binder, name);
     return tensor && tensor->shape.rank ? tensor->shape.dims[0] : 0;
 }
 
@@ -103,11 +118,6 @@ static qt_status add_fresh(const qt_binder *binder, const char *name, qt_shape s
                                    qt_source_lazy(draw, values, qt_shape_bytes(&shape, QT_F32)), err);
 }
 
-void qt_bind_spare(qt_binder *binder, const char *name, qt_shape shape, qt_init init) {
-    if (binder->fresh && binder->status == QT_OK)
-        binder->status = add_fresh(binder, name, shape, init, binder->err);
-}
-
 static qt_status check_tensor(const qt_state_dict *dict, const char *name, const qt_shape *shape,
                               qt_error *err) {
     const qt_tensor *tensor = qt_state_dict_find(dict, name);
@@ -129,12 +139,30 @@ static qt_status check_tensor(const qt_state_dict *dict, const char *name, const
     return QT_OK;
 }
 
+// A body's tensor must come from the donor; a head's does if it fits.
+static qt_status add_own_or_donated(const qt_binder *binder, const char *name, qt_shape shape, qt_init init,
+                                    qt_error *err) {
+    const qt_tensor *donated = find_existing(binder, name);
+    if (binder->donor && !binder->in_head)
+        QT_TRY(check_tensor(binder->donor, donated ? donated->name : name, &shape, err));
+    if (donated && qt_shapes_equal(&donated->shape, &shape))
+        return qt_state_dict_add_copy(binder->fresh, name, donated, err);
+    if (binder->made_names)
+        qt_buffer_format(binder->made_names, "%s%s", binder->made_names->size ? ", " : "", name);
+    return add_fresh(binder, name, shape, init, err);
+}
+
+void qt_bind_spare(qt_binder *binder, const char *name, qt_shape shape, qt_init init) {
+    if (binder->fresh && binder->status == QT_OK)
+        binder->status = add_own_or_donated(binder, name, shape, init, binder->err);
+}
+
 qt_weight *qt_bind(qt_binder *binder, const char *name, qt_shape shape, qt_init init, const char *tie_to) {
     if (binder->status != QT_OK)
         return NULL;
     if (binder->fresh) {
         binder->status = tie_to ? qt_state_dict_add_tie(binder->fresh, name, tie_to, binder->err)
-                                : add_fresh(binder, name, shape, init, binder->err);
+                                : add_own_or_donated(binder, name, shape, init, binder->err);
         return NULL;
     }
     if (!succeeds(binder, check_tensor(binder->dict, name, &shape, binder->err)))
@@ -169,6 +197,16 @@ qt_weight *qt_bind_matrix(qt_binder *binder, const char *name, qt_shape shape, q
     return weight;
 }
 
+qt_weight *qt_bind_transposed(qt_binder *binder, const char *name, qt_shape shape, qt_init init) {
+    qt_weight *weight = qt_bind_matrix(binder, name, shape, init, NULL);
+    if (weight) {
+        weight->transposed = true;
+        weight->columns = shape.dims[0];
+        weight->rows = qt_shape_elements(&shape) / weight->columns;
+    }
+    return weight;
+}
+
 qt_linear qt_bind_linear(qt_binder *binder, const char *layer, int64_t out, int64_t in, qt_init weight,
                          const qt_init *bias) {
     qt_linear linear = {.weight = qt_bind_matrix(binder, qt_binder_name(binder, "%s.weight", layer),
@@ -188,7 +226,9 @@ qt_layer_norm qt_bind_layer_norm(qt_binder *binder, const char *layer, int64_t w
 }
 
 const qt_weight *qt_bind_constant(qt_binder *binder, const char *name, int64_t rows, int64_t columns,
-                                  void (*fill)(float *values, int64_t rows, int64_t columns)) {
+                                  void (*fill)(const void *user, float *values, int64_t rows,
+                                               int64_t columns),
+                                  const void *user) {
     qt_weight *weight = binder->fresh ? NULL : qt_binder_alloc(binder, 1, sizeof *weight);
     if (!weight)
         return NULL;
@@ -200,7 +240,7 @@ const qt_weight *qt_bind_constant(qt_binder *binder, const char *name, int64_t r
         !succeeds(binder,
                   QT_NEW_ON(backend, &binder->weights->arena, weight->values, rows * columns, binder->err)))
         return NULL;
-    fill(host, rows, columns);
+    fill(user, host, rows, columns);
     QT_RUN(backend, upload, weight->values, host, (size_t)(rows * columns) * sizeof *host);
     return weight;
 }

@@ -3,6 +3,7 @@
 // so a build function has no checks but in its loops.
 #pragma once
 
+#include "base/buffer.h"
 #include "model/engine/ops.h"
 
 enum { QT_MAX_LAYERS = 4096, QT_MAX_WIDTH = 1 << 20, QT_MAX_POSITIONS = 1 << 20, QT_MAX_CLASSES = 1 << 26 };
@@ -10,6 +11,11 @@ enum { QT_MAX_LAYERS = 4096, QT_MAX_WIDTH = 1 << 20, QT_MAX_POSITIONS = 1 << 20,
 typedef struct qt_binder {
     const qt_state_dict *dict;
     qt_state_dict *fresh; // the same dict, while its tensors are being made
+    // A fresh model takes the tensors of a donor, if it has one, whose names may lack `donor_prefix`.
+    const qt_state_dict *donor;
+    const char *donor_prefix;
+    bool in_head;          // from here on, what the donor lacks is made
+    qt_buffer *made_names; // gets those tensors' names
     uint64_t seed;
     qt_weights *weights;
     qt_status status;
@@ -19,6 +25,7 @@ typedef struct qt_binder {
 
 qt_status qt_binder_start(qt_binder *binder, qt_error *err);
 qt_status qt_binder_finish(qt_binder *binder, bool (*is_spare)(const char *name));
+qt_status qt_fail_unplaced_tensor(const char *name, qt_error *err);
 void qt_binder_fail(qt_binder *binder, qt_status status, const char *format, ...) QT_PRINTF(3);
 
 // Both live as long as the model. Memory is NULL after a failure; a name never is.
@@ -36,6 +43,9 @@ const char *qt_setting_text(qt_binder *binder, const char *name, const char *fal
 // Fails if a setting that would change the function is anything but absent, null, false, 0 or empty.
 void qt_setting_refuse(qt_binder *binder, const char *name);
 
+// Fails, saying that the model uses `what`.
+void qt_setting_unsupported(qt_binder *binder, const char *what);
+
 // ---- Tensors
 
 // How a fresh tensor starts.
@@ -46,7 +56,7 @@ typedef struct qt_init {
     int64_t row;
 } qt_init;
 
-// Whether a checkpoint has the tensor, and the size of its first axis or 0. A fresh model has none.
+// Whether a checkpoint has the tensor, and the size of its first axis or 0. A fresh model has its donor's.
 bool qt_binder_has(const qt_binder *binder, const char *name);
 int64_t qt_binder_rows(const qt_binder *binder, const char *name);
 
@@ -56,6 +66,8 @@ qt_weight *qt_bind_table(qt_binder *binder, const char *name, qt_shape shape, qt
                          const char *tie_to);
 qt_weight *qt_bind_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init,
                           const char *tie_to);
+// One whose first axis is the input's.
+qt_weight *qt_bind_transposed(qt_binder *binder, const char *name, qt_shape shape, qt_init init);
 // LAYER.weight [out, in], and LAYER.bias unless `bias` is NULL.
 qt_linear qt_bind_linear(qt_binder *binder, const char *layer, int64_t out, int64_t in, qt_init weight,
                          const qt_init *bias);
@@ -65,4 +77,6 @@ qt_layer_norm qt_bind_layer_norm(qt_binder *binder, const char *layer, int64_t w
 void qt_bind_spare(qt_binder *binder, const char *name, qt_shape shape, qt_init init);
 // A table that is computed and never saved. `fill` gets zeroed host memory.
 const qt_weight *qt_bind_constant(qt_binder *binder, const char *name, int64_t rows, int64_t columns,
-                                  void (*fill)(float *values, int64_t rows, int64_t columns));
+                                  void (*fill)(const void *user, float *values, int64_t rows,
+                                               int64_t columns),
+                                  const void *user);

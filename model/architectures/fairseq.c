@@ -59,7 +59,8 @@ static qt_init embedding_init(int64_t width, bool padded) {
 }
 
 // All sines, then all cosines. The arithmetic is in float, as fairseq's is.
-static void fill_sinusoids(float *values, int64_t rows, int64_t columns) {
+static void fill_sinusoids(const void *user, float *values, int64_t rows, int64_t columns) {
+    (void)user;
     int64_t half = columns / 2;
     float decay = half > 1 ? (float)(log(10000) / (double)(half - 1)) : 0;
     for (int64_t i = 0; i < half; i++) {
@@ -96,6 +97,8 @@ static void read_settings(side *s, bool pre_norm) {
                        "--%s-embed-dim %" PRId64 " cannot be split among --%s-attention-heads %" PRId64
                        "; choose a multiple",
                        s->name, stack->width, s->name, stack->heads);
+    stack->key_heads = stack->heads;
+    stack->head_width = stack->width / stack->heads;
     stack->pre_norm = qt_setting_bool(binder, setting(s, "normalize_before"), pre_norm);
     stack->max_positions = qt_setting_int(binder, qt_binder_name(binder, "max_%s_positions", s->language),
                                           1024, 1, QT_MAX_POSITIONS);
@@ -103,7 +106,8 @@ static void read_settings(side *s, bool pre_norm) {
     stack->activation = read_activation(binder);
     stack->token_scale =
         qt_setting_bool(binder, "no_scale_embedding", false) ? 1 : sqrtf((float)stack->width);
-    stack->dropout = qt_setting_rate(binder, "dropout", 0.1);
+    stack->dropout = stack->embedding_dropout = stack->attended_dropout =
+        qt_setting_rate(binder, "dropout", 0.1);
     stack->attention_dropout = qt_setting_rate(binder, "attention_dropout", 0);
     stack->activation_dropout = qt_setting_rate(binder, "activation_dropout", 0);
     if (stack->activation_dropout == 0)
@@ -135,7 +139,7 @@ static qt_linear bind_embeddings(const side *s, qt_linear *input_projection) {
         stack->positions = qt_bind_table(binder, positions, QT_SHAPE(rows, stack->width),
                                          embedding_init(stack->width, true), NULL);
     else
-        stack->positions = qt_bind_constant(binder, positions, rows, stack->width, fill_sinusoids);
+        stack->positions = qt_bind_constant(binder, positions, rows, stack->width, fill_sinusoids, NULL);
     if (qt_setting_bool(binder, "layernorm_embedding", false))
         stack->embedding_norm =
             qt_bind_layer_norm(binder, key(s, "layernorm_embedding"), stack->width, norm_epsilon);
@@ -151,11 +155,7 @@ static void bind_stacked(qt_binder *binder, qt_attention_layer *layer, int64_t w
                                        QT_SHAPE(PARTS * width, width), (qt_init){0}, NULL);
     const qt_weight *bias = qt_bind(binder, qt_binder_name(binder, "%s.in_proj_bias", layer->name),
                                     QT_SHAPE(PARTS * width), (qt_init){0}, NULL);
-    if (weight)
-        weight->stacked = true;
-    layer->q = (qt_linear){weight, bias, 0, PARTS};
-    layer->k = (qt_linear){weight, bias, 1, PARTS};
-    layer->v = (qt_linear){weight, bias, 2, PARTS};
+    qt_split_projections(layer, weight, bias);
 }
 
 static void bind_separate(qt_binder *binder, qt_attention_layer *layer, int64_t width, int64_t key_width) {
@@ -301,5 +301,7 @@ static bool is_spare(const char *name) {
     return spare;
 }
 
-const qt_architecture qt_fairseq_transformer = {"transformer", build_transformer, is_spare};
-const qt_architecture qt_fairseq_transformer_lm = {"transformer_lm", build_language_model, is_spare};
+const qt_architecture qt_fairseq_transformer = {
+    .name = "transformer", .build = build_transformer, .is_spare = is_spare};
+const qt_architecture qt_fairseq_transformer_lm = {
+    .name = "transformer_lm", .build = build_language_model, .is_spare = is_spare};

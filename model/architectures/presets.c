@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/path.h"
+#include "model/architectures/hf/family.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -143,10 +144,36 @@ static qt_status check_same(const qt_state_dict *dict, const char *setting, cons
         dict->path, qt_buffer_text(&how));
 }
 
+// Its shape is fixed, and its dropout rates go by its family's names.
+static qt_status apply_to_pretrained(qt_state_dict *dict, const qt_architecture *architecture,
+                                     const char *preset, const json_t *given, qt_error *err) {
+    if (preset && strcmp(preset, architecture->name) != 0)
+        return QT_FAIL(err, QT_ERR_USAGE, "%s: is a %s model; leave out --arch", dict->path,
+                       architecture->name);
+    const char *setting = NULL;
+    json_t *value = NULL;
+    json_object_foreach((json_t *)given, setting, value) {
+        bool applies = false;
+        for (const qt_setting_alias *alias = architecture->family->dropouts; alias->flag; alias++)
+            if (strcmp(alias->flag, setting) == 0) {
+                applies = true;
+                QT_TRY(qt_json_set(dict->architecture, alias->own, json_copy(value), err));
+            }
+        if (!applies)
+            return QT_FAIL(err, QT_ERR_USAGE, "%s: %s does not apply to a %s model; leave it out", dict->path,
+                           flag_of(setting).text, architecture->name);
+    }
+    return QT_OK;
+}
+
 qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, const json_t *given,
                                       qt_error *err) {
     if (!dict->architecture)
         return QT_OK; // running it says so
+    const qt_architecture *architecture = NULL;
+    QT_TRY_AT(qt_architecture_of(dict, &architecture, err), err, "%s", dict->path ? dict->path : "the model");
+    if (architecture->family)
+        return apply_to_pretrained(dict, architecture, preset, given, err);
     if (preset && json_object_get(dict->architecture, "arch")) {
         json_auto_t *name = qt_json_text(preset);
         QT_TRY(check_same(dict, "arch", name, err));

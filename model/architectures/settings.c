@@ -56,8 +56,12 @@ void qt_setting_refuse(qt_binder *binder, const char *name) {
     const json_t *value = find(binder, name);
     if (json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
         json_array_size(value) || json_object_size(value))
-        qt_binder_fail(binder, QT_ERR_UNSUPPORTED,
-                       "the model uses %s, which qtool cannot run; it can still be inspected, converted, and "
-                       "quantized without data",
-                       name);
+        qt_setting_unsupported(binder, name);
+}
+
+void qt_setting_unsupported(qt_binder *binder, const char *what) {
+    qt_binder_fail(binder, QT_ERR_UNSUPPORTED,
+                   "the model uses %s, which qtool cannot run; it can still be inspected, converted, and "
+                   "quantized without data",
+                   what);
 }

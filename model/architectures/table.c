@@ -7,6 +7,15 @@
 static const qt_architecture *const architectures[] = {
     &qt_fairseq_transformer,
     &qt_fairseq_transformer_lm,
+    &qt_gpt2,
+    &qt_llama,
+    &qt_mistral,
+    &qt_qwen2,
+    &qt_bert,
+    &qt_roberta,
+    &qt_xlm_roberta,
+    &qt_distilbert,
+    &qt_xlnet,
 };
 
 qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **architecture, qt_error *err) {

@@ -33,7 +33,7 @@ static qt_status make_layers(qt_decoder *decoder, qt_keys_and_values **made, qt_
     QT_TRY(QT_NEW(&decoder->arena, values, 2 * stack->layers, err));
     for (int64_t i = 0; i < stack->layers; i++) {
         layers[i] = (qt_keys_and_values){&values[2 * i], &values[2 * i + 1]};
-        layers[i].k->width = layers[i].v->width = stack->width;
+        layers[i].k->width = layers[i].v->width = stack->key_heads * stack->head_width;
     }
     *made = layers;
     return QT_OK;

@@ -3,8 +3,15 @@
 typedef struct attention_node {
     qt_node node;
     qt_value *q, *k, *v;
+    qt_value *positions; // NULL for plain attention
+    qt_relative_layer relative;
     qt_attention attention;
 } attention_node;
+
+// The kernel needs somewhere to add to, even for a weight that is not trained.
+static float *gradient_of(qt_tape *tape, const qt_weight *weight) {
+    return weight->gradient ? weight->gradient : qt_tape_zeros(tape, weight->rows * weight->columns);
+}
 
 static void attention_backward(qt_tape *tape, qt_node *node) {
     attention_node *op = (attention_node *)node;
@@ -12,17 +19,27 @@ static void attention_backward(qt_tape *tape, qt_node *node) {
     grad.q = qt_tape_floats(tape, op->q->rows * op->q->width);
     grad.k = qt_tape_floats(tape, op->k->rows * op->k->width);
     grad.v = qt_tape_floats(tape, op->v->rows * op->v->width);
+    if (op->positions)
+        grad.relative =
+            (qt_relative_terms){.content_bias = gradient_of(tape, op->relative.content_bias),
+                                .position_bias = gradient_of(tape, op->relative.position_bias),
+                                .segment_bias = gradient_of(tape, op->relative.segment_bias),
+                                .positions = qt_tape_zeros(tape, op->positions->rows * op->positions->width),
+                                .segment_keys = gradient_of(tape, op->relative.segment_keys)};
     if (tape->failed)
         return;
     QT_RUN(tape->backend, attention_backward, &op->attention, &grad);
     qt_tape_pass_gradient(tape, op->q, grad.q);
     qt_tape_pass_gradient(tape, op->k, grad.k);
     qt_tape_pass_gradient(tape, op->v, grad.v);
+    if (op->positions)
+        qt_tape_pass_gradient(tape, op->positions, grad.relative.positions);
     qt_tape_give_back(tape, node->output.gradient);
 }
 
-qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
-                          float dropout) {
+qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, qt_value *positions,
+                                   const qt_relative_layer *layer, const qt_attention *layout,
+                                   float dropout) {
     attention_node *op =
         q && k && v ? qt_tape_record(tape, sizeof *op, "attention", attention_backward, q->rows, q->width)
                     : NULL;
@@ -32,6 +49,14 @@ qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, 
     op->k = k;
     op->v = v;
     op->attention = *layout;
+    if (positions) {
+        op->positions = positions;
+        op->relative = *layer;
+        op->attention.relative =
+            (qt_relative_terms){layer->content_bias->values, layer->position_bias->values,
+                                layer->segment_bias->values, positions->data, layer->segment_keys->values};
+    }
+    op->attention.group = q->width / k->width;
     op->attention.query_rows = q->rows;
     op->attention.q = q->data;
     op->attention.k = k->data;
@@ -42,4 +67,9 @@ qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, 
         return NULL;
     QT_RUN(tape->backend, attention, &op->attention);
     return qt_tape_finish(tape, &op->node);
+}
+
+qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
+                          float dropout) {
+    return qt_op_relative_attention(tape, q, k, v, NULL, NULL, layout, dropout);
 }

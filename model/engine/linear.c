@@ -8,7 +8,6 @@ enum { LOGIT_TILE_FLOATS = 4 << 20, LEAST_TILE_ROWS = 256 };
 typedef struct operands {
     int64_t rows, columns;
     const float *values, *bias;
-    const void *packed;
     float *gradient, *bias_gradient;
 } operands;
 
@@ -18,13 +17,12 @@ static float *advance(float *values, int64_t count) {
 
 static operands operands_of(const qt_linear *layer) {
     const qt_weight *w = layer->weight;
-    int64_t rows = layer->parts ? w->rows / layer->parts : w->rows;
+    int64_t rows = w->parts ? w->rows / w->parts : w->rows;
     int64_t first = layer->part * rows;
     return (operands){.rows = rows,
                       .columns = w->columns,
                       .values = advance(w->values, first * w->columns),
                       .bias = layer->bias ? advance(layer->bias->values, first) : NULL,
-                      .packed = w->packed,
                       .gradient = advance(w->gradient, first * w->columns),
                       .bias_gradient = layer->bias ? advance(layer->bias->gradient, first) : NULL};
 }
@@ -33,13 +31,16 @@ static operands operands_of(const qt_linear *layer) {
 static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x, bool relu,
                     float *y) {
     const operands w = operands_of(layer);
+    const char *packed = layer->weight->packed;
+    if (packed)
+        packed += (size_t)layer->part * qt_weight_packed_stride(backend, layer->weight);
     QT_RUN(backend, gemm,
            &(qt_gemm){.m = rows,
                       .n = w.rows,
                       .k = w.columns,
                       .a = qt_rows(x, w.columns),
                       .b = qt_transposed(w.values, w.columns),
-                      .packed_b = w.packed,
+                      .packed_b = packed,
                       .bias = w.bias,
                       .c = y,
                       .c_stride = w.rows,
@@ -62,52 +63,58 @@ static void backward(qt_backend *backend, const qt_linear *layer, int64_t rows, 
                           .c = w.gradient,
                           .c_stride = w.columns,
                           .accumulate = true});
-    QT_RUN(backend, gemm,
-           &(qt_gemm){.m = rows,
-                      .n = w.columns,
-                      .k = w.rows,
-                      .a = qt_rows(dy, w.rows),
-                      .b = qt_rows(w.values, w.columns),
-                      .c = dx,
-                      .c_stride = w.columns,
-                      .accumulate = accumulate});
+    if (dx)
+        QT_RUN(backend, gemm,
+               &(qt_gemm){.m = rows,
+                          .n = w.columns,
+                          .k = w.rows,
+                          .a = qt_rows(dy, w.rows),
+                          .b = qt_rows(w.values, w.columns),
+                          .c = dx,
+                          .c_stride = w.columns,
+                          .accumulate = accumulate});
 }
 
 typedef struct linear_node {
     qt_node node;
-    qt_value *x;
+    qt_value *x, *factor;
     qt_linear layer;
     qt_activation activation;
 } linear_node;
 
 static bool does_nothing(const qt_activation *activation) {
-    return activation->kind == QT_IDENTITY && activation->dropout.rate == 0;
+    return activation->kind == QT_IDENTITY && activation->dropout.rate == 0 && !activation->factor;
 }
 
 static void linear_backward(qt_tape *tape, qt_node *node) {
     linear_node *op = (linear_node *)node;
     qt_value *x = op->x;
     bool accumulate = x->gradient != NULL;
-    if (!accumulate)
+    if (!accumulate && !x->constant)
         x->gradient = qt_tape_floats(tape, x->rows * x->width);
+    if (op->factor)
+        op->activation.factor_gradient = qt_tape_floats(tape, op->activation.count);
     if (tape->failed)
         return;
     op->activation.y = node->output.gradient;
     if (!does_nothing(&op->activation))
         QT_RUN(tape->backend, activation_backward, &op->activation);
+    if (op->factor)
+        qt_tape_pass_gradient(tape, op->factor, op->activation.factor_gradient);
     backward(tape->backend, &op->layer, x->rows, x->data, node->output.gradient, accumulate, x->gradient);
     qt_tape_give_back(tape, node->output.gradient);
 }
 
-qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
-                       float dropout) {
+qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
+                             qt_activation_kind activation, qt_value *factor, float dropout) {
     int64_t width = operands_of(layer).rows;
     linear_node *op = x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, width) : NULL;
     if (!op)
         return NULL;
     int64_t count = x->rows * width;
     // The slope of a ReLU can be read from its output, so only the other curves keep their input.
-    bool keeps_input = tape->pass.gradients && activation != QT_RELU && activation != QT_IDENTITY;
+    bool keeps_input =
+        tape->pass.gradients && (factor || (activation != QT_RELU && activation != QT_IDENTITY));
     float *product = qt_tape_floats(tape, count);
     float *y = op->node.output.data = keeps_input ? qt_tape_floats(tape, count) : product;
     if (tape->failed)
@@ -115,12 +122,19 @@ qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_ac
     op->node.layer = layer->weight->name;
     op->x = x;
     op->layer = *layer;
-    op->activation = (qt_activation){count, activation, product, y, qt_tape_dropout(tape, dropout)};
-    bool fused = activation == QT_RELU && op->activation.dropout.rate == 0;
+    op->factor = factor;
+    op->activation = (qt_activation){
+        count, activation, product, y, qt_tape_dropout(tape, dropout), factor ? factor->data : NULL, NULL};
+    bool fused = activation == QT_RELU && op->activation.dropout.rate == 0 && !factor;
     forward(tape->backend, layer, x->rows, x->data, fused, product);
     if (!fused && !does_nothing(&op->activation))
         QT_RUN(tape->backend, activation, &op->activation);
     return qt_tape_finish(tape, &op->node);
+}
+
+qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
+                       float dropout) {
+    return qt_op_gated_linear(tape, x, layer, activation, NULL, dropout);
 }
 
 qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, const int32_t *targets,

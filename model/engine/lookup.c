@@ -43,12 +43,10 @@ qt_value *qt_op_embed(qt_tape *tape, const qt_weight *table, const int32_t *ids,
 static void select_backward(qt_tape *tape, qt_node *node) {
     lookup_node *op = (lookup_node *)node;
     qt_value *x = op->input;
-    if (!x->gradient) {
-        x->gradient = qt_tape_floats(tape, x->rows * x->width);
-        if (!x->gradient)
-            return;
-        QT_RUN(tape->backend, zero, x->gradient, (size_t)(x->rows * x->width) * sizeof(float));
-    }
+    if (!x->gradient)
+        x->gradient = qt_tape_zeros(tape, x->rows * x->width);
+    if (!x->gradient)
+        return;
     scatter_gradient(tape, op, x->gradient);
     qt_tape_give_back(tape, node->output.gradient);
 }
@@ -65,4 +63,11 @@ qt_value *qt_op_select(qt_tape *tape, qt_value *x, const int32_t *rows, int64_t 
     op->lookup = (qt_lookup){count, x->width, rows, x->data, op->node.output.data, 1, false};
     QT_RUN(tape->backend, gather, &op->lookup);
     return qt_tape_finish(tape, &op->node);
+}
+
+qt_value *qt_op_select_pairs(qt_tape *tape, qt_value *x, const int32_t *pairs, int64_t count) {
+    qt_value *rows = qt_op_select(tape, x, pairs, 2 * count);
+    if (rows)
+        *rows = (qt_value){.rows = count, .width = 2 * x->width, .data = rows->data};
+    return rows;
 }

@@ -64,6 +64,13 @@ float *qt_tape_floats(qt_tape *tape, int64_t count) {
     return take(tape, (size_t)count * sizeof(float));
 }
 
+float *qt_tape_zeros(qt_tape *tape, int64_t count) {
+    float *zeros = qt_tape_floats(tape, count);
+    if (zeros)
+        QT_RUN(tape->backend, zero, zeros, (size_t)count * sizeof *zeros);
+    return zeros;
+}
+
 void *qt_tape_host(qt_tape *tape, size_t bytes) {
     if (tape->failed)
         return NULL;
@@ -84,11 +91,19 @@ void *qt_tape_host(qt_tape *tape, size_t bytes) {
     return memset(memory, 0, bytes);
 }
 
-const int32_t *qt_tape_upload(qt_tape *tape, const int32_t *host, int64_t count) {
-    int32_t *copy = take(tape, (size_t)count * sizeof *host);
+static void *upload(qt_tape *tape, const void *host, size_t bytes) {
+    void *copy = take(tape, bytes);
     if (copy)
-        QT_RUN(tape->backend, upload, copy, host, (size_t)count * sizeof *host);
+        QT_RUN(tape->backend, upload, copy, host, bytes);
     return copy;
+}
+
+const int32_t *qt_tape_upload(qt_tape *tape, const int32_t *host, int64_t count) {
+    return upload(tape, host, (size_t)count * sizeof *host);
+}
+
+const float *qt_tape_upload_floats(qt_tape *tape, const float *host, int64_t count) {
+    return upload(tape, host, (size_t)count * sizeof *host);
 }
 
 int64_t qt_tape_mark(const qt_tape *tape) {

@@ -10,6 +10,7 @@ typedef struct qt_value {
     int64_t rows, width;
     float *data;
     float *gradient; // NULL until something has contributed to it
+    bool constant;   // a product need not find its gradient
 } qt_value;
 
 typedef struct qt_pass {
@@ -54,8 +55,10 @@ void qt_tape_release(qt_tape *tape);
 
 // Memory until the next pass. Each is NULL once the tape has failed.
 float *qt_tape_floats(qt_tape *tape, int64_t count);
+float *qt_tape_zeros(qt_tape *tape, int64_t count);
 void *qt_tape_host(qt_tape *tape, size_t bytes); // on the host, zeroed
 const int32_t *qt_tape_upload(qt_tape *tape, const int32_t *host, int64_t count);
+const float *qt_tape_upload_floats(qt_tape *tape, const float *host, int64_t count);
 
 // Unless it records gradients, the tape reuses all that it took between these two calls, except `kept`.
 int64_t qt_tape_mark(const qt_tape *tape);

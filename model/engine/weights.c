@@ -19,35 +19,66 @@ static bool is_noised(const qt_weight *weight) {
     return weight->block_noise.rate > 0 || weight->scalar_noise.rate > 0;
 }
 
-typedef qt_status tensor_reader(const qt_tensor *tensor, float *values, qt_error *err);
+// to[columns, rows] = the transpose of from[rows, columns]
+static void transpose(const float *from, int64_t rows, int64_t columns, float *to) {
+    for (int64_t first = 0; first < rows; first += ALIGNED_FLOATS)
+        for (int64_t c = 0; c < columns; c++)
+            for (int64_t r = first; r < qt_min(first + ALIGNED_FLOATS, rows); r++)
+                to[c * rows + r] = from[r * columns + c];
+}
 
-static qt_status upload(qt_backend *backend, const qt_tensor *tensor, tensor_reader *read, int64_t count,
+typedef qt_status weight_reader(const qt_weight *weight, float *values, qt_error *err);
+
+static qt_status read_values(const qt_weight *weight, float *values, qt_error *err) {
+    if (!weight->transposed)
+        return qt_tensor_read_f32(weight->tensor, values, err);
+    QT_AUTO(qt_bytes) stored = {0};
+    QT_TRY(qt_bytes_allocate(&stored, (size_t)elements(weight) * sizeof(float), err));
+    QT_TRY(qt_tensor_read_f32(weight->tensor, stored.owned, err));
+    transpose(stored.owned, weight->columns, weight->rows, values);
+    return QT_OK;
+}
+
+static qt_status read_codebook(const qt_weight *weight, float *values, qt_error *err) {
+    return qt_tensor_read_pq_codebook(weight->tensor, values, err);
+}
+
+static qt_status upload(qt_backend *backend, const qt_weight *weight, weight_reader *read, int64_t count,
                         float *to, qt_error *err) {
+    if (backend->kernels->host_memory)
+        return read(weight, to, err);
     QT_AUTO(qt_bytes) host = {0};
     QT_TRY(qt_bytes_allocate(&host, (size_t)count * sizeof(float), err));
-    QT_TRY(read(tensor, host.owned, err));
+    QT_TRY(read(weight, host.owned, err));
     QT_RUN(backend, upload, to, host.owned, host.size);
     return QT_OK;
 }
 
 static qt_status load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *owner, qt_error *err) {
     QT_TRY(QT_NEW_ON(weights->backend, owner, weight->values, elements(weight), err));
-    return upload(weights->backend, weight->tensor, qt_tensor_read_f32, elements(weight), weight->values,
-                  err);
+    return upload(weights->backend, weight, read_values, elements(weight), weight->values, err);
+}
+
+static int64_t part_count(const qt_weight *weight) {
+    return qt_max(weight->parts, 1);
+}
+
+size_t qt_weight_packed_stride(const qt_backend *backend, const qt_weight *weight) {
+    return backend->kernels->packed_bytes(weight->columns, weight->rows / part_count(weight));
 }
 
 static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
     qt_backend *backend = weights->backend;
-    if (weight->stacked)
-        return QT_OK;
-    if (!weight->packed_buffer) {
-        size_t bytes = backend->kernels->packed_bytes(weight->columns, weight->rows);
-        weight->packed_buffer = qt_backend_array(backend, &weights->arena, bytes, 1);
-        if (!weight->packed_buffer)
-            return QT_FAIL_MEMORY(err);
-    }
-    QT_RUN(backend, pack, qt_transposed(weight->values, weight->columns), weight->columns, weight->rows,
-           weight->packed_buffer);
+    size_t stride = qt_weight_packed_stride(backend, weight);
+    if (!weight->packed_buffer)
+        weight->packed_buffer =
+            qt_backend_array(backend, &weights->arena, (size_t)part_count(weight), stride);
+    if (!weight->packed_buffer)
+        return QT_FAIL_MEMORY(err);
+    int64_t rows = weight->rows / part_count(weight);
+    for (int64_t part = 0; part < part_count(weight); part++)
+        QT_RUN(backend, pack, qt_transposed(weight->values + part * rows * weight->columns, weight->columns),
+               weight->columns, rows, (char *)weight->packed_buffer + (size_t)part * stride);
     weight->packed = weight->packed_buffer;
     return QT_OK;
 }
@@ -55,7 +86,7 @@ static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
 qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
-        bool only_packed = weight->multiplied && !weight->looked_up && !weight->stacked;
+        bool only_packed = weight->multiplied && !weight->looked_up;
         QT_AUTO(qt_arena) scratch = {0};
         qt_status status = load_decoded(weights, weight, only_packed ? &scratch : &weights->arena, err);
         if (status == QT_OK && weight->multiplied)
@@ -72,18 +103,19 @@ static qt_status load_codes(qt_weights *weights, qt_weight *weight, qt_error *er
     const qt_encoding *encoding = &weight->tensor->encoding;
     qt_matrix_size size = qt_encoding_matrix(encoding, &weight->tensor->shape);
     int64_t block = encoding->pq.block_size;
-    int64_t width = !encoding->transposed && size.columns % block == 0 ? block : 1;
+    bool across = encoding->transposed != weight->transposed; // blocks run down the view's columns
+    int64_t width = !across && size.columns % block == 0 ? block : 1;
     int64_t count = elements(weight) / width;
     QT_AUTO(qt_arena) scratch = {0};
     uint32_t *codes = NULL;
     uint32_t *ids = NULL;
     QT_TRY(QT_NEW(&scratch, codes, qt_pq_block_count(encoding, &weight->tensor->shape), err));
     QT_TRY(qt_tensor_read_pq_codes(weight->tensor, codes, err));
-    if (width != block) {
+    if (width != block || across) {
         QT_TRY(QT_NEW(&scratch, ids, count, err));
         for (int64_t r = 0; r < size.rows; r++)
             for (int64_t c = 0; c < size.columns; c++)
-                ids[encoding->transposed ? c * size.rows + r : r * size.columns + c] =
+                ids[across ? c * size.rows + r : r * size.columns + c] =
                     (uint32_t)(codes[r * qt_ceil_div(size.columns, block) + c / block] * block + c % block);
     }
     int32_t *uploaded = NULL;
@@ -100,11 +132,11 @@ static qt_status load_trainable(qt_weights *weights, qt_weight *weight, qt_error
         QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->buffer, elements(weight), err));
     if (!has_codebook(weight)) {
         weight->gradient = weights->gradient + weight->offset;
-        return upload(backend, weight->tensor, qt_tensor_read_f32, weight->count, master, err);
+        return upload(backend, weight, read_values, weight->count, master, err);
     }
     QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->gradient, elements(weight), err));
     QT_TRY(load_codes(weights, weight, err));
-    return upload(backend, weight->tensor, qt_tensor_read_pq_codebook, weight->count, master, err);
+    return upload(backend, weight, read_codebook, weight->count, master, err);
 }
 
 // An encoding without a codebook stays as it is.
@@ -222,12 +254,32 @@ qt_status qt_source_on_backend(qt_arena *arena, qt_backend *backend, const float
     return QT_OK;
 }
 
+typedef struct transposed_master {
+    qt_source values;
+    const qt_weight *weight;
+} transposed_master;
+
+static qt_status transpose_back(void *user, void *out, size_t size, qt_error *err) {
+    const transposed_master *master = user;
+    QT_AUTO(qt_bytes) values = {0};
+    QT_TRY(qt_bytes_allocate(&values, size, err));
+    QT_TRY(qt_source_read(&master->values, values.owned, err));
+    transpose(values.owned, master->weight->rows, master->weight->columns, out);
+    return QT_OK;
+}
+
 static qt_status export_weight(const qt_weights *weights, const qt_weight *weight, qt_state_dict *dict,
                                bool copy, qt_error *err) {
     qt_tensor *tensor = qt_state_dict_find(dict, weight->name);
     qt_source source = {0};
     QT_TRY(qt_source_on_backend(&dict->arena, weights->backend, weights->master + weight->offset,
                                 weight->count, &source, err));
+    if (weight->transposed && !has_codebook(weight)) {
+        transposed_master *master = NULL;
+        QT_TRY(QT_NEW(&dict->arena, master, 1, err));
+        *master = (transposed_master){source, weight};
+        source = qt_source_lazy(transpose_back, master, (size_t)weight->count * sizeof(float));
+    }
     if (!copy && !has_codebook(weight)) {
         tensor->dtype = QT_F32;
         return qt_tensor_set_parts(tensor, &(qt_encoding){0}, &source, err);

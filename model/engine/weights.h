@@ -17,12 +17,13 @@ typedef struct qt_weight {
     const qt_tensor *tensor;    // never a tied one; NULL for a constant that no checkpoint holds
     int64_t rows, columns;      // a vector is one row
     bool looked_up, multiplied; // its uses; a tied embedding has both
-    bool stacked;               // multiplied in parts, and so never packed
+    bool transposed;            // the checkpoint holds [columns, rows], as GPT-2's do
+    int parts;                  // unless 0, that many layers of one size lie one below the other
     qt_noise block_noise, scalar_noise;
 
     // The view.
     float *values;      // NULL where only `packed` is needed
-    const void *packed; // its transpose, for products; NULL while training
+    const void *packed; // each part's transpose, for products; NULL while training
     float *gradient;    // of `values`, which all uses add to; NULL unless it is trained
 
     // What is trained: [offset, offset + count) of the set's arrays. Values, a codebook, or nothing.
@@ -40,6 +41,9 @@ typedef struct qt_weights {
     float *master, *gradient;
     qt_arena arena;
 } qt_weights;
+
+// The bytes of each part's packed form.
+size_t qt_weight_packed_stride(const qt_backend *backend, const qt_weight *weight);
 
 // Call one of these once the uses and the noise of every weight are set.
 qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err);

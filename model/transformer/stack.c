@@ -31,15 +31,41 @@ qt_keys_and_values qt_project_keys_and_values(qt_tape *tape, const qt_attention_
     return (qt_keys_and_values){k, project(tape, x, &layer->v)};
 }
 
+static const int32_t *segments_of(qt_tape *tape, const qt_stack_input *input) {
+    return input->segments ? input->segments : (const void *)qt_tape_zeros(tape, input->rows);
+}
+
+// The sinusoids that every layer's attention reads, if any: of each row's position, or of every distance.
+static qt_value *position_waves(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
+    if (stack->rotary_frequencies)
+        return qt_op_sinusoids(tape, stack->rotary_frequencies, input->positions, input->rows);
+    if (!stack->distance_frequencies)
+        return NULL;
+    int64_t count = 2 * input->self.max_keys - 1;
+    int64_t farthest = stack->farthest ? stack->farthest : count;
+    int32_t *distances = qt_tape_host(tape, (size_t)count * sizeof *distances);
+    for (int64_t i = 0; distances && i < count; i++)
+        distances[i] = (int32_t)qt_max(-farthest, qt_min(input->self.max_keys - 1 - i, farthest));
+    qt_value *waves =
+        qt_op_sinusoids(tape, stack->distance_frequencies, qt_tape_upload(tape, distances, count), count);
+    // One mask for the batch, so that each layer projects the distances once and not once per sequence.
+    waves = qt_op_norm(tape, waves, NULL, stack->embedding_dropout, NULL);
+    if (waves)
+        waves->constant = true;
+    return waves;
+}
+
 static qt_value *embed(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
     tape->layer = stack->tokens->name;
     qt_value *x = qt_op_embed(tape, stack->tokens, input->ids, input->rows, stack->token_scale, NULL);
     for (size_t i = 0; i < QT_COUNT(stack->before_positions); i++)
         x = project(tape, x, &stack->before_positions[i]);
+    if (stack->segments)
+        x = qt_op_embed(tape, stack->segments, segments_of(tape, input), input->rows, 1, x);
     if (stack->positions)
         x = qt_op_embed(tape, stack->positions, input->positions, input->rows, 1, x);
     x = qt_op_norm(tape, x, NULL, 0, &stack->embedding_norm);
-    x = qt_op_norm(tape, x, NULL, stack->dropout, NULL);
+    x = qt_op_norm(tape, x, NULL, stack->embedding_dropout, NULL);
     return project(tape, x, &stack->after_embedding);
 }
 
@@ -50,18 +76,24 @@ static qt_value *enter_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *
 }
 
 static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *x, qt_value *change,
-                                const qt_layer_norm *norm) {
-    return qt_op_norm(tape, change, x, stack->dropout, stack->pre_norm ? NULL : norm);
+                                float dropout, const qt_layer_norm *norm) {
+    return qt_op_norm(tape, change, x, dropout, stack->pre_norm ? NULL : norm);
 }
 
 static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention_layer *layer, qt_value *x,
-                        qt_keys_and_values keys, qt_attention layout) {
+                        qt_keys_and_values keys, qt_value *waves, qt_attention layout) {
     layout.heads = stack->heads;
-    layout.head_width = stack->width / stack->heads;
-    layout.scale = 1 / sqrtf((float)layout.head_width);
+    layout.head_width = stack->head_width;
+    layout.scale = layer->scale > 0 ? layer->scale : 1 / sqrtf((float)layout.head_width);
     tape->layer = layer->name;
     qt_value *q = project(tape, x, &layer->q);
-    return project(tape, qt_op_attention(tape, q, keys.k, keys.v, &layout, stack->attention_dropout),
+    if (stack->rotary_frequencies)
+        q = qt_op_rotate(tape, q, waves);
+    qt_value *distances =
+        layer->relative.positions.weight ? project(tape, waves, &layer->relative.positions) : NULL;
+    return project(tape,
+                   qt_op_relative_attention(tape, q, keys.k, keys.v, distances, &layer->relative, &layout,
+                                            stack->attention_dropout),
                    &layer->out);
 }
 
@@ -74,17 +106,22 @@ static qt_value *append_rows(qt_tape *tape, qt_value *cache, int64_t at, const q
 }
 
 static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
-                                const qt_stack_input *input, qt_value *x) {
+                                const qt_stack_input *input, qt_value *waves, qt_value *x) {
     const qt_attention_layer *layer = &stack->blocks[index].self;
     qt_value *inner = enter_sublayer(tape, stack, x, &layer->norm);
     qt_keys_and_values keys = qt_project_keys_and_values(tape, layer, inner);
+    if (stack->rotary_frequencies)
+        keys.k = qt_op_rotate(tape, keys.k, waves);
     if (input->cache) {
         keys.k = append_rows(tape, input->cache[index].k, input->cached_rows, keys.k);
         keys.v = append_rows(tape, input->cache[index].v, input->cached_rows, keys.v);
     }
     qt_attention layout = input->self;
     layout.causal = stack->causal;
-    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, keys, layout), &layer->norm);
+    if (stack->distance_frequencies)
+        layout.segments = segments_of(tape, input);
+    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, keys, waves, layout),
+                          stack->attended_dropout, &layer->norm);
 }
 
 static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
@@ -94,27 +131,32 @@ static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t i
     qt_keys_and_values keys = input->projected_memory
                                   ? input->projected_memory[index]
                                   : qt_project_keys_and_values(tape, layer, input->memory);
-    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, keys, input->cross),
-                          &layer->norm);
+    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, keys, NULL, input->cross),
+                          stack->attended_dropout, &layer->norm);
 }
 
 static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_block *block, qt_value *x) {
     tape->layer = block->down.weight->name;
     qt_value *inner = enter_sublayer(tape, stack, x, &block->feed_forward_norm);
-    inner = qt_op_linear(tape, inner, &block->up, stack->activation, stack->activation_dropout);
-    return leave_sublayer(tape, stack, x, project(tape, inner, &block->down), &block->feed_forward_norm);
+    qt_value *factor = block->gate.weight ? project(tape, inner, &block->up) : NULL;
+    inner = qt_op_gated_linear(tape, inner, block->gate.weight ? &block->gate : &block->up, stack->activation,
+                               factor, stack->activation_dropout);
+    return leave_sublayer(tape, stack, x, project(tape, inner, &block->down), stack->dropout,
+                          &block->feed_forward_norm);
 }
 
 qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
+    qt_value *waves = position_waves(tape, stack, input);
     int64_t mark = qt_tape_mark(tape);
     qt_value *x = embed(tape, stack, input);
     for (int64_t index = 0; index < stack->layers; index++) {
-        x = self_attention(tape, stack, index, input, x);
+        x = self_attention(tape, stack, index, input, waves, x);
         if (stack->blocks[index].cross.q.weight)
             x = cross_attention(tape, stack, index, input, x);
         qt_tape_forget(tape, mark, x);
         x = feed_forward(tape, stack, &stack->blocks[index], x);
         qt_tape_forget(tape, mark, x);
     }
-    return project(tape, qt_op_norm(tape, x, NULL, 0, &stack->final_norm), &stack->final_projection);
+    x = project(tape, qt_op_norm(tape, x, NULL, 0, &stack->final_norm), &stack->final_projection);
+    return qt_op_norm(tape, x, NULL, stack->final_dropout, NULL);
 }

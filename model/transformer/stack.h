@@ -8,25 +8,42 @@ typedef struct qt_attention_layer {
     const char *name;
     qt_linear q, k, v, out;
     qt_layer_norm norm;
+    qt_relative_layer relative;
+    float scale; // of the scores; 0 for 1 / sqrt(head_width)
 } qt_attention_layer;
+
+// For a weight (NULL after a failure) and a bias that hold q, k and v one below the other.
+static inline void qt_split_projections(qt_attention_layer *layer, qt_weight *weight, const qt_weight *bias) {
+    if (weight)
+        weight->parts = 3;
+    layer->q = (qt_linear){weight, bias, 0};
+    layer->k = (qt_linear){weight, bias, 1};
+    layer->v = (qt_linear){weight, bias, 2};
+}
 
 typedef struct qt_block {
     qt_attention_layer self, cross;
-    qt_linear up, down;
+    qt_linear gate, up, down; // with a gate, the activation applies to that and multiplies `up`
     qt_layer_norm feed_forward_norm;
 } qt_block;
 
 typedef struct qt_stack {
-    int64_t layers, width, heads;
+    int64_t layers, width;
+    int64_t heads, key_heads, head_width;
     int64_t max_positions;
     int64_t segment_count;  // of token types; 0 if the model ignores them
     int32_t first_position; // the row of `positions` for a sequence's first token
     bool pre_norm, causal;
     qt_activation_kind activation;
     float token_scale;
-    float dropout, attention_dropout, activation_dropout;
+    // Of the embeddings, the attention probabilities, attention's result, the feed-forward layer's inside and
+    // result, and the stack's.
+    float embedding_dropout, attention_dropout, attended_dropout, activation_dropout, dropout, final_dropout;
 
-    const qt_weight *tokens, *positions;
+    const qt_weight *tokens, *positions, *segments;
+    const qt_weight *rotary_frequencies;   // queries and keys turn by their position
+    const qt_weight *distance_frequencies; // attention is relative, as in XLNet
+    int32_t farthest;                      // distances are clamped to this, unless it is 0
     qt_linear before_positions[2];
     qt_layer_norm embedding_norm;
     qt_linear after_embedding;
@@ -43,6 +60,7 @@ typedef struct qt_keys_and_values {
 typedef struct qt_stack_input {
     int64_t rows;
     const int32_t *ids, *positions; // in back-end memory; positions include `first_position`
+    const int32_t *segments;        // likewise; NULL for all 0
     qt_attention self, cross;
     qt_value *memory; // what cross attention reads
     // While decoding, one per layer: `memory` already projected, and the keys and values of earlier steps,

@@ -185,7 +185,8 @@ static void add(subject *s, const char *name, int64_t rows, int64_t columns) {
 // A copy, since an operation may use its input up.
 static qt_value *input(subject *s, size_t index) {
     const qt_weight *w = weight(s, index);
-    s->inputs[index] = (qt_value){w->rows, w->columns, qt_tape_floats(&s->tape, w->count), NULL};
+    s->inputs[index] =
+        (qt_value){.rows = w->rows, .width = w->columns, .data = qt_tape_floats(&s->tape, w->count)};
     QT_RUN(&s->backend, copy, s->inputs[index].data, w->values, (size_t)w->count * sizeof(float));
     return &s->inputs[index];
 }

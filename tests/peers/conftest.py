@@ -62,7 +62,7 @@ def peer():
 
 @pytest.fixture(scope="session")
 def pretrained(peer):
-    """pretrained("distilbert/distilgpt2") gives that model's folder, if `scripts/peers models` has fetched it."""
+    """pretrained("distilbert/distilgpt2") gives its folder, once `scripts/peers models` has fetched it."""
     hub = peer("huggingface_hub")
 
     def folder_of(name):

@@ -68,13 +68,36 @@ static qt_norm real_norm(qt_norm n) {
 }
 
 static qt_activation real_activation(qt_activation a) {
-    REVEAL(a.x), REVEAL(a.y);
+    REVEAL(a.x), REVEAL(a.y), REVEAL(a.factor), REVEAL(a.factor_gradient);
     return a;
+}
+
+static qt_sinusoids real_sinusoids(qt_sinusoids s) {
+    REVEAL(s.positions), REVEAL(s.frequencies), REVEAL(s.out);
+    return s;
+}
+
+static qt_rotation real_rotation(qt_rotation r) {
+    REVEAL(r.angles), REVEAL(r.x);
+    return r;
+}
+
+static qt_sequence_loss real_sequence_loss(qt_sequence_loss l) {
+    REVEAL(l.offsets), REVEAL(l.targets), REVEAL(l.numbers), REVEAL(l.scores), REVEAL(l.losses),
+        REVEAL(l.gradient);
+    return l;
+}
+
+static qt_relative_terms real_terms(qt_relative_terms t) {
+    REVEAL(t.content_bias), REVEAL(t.position_bias), REVEAL(t.segment_bias), REVEAL(t.positions),
+        REVEAL(t.segment_keys);
+    return t;
 }
 
 static qt_attention real_attention(qt_attention a) {
     REVEAL(a.query_offsets), REVEAL(a.key_starts), REVEAL(a.key_ends), REVEAL(a.key_rows);
-    REVEAL(a.q), REVEAL(a.k), REVEAL(a.v), REVEAL(a.out);
+    REVEAL(a.q), REVEAL(a.k), REVEAL(a.v), REVEAL(a.out), REVEAL(a.segments);
+    a.relative = real_terms(a.relative);
     return a;
 }
 
@@ -116,8 +139,11 @@ FORWARD(scatter, lookup)
 FORWARD(norm, norm)
 FORWARD(activation, activation)
 FORWARD(activation_backward, activation)
+FORWARD(sinusoids, sinusoids)
+FORWARD(rotate, rotation)
 FORWARD(attention, attention)
 FORWARD(cross_entropy, cross_entropy)
+FORWARD(sequence_loss, sequence_loss)
 FORWARD(top_k, top_k)
 FORWARD(block_noise, weight_noise)
 FORWARD(scalar_noise, weight_noise)
@@ -142,8 +168,9 @@ static void norm_backward(qt_backend *backend, const qt_norm *n, const qt_norm_g
 
 static void attention_backward(qt_backend *backend, const qt_attention *a, const qt_attention_gradients *g) {
     qt_attention real = real_attention(*a);
-    inner->attention_backward(backend, &real,
-                              &(qt_attention_gradients){REAL(g->out), REAL(g->q), REAL(g->k), REAL(g->v)});
+    inner->attention_backward(
+        backend, &real,
+        &(qt_attention_gradients){REAL(g->out), REAL(g->q), REAL(g->k), REAL(g->v), real_terms(g->relative)});
 }
 
 static void add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {
@@ -186,12 +213,15 @@ static const qt_kernels table = {
     norm_backward,
     activation,
     activation_backward,
+    sinusoids,
+    rotate,
     attention,
     attention_backward,
     add_scaled,
     add_rows,
     sum_squares,
     cross_entropy,
+    sequence_loss,
     log_softmax,
     divergence,
     top_k,

@@ -1,0 +1,23 @@
+// What the files of cases share. Private to this folder.
+#pragma once
+
+#include "kernels/check/trial.h"
+
+enum { LONG = 49157, WIDE = 1025, BLOCKS = 513, TALL = 257 }; // limits for qt_trial_size
+
+static const qt_trial_values unit = {.spread = 1};
+
+static inline bool flag(qt_trial *t, const char *name) {
+    return qt_trial_option(t, name, 2);
+}
+
+static inline float *output(qt_trial *t, const char *name, int64_t count) {
+    return qt_trial_output(t, name, count, QT_AGREE_CLOSELY);
+}
+
+void qt_try_sinusoids(qt_trial *t);
+void qt_try_rotate(qt_trial *t);
+void qt_try_attention(qt_trial *t);
+void qt_try_attention_backward(qt_trial *t);
+void qt_try_relative_attention(qt_trial *t);
+void qt_try_relative_attention_backward(qt_trial *t);

@@ -1,0 +1,30 @@
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+void qt_reference_sinusoids(qt_backend *backend, const qt_sinusoids *waves) {
+    (void)backend;
+    int64_t count = waves->frequency_count;
+    for (int64_t r = 0; r < waves->rows; r++)
+        for (int64_t i = 0; i < count; i++) {
+            float angle = (float)waves->positions[r] * waves->frequencies[i]; // rounded as in PyTorch
+            waves->out[2 * r * count + i] = sinf(angle);
+            waves->out[(2 * r + 1) * count + i] = cosf(angle);
+        }
+}
+
+void qt_reference_rotate(qt_backend *backend, const qt_rotation *rotation) {
+    (void)backend;
+    int64_t half = rotation->head_width / 2;
+    for (int64_t head = 0; head < rotation->rows * rotation->heads; head++) {
+        const float *angles = rotation->angles + head / rotation->heads * rotation->head_width;
+        float *x = rotation->x + head * rotation->head_width;
+        for (int64_t i = 0; i < half; i++) {
+            double sine = rotation->inverse ? -angles[i] : angles[i];
+            double cosine = angles[half + i];
+            double first = x[i];
+            x[i] = (float)(first * cosine - x[half + i] * sine);
+            x[half + i] = (float)(x[half + i] * cosine + first * sine);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+// From a batch through the stacks and the head, to logits or a loss.
+#include "model/model.h"
+
+static int32_t token_count(const qt_model_input *input) {
+    return input->target.offsets[input->target.count];
+}
+
+static int32_t *staged(qt_tape *tape, int64_t count) {
+    return qt_tape_host(tape, (size_t)count * sizeof(int32_t));
+}
+
+static qt_value *run_stacks(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+    qt_stack_input target = qt_stack_input_of(tape, &model->body, input->target);
+    if (input->segments && model->body.segment_count)
+        target.segments = qt_tape_upload(tape, input->segments, target.rows);
+    if (model->has_encoder) {
+        qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
+        target.memory = qt_stack_forward(tape, &model->encoder, &source);
+        target.cross = source.self;
+        target.cross.query_offsets = target.self.query_offsets;
+    }
+    return qt_stack_forward(tape, &model->body, &target);
+}
+
+static qt_value *pool(const qt_head *head, qt_tape *tape, qt_sequences sequences, qt_value *x) {
+    int32_t *rows = staged(tape, sequences.count);
+    for (int32_t s = 0; rows && s < sequences.count; s++)
+        rows[s] = head->pooling == QT_POOL_FIRST ? sequences.offsets[s] : sequences.offsets[s + 1] - 1;
+    return qt_op_select(tape, x, qt_tape_upload(tape, rows, sequences.count), sequences.count);
+}
+
+qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+    const qt_head *head = &model->head;
+    qt_value *x = run_stacks(model, tape, input);
+    if (head->pooling != QT_POOL_NONE)
+        x = pool(head, tape, input->target, x);
+    else if (input->scored)
+        x = qt_op_select(tape, x, qt_tape_upload(tape, input->scored, input->scored_count),
+                         input->scored_count);
+    x = qt_op_norm(tape, x, NULL, head->input_dropout, NULL);
+    if (head->transform.weight)
+        x = qt_op_linear(tape, x, &head->transform, head->activation, head->output_dropout);
+    return qt_op_norm(tape, x, NULL, 0, &head->norm);
+}
+
+qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features) {
+    return qt_op_linear(tape, features, &model->output, QT_IDENTITY, 0);
+}
+
+bool qt_model_ends_follow_starts(const qt_model *model) {
+    return model->head.end_transform.weight != NULL;
+}
+
+qt_value *qt_model_end_logits(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                              qt_value *features, const int32_t *starts) {
+    const int32_t *offsets = input->target.offsets;
+    int64_t tokens = token_count(input);
+    int32_t *pairs = staged(tape, 2 * tokens);
+    for (int32_t s = 0; pairs && s < input->target.count; s++)
+        for (int64_t token = offsets[s]; token < offsets[s + 1]; token++) {
+            pairs[2 * token] = (int32_t)token;
+            pairs[2 * token + 1] = offsets[s] + starts[s];
+        }
+    qt_value *x = qt_op_select_pairs(tape, features, qt_tape_upload(tape, pairs, 2 * tokens), tokens);
+    x = qt_op_norm(tape, qt_op_linear(tape, x, &model->head.end_transform, QT_TANH, 0), NULL, 0,
+                   &model->head.end_norm);
+    return qt_op_linear(tape, x, &model->head.end_output, QT_IDENTITY, 0);
+}
+
+// The starts and the ends count half each.
+static qt_value *span_loss(qt_tape *tape, qt_sequences sequences, qt_value *scores, const int32_t *targets,
+                           qt_value *onto) {
+    if (!scores)
+        return NULL;
+    qt_sequence_loss loss = {.kind = QT_LOSS_SPAN, .sequences = sequences.count, .weight = 0.5F};
+    loss.offsets = qt_tape_upload(tape, sequences.offsets, sequences.count + 1);
+    loss.targets = qt_tape_upload(tape, targets, sequences.count * scores->width);
+    return qt_op_sequence_loss(tape, scores, &loss, onto);
+}
+
+// A question without an answer has its span on the last token, which is <cls>.
+static qt_value *answerable_loss(const qt_head *head, qt_tape *tape, qt_sequences sequences,
+                                 qt_value *features, const int32_t *starts, qt_value *onto) {
+    int64_t count = sequences.count;
+    int32_t *pairs = staged(tape, 2 * count);
+    float *impossible = qt_tape_host(tape, (size_t)count * sizeof *impossible);
+    for (int64_t s = 0; pairs && impossible && s < count; s++) {
+        pairs[2 * s] = sequences.offsets[s] + starts[s];
+        pairs[2 * s + 1] = sequences.offsets[s + 1] - 1;
+        impossible[s] = (float)(pairs[2 * s] == pairs[2 * s + 1]);
+    }
+    qt_value *x = qt_op_select_pairs(tape, features, qt_tape_upload(tape, pairs, 2 * count), count);
+    x = qt_op_linear(tape, qt_op_linear(tape, x, &head->answer_transform, QT_TANH, 0), &head->answer_output,
+                     QT_IDENTITY, 0);
+    qt_sequence_loss loss = {.kind = QT_LOSS_BINARY, .sequences = count, .weight = 0.5F};
+    loss.numbers = qt_tape_upload_floats(tape, impossible, count);
+    return qt_op_sequence_loss(tape, x, &loss, onto);
+}
+
+static qt_value *start_then_end_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                     qt_value *features) {
+    int32_t *starts = staged(tape, input->target.count);
+    int32_t *ends = staged(tape, input->target.count);
+    if (!starts || !ends)
+        return NULL;
+    for (int64_t s = 0; s < input->target.count; s++) {
+        starts[s] = input->labels[2 * s];
+        ends[s] = input->labels[2 * s + 1];
+    }
+    qt_value *losses = span_loss(tape, input->target, qt_model_logits(model, tape, features), starts, NULL);
+    losses = span_loss(tape, input->target, qt_model_end_logits(model, tape, input, features, starts), ends,
+                       losses);
+    return answerable_loss(&model->head, tape, input->target, features, starts, losses);
+}
+
+static qt_value *number_loss(qt_tape *tape, const qt_model_input *input, qt_value *scores) {
+    qt_sequence_loss loss = {.kind = QT_LOSS_SQUARED, .sequences = input->target.count, .weight = 1};
+    loss.numbers = qt_tape_upload_floats(tape, input->numbers, input->target.count);
+    return qt_op_sequence_loss(tape, scores, &loss, NULL);
+}
+
+qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing) {
+    qt_value *features = qt_model_features(model, tape, input);
+    if (!features)
+        return NULL;
+    if (qt_model_ends_follow_starts(model))
+        return start_then_end_loss(model, tape, input, features);
+    if (model->head_kind == QT_HEAD_SPAN)
+        return span_loss(tape, input->target, qt_model_logits(model, tape, features), input->labels, NULL);
+    if (model->head_kind == QT_HEAD_NUMBER)
+        return number_loss(tape, input, qt_model_logits(model, tape, features));
+    return qt_op_output_loss(tape, features, &model->output,
+                             qt_tape_upload(tape, input->labels, features->rows), smoothing);
+}
