@@ -2,9 +2,11 @@
 
 #include "convert/formats.h"
 #include "train/divergence.h"
+#include "train/pretrained/labels.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 // A checkpoint, and DATA as it sees it.
 typedef struct subject {
@@ -54,6 +56,50 @@ static qt_status check_same_words(const qt_eval_options *options, const qt_vocab
                    options->against, side, options->checkpoint, id);
 }
 
+static qt_status check_same_tokens(const qt_eval_options *options, const qt_task *ours, const qt_task *theirs,
+                                   qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_tokenizer_listing a;
+    qt_tokenizer_listing b;
+    QT_TRY(qt_tokenizer_list(ours->tokenizer, &scratch, &a, err));
+    QT_TRY(qt_tokenizer_list(theirs->tokenizer, &scratch, &b, err));
+    for (int64_t id = 0; id < ours->usable_ids; id++) {
+        qt_text text = a.tokens[id].text;
+        if (id >= theirs->usable_ids || text.size != b.tokens[id].text.size ||
+            (text.size && memcmp(text.data, b.tokens[id].text.data, text.size) != 0))
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "%s: its tokenizer differs from that of %s at id %" PRId64
+                           "; --against needs two models with the same tokens",
+                           options->against, options->checkpoint, id);
+    }
+    return QT_OK;
+}
+
+static qt_status check_same_outputs(const qt_eval_options *options, const qt_model *ours,
+                                    const qt_model *theirs, qt_error *err) {
+    if (qt_model_classes(ours) != qt_model_classes(theirs) ||
+        (ours->body.segment_count > 1 && theirs->body.segment_count < ours->body.segment_count))
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s and %s: differ in their number of outputs or of token types; --against needs two of a kind",
+            options->checkpoint, options->against);
+    if (ours->head_kind != QT_HEAD_CLASSES)
+        return QT_OK;
+    QT_AUTO(qt_classes) a = {0};
+    QT_AUTO(qt_classes) b = {0};
+    QT_TRY(qt_classes_of_model(&a, ours, err));
+    QT_TRY(qt_classes_of_model(&b, theirs, err));
+    for (int32_t i = 0; i < (int32_t)a.names.count; i++) {
+        qt_text name = qt_text_of(a.names.items[i]);
+        int32_t theirs_at = qt_classes_find(&b, name);
+        if (theirs_at >= 0 && theirs_at != qt_classes_find(&a, name))
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "%s: has '%.40s' as class %d, and %s as class %d; --against needs the same order",
+                           options->against, name.data, theirs_at, options->checkpoint, i);
+    }
+    return QT_OK;
+}
+
 static qt_status check_positions(const qt_eval_options *options, const qt_stack *stack, int64_t longest,
                                  qt_error *err) {
     if (longest <= stack->max_positions)
@@ -73,14 +119,27 @@ static qt_status open_original(subject *original, const subject *scored, const q
                        "%s and %s: one translates and the other is a language model; --against needs two of "
                        "a kind",
                        options->checkpoint, options->against);
+    if (model->head_kind != scored->model.head_kind)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s %s, and %s %s; --against needs two of a kind",
+                       options->checkpoint, qt_head_purpose(scored->model.head_kind), options->against,
+                       qt_head_purpose(model->head_kind));
     qt_task_options task = options->task;
+    task.name = qt_task_name(scored->task.kind);
     task.dataset.source_language = scored->task.dataset.languages[QT_SOURCE];
     task.dataset.target_language = scored->task.dataset.languages[QT_TARGET];
     QT_TRY(qt_task_open(&original->task, options->data, &task, model, NULL, err));
+    if (!scored->task.tokenizer != !original->task.tokenizer)
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s and %s: one has a tokenizer and the other a dictionary; --against needs two of a kind",
+            options->checkpoint, options->against);
+    if (scored->task.tokenizer)
+        QT_TRY(check_same_tokens(options, &scored->task, &original->task, err));
     const qt_vocabularies *ours = &scored->task.vocabularies;
     const qt_vocabularies *theirs = &original->task.vocabularies;
     QT_TRY(check_same_words(options, &ours->source, &theirs->source, "source", err));
     QT_TRY(check_same_words(options, &ours->target, &theirs->target, "target", err));
+    QT_TRY(check_same_outputs(options, &scored->model, model, err));
     QT_TRY(check_positions(options, &model->encoder, split->plan.longest[QT_SOURCE], err));
     QT_TRY(check_positions(options, &model->body, split->plan.longest[QT_TARGET], err));
     return qt_weights_load_for_inference(&original->model.weights, err);
@@ -99,32 +158,25 @@ static qt_status score(const subject *scored, const subject *original, const qt_
                        const qt_eval_options *options, qt_eval_result *result, qt_error *err) {
     const qt_model *model = &scored->model;
     QT_AUTO(qt_tape) tape = {.backend = model->weights.backend};
-    qt_loss_scores losses;
-    QT_TRY(qt_evaluate_loss(model, &tape, split, (float)result->label_smoothing, options->reporter, &losses,
-                            err));
-    QT_TRY(check_finite(losses.loss, options->checkpoint, err));
-    result->tokens = losses.tokens;
-    result->loss = losses.loss;
-    result->nll_loss = losses.nll_loss;
-    result->perplexity = exp2(losses.nll_loss);
-    result->has_kl = options->against != NULL;
-    if (result->has_kl) {
+    qt_scores *scores = &result->scores;
+    QT_TRY(qt_evaluate(model, &tape, split, (float)result->label_smoothing, options->reporter, scores, err));
+    QT_TRY(check_finite(scores->of[QT_METRIC_LOSS], options->checkpoint, err));
+    if (options->against) {
         QT_TRY(qt_evaluate_divergence(model, &original->model, &tape, split, options->reporter, &result->kl,
                                       err));
         QT_TRY(check_finite(result->kl, options->against, err));
     }
-    result->has_bleu = model->has_encoder && !options->skip_bleu;
-    if (!result->has_bleu)
+    if (!model->has_encoder || options->skip_bleu)
         return QT_OK;
     qt_bleu_options bleu = options->bleu;
     if (!bleu.detokenizer.language)
         bleu.detokenizer.language = scored->task.dataset.languages[QT_TARGET];
-    return qt_evaluate_bleu(model, &tape, split, &bleu, options->reporter, &result->bleu, err);
+    return qt_evaluate_bleu(model, &tape, split, &bleu, options->reporter, &scores->of[QT_METRIC_BLEU], err);
 }
 
 qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_error *err) {
     double started = qt_seconds();
-    *result = (qt_eval_result){0};
+    *result = (qt_eval_result){.kl = NAN};
     QT_TRY(qt_search_options_check(&options->bleu.search, err));
     QT_AUTO(qt_backend) backend = {0};
     QT_TRY(qt_backend_open(&backend, options->threads, err));
@@ -135,7 +187,8 @@ qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_err
     QT_AUTO(qt_split) split = {0};
     QT_TRY(qt_split_load_for_evaluation(&split, &scored.task, &scored.model, options->split, err));
     result->skipped = split.plan.skipped;
-    result->samples = split.corpus.samples - result->skipped;
+    result->samples = split.samples;
+    result->task = scored.task.kind;
     QT_AUTO(subject) original = {0};
     if (options->against)
         QT_TRY(open_original(&original, &scored, &split, options, err));

@@ -16,13 +16,12 @@ typedef struct qt_eval_options {
     const qt_reporter *reporter;
 } qt_eval_options;
 
-// Losses and `kl` are in bits per target token.
 typedef struct qt_eval_result {
-    int64_t samples, skipped, tokens;
-    double label_smoothing, loss;
-    double nll_loss, perplexity; // never smoothed
-    bool has_bleu, has_kl;
-    double bleu, kl;
+    qt_task_kind task;
+    int64_t samples, skipped;
+    double label_smoothing;
+    qt_scores scores;
+    double kl; // as in train/divergence.h; NaN without `against`
     double seconds;
 } qt_eval_result;
 

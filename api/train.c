@@ -12,7 +12,8 @@
 // Released in reverse order, since each borrows from those before it.
 typedef struct run {
     qt_train_job job;
-    qt_state_dict dict;
+    qt_state_dict original, fitted; // as it was opened or made, and under a new head if it needs one
+    qt_state_dict *dict;            // the one that is trained
     qt_task task;
     qt_model model;
     qt_training_data data;
@@ -26,7 +27,8 @@ static void run_release(run *r) {
     qt_training_data_release(&r->data);
     qt_model_release(&r->model);
     qt_task_release(&r->task);
-    qt_state_dict_release(&r->dict);
+    qt_state_dict_release(&r->fitted);
+    qt_state_dict_release(&r->original);
 }
 
 static bool resets_anything(qt_resets resets) {
@@ -96,13 +98,6 @@ static void notice_unread_weights(const qt_train_job *job, qt_arena *arena, cons
                   fairseqs);
 }
 
-static qt_status check_task(const qt_train_job *job, const char *model, bool has_encoder, qt_error *err) {
-    if (job->task.dataset.kind == (has_encoder ? QT_DATA_MONOLINGUAL : QT_DATA_PARALLEL))
-        return QT_FAIL(err, QT_ERR_USAGE, "%s is a %s model; leave out --task, or choose another", model,
-                       has_encoder ? "translation" : "language");
-    return QT_OK;
-}
-
 // A slip in a width must not fill the memory first. Any optimizer needs the weights and their gradients.
 static qt_status check_fits_in_memory(const qt_state_dict *dict, qt_error *err) {
     double needed = 2 * sizeof(float) * (double)qt_state_dict_parameters(dict);
@@ -120,21 +115,21 @@ static qt_status make_model(run *r, qt_error *err) {
     if (job->preset) {
         bool has_encoder = false;
         QT_TRY(qt_preset_has_encoder(job->preset, &has_encoder, err));
-        QT_TRY(check_task(job, job->preset, has_encoder, err));
+        QT_TRY(qt_task_check_fairseq(&job->task, job->preset, has_encoder, err));
         job->task.dataset.kind = has_encoder ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
     }
     job->task.vocabulary.joined |= json_is_true(json_object_get(job->settings, "share_all_embeddings"));
     QT_TRY(qt_task_open(&r->task, job->data, &job->task, NULL, job->training.reporter, err));
     bool parallel = r->task.dataset.kind == QT_DATA_PARALLEL;
     const char *preset = job->preset ? job->preset : parallel ? "transformer" : "transformer_lm";
-    QT_TRY(qt_architecture_from_preset(preset, job->settings, &r->dict.architecture, err));
+    QT_TRY(qt_architecture_from_preset(preset, job->settings, &r->dict->architecture, err));
     if (!parallel && !json_object_get(job->settings, "max_target_positions"))
-        QT_TRY(qt_json_set(r->dict.architecture, "max_target_positions",
+        QT_TRY(qt_json_set(r->dict->architecture, "max_target_positions",
                            json_integer(r->task.corpus.tokens_per_sample), err));
-    QT_TRY(qt_task_describe(&r->task, &r->dict, err));
-    QT_TRY(qt_model_initialise(&r->dict, job->training.seed, err));
-    QT_TRY(check_fits_in_memory(&r->dict, err));
-    return qt_model_bind(&r->model, &r->dict, job->backend, err);
+    QT_TRY(qt_task_describe(&r->task, r->dict, err));
+    QT_TRY(qt_model_initialise(r->dict, job->training.seed, err));
+    QT_TRY(check_fits_in_memory(r->dict, err));
+    return qt_model_bind(&r->model, r->dict, job->backend, err);
 }
 
 static qt_status open_model(run *r, const char *path, qt_error *err) {
@@ -142,30 +137,41 @@ static qt_status open_model(run *r, const char *path, qt_error *err) {
     qt_open_options opening = qt_task_opening(&job->task, job->training.reporter);
     if (path != job->finetune_from && path != job->restore_file)
         opening.select = NULL; // a repeated command resumes from qtool's own file
-    QT_TRY(qt_open_checkpoint(&r->dict, path, &opening, err));
-    QT_TRY(qt_architecture_apply_flags(&r->dict, job->preset, job->settings, err));
-    QT_TRY(qt_model_bind(&r->model, &r->dict, job->backend, err));
-    QT_TRY(check_task(job, path, r->model.has_encoder, err));
+    QT_TRY(qt_open_checkpoint(r->dict, path, &opening, err));
+    QT_TRY(qt_architecture_apply_flags(r->dict, job->preset, job->settings, err));
+    QT_TRY(qt_model_bind(&r->model, r->dict, job->backend, err));
     QT_TRY(qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err));
-    return qt_task_describe(&r->task, &r->dict, err);
+    return qt_task_describe(&r->task, r->dict, err);
+}
+
+static qt_status fit_head(run *r, qt_error *err) {
+    const qt_train_options *options = &r->job.training;
+    QT_TRY(qt_task_fit_head(&r->task, &r->model, options->train_subset, options->seed, &r->fitted, err));
+    if (!r->fitted.tensors.count)
+        return QT_OK;
+    r->dict = &r->fitted;
+    qt_model_release(&r->model);
+    return qt_model_bind(&r->model, r->dict, r->job.backend, err);
 }
 
 static qt_status record_provenance(run *r, qt_error *err) {
     const qt_noise_options *noise = &r->trainer.options.noise;
-    json_decref(r->dict.provenance);
-    r->dict.provenance = json_pack("{s:s, s:s, s:f, s:f}", "tool", "qtool " QTOOL_VERSION, "command", "train",
-                                   "quant_noise_pq", noise->pq, "quant_noise_scalar", noise->scalar);
-    return r->dict.provenance ? QT_OK : QT_FAIL_MEMORY(err);
+    json_decref(r->dict->provenance);
+    r->dict->provenance =
+        json_pack("{s:s, s:s, s:f, s:f}", "tool", "qtool " QTOOL_VERSION, "command", "train",
+                  "quant_noise_pq", noise->pq, "quant_noise_scalar", noise->scalar);
+    return r->dict->provenance ? QT_OK : QT_FAIL_MEMORY(err);
 }
 
 static void introduce(const run *r, const char *start, bool resumes) {
     const qt_train_options *options = &r->trainer.options;
     const qt_position *at = &r->trainer.position;
     qt_report(options->reporter, QT_LEVEL_INFO,
-              "%" PRId64 " parameters; %" PRId64 " target tokens in %" PRId64
+              "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64
               " updates an epoch; cpu, %s kernels, %d thread%s",
-              qt_state_dict_parameters(&r->dict), r->data.train.plan.tokens[QT_TARGET],
-              qt_updates_per_epoch(&r->data, options), r->job.backend->kernels->name, r->job.backend->threads,
+              qt_state_dict_parameters(r->dict), r->data.train.plan.tokens[QT_TARGET],
+              r->task.tokenizer ? "" : "target ", qt_updates_per_epoch(&r->data, options),
+              r->job.backend->kernels->name, r->job.backend->threads,
               r->job.backend->threads == 1 ? "" : "s");
     if (resumes)
         qt_report(options->reporter, QT_LEVEL_INFO, "resuming %s after update %" PRId64 ", in epoch %" PRId64,
@@ -186,19 +192,21 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err));
     notice_unread_weights(job, &scratch, start, resumes);
     QT_TRY(start ? open_model(r, start, err) : make_model(r, err));
+    if (r->task.tokenizer && (!resumes || job->resets.optimizer))
+        QT_TRY(fit_head(r, err));
     bool block_size_given = job->training.noise.block_size > 0;
     if (resumes && !job->resets.optimizer)
-        QT_TRY(qt_resume_noise(&r->dict, &job->training.noise, reporter, err));
+        QT_TRY(qt_resume_noise(r->dict, &job->training.noise, reporter, err));
     if (block_size_given && job->training.noise.pq <= 0 && !job->recipe)
         qt_report(reporter, QT_LEVEL_NOTICE,
                   "--quant-noise-pq-block-size has no effect without --quant-noise-pq");
     if (job->recipe)
-        QT_TRY(qt_plan_make(&r->plan, job->recipe, &r->dict, reporter, err));
+        QT_TRY(qt_plan_make(&r->plan, job->recipe, r->dict, reporter, err));
     QT_TRY(qt_training_data_load(&r->data, &r->task, &r->model, &job->training, err));
     QT_TRY(qt_trainer_start(&r->trainer, &r->model, &r->data, &job->training, job->recipe ? &r->plan : NULL,
                             err));
     if (resumes)
-        QT_TRY(qt_trainer_resume(&r->trainer, &r->dict, job->resets, err));
+        QT_TRY(qt_trainer_resume(&r->trainer, r->dict, job->resets, err));
     QT_TRY(record_provenance(r, err));
     QT_TRY(qt_save_folder_open(&job->saving, saver, err));
     introduce(r, start, resumes);
@@ -207,6 +215,7 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
 
 qt_status qt_train(const qt_train_job *job, qt_error *err) {
     QT_AUTO(run) r = {.job = *job};
+    r.dict = &r.original;
     qt_saver saver;
     QT_TRY(prepare(&r, &saver, err));
     qt_train_event done;

@@ -1,55 +1,46 @@
 #include "train/collapse.h"
 
-#include "base/numbers.h"
-
 #include <math.h>
 
 // A healthy run passes through this loss too, so only one that stays there is called out.
-enum { WINDOW_UPDATES = 25, STALLED_WINDOWS = 4, IDS_AT_ONCE = 4096 };
+enum { WINDOW_UPDATES = 25, STALLED_WINDOWS = 4 };
 static const double near_frequency = 0.9; // position alone, as of the final full stop, gains a little
 static const double real_gain = 0.97;
 
-qt_status qt_collapse_watch_start(qt_collapse_watch *watch, const qt_corpus *corpus, qt_error *err) {
-    const qt_sentences *text = &corpus->sides[QT_TARGET];
-    int32_t symbols = qt_vocabulary_size(corpus->target_vocabulary);
-    QT_AUTO(qt_arena) scratch = {0};
-    int64_t *counts = NULL;
-    QT_TRY(QT_NEW(&scratch, counts, symbols, err));
-    int32_t ids[IDS_AT_ONCE];
-    for (int64_t first = 0; first < text->tokens; first += IDS_AT_ONCE) {
-        int64_t count = qt_min(IDS_AT_ONCE, text->tokens - first);
-        qt_sentences_copy(text, first, count, ids);
-        for (int64_t i = 0; i < count; i++)
-            counts[ids[i]]++;
-    }
-    *watch = (qt_collapse_watch){.last_gain_at = INFINITY};
-    for (int32_t id = 0; id < symbols; id++) {
-        double share = (double)counts[id] / (double)text->tokens;
-        watch->frequency_bits -= share > 0 ? share * log2(share) : 0;
-    }
-    return QT_OK;
+qt_status qt_collapse_watch_start(qt_collapse_watch *watch, const qt_split *split, qt_error *err) {
+    *watch = (qt_collapse_watch){.task = split->task->kind, .last_gain_at = INFINITY};
+    return split->source->blind_loss(split, &watch->blind_loss, err);
 }
 
-void qt_collapse_watch_observe(qt_collapse_watch *watch, double bits, int64_t tokens,
+static void warn(const qt_collapse_watch *watch, double loss, const qt_reporter *reporter) {
+    bool of_numbers = watch->task == QT_TASK_REGRESSION;
+    bool of_classes = watch->task == QT_TASK_CLASSIFICATION;
+    qt_report(
+        reporter, QT_LEVEL_WARNING,
+        "the loss has stayed at %.2f%s for %d updates, and guessing %s alone gives %.2f: the model is not "
+        "learning from its input; check --lr and --warmup-updates, lower the noise, and check that the %s",
+        loss, of_numbers ? "" : " bits", WINDOW_UPDATES * STALLED_WINDOWS,
+        of_numbers   ? "the mean"
+        : of_classes ? "by the labels' frequency"
+                     : "by word frequency",
+        watch->blind_loss,
+        of_numbers || of_classes ? "labels belong to the texts" : "lines of the data match");
+}
+
+void qt_collapse_watch_observe(qt_collapse_watch *watch, double loss_sum, int64_t predictions,
                                const qt_reporter *reporter) {
-    watch->window_bits += bits;
-    watch->window_tokens += tokens;
-    if (++watch->window_updates < WINDOW_UPDATES)
+    watch->window_loss += loss_sum;
+    watch->window_predictions += predictions;
+    if (watch->blind_loss <= 0 || ++watch->window_updates < WINDOW_UPDATES)
         return;
-    double loss = watch->window_bits / (double)watch->window_tokens;
-    watch->window_bits = 0;
-    watch->window_tokens = watch->window_updates = 0;
-    if (loss < near_frequency * watch->frequency_bits || loss < real_gain * watch->last_gain_at) {
+    double loss = watch->window_loss / (double)watch->window_predictions;
+    watch->window_loss = 0;
+    watch->window_predictions = watch->window_updates = 0;
+    if (loss < near_frequency * watch->blind_loss || loss < real_gain * watch->last_gain_at) {
         watch->last_gain_at = loss;
         watch->stalled_windows = 0;
     } else if (++watch->stalled_windows >= STALLED_WINDOWS && !watch->warned) {
         watch->warned = true;
-        qt_report(
-            reporter, QT_LEVEL_WARNING,
-            "the loss has stayed at %.2f bits for %d updates, and guessing by word frequency alone gives "
-            "%.2f: "
-            "the model is not learning from its input; check --lr and --warmup-updates, lower the noise, and "
-            "check that the lines of the data match",
-            loss, WINDOW_UPDATES * STALLED_WINDOWS, watch->frequency_bits);
+        warn(watch, loss, reporter);
     }
 }

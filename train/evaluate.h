@@ -5,16 +5,12 @@
 #include "model/decoding/search.h"
 #include "text/bleu.h"
 #include "text/detokenize.h"
-#include "train/task.h"
+#include "train/scores.h"
+#include "train/split.h"
 
-// In bits per target token.
-typedef struct qt_loss_scores {
-    int64_t tokens;
-    double loss, nll_loss; // with label smoothing, and without
-} qt_loss_scores;
-
-qt_status qt_evaluate_loss(const qt_model *model, qt_tape *tape, const qt_split *split, float smoothing,
-                           const qt_reporter *reporter, qt_loss_scores *scores, qt_error *err);
+// All that the model's head has, but for BLEU.
+qt_status qt_evaluate(const qt_model *model, qt_tape *tape, const qt_split *split, float smoothing,
+                      const qt_reporter *reporter, qt_scores *scores, qt_error *err);
 
 typedef struct qt_bleu_options {
     qt_search_options search;
@@ -26,3 +22,14 @@ typedef struct qt_bleu_options {
 qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split *split,
                            const qt_bleu_options *options, const qt_reporter *reporter, double *bleu,
                            qt_error *err);
+
+bool qt_model_has_metric(const qt_model *model, qt_metric metric);
+// What the model's losses are divided by when they are shown: ln 2 for bits, or 1 for a squared error.
+double qt_loss_unit(const qt_model *model);
+// Also sets the perplexity, if the model has one.
+void qt_set_losses(qt_scores *scores, const qt_model *model, double loss, double nll_loss);
+
+enum { QT_TILE_ROWS = 256 }; // whose logits are held at once
+
+// Of the rows from `first` on, up to QT_TILE_ROWS of them.
+qt_value *qt_logits_of_tile(const qt_model *model, qt_tape *tape, const qt_value *features, int64_t first);

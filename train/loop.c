@@ -5,8 +5,8 @@
 #include <math.h>
 
 typedef struct meter {
-    int64_t updates, tokens;
-    double loss_bits, nll_bits, gradient_norms, seconds, rate;
+    int64_t updates, tokens, predictions;
+    double loss, nll_loss, gradient_norms, seconds, rate;
 } meter;
 
 typedef struct loop {
@@ -25,8 +25,9 @@ static bool is_due(int64_t count, int64_t interval) {
 static void add_update(meter *sum, const qt_update_result *result, double seconds) {
     *sum = (meter){sum->updates + 1,
                    sum->tokens + result->tokens,
-                   sum->loss_bits + result->loss_bits,
-                   sum->nll_bits + result->nll_bits,
+                   sum->predictions + result->predictions,
+                   sum->loss + result->loss,
+                   sum->nll_loss + result->nll_loss,
                    sum->gradient_norms + result->gradient_norm,
                    sum->seconds + seconds,
                    result->rate};
@@ -41,9 +42,7 @@ static qt_train_event new_event(const loop *run, qt_train_event_kind kind) {
     return (qt_train_event){.kind = kind,
                             .update = at->update,
                             .epoch = at->batch || at->epoch == 1 ? at->epoch : at->epoch - 1,
-                            .loss = NAN,
-                            .nll_loss = NAN,
-                            .bleu = NAN,
+                            .scores = qt_no_scores(),
                             .tokens_per_second = speed(&run->whole),
                             .rate = NAN,
                             .gradient_norm = NAN};
@@ -61,9 +60,9 @@ static qt_status log_updates(loop *run, qt_error *err) {
         return QT_OK;
     run->recent = (meter){0};
     qt_train_event event = new_event(run, QT_EVENT_UPDATE);
-    event.tokens = recent.tokens;
-    event.loss = recent.loss_bits / (double)recent.tokens;
-    event.nll_loss = recent.nll_bits / (double)recent.tokens;
+    event.scores.tokens = recent.tokens;
+    qt_set_losses(&event.scores, run->trainer->model, recent.loss / (double)recent.predictions,
+                  recent.nll_loss / (double)recent.predictions);
     event.tokens_per_second = speed(&recent);
     event.rate = recent.rate;
     event.gradient_norm = recent.gradient_norms / (double)recent.updates;
@@ -77,14 +76,11 @@ static qt_status validate(loop *run, bool scheduled, bool *best, qt_error *err) 
     qt_position *at = &trainer->position;
     qt_metric metric = trainer->options.validation.metric;
     qt_train_event event = new_event(run, QT_EVENT_VALID);
-    qt_loss_scores losses;
-    QT_TRY(qt_trainer_validate(trainer, &losses, &event.bleu, err));
-    event.tokens = losses.tokens;
-    event.loss = losses.loss;
-    event.nll_loss = losses.nll_loss;
-    double score = metric == QT_METRIC_BLEU   ? -event.bleu
-                   : metric == QT_METRIC_LOSS ? losses.loss
-                                              : losses.nll_loss;
+    QT_TRY(qt_trainer_validate(trainer, &event.scores, err));
+    // Perplexity ranks as its logarithm does, which cannot overflow.
+    double score = event.scores.of[metric == QT_METRIC_PERPLEXITY ? QT_METRIC_NLL_LOSS : metric];
+    if (qt_metric_is_maximised(metric))
+        score = -score;
     event.best = *best = at->validations++ == 0 || score <= at->best;
     if (scheduled)
         at->validations_since_best =
@@ -207,10 +203,7 @@ qt_status qt_train_loop(qt_trainer *trainer, const qt_saver *saver, qt_train_eve
         status = qt_check_stop(trainer->options.reporter, err);
     }
     *done = new_event(&run, QT_EVENT_DONE);
-    done->tokens = run.latest.tokens;
-    done->loss = run.latest.loss;
-    done->nll_loss = run.latest.nll_loss;
-    done->bleu = run.latest.bleu;
+    done->scores = run.latest.scores;
     done->reason = reason;
     return status;
 }

@@ -6,8 +6,6 @@
 #include "train/optimizer.h"
 #include "train/schedule.h"
 
-typedef enum qt_metric { QT_METRIC_LOSS, QT_METRIC_NLL_LOSS, QT_METRIC_PERPLEXITY, QT_METRIC_BLEU } qt_metric;
-
 // An interval or a limit of 0 is none.
 typedef struct qt_validation_options {
     const char *subset;
@@ -15,23 +13,26 @@ typedef struct qt_validation_options {
     int64_t interval_epochs, interval_updates, after_updates;
     bool bleu;
     qt_bleu_options bleu_options;
-    qt_metric metric; // BLEU is maximised, the others minimised
+    qt_metric metric;
     int64_t patience; // validations without a new best, after which training stops
 } qt_validation_options;
 
 typedef enum qt_train_event_kind { QT_EVENT_UPDATE, QT_EVENT_VALID, QT_EVENT_DONE } qt_train_event_kind;
 
-// Losses are in bits per target token: since the last such event, on the validation split, or the latest
-// known. What does not apply is NaN.
+// What does not apply is NaN.
 typedef struct qt_train_event {
     qt_train_event_kind kind;
     int64_t update, epoch;
-    int64_t tokens; // that the losses cover
-    double loss, nll_loss, bleu;
+    qt_scores scores; // since the last such event, on the validation split, or the latest known
     double tokens_per_second, rate, gradient_norm;
     bool best;          // valid
     const char *reason; // done
 } qt_train_event;
+
+// What no flag gave. A pretrained model gets values that suit it there; a fairseq model keeps the options'.
+typedef struct qt_left_open {
+    bool lr, schedule, length, update_frequency, weight_decay, clip_norm, metric;
+} qt_left_open;
 
 typedef struct qt_train_options {
     uint64_t seed;
@@ -46,9 +47,11 @@ typedef struct qt_train_options {
     int64_t max_epoch, max_update, log_interval;
     double stop_min_lr, stop_time_hours;
     qt_validation_options validation;
+    qt_left_open left_open;
 
     const qt_reporter *reporter;
     qt_status (*on_event)(void *user, const qt_train_event *event, qt_error *err); // or NULL
+    void (*on_settled)(void *user, const struct qt_train_options *options); // with nothing left open; or NULL
     void *user;
 } qt_train_options;
 

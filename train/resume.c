@@ -128,8 +128,12 @@ qt_status qt_trainer_snapshot(const qt_trainer *trainer, bool with_moments, qt_s
     QT_TRY(qt_state_dict_derive(dict, trainer->model->dict, err));
     qt_state_dict_detach(dict, QT_TRAINING_PREFIX);
     qt_state_dict_detach(dict, QT_FOREIGN_PREFIX);
-    QT_TRY(
-        qt_json_set(dict->architecture, "label_smoothing", json_real(trainer->options.label_smoothing), err));
+    // A pretrained model's settings become its config.json again, so they gain nothing needless.
+    double smoothing = trainer->options.label_smoothing;
+    if (smoothing > 0 || !trainer->data->train.task->tokenizer)
+        QT_TRY(qt_json_set(dict->architecture, "label_smoothing", json_real(smoothing), err));
+    else
+        json_object_del(dict->architecture, "label_smoothing");
     QT_TRY(qt_weights_export(weights, dict, false, err));
     run_record record = record_of(trainer);
     QT_TRY(attach_record(dict, &record, err));

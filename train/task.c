@@ -1,14 +1,30 @@
 #include "train/task.h"
 
 #include "base/numbers.h"
+#include "model/architectures/table.h"
+#include "train/pretrained/open.h"
 #include "train/task_vocabularies.h"
 
 #include <string.h>
 
-enum { DEFAULT_TOKENS_PER_SAMPLE = 1024 };
+enum { DEFAULT_TOKENS_PER_SAMPLE = 1024, DEFAULT_ANSWER_LENGTH = 30 };
+static const double default_mask_probability = 0.15;
+
+static const char *const task_names[] = {"any", QT_TASK_NAMES};
 
 static const char *const break_modes[] = {
     [QT_BREAK_NONE] = "none", [QT_BREAK_COMPLETE] = "complete", [QT_BREAK_EOS] = "eos"};
+
+const char *qt_task_name(qt_task_kind kind) {
+    return task_names[kind];
+}
+
+static qt_task_kind kind_asked_for(const qt_task_options *options) {
+    for (size_t i = 0; options->name && i < QT_COUNT(task_names); i++)
+        if (strcmp(options->name, task_names[i]) == 0)
+            return (qt_task_kind)i;
+    return QT_TASK_ANY;
+}
 
 static const char *recorded_text(const qt_model *model, const char *name) {
     return model ? json_string_value(json_object_get(model->dict->architecture, name)) : NULL;
@@ -18,6 +34,8 @@ qt_dataset_options qt_task_dataset_options(const qt_task_options *options, const
     qt_dataset_options chosen = options->dataset;
     if (model)
         chosen.kind = model->has_encoder ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
+    else if (options->name)
+        chosen.kind = kind_asked_for(options) == QT_TASK_TRANSLATION ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
     if (!chosen.source_language && !chosen.target_language) {
         chosen.source_language = recorded_text(model, "source_lang");
         chosen.target_language = recorded_text(model, "target_lang");
@@ -41,26 +59,91 @@ static qt_corpus_options corpus_options(const qt_task_options *options, const qt
     return chosen;
 }
 
-qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *options, const qt_model *model,
-                       const qt_reporter *reporter, qt_error *err) {
-    *task = (qt_task){.options = *options, .corpus = corpus_options(options, model), .reporter = reporter};
+qt_status qt_task_check_fairseq(const qt_task_options *options, const char *model, bool has_encoder,
+                                qt_error *err) {
+    if (!options->name ||
+        kind_asked_for(options) == (has_encoder ? QT_TASK_TRANSLATION : QT_TASK_LANGUAGE_MODELING))
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE, "%s is a %s model; leave out --task, or choose another", model,
+                   has_encoder ? "translation" : "language");
+}
+
+static qt_status open_fairseq(qt_task *task, const char *path, const qt_model *model, qt_error *err) {
+    qt_task_options *options = &task->options;
+    if (model)
+        QT_TRY(qt_task_check_fairseq(options, qt_model_path(model), model->has_encoder, err));
+    else if (task->kind > QT_TASK_LANGUAGE_MODELING)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--task %s needs a pretrained model; name its folder with --finetune-from-model",
+                       options->name);
+    task->corpus = corpus_options(options, model);
     if (!options->max_tokens && !options->batch_size)
-        task->options.max_tokens = qt_max(QT_DEFAULT_MAX_TOKENS, task->corpus.tokens_per_sample);
+        options->max_tokens = qt_max(QT_DEFAULT_MAX_TOKENS, task->corpus.tokens_per_sample);
     qt_dataset_options chosen = qt_task_dataset_options(options, model);
-    QT_TRY(qt_dataset_open(&task->dataset, path, &chosen, reporter, err));
-    if (task->dataset.kind == QT_DATA_PARALLEL && (options->tokens_per_sample || options->break_mode))
-        qt_report(reporter, QT_LEVEL_NOTICE, "--%s has no effect: a translation's samples are its lines",
+    QT_TRY(qt_dataset_open(&task->dataset, path, &chosen, task->reporter, err));
+    task->kind = task->dataset.kind == QT_DATA_PARALLEL ? QT_TASK_TRANSLATION : QT_TASK_LANGUAGE_MODELING;
+    if (task->kind == QT_TASK_TRANSLATION && (options->tokens_per_sample || options->break_mode))
+        qt_report(task->reporter, QT_LEVEL_NOTICE,
+                  "--%s has no effect: a translation's samples are its lines",
                   options->tokens_per_sample ? "tokens-per-sample" : "sample-break-mode");
     return qt_task_choose_vocabularies(task, model, err);
+}
+
+static void notice_unused(const qt_task *task) {
+    const qt_task_options *options = &task->options;
+    bool pretrained = task->tokenizer;
+    bool text = pretrained && qt_task_predicts_tokens(task);
+    bool labelled = task->kind == QT_TASK_CLASSIFICATION || task->kind == QT_TASK_REGRESSION;
+    bool table = labelled || (text && task->format == QT_DATA_TABLE);
+    const struct {
+        const char *flag;
+        bool given, used;
+    } flags[] = {
+        {"stride", options->stride, text && task->kind == QT_TASK_LANGUAGE_MODELING},
+        {"first-tokens", options->first_tokens, text},
+        {"mask-prob", options->mask_probability > 0, task->kind == QT_TASK_MASKED_LM},
+        {"label", options->label_column, labelled},
+        {"text", options->text_columns[0], table},
+        {"text-pair", options->text_columns[1], table},
+        {"doc-stride", options->doc_stride, task->kind == QT_TASK_SQUAD},
+        {"max-answer-length", options->max_answer_length, task->kind == QT_TASK_SQUAD},
+        {"sample-break-mode", options->break_mode, !pretrained},
+        {"required-batch-size-multiple", options->batch_size_multiple, !pretrained},
+        {"skip-invalid-size-inputs-valid-test", options->skip_overlong, !pretrained},
+        {"dict-dir", options->dictionary_folder, !pretrained},
+    };
+    for (size_t i = 0; i < QT_COUNT(flags); i++)
+        if (flags[i].given && !flags[i].used)
+            qt_report(task->reporter, QT_LEVEL_NOTICE, "--%s has no effect on the task %s of a %s model",
+                      flags[i].flag, qt_task_name(task->kind), pretrained ? "Hugging Face" : "fairseq");
+}
+
+static bool is_fairseqs(const qt_model *model) {
+    return model->has_encoder || strcmp(recorded_text(model, "name"), qt_fairseq_transformer_lm.name) == 0;
+}
+
+qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *options, const qt_model *model,
+                       const qt_reporter *reporter, qt_error *err) {
+    *task = (qt_task){.kind = kind_asked_for(options), .options = *options, .reporter = reporter};
+    QT_TRY((!model || is_fairseqs(model) ? open_fairseq : qt_task_open_pretrained)(task, path, model, err));
+    notice_unused(task);
+    if (options->mask_probability <= 0)
+        task->options.mask_probability = default_mask_probability;
+    if (!options->max_answer_length)
+        task->options.max_answer_length = DEFAULT_ANSWER_LENGTH;
+    return QT_OK;
 }
 
 void qt_task_release(qt_task *task) {
     qt_vocabularies_release(&task->vocabularies);
     qt_dataset_release(&task->dataset);
+    qt_arena_release(&task->arena);
     *task = (qt_task){0};
 }
 
 qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *err) {
+    if (task->tokenizer)
+        return QT_OK;
     const qt_vocabularies *words = &task->vocabularies;
     json_t *fields =
         task->dataset.kind == QT_DATA_PARALLEL
@@ -78,51 +161,14 @@ qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *e
     return qt_task_attach_vocabularies(task, dict, err);
 }
 
-// fairseq reads train1, train2 and so on as more of train.
-static void notice_shards(const qt_task *task, const char *name) {
-    QT_AUTO(qt_buffer) shard = {0};
-    qt_buffer_format(&shard, "%s1", name);
-    if (qt_dataset_has_split(&task->dataset, qt_buffer_text(&shard)))
-        qt_report(
-            task->reporter, QT_LEVEL_NOTICE,
-            "%s: only the split '%s' is read, not '%s' or later shards; join their text to use them all",
-            task->dataset.path, name, qt_buffer_text(&shard));
-}
-
-static qt_status load_split(qt_split *split, const qt_task *task, const qt_model *model, const char *name,
-                            qt_batch_options batches, qt_error *err) {
-    notice_shards(task, name);
-    qt_corpus_options corpus = task->corpus;
-    corpus.keep_references = !batches.shuffle && model->has_encoder;
-    batches.batch_size_multiple = task->options.batch_size_multiple;
-    batches.max_positions[QT_SOURCE] = model->encoder.max_positions;
-    batches.max_positions[QT_TARGET] = model->body.max_positions;
-    QT_TRY(qt_corpus_load(&split->corpus, &task->dataset, name, &task->vocabularies, &corpus, task->reporter,
-                          err));
-    return qt_batch_plan_make(&split->plan, &split->corpus, &batches, task->reporter, err);
-}
-
-qt_status qt_split_load_for_training(qt_split *split, const qt_task *task, const qt_model *model,
-                                     const char *name, uint64_t seed, qt_error *err) {
-    qt_batch_options batches = {.max_tokens = task->options.max_tokens,
-                                .batch_size = task->options.batch_size,
-                                .skip_overlong = true,
-                                .shuffle = true,
-                                .seed = seed};
-    return load_split(split, task, model, name, batches, err);
-}
-
-qt_status qt_split_load_for_evaluation(qt_split *split, const qt_task *task, const qt_model *model,
-                                       const char *name, qt_error *err) {
+qt_batch_options qt_task_batch_options(const qt_task *task, bool for_training) {
     const qt_task_options *options = &task->options;
-    qt_batch_options batches = {
-        .max_tokens = options->max_tokens_valid ? options->max_tokens_valid : options->max_tokens,
-        .batch_size = options->batch_size_valid ? options->batch_size_valid : options->batch_size,
-        .skip_overlong = options->skip_overlong};
-    return load_split(split, task, model, name, batches, err);
-}
-
-void qt_split_release(qt_split *split) {
-    qt_batch_plan_release(&split->plan);
-    qt_corpus_release(&split->corpus);
+    return (qt_batch_options){
+        .max_tokens =
+            !for_training && options->max_tokens_valid ? options->max_tokens_valid : options->max_tokens,
+        .batch_size =
+            !for_training && options->batch_size_valid ? options->batch_size_valid : options->batch_size,
+        .batch_size_multiple = options->batch_size_multiple,
+        .skip_overlong = for_training || options->skip_overlong,
+        .shuffle = for_training};
 }

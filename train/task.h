@@ -1,21 +1,44 @@
-// DATA as a model sees it: in its languages and vocabularies, and within its limits.
+// DATA as a model sees it: in its languages and vocabularies or through its tokenizer, and within its limits.
 #pragma once
 
 #include "convert/formats.h"
 #include "model/model.h"
+#include "text/tokenizer/tokenizer.h"
 #include "train/data/batch.h"
 
+typedef enum qt_task_kind {
+    QT_TASK_ANY,
+    QT_TASK_TRANSLATION,
+    QT_TASK_LANGUAGE_MODELING,
+    QT_TASK_MASKED_LM,
+    QT_TASK_CLASSIFICATION,
+    QT_TASK_REGRESSION,
+    QT_TASK_SQUAD,
+} qt_task_kind;
+
+// In that order, after QT_TASK_ANY.
+#define QT_TASK_NAMES "translation", "language_modeling", "masked_lm", "classification", "regression", "squad"
+
+const char *qt_task_name(qt_task_kind kind);
+
 typedef struct qt_task_options {
+    const char *name;   // --task; NULL follows the model and the data
     const char *select; // --select: which of the checkpoint's state dicts is the model
     qt_dataset_options dataset;
     qt_vocabulary_options vocabulary;           // `given` is filled in from the model
     const char *dictionary_folder;              // --dict-dir, for a checkpoint that has no vocabulary
     int64_t tokens_per_sample;                  // 0: the model's own
     const char *break_mode;                     // "none", "complete" or "eos"; NULL: the model's own
-    int64_t max_tokens, batch_size;             // if both are 0, QT_DEFAULT_MAX_TOKENS
+    int64_t max_tokens, batch_size;             // if both are 0, about QT_DEFAULT_MAX_TOKENS
     int64_t max_tokens_valid, batch_size_valid; // 0: as above
     int64_t batch_size_multiple;
     bool skip_overlong; // outside training, which always skips
+
+    // For a pretrained model. 0 and NULL leave the choice open.
+    int64_t stride, first_tokens; // when text is scored
+    double mask_probability;
+    const char *label_column, *text_columns[2];
+    int64_t doc_stride, max_answer_length;
 } qt_task_options;
 
 enum { QT_DEFAULT_MAX_TOKENS = 4096 };
@@ -25,12 +48,22 @@ static inline qt_open_options qt_task_opening(const qt_task_options *options, co
     return (qt_open_options){reporter, options->select, options->dictionary_folder};
 }
 
+typedef enum qt_data_format { QT_DATA_TEXT, QT_DATA_TABLE, QT_DATA_QUESTIONS } qt_data_format;
+
 typedef struct qt_task {
+    qt_task_kind kind; // never QT_TASK_ANY
     qt_task_options options;
     qt_dataset dataset;
+    const qt_reporter *reporter;
+    // A fairseq model's.
     qt_vocabularies vocabularies;
     qt_corpus_options corpus;
-    const qt_reporter *reporter;
+    // A pretrained model's.
+    qt_tokenizer *tokenizer; // NULL for a fairseq model
+    qt_data_format format;
+    int64_t context;    // the most tokens in a sequence
+    int64_t usable_ids; // those below it have both a token and an embedding
+    qt_arena arena;
 } qt_task;
 
 // `model` is bound, or NULL if it is yet to be made; then the vocabularies come from the data.
@@ -38,26 +71,31 @@ qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *o
                        const qt_reporter *reporter, qt_error *err);
 void qt_task_release(qt_task *task);
 
-// Stores the vocabularies, languages and sample length in a dict that has an architecture.
+static inline bool qt_task_predicts_tokens(const qt_task *task) {
+    return task->kind <= QT_TASK_MASKED_LM;
+}
+
+static inline const char *qt_model_path(const qt_model *model) {
+    return model->dict->path ? model->dict->path : "the model";
+}
+
+// Fails unless a fairseq model of this kind can do what --task asks. `model` names it in the message.
+qt_status qt_task_check_fairseq(const qt_task_options *options, const char *model, bool has_encoder,
+                                qt_error *err);
+
+// "classifies texts", for messages.
+const char *qt_head_purpose(qt_head_kind kind);
+qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_error *err);
+// If the model needs another head to be trained on this split, fills an empty `fitted` with the model under
+// that head. It borrows from the model's dict.
+qt_status qt_task_fit_head(const qt_task *task, const qt_model *model, const char *split, uint64_t seed,
+                           qt_state_dict *fitted, qt_error *err);
+
+// Stores a fairseq model's vocabularies, languages and sample length in a dict that has an architecture.
 qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *err);
 
 // The flags' kind of data and languages, completed from the model, which may be NULL.
 qt_dataset_options qt_task_dataset_options(const qt_task_options *options, const qt_model *model);
 
-typedef struct qt_split {
-    qt_corpus corpus;
-    qt_batch_plan plan;
-} qt_split;
-
-// The seed breaks ties in length. Only an evaluation split keeps its reference text.
-qt_status qt_split_load_for_training(qt_split *split, const qt_task *task, const qt_model *model,
-                                     const char *name, uint64_t seed, qt_error *err);
-qt_status qt_split_load_for_evaluation(qt_split *split, const qt_task *task, const qt_model *model,
-                                       const char *name, qt_error *err);
-void qt_split_release(qt_split *split);
-
-static inline qt_model_input qt_batch_input(const qt_batch *batch) {
-    return (qt_model_input){.source = {batch->count, batch->source_ids, batch->source_offsets},
-                            .target = {batch->count, batch->decoder_input, batch->target_offsets},
-                            .labels = batch->target_ids};
-}
+// What the flags say of batches.
+qt_batch_options qt_task_batch_options(const qt_task *task, bool for_training);

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
+#include "train/pretrained/defaults.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,23 +10,39 @@
 
 enum { TOTAL_LOSS, TOTAL_NLL, TOTAL_SQUARES, TOTALS };
 
+static qt_status check_metric(const qt_task *task, const qt_model *model, qt_metric wanted, qt_error *err) {
+    if (qt_model_has_metric(model, wanted))
+        return QT_OK;
+    QT_AUTO(qt_buffer) names = {0};
+    for (qt_metric metric = 0; metric < QT_METRICS; metric++)
+        if (qt_model_has_metric(model, metric))
+            qt_buffer_format(&names, "%s%s", names.size ? ", " : "", qt_metric_name(metric));
+    return QT_FAIL(err, QT_ERR_USAGE, "--best-checkpoint-metric: this %s model has no %s; choose among %s",
+                   qt_task_name(task->kind), qt_metric_name(wanted), qt_buffer_text(&names));
+}
+
 qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
-                                const qt_train_options *options, qt_error *err) {
+                                qt_train_options *options, qt_error *err) {
     const qt_validation_options *validation = &options->validation;
     if (validation->bleu && !model->has_encoder)
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--eval-bleu needs a translation model; leave it out for a language model");
     QT_TRY(qt_split_load_for_training(&data->train, task, model, options->train_subset, options->seed, err));
+    if (task->tokenizer)
+        qt_choose_fine_tuning(options, &data->train);
+    if (options->on_settled)
+        options->on_settled(options->user, options);
+    QT_TRY(check_metric(task, model, validation->metric, err));
     bool needed =
         validation->bleu || validation->patience > 0 || options->schedule.kind == QT_SCHEDULE_PLATEAU;
     bool named = strcmp(validation->subset, qt_train_defaults().validation.subset) != 0;
     data->has_valid = !validation->disabled &&
                       (needed || named || qt_dataset_has_split(&task->dataset, validation->subset));
     if (data->has_valid && task->dataset.single_file && strcmp(validation->subset, "train") != 0)
-        return QT_FAIL(
-            err, QT_ERR_INPUT,
-            "%s: one file leaves nothing to validate on; give a folder with train.txt and valid.txt",
-            task->dataset.path);
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: one file leaves nothing to validate on; give a folder with %s",
+                       task->dataset.path,
+                       qt_task_predicts_tokens(task) ? "train.txt and valid.txt"
+                                                     : "a train and a valid file");
     if (data->has_valid)
         return qt_split_load_for_evaluation(&data->valid, task, model, validation->subset, err);
     if (needed)
@@ -67,14 +84,13 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
     QT_TRY(qt_noise_place(model, &own->noise, plan, err));
     QT_TRY(qt_weights_load_for_training(&model->weights, err));
     QT_TRY(qt_optimizer_start(&trainer->optimizer, &own->optimizer, &model->weights, err));
-    QT_TRY(qt_collapse_watch_start(&trainer->collapse, &data->train.corpus, err));
-    QT_TRY(QT_NEW(&trainer->arena, trainer->order, data->train.plan.batches, err));
+    QT_TRY(qt_collapse_watch_start(&trainer->collapse, &data->train, err));
     return QT_NEW_ON(backend, &trainer->arena, trainer->totals, TOTALS, err);
 }
 
 void qt_trainer_release(qt_trainer *trainer) {
     qt_tape_release(&trainer->tape);
-    qt_batch_release(&trainer->batch);
+    qt_feed_release(&trainer->feed);
     qt_arena_release(&trainer->arena);
     *trainer = (qt_trainer){0};
 }
@@ -89,14 +105,13 @@ static uint64_t update_key(const qt_trainer *trainer, const char *purpose) {
                          (uint64_t)trainer->position.update);
 }
 
-static qt_status run_batch(qt_trainer *trainer, qt_batch *batch, const qt_split *split, int64_t index,
+static qt_status run_batch(qt_trainer *trainer, qt_feed *feed, const qt_split *split, int64_t index,
                            qt_pass pass, qt_error *err) {
     qt_tape *tape = &trainer->tape;
-    QT_TRY(qt_batch_fill(batch, &split->corpus, &split->plan, index, err));
+    QT_TRY(qt_split_fill(split, trainer->position.epoch, index, feed, err));
     qt_tape_start(tape, pass);
-    qt_model_input input = qt_batch_input(batch);
     const qt_value *losses =
-        qt_model_loss(trainer->model, tape, &input, (float)trainer->options.label_smoothing);
+        qt_model_loss(trainer->model, tape, &feed->input, (float)trainer->options.label_smoothing);
     if (losses)
         QT_RUN(tape->backend, add_rows, losses->rows, losses->width, losses->data, trainer->totals);
     qt_tape_backward(tape);
@@ -104,7 +119,7 @@ static qt_status run_batch(qt_trainer *trainer, qt_batch *batch, const qt_split 
 }
 
 typedef struct update_size {
-    int64_t batches, tokens, sentences;
+    int64_t batches, tokens, predictions, sentences;
 } update_size;
 
 // Masks depend only on the counters, so a second run of an update is the same computation.
@@ -118,11 +133,12 @@ static qt_status find_gradients(qt_trainer *trainer, bool find_nonfinite, update
                         .dropout = true,
                         .key = qt_random_key(update_key(trainer, "dropout"), (uint64_t)i),
                         .find_nonfinite = find_nonfinite};
-        QT_TRY(run_batch(trainer, &trainer->batch, train, trainer->order[first + i], pass, err));
+        QT_TRY(run_batch(trainer, &trainer->feed, train, first + i, pass, err));
         if (trainer->tape.culprit[0])
             break;
-        size->tokens += trainer->batch.target_tokens;
-        size->sentences += trainer->batch.count;
+        size->tokens += trainer->feed.tokens;
+        size->predictions += trainer->feed.predictions;
+        size->sentences += trainer->feed.input.target.count;
     }
     qt_weights_collect_gradients(&trainer->model->weights);
     return QT_OK;
@@ -170,11 +186,6 @@ static qt_status explain_bad_update(qt_trainer *trainer, qt_error *err) {
 qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_error *err) {
     const qt_train_options *options = &trainer->options;
     qt_weights *weights = &trainer->model->weights;
-    if (trainer->ordered_epoch != trainer->position.epoch) {
-        trainer->ordered_epoch = trainer->position.epoch;
-        qt_batch_plan_order(&trainer->data->train.plan, options->seed, trainer->position.epoch,
-                            trainer->order);
-    }
     update_size size;
     float totals[TOTALS];
     QT_RUN(weights->backend, zero, trainer->totals, sizeof totals);
@@ -185,40 +196,45 @@ qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_er
     if (!isfinite(totals[TOTAL_LOSS]) || !isfinite(totals[TOTAL_SQUARES]))
         return explain_bad_update(trainer, err);
 
-    double scale = 1 / (double)(options->sentence_average ? size.sentences : size.tokens);
-    *result = (qt_update_result){size.tokens, totals[TOTAL_LOSS] / M_LN2, totals[TOTAL_NLL] / M_LN2,
-                                 qt_trainer_rate(trainer), scale * sqrt((double)totals[TOTAL_SQUARES])};
+    double scale = 1 / (double)(options->sentence_average ? size.sentences : size.predictions);
+    double unit = qt_loss_unit(trainer->model);
+    *result = (qt_update_result){size.tokens,
+                                 size.predictions,
+                                 totals[TOTAL_LOSS] / unit,
+                                 totals[TOTAL_NLL] / unit,
+                                 qt_trainer_rate(trainer),
+                                 scale * sqrt((double)totals[TOTAL_SQUARES])};
     if (options->clip_norm > 0)
         scale *= fmin(1, options->clip_norm / (result->gradient_norm + 1e-6));
     qt_optimizer_step(&trainer->optimizer, weights, result->rate, scale);
     trainer->position.update++;
     trainer->position.batch += size.batches;
     if (trainer->position.update > qt_schedule_warmup(&options->schedule) / 4)
-        qt_collapse_watch_observe(&trainer->collapse, result->nll_bits, result->tokens, options->reporter);
+        qt_collapse_watch_observe(&trainer->collapse, result->nll_loss, result->predictions,
+                                  options->reporter);
     return QT_OK;
 }
 
 static qt_status explain_bad_validation(qt_trainer *trainer, qt_error *err) {
     const qt_split *valid = &trainer->data->valid;
-    QT_AUTO(qt_batch) batch = {0};
+    QT_AUTO(qt_feed) feed = {0};
     for (int64_t index = 0; index < valid->plan.batches && !trainer->tape.culprit[0]; index++)
-        QT_TRY(run_batch(trainer, &batch, valid, index, (qt_pass){.find_nonfinite = true}, err));
+        QT_TRY(run_batch(trainer, &feed, valid, index, (qt_pass){.find_nonfinite = true}, err));
     return fail_nonfinite(trainer->position.update, trainer->tape.culprit, " during validation", err);
 }
 
-qt_status qt_trainer_validate(qt_trainer *trainer, qt_loss_scores *losses, double *bleu, qt_error *err) {
+qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *err) {
     const qt_train_options *options = &trainer->options;
     const qt_split *valid = &trainer->data->valid;
     QT_TRY(qt_weights_view_for_evaluation(&trainer->model->weights, err));
-    QT_TRY(qt_evaluate_loss(trainer->model, &trainer->tape, valid, (float)options->label_smoothing,
-                            options->reporter, losses, err));
-    if (!isfinite(losses->loss))
+    QT_TRY(qt_evaluate(trainer->model, &trainer->tape, valid, (float)options->label_smoothing,
+                       options->reporter, scores, err));
+    if (!isfinite(scores->of[QT_METRIC_LOSS]))
         return explain_bad_validation(trainer, err);
-    *bleu = NAN;
     if (!options->validation.bleu)
         return QT_OK;
     return qt_evaluate_bleu(trainer->model, &trainer->tape, valid, &options->validation.bleu_options,
-                            options->reporter, bleu, err);
+                            options->reporter, &scores->of[QT_METRIC_BLEU], err);
 }
 
 qt_status qt_trainer_check_weights(qt_trainer *trainer, qt_error *err) {

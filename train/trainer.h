@@ -20,8 +20,9 @@ typedef struct qt_training_data {
     bool has_valid;
 } qt_training_data;
 
+// Also settles what the options leave open.
 qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
-                                const qt_train_options *options, qt_error *err);
+                                qt_train_options *options, qt_error *err);
 void qt_training_data_release(qt_training_data *data);
 int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options);
 
@@ -33,9 +34,7 @@ typedef struct qt_trainer {
     qt_position position;
     qt_collapse_watch collapse;
     qt_tape tape;
-    qt_batch batch;
-    uint32_t *order; // of the batches in `ordered_epoch`
-    int64_t ordered_epoch;
+    qt_feed feed;
     float *totals; // back-end memory: loss, nll, squared norm
     qt_arena arena;
 } qt_trainer;
@@ -52,8 +51,8 @@ static inline bool qt_trainer_epoch_is_over(const qt_trainer *trainer) {
 double qt_trainer_rate(const qt_trainer *trainer);
 
 typedef struct qt_update_result {
-    int64_t tokens;
-    double loss_bits, nll_bits; // summed over the tokens
+    int64_t tokens, predictions;
+    double loss, nll_loss; // as in qt_scores, but summed over the predictions
     double rate, gradient_norm;
 } qt_update_result;
 
@@ -61,8 +60,8 @@ typedef struct qt_update_result {
 // and names the operation that made it, with the weights as they were.
 qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_error *err);
 
-// `bleu` is NaN unless it was asked for.
-qt_status qt_trainer_validate(qt_trainer *trainer, qt_loss_scores *losses, double *bleu, qt_error *err);
+// With BLEU only if it was asked for.
+qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *err);
 
 // Fails if the last update made the weights infinite, so that such weights are never saved.
 qt_status qt_trainer_check_weights(qt_trainer *trainer, qt_error *err);

@@ -7,8 +7,6 @@ static const cli_option start[] = {
     {"arch", FIELD(job.preset), "NAME",
      "transformer, transformer_iwslt_de_en, transformer_lm or another of fairseq's presets",
      .short_name = 'a'},
-    {"task", FIELD(task), "NAME", "default: what the model and the data suggest",
-     CLI_CHOICES("translation", "language_modeling")},
     {"finetune-from-model", FIELD(job.finetune_from), "CKPT", "start a new run from these weights"},
     {"restore-file", FIELD(job.restore_file), "CKPT", "resume this run, not the one in --save-dir"},
     {"reset-optimizer", FIELD(job.resets.optimizer), NULL,

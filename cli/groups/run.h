@@ -8,7 +8,7 @@
 typedef struct cli_run {
     cli_training training;
     qt_train_job job;
-    const char *config, *quantization_config, *task;
+    const char *config, *quantization_config;
     int64_t finetune_updates, finetune_epochs;
 } cli_run;
 

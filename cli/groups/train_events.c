@@ -13,13 +13,16 @@ static void describe(const qt_train_event *event, qt_buffer *line) {
         qt_buffer_format(line, "done: %s", event->reason);
         return;
     }
-    qt_buffer_format(line, "%sloss %.3f  perplexity %.2f", event->kind == QT_EVENT_VALID ? "valid " : "",
-                     event->loss, exp2(event->nll_loss));
+    const double *scores = event->scores.of;
+    qt_buffer_format(line, "%sloss %.3f", event->kind == QT_EVENT_VALID ? "valid " : "",
+                     scores[QT_METRIC_LOSS]);
+    for (qt_metric metric = QT_METRIC_PERPLEXITY; metric < QT_METRICS; metric++)
+        if (!isnan(scores[metric]) && metric != QT_METRIC_MSE) // which is the loss
+            qt_buffer_format(line, "  %s %.*f", metric == QT_METRIC_BLEU ? "BLEU" : qt_metric_name(metric),
+                             metric == QT_METRIC_PEARSON ? 4 : 2, scores[metric]);
     if (event->kind == QT_EVENT_UPDATE)
         qt_buffer_format(line, "  lr %.3g  gradient norm %.2f  %.0f tokens/s", event->rate,
                          event->gradient_norm, event->tokens_per_second);
-    if (!isnan(event->bleu))
-        qt_buffer_format(line, "  BLEU %.2f", event->bleu);
     if (event->best)
         qt_buffer_append_text(line, "  (best so far)");
 }
@@ -28,13 +31,14 @@ static qt_status print_json(const qt_train_event *event, qt_error *err) {
     static const char *const names[] = {
         [QT_EVENT_UPDATE] = "update", [QT_EVENT_VALID] = "valid", [QT_EVENT_DONE] = "done"};
     json_auto_t *object =
-        json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o}", "event", names[event->kind], "update",
-                  (json_int_t)event->update, "epoch", (json_int_t)event->epoch, "tokens",
-                  (json_int_t)event->tokens, "loss", cli_json_number(event->loss), "nll_loss",
-                  cli_json_number(event->nll_loss), "perplexity", cli_json_number(exp2(event->nll_loss)),
-                  "tokens_per_second", cli_json_number(event->tokens_per_second));
-    if (!isnan(event->bleu))
-        QT_TRY(qt_json_set(object, "bleu", cli_json_number(event->bleu), err));
+        json_pack("{s:s, s:I, s:I, s:I}", "event", names[event->kind], "update", (json_int_t)event->update,
+                  "epoch", (json_int_t)event->epoch, "tokens", (json_int_t)event->scores.tokens);
+    const double *scores = event->scores.of;
+    bool has_run = !isnan(scores[QT_METRIC_LOSS]); // else the usual fields are there, as null
+    for (qt_metric metric = 0; metric < QT_METRICS; metric++)
+        if (has_run ? !isnan(scores[metric]) : metric <= QT_METRIC_PERPLEXITY)
+            QT_TRY(qt_json_set(object, qt_metric_name(metric), cli_json_number(scores[metric]), err));
+    QT_TRY(qt_json_set(object, "tokens_per_second", cli_json_number(event->tokens_per_second), err));
     if (event->kind == QT_EVENT_UPDATE) {
         QT_TRY(qt_json_set(object, "lr", cli_json_number(event->rate), err));
         QT_TRY(qt_json_set(object, "gradient_norm", cli_json_number(event->gradient_norm), err));

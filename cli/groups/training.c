@@ -124,8 +124,8 @@ static const cli_option validation[] = {
     {"batch-size-valid", FIELD(task.batch_size_valid), "N", "--batch-size for validation",
      .aliases = "max-sentences-valid", POSITIVE_COUNT},
     {"best-checkpoint-metric", FIELD(options.validation.metric), "NAME", "what makes a model the best",
-     CLI_CHOICES("loss", "nll_loss", "ppl", "bleu")},
-    {"maximize-best-checkpoint-metric", FIELD(maximize), NULL, "implied by bleu"},
+     CLI_CHOICES("loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson")},
+    {"maximize-best-checkpoint-metric", FIELD(maximize), NULL, "implied by the metric"},
     {"eval-bleu", FIELD(options.validation.bleu), NULL, "also translate, and score BLEU"},
     {"eval-bleu-args", CLI_CUSTOM(cli_training, options.validation.bleu_options.search, parse_search), "JSON",
      "search flags, as in '{\"beam\": 5, \"max_len_b\": 10}'"},
@@ -146,10 +146,10 @@ static bool is(const char *value, const char *choice) {
 
 static qt_status settle_validation(cli_training *training, qt_error *err) {
     qt_validation_options *options = &training->options.validation;
-    if (training->maximize && options->metric != QT_METRIC_BLEU)
+    if (training->maximize && !qt_metric_is_maximised(options->metric))
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--maximize-best-checkpoint-metric would keep the worst loss; leave it out, or pass "
-                       "--best-checkpoint-metric bleu");
+                       "--best-checkpoint-metric bleu, accuracy or the like");
     options->bleu |= options->metric == QT_METRIC_BLEU;
     options->bleu_options.detokenizer.moses = is(training->detokenizer, "moses");
     options->bleu_options.search.seed = training->options.seed;
@@ -159,7 +159,8 @@ static qt_status settle_validation(cli_training *training, qt_error *err) {
 }
 
 // Flags that belong to one optimizer or to some schedules.
-static void notice_unused(const cli_context *context, const qt_train_options *options) {
+static void notice_unused(void *user, const qt_train_options *options) {
+    const cli_context *context = user;
     qt_schedule_kind kind = options->schedule.kind;
     bool adam = options->optimizer.kind == QT_OPTIMIZER_ADAM;
     bool cosine = kind == QT_SCHEDULE_COSINE;
@@ -224,6 +225,14 @@ qt_status cli_settle_training(cli_context *context, cli_training *training, qt_e
     if (options->schedule.min_lr < 0)
         options->schedule.min_lr = 0;
     QT_TRY(settle_validation(training, err));
-    notice_unused(context, options);
+    const cli_options *flags = &context->options;
+    options->left_open = (qt_left_open){.lr = !cli_was_given(flags, "lr"),
+                                        .schedule = !cli_was_given(flags, "lr-scheduler"),
+                                        .length = !options->max_epoch && !options->max_update,
+                                        .update_frequency = !cli_was_given(flags, "update-freq"),
+                                        .weight_decay = !cli_was_given(flags, "weight-decay"),
+                                        .clip_norm = !cli_was_given(flags, "clip-norm"),
+                                        .metric = !cli_was_given(flags, "best-checkpoint-metric")};
+    options->on_settled = notice_unused;
     return QT_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "cli/groups/data.h"
 #include "cli/groups/model.h"
+#include "cli/groups/task.h"
 #include "cli/verb.h"
 #include "regexes/recipe.h"
 #include "train/options.h"
@@ -22,7 +23,8 @@ extern const cli_option_group cli_optimization_group, cli_schedule_group, cli_no
 
 // For a verb's `groups`, given where its cli_training lies.
 #define CLI_TRAINING_GROUPS(at)                                                                      \
-    {&cli_noise_group, (at)}, {&cli_language_group, (at) + offsetof(cli_training, task)},            \
+    {&cli_task_group, (at) + offsetof(cli_training, task)}, {&cli_noise_group, (at)},                \
+        {&cli_language_group, (at) + offsetof(cli_training, task)},                                  \
         {&cli_batch_group, (at) + offsetof(cli_training, task)},                                     \
         {&cli_dropout_group, (at) + offsetof(cli_training, model)}, {&cli_optimization_group, (at)}, \
         {&cli_schedule_group, (at)}, {&cli_validation_group, (at)}, {                                \
@@ -32,7 +34,8 @@ extern const cli_option_group cli_optimization_group, cli_schedule_group, cli_no
 // "--FLAG has no effect WHEN", for each flag of the group that was given.
 void cli_notice_given(const cli_context *context, const cli_option_group *group, const char *when);
 
-// Checks the flags against each other, and completes `options` with the seed and the reporter.
+// Checks the flags against each other, and completes `options` with the seed, the reporter and what was left
+// open.
 qt_status cli_settle_training(cli_context *context, cli_training *training, qt_error *err);
 
 // Events as results on stdout, or as progress on stderr. `user` is the cli_context.

@@ -3,8 +3,11 @@
 #include "base/json.h"
 #include "cli/groups/data.h"
 #include "cli/groups/search.h"
+#include "cli/groups/task.h"
 #include "cli/output/print.h"
 #include "cli/output/units.h"
+
+#include <math.h>
 
 #define FIELD(member) CLI_FIELD(qt_eval_options, member)
 
@@ -22,33 +25,36 @@ static const cli_option_group group = CLI_GROUP("Options", options);
 
 static qt_status print_json(const qt_eval_options *job, const qt_eval_result *result, qt_error *err) {
     json_auto_t *object =
-        json_pack("{s:o, s:I, s:I, s:I, s:o, s:o, s:o, s:o}", "split", cli_json_string(job->split), "samples",
-                  (json_int_t)result->samples, "skipped", (json_int_t)result->skipped, "tokens",
-                  (json_int_t)result->tokens, "label_smoothing", cli_json_number(result->label_smoothing),
-                  "loss", cli_json_number(result->loss), "nll_loss", cli_json_number(result->nll_loss),
-                  "perplexity", cli_json_number(result->perplexity));
-    if (result->has_bleu)
-        QT_TRY(qt_json_set(object, "bleu", cli_json_number(result->bleu), err));
-    if (result->has_kl)
+        json_pack("{s:o, s:s, s:I, s:I, s:I, s:o}", "split", cli_json_string(job->split), "task",
+                  qt_task_name(result->task), "samples", (json_int_t)result->samples, "skipped",
+                  (json_int_t)result->skipped, "tokens", (json_int_t)result->scores.tokens, "label_smoothing",
+                  cli_json_number(result->label_smoothing));
+    for (qt_metric metric = 0; metric < QT_METRICS; metric++)
+        if (!isnan(result->scores.of[metric]))
+            QT_TRY(
+                qt_json_set(object, qt_metric_name(metric), cli_json_number(result->scores.of[metric]), err));
+    if (job->against)
         QT_TRY(qt_json_set(object, "kl", cli_json_number(result->kl), err));
     QT_TRY(qt_json_set(object, "seconds", cli_json_number(result->seconds), err));
     return cli_print_json(json_incref(object), err);
 }
 
 static void print_text(const qt_eval_options *job, const qt_eval_result *result) {
-    cli_print_line("tokens      %s in %s samples", cli_count(result->tokens).text,
+    const double *scores = result->scores.of;
+    bool in_bits = result->task != QT_TASK_REGRESSION;
+    cli_print_line("tokens      %s in %s samples", cli_count(result->scores.tokens).text,
                    cli_count(result->samples).text);
-    if (result->label_smoothing > 0) {
-        cli_print_line("loss        %.4f bits, with label smoothing %g", result->loss,
+    if (in_bits && result->label_smoothing > 0) {
+        cli_print_line("loss        %.4f bits, with label smoothing %g", scores[QT_METRIC_LOSS],
                        result->label_smoothing);
-        cli_print_line("nll_loss    %.4f bits", result->nll_loss);
-    } else {
-        cli_print_line("loss        %.4f bits", result->loss);
+        cli_print_line("nll_loss    %.4f bits", scores[QT_METRIC_NLL_LOSS]);
+    } else if (in_bits) {
+        cli_print_line("loss        %.4f bits", scores[QT_METRIC_LOSS]);
     }
-    cli_print_line("perplexity  %.2f", result->perplexity);
-    if (result->has_bleu)
-        cli_print_line("bleu        %.2f", result->bleu);
-    if (result->has_kl)
+    for (qt_metric metric = QT_METRIC_PERPLEXITY; metric < QT_METRICS; metric++)
+        if (!isnan(scores[metric]))
+            cli_print_line("%-11s %.*f", qt_metric_name(metric), in_bits ? 2 : 4, scores[metric]);
+    if (job->against)
         cli_print_line("kl          %.4g bits, against %s", result->kl, job->against);
 }
 
@@ -81,14 +87,20 @@ const cli_verb cli_verb_eval = {
     .operands = "CKPT DATA",
     .description = "Losses are in bits per target token, and perplexity is never smoothed. A translation "
                    "model also gets BLEU, for which --remove-bpe and --detokenize apply to its output and to "
-                   "the references alike.",
+                   "the references alike. For a Hugging Face model DATA is plain text (perplexity), a table "
+                   "with a label (accuracy and F1, or mse and pearson) or SQuAD's JSON (exact match and F1).",
     .min_operands = 2,
     .max_operands = 2,
     .examples = {{"Score the test split", "qtool eval model.bin data --split test"},
                  {"See what quantizing has changed", "qtool eval small.bin data --against model.bin"},
+                 {"Perplexity over overlapping windows",
+                  "qtool eval ./gpt2 test.txt --context 1024 --stride 512"},
+                 {"A classifier's accuracy",
+                  "qtool eval ./classifier reviews.csv --text body --label verdict"},
                  {"BLEU on detokenized text",
                   "qtool eval model.bin data --remove-bpe --detokenize moses --bleu-tokenizer 13a"}},
     .groups = {{&group, 0},
+               {&cli_task_group, offsetof(qt_eval_options, task)},
                {&cli_language_group, offsetof(qt_eval_options, task)},
                {&cli_batch_group, offsetof(qt_eval_options, task)},
                {&cli_search_group, offsetof(qt_eval_options, bleu.search)},

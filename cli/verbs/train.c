@@ -2,8 +2,6 @@
 #include "cli/groups/run.h"
 #include "cli/output/quantize_result.h"
 
-#include <string.h>
-
 static qt_status read_recipe(cli_context *context, cli_run *arguments, qt_recipe *recipe, qt_error *err) {
     if (arguments->config && arguments->quantization_config)
         return QT_FAIL(err, QT_ERR_USAGE,
@@ -67,9 +65,6 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     job.settings = settings;
     job.overwrite = context->common.force;
     job.task = training->task;
-    if (arguments->task)
-        job.task.dataset.kind =
-            strcmp(arguments->task, "translation") == 0 ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
     job.training = training->options;
     job.training.on_event = cli_print_train_event;
     job.backend = &backend;
@@ -82,7 +77,8 @@ const cli_verb cli_verb_train = {
     .operands = "DATA",
     .description = "DATA is a folder of text (train.de, train.en, valid.de, ...), a fairseq data-bin folder, "
                    "or plain text for a "
-                   "language model. The flags are fairseq-train's. Ctrl-C saves and stops, and the same "
+                   "language model; for a Hugging Face model also tables with a label, or SQuAD's JSON. The "
+                   "flags are fairseq-train's. Ctrl-C saves and stops, and the same "
                    "command resumes.",
     .min_operands = 0,
     .max_operands = 1,
@@ -94,7 +90,9 @@ const cli_verb cli_verb_train = {
          {"Train a language model",
           "qtool train text --arch transformer_lm --tokens-per-sample 256 --max-update 5000"},
          {"Go on from another model's weights",
-          "qtool train data --finetune-from-model run/checkpoint_best.bin --save-dir tuned"}},
+          "qtool train data --finetune-from-model run/checkpoint_best.bin --save-dir tuned"},
+         {"Make a classifier of a Hugging Face model",
+          "qtool train mrpc --finetune-from-model ./distilbert --save-dir tuned"}},
     .groups = {{&cli_start_group, 0},
                {&cli_stop_group, 0},
                {&cli_saving_group, 0},

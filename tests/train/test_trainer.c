@@ -39,7 +39,7 @@ static void trains_saves_and_resumes_in_memory_that_it_cannot_touch(void **state
         }
     }
     assert_int_equal(last[0].update, 4);
-    assert_close(last[0].loss, last[1].loss, 1e-4);
+    assert_close(last[0].scores.of[QT_METRIC_LOSS], last[1].scores.of[QT_METRIC_LOSS], 1e-4);
     assert_int_equal(opaque_memory.live, 0);
 }
 

@@ -1,0 +1,157 @@
+// Training Hugging Face models on each task.
+#include "tests/support/toy_pretrained.h"
+
+#define TUNE(...) QTOOL_LINE("train data --finetune-from-model model --threads 1 --json " __VA_ARGS__)
+
+static void write_bert(void (*write_data)(const char *folder)) {
+    write_toy_pretrained("model", "BertForMaskedLM", NULL);
+    write_data("data");
+}
+
+static double score_of_best(const char *flags, const char *field) {
+    return last_number(QTOOL_LINE("eval checkpoints/checkpoint_best.bin data --threads 1 --json %s", flags),
+                       NULL, field);
+}
+
+static void a_masked_word_model_becomes_a_classifier(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    run_result result = TUNE("--lr 0.02 --max-epoch 8");
+    assert_contains(result.err, "BertForSequenceClassification", "--task classification");
+    assert_close(last_number(result, "valid", "accuracy"), 100, 0);
+    assert_close(last_number(result, "valid", "f1"), 100, 0);
+    assert_lacks(result.out, "perplexity");
+    assert_close(score_of_best("", "accuracy"), 100, 0);
+    write_text("more.csv", "Sentence;Label\nw1 good;GOOD\nw1 bad;0\nw2 good;1.0\nw2 good;bad\n");
+    result = QTOOL_LINE("eval checkpoints/checkpoint_last.bin more.csv --json");
+    assert_close(last_number(result, NULL, "accuracy"), 75, 0);
+    assert_close(last_number(result, NULL, "f1"), 80, 1e-9);
+}
+
+static void says_which_defaults_it_chose(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    run_result result = TUNE("--log-interval 1");
+    assert_contains(result.err, "--lr 5e-05", "--max-epoch 3", "--batch-size 32", "--clip-norm 1",
+                    "--best-checkpoint-metric accuracy");
+    assert_close(last_number(result, "done", "update"), 15, 0);
+    assert_close(last_number(result, "update", "lr"), 5e-5 / 15, 1e-12);
+    result = TUNE("--no-save --save-dir b --lr 0.01 --clip-norm 0 --total-num-update 2 --batch-size 4");
+    assert_close(last_number(result, "done", "update"), 2, 0);
+    assert_lacks(result.err, "--clip-norm");
+    assert_lacks(result.err, "no effect");
+}
+
+static void many_fractions_mean_regression(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    run_result result = TUNE("--label stars --lr 0.02 --max-epoch 8 --best-checkpoint-metric pearson");
+    assert_contains(result.err, "--task regression");
+    assert_true(last_number(result, "valid", "pearson") > 0.95);
+    assert_close(last_number(result, "valid", "mse"), last_number(result, "valid", "loss"), 0);
+    assert_true(score_of_best("--label stars", "mse") < 0.2);
+}
+
+static void learns_to_answer_questions(void **state) {
+    (void)state;
+    write_bert(write_toy_questions);
+    assert_close(last_number(TUNE("--lr 0.02"), "valid", "exact_match"), 100, 0);
+    assert_close(score_of_best("--context 8 --doc-stride 1", "f1"), 100, 0);
+}
+
+static void learns_masked_words_and_next_tokens(void **state) {
+    (void)state;
+    write_bert(write_toy_text);
+    double before = last_number(QTOOL_LINE("eval model data --json --context 11"), NULL, "perplexity");
+    assert_exit(TUNE("--lr 0.02 --context 11 --max-epoch 10"), 0);
+    assert_true(score_of_best("--context 11", "perplexity") < before / 4);
+    assert_true(score_of_best("--context 11", "accuracy") > 80);
+    write_toy_pretrained("gpt", "GPT2LMHeadModel", NULL);
+    run_result result =
+        QTOOL_LINE("train data --finetune-from-model gpt --no-save --save-dir b --json --lr 0.02 "
+                   "--batch-size 4 --threads 1");
+    assert_true(last_number(result, "valid", "perplexity") < 2);
+}
+
+static void a_resumed_run_is_the_unbroken_one(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    write_toy_text("text");
+    write_toy_questions("questions");
+    const char *const tasks[] = {"data", "data --label stars", "text", "questions"};
+    for (size_t i = 0; i < QT_COUNT(tasks); i++) {
+        const char *line = test_format("train %s --finetune-from-model model --lr 0.01 --total-num-update 12 "
+                                       "--quant-noise-pq 0.1 --threads 1",
+                                       tasks[i]);
+        assert_exit(QTOOL_LINE("%s --save-dir whole%zu", line, i), 0);
+        assert_exit(QTOOL_LINE("%s --save-dir parts%zu --max-update 7", line, i), 0);
+        assert_contains(QTOOL_LINE("%s --save-dir parts%zu", line, i).err, "after update 7");
+        assert_exit(
+            QTOOL_LINE("diff whole%zu/checkpoint_last.bin parts%zu/checkpoint_last.bin --exact", i, i), 0);
+    }
+}
+
+static void a_classifier_gets_new_classes_only_if_it_knows_none(void **state) {
+    (void)state;
+    write_toy_pretrained("model", "BertForSequenceClassification",
+                         "\"id2label\": {\"0\": \"no\", \"1\": \"yes\"}");
+    write_text("data/train.csv", "text,label\nw1,no\nw2,yes\nw3,yse\n");
+    run_result result = TUNE("--no-save");
+    assert_exit(result, 1);
+    assert_contains(result.err, "line 4", "unknown label 'yse'");
+    write_text("data/train.csv", "text,label\nw1,10\nw2,9\nw3,11.0\n");
+    assert_exit(TUNE("--max-update 1"), 0);
+    write_text("other.csv", "text,label\nw1,0\n");
+    assert_contains(QTOOL_LINE("eval checkpoints/checkpoint_last.bin other.csv").err, "are '9', '10', '11';");
+}
+
+static void refuses_what_it_cannot_train(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    run_result result = TUNE("--best-checkpoint-metric exact_match");
+    assert_exit(result, 2);
+    assert_contains(result.err, "no exact_match", "accuracy, f1");
+    assert_contains(TUNE("--task translation").err, "does not translate");
+    assert_contains(QTOOL_LINE("train data --task classification").err, "--finetune-from-model");
+    write_text("data/train.tsv", "text\tlabel\nw1\tgood\nw2\tGood\n");
+    assert_contains(TUNE("-q").err, "only the label 'good'");
+}
+
+static void warns_of_a_classifier_that_only_guesses(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    const char *line = "--no-save --disable-validation --batch-size 8 --max-update 150";
+    assert_contains(TUNE("%s --lr 0", line).err, "by the labels' frequency alone gives 1.00");
+    assert_lacks(TUNE("%s --lr 0.01", line).err, "not learning");
+}
+
+static void quantize_fine_tunes_a_classifier(void **state) {
+    (void)state;
+    write_bert(write_toy_reviews);
+    assert_exit(TUNE("--lr 0.02 --max-epoch 8"), 0);
+    write_text("r.yaml",
+               "rules:\n- {match: '.*layer.*(dense|value)', encoding: pq, block_size: 8, centroids: 2}\n");
+    const char *line = "quantize checkpoints/checkpoint_last.bin --config r.yaml --threads 1";
+    assert_exit(QTOOL_LINE("%s -o plain.bin", line), 0);
+    run_result result = QTOOL_LINE("%s -o tuned.bin --data data --finetune-epochs 6 --lr 0.02", line);
+    assert_exit(result, 0);
+    assert_contains(result.err, "accuracy");
+    assert_true(last_number(QTOOL_LINE("eval tuned.bin data --json"), NULL, "loss") <
+                last_number(QTOOL_LINE("eval plain.bin data --json"), NULL, "loss"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_masked_word_model_becomes_a_classifier),
+        TEST(says_which_defaults_it_chose),
+        TEST(many_fractions_mean_regression),
+        TEST(learns_to_answer_questions),
+        TEST(learns_masked_words_and_next_tokens),
+        TEST(a_resumed_run_is_the_unbroken_one),
+        TEST(a_classifier_gets_new_classes_only_if_it_knows_none),
+        TEST(refuses_what_it_cannot_train),
+        TEST(warns_of_a_classifier_that_only_guesses),
+        TEST(quantize_fine_tunes_a_classifier),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,183 @@
+"""`qtool eval` against transformers, on tiny random models with tokenizers that are trained here."""
+
+import csv
+import json
+import random
+import sys
+from pathlib import Path
+
+import pytest
+
+SYLLABLES = ["ka", "lo", "mi", "ren", "tus", "é", "ß", "Po", "ny", "語", "7"]
+SIZES = {
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 66,
+}
+XLNET_SIZES = {"d_model": 16, "d_inner": 24, "n_layer": 1, "n_head": 2}
+
+
+def prose(draw, words):
+    def word():
+        return "".join(draw.choices(SYLLABLES, k=draw.randint(1, 3)))
+
+    return " ".join(word() + draw.choice(["", "", "", "", ",", ".", '"', " the"]) for _ in range(words))
+
+
+@pytest.fixture(scope="module")
+def reference(peer):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", [*sys.path, str(Path(__file__).resolve().parents[2] / "bench")])
+        module = peer("pretrained_scores")
+    module.torch.set_num_threads(1)
+    return module
+
+
+@pytest.fixture(scope="module")
+def tokenizers(peer, reference):
+    library, transformers = peer("tokenizers"), reference.transformers
+    corpus = [prose(random.Random(0), 3000)]
+
+    def trained(tokenizer, **options):
+        tokenizer.train_from_iterator(corpus, show_progress=False, **options)
+        return library.Tokenizer.from_str(tokenizer.to_str())
+
+    def byte_level():
+        return trained(library.ByteLevelBPETokenizer(), vocab_size=320, special_tokens=["<s>", "<pad>", "</s>"])
+
+    specials = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>"]
+    unigram = trained(
+        library.SentencePieceUnigramTokenizer(), vocab_size=80, special_tokens=specials, unk_token="<unk>"
+    )
+    unigram.post_processor = library.processors.TemplateProcessing(
+        "$A:0 <sep>:0 <cls>:2", "$A:0 <sep>:0 $B:1 <sep>:1 <cls>:2", [("<cls>", 3), ("<sep>", 4)]
+    )
+    pieces = trained(library.BertWordPieceTokenizer(), vocab_size=90)
+    pieces.post_processor = library.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    framed = byte_level()
+    framed.post_processor = library.processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
+    # As Llama 2's: it marks the start of the text, so the text cannot be tokenized in pieces.
+    marked = library.SentencePieceBPETokenizer()
+    marked = trained(marked, vocab_size=90, special_tokens=["<unk>", "<s>", "</s>"])
+    marked.pre_tokenizer = library.pre_tokenizers.Sequence([])
+    marked.normalizer = library.normalizers.Sequence(
+        [library.normalizers.Prepend("▁"), library.normalizers.Replace(" ", "▁")]
+    )
+    marked.post_processor = library.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return {
+        "gpt2": transformers.GPT2TokenizerFast(tokenizer_object=byte_level()),
+        "llama": transformers.PreTrainedTokenizerFast(tokenizer_object=marked),
+        "bert": transformers.BertTokenizerFast(tokenizer_object=pieces),
+        "roberta": transformers.RobertaTokenizerFast(tokenizer_object=framed),
+        "xlnet": transformers.XLNetTokenizerFast(tokenizer_object=unigram),
+    }
+
+
+@pytest.fixture
+def make(reference, tokenizers, tmp_path):
+    """Saves a random model of that class in tmp_path/model."""
+
+    def make_model(class_name, **settings):
+        model_class = getattr(reference.transformers, class_name)
+        family = model_class.config_class.model_type
+        tokenizer = tokenizers[family]
+        sizes = XLNET_SIZES if family == "xlnet" else SIZES
+        config = model_class.config_class(vocab_size=len(tokenizer), initializer_range=0.3, **sizes, **settings)
+        reference.torch.manual_seed(0)
+        model = model_class(config).eval()
+        model.save_pretrained(tmp_path / "model")
+        tokenizer.save_pretrained(tmp_path / "model")
+        return model, tokenizer
+
+    return make_model
+
+
+@pytest.fixture
+def check(run, tmp_path):
+    def check_scores(expected, data, *flags):
+        scores = json.loads(run("eval", tmp_path / "model", data, "--json", "--threads", 1, *flags).stdout)
+        assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+
+    return check_scores
+
+
+@pytest.mark.parametrize("class_name", ["GPT2LMHeadModel", "LlamaForCausalLM"])
+def test_perplexity(reference, make, check, tmp_path, class_name):
+    model, tokenizer = make(class_name)
+    draw = random.Random(1)
+    text = "".join(prose(draw, 30) + draw.choice(["\n", " \n \n ", "\n\n"]) for _ in range(420)) + "\n"
+    assert len(text.encode()) > 1 << 16, "qtool must get to tokenize it in pieces"
+    path = tmp_path / "test.txt"
+    path.write_text(text, encoding="utf-8")
+    ids = tokenizer(text).input_ids
+    check(reference.perplexity(model, ids, 66, 66), path)
+    for context, stride in [(50, 50), (50, 49), (64, 17), (8, 1)]:
+        expected = reference.perplexity(model, ids[:201], context, stride)
+        check(expected, path, "--context", context, "--stride", stride, "--first-tokens", 201)
+
+
+def write_table(path, columns, separator):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([columns, *zip(*columns.values())])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("family", "classes", "separator"), [("Bert", 2, "\t"), ("Roberta", 3, ","), ("XLNet", 2, ";")]
+)
+def test_classification_of_truncated_pairs(reference, make, check, tmp_path, family, classes, separator):
+    model, tokenizer = make(family + "ForSequenceClassification", num_labels=classes)
+    draw = random.Random(2)
+    texts = [[prose(draw, draw.randint(1, 14)) for _ in range(60)] for _ in range(2)]
+    labels = draw.choices(range(classes), k=60)
+    columns = {"premise": texts[0], "hypothesis": texts[1], "label": labels}
+    path = write_table(tmp_path / "valid.csv", columns, separator)
+    for context in (32, 33):
+        logits = reference.sequence_logits(model, tokenizer, texts, context)
+        check(reference.class_scores(logits, labels), path, "--context", context)
+
+
+def test_regression(reference, make, check, tmp_path):
+    model, tokenizer = make("BertForSequenceClassification", num_labels=1)
+    draw, torch = random.Random(3), reference.torch
+    texts = [prose(draw, 8) for _ in range(40)]
+    predicted = reference.sequence_logits(model, tokenizer, [texts], 66)[:, 0]
+    truth = torch.tensor([round(number + draw.random(), 2) for number in predicted.tolist()])
+    columns = {"text": texts, "score": [f"{number:.2f}".replace(".", ",") for number in truth.tolist()]}
+    expected = {
+        "mse": (predicted - truth).square().mean().item(),
+        "pearson": torch.corrcoef(torch.stack([predicted, truth]))[0, 1].item(),
+    }
+    check(expected, write_table(tmp_path / "valid.csv", columns, ";"))
+
+
+@pytest.mark.parametrize(
+    ("class_name", "version"),
+    [
+        ("BertForQuestionAnswering", 1),
+        ("BertForQuestionAnswering", 2),
+        ("RobertaForQuestionAnswering", 1),
+        ("XLNetForQuestionAnsweringSimple", 1),
+        ("XLNetForQuestionAnswering", 1),
+    ],
+)
+def test_squad(reference, make, check, tmp_path, class_name, version):
+    model, tokenizer = make(class_name)
+    draw = random.Random(4)
+    questions = []
+    for number in range(40):
+        passage = prose(draw, draw.randint(3, 40))
+        answer = " ".join(passage.split(" ")[1:9])
+        answers = [{"text": answer, "answer_start": passage.index(answer)}]
+        entry = {"id": str(number), "context": passage, "question": " " + prose(draw, 3), "answers": answers}
+        questions.append(entry | ({"answers": []} if version == 2 and number % 4 == 0 else {}))
+    given = reference.answers(model, tokenizer, questions, 48, 12)
+    # A random model matches nothing exactly, so some of its own answers become references.
+    for entry, answer in list(zip(questions, given))[1::2]:
+        if reference.compute_exact(answer, "") == 0:
+            entry["answers"].append({"text": answer, "answer_start": entry["context"].index(answer)})
+    expected = reference.answer_scores(questions, given)
+    assert 30 < expected["exact_match"] < expected["f1"]
+    check(expected, reference.write_squad(questions, tmp_path / "dev.json"), "--context", 48, "--doc-stride", 12)

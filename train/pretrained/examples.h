@@ -1,0 +1,57 @@
+// A split as a pretrained model's tokenizer sees it: sequences of ids, each with what is to be predicted.
+#pragma once
+
+#include "train/pretrained/squad_file.h"
+#include "train/task.h"
+
+typedef struct qt_example {
+    int64_t start; // in `ids`
+    int32_t length;
+    union {
+        int32_t first_scored; // language modelling: earlier tokens are only context
+        int32_t label;
+        float number;
+        int32_t span[2];
+    };
+} qt_example;
+
+// Where a SQuAD example's part of the passage lies.
+typedef struct qt_passage_window {
+    int32_t question;     // its index
+    int32_t first, count; // among the example's tokens
+    int32_t no_answer;    // the token that stands for "not here"
+    int64_t first_span;   // the first token's place in `spans`
+} qt_passage_window;
+
+typedef struct qt_examples {
+    const char *path;
+    // A language model's windows may overlap, and each is followed by the token that its last one predicts.
+    qt_ids ids;
+    qt_ids segments; // beside `ids`, or empty
+    QT_VECTOR(qt_example) all;
+    int64_t batches_per_update; // if the size of batches was left open: how many make a usual one
+
+    qt_squad squad;
+    QT_VECTOR(qt_passage_window) windows; // beside `all`
+    qt_ids spans;                         // of the passages' tokens, as from qt_tokenize
+    qt_arena arena;
+} qt_examples;
+
+void qt_examples_release(qt_examples *examples);
+
+// Each reads `examples->path`.
+typedef qt_status qt_examples_reader(qt_examples *examples, const qt_task *task, const qt_model *model,
+                                     bool for_training, qt_error *err);
+qt_examples_reader qt_read_next_token_windows, qt_read_masked_blocks, qt_read_labelled_texts,
+    qt_read_passage_windows;
+
+// For readers: frames one text or two as a new last example. `starts` is as for qt_tokenizer_frame.
+qt_status qt_examples_add(qt_examples *examples, const qt_task *task, const qt_model *model,
+                          const qt_id_run *texts, int text_count, int32_t starts[2], qt_error *err);
+
+static inline qt_example *qt_last_example(const qt_examples *examples) {
+    return &examples->all.items[examples->all.count - 1];
+}
+
+// The tokens that --context leaves for one text or two. An error if there is not one for each.
+qt_status qt_room_in_frame(const qt_task *task, int text_count, int64_t *room, qt_error *err);

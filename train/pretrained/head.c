@@ -1,0 +1,89 @@
+// Whether a model's head suits its task, and giving it one that does.
+#include "base/json.h"
+#include "train/pretrained/columns.h"
+#include "train/pretrained/labels.h"
+
+static const qt_head_kind heads[] = {
+    [QT_TASK_TRANSLATION] = QT_HEAD_NEXT_TOKEN, [QT_TASK_LANGUAGE_MODELING] = QT_HEAD_NEXT_TOKEN,
+    [QT_TASK_MASKED_LM] = QT_HEAD_MASKED_TOKEN, [QT_TASK_CLASSIFICATION] = QT_HEAD_CLASSES,
+    [QT_TASK_REGRESSION] = QT_HEAD_NUMBER,      [QT_TASK_SQUAD] = QT_HEAD_SPAN,
+};
+
+const char *qt_head_purpose(qt_head_kind kind) {
+    static const char *const purposes[] = {
+        [QT_HEAD_NEXT_TOKEN] = "predicts the next token",
+        [QT_HEAD_MASKED_TOKEN] = "predicts masked words",
+        [QT_HEAD_CLASSES] = "classifies texts",
+        [QT_HEAD_NUMBER] = "predicts a number",
+        [QT_HEAD_SPAN] = "answers questions",
+        [QT_HEAD_NONE] = "has no head",
+    };
+    return purposes[kind];
+}
+
+qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_error *err) {
+    if (model->head_kind == heads[task->kind])
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "%s: %s, and the task on %s is %s; give it that head with `qtool train "
+                   "--finetune-from-model` in a new --save-dir, or choose other data or another --task",
+                   qt_model_path(model), qt_head_purpose(model->head_kind), task->dataset.path,
+                   qt_task_name(task->kind));
+}
+
+// A classifier keeps its classes unless it knows none of the table's. So one mistyped label is an error
+// later, and never the silent loss of a trained head.
+static qt_status knows_any(const qt_model *model, const qt_classes *found, bool *knows, qt_error *err) {
+    QT_AUTO(qt_classes) own = {0};
+    if (model->head_kind != QT_HEAD_CLASSES)
+        return QT_OK;
+    QT_TRY(qt_classes_of_model(&own, model, err));
+    for (size_t i = 0; i < found->names.count; i++)
+        *knows |= qt_classes_find(&own, qt_text_of(found->names.items[i])) >= 0;
+    return QT_OK;
+}
+
+// Leaves `labels` NULL if the model's own serve.
+static qt_status find_labels(const qt_task *task, const qt_model *model, const char *split, json_t **labels,
+                             qt_error *err) {
+    const qt_split_files *files = NULL;
+    QT_AUTO(qt_table) table = {0};
+    qt_columns columns;
+    QT_AUTO(qt_classes) found = {0};
+    QT_TRY(qt_dataset_find_split(&task->dataset, split, &files, err));
+    QT_TRY(qt_read_columns(&table, &columns, files->paths[QT_TARGET], &task->options, NULL, err));
+    QT_TRY(qt_require_label(&table, &columns, err));
+    QT_TRY(qt_classes_of_column(&found, &table, columns.label, err));
+    bool knows = false;
+    QT_TRY(knows_any(model, &found, &knows, err));
+    if (knows)
+        return QT_OK;
+    const char *column = table.columns.items[columns.label];
+    if (found.names.count < 2)
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s: column '%s' holds only the label '%.40s', so there is nothing to tell apart; check "
+            "--label",
+            table.path, column, found.names.items[0]);
+    if (found.names.count > 2 && 2 * found.names.count > table.rows.count)
+        qt_report(task->reporter, QT_LEVEL_WARNING,
+                  "%s: column '%s' holds %zu different labels in %zu rows; check --label, or pass --task "
+                  "regression for numbers",
+                  table.path, column, found.names.count, table.rows.count);
+    *labels = json_array();
+    for (size_t i = 0; i < found.names.count; i++)
+        QT_TRY(qt_json_append(*labels, qt_json_text(found.names.items[i]), err));
+    return QT_OK;
+}
+
+qt_status qt_task_fit_head(const qt_task *task, const qt_model *model, const char *split, uint64_t seed,
+                           qt_state_dict *fitted, qt_error *err) {
+    json_auto_t *labels = NULL;
+    if (task->kind == QT_TASK_CLASSIFICATION)
+        QT_TRY(find_labels(task, model, split, &labels, err));
+    if (!labels && model->head_kind == heads[task->kind])
+        return QT_OK;
+    QT_TRY(qt_model_fit_head(fitted, model->dict, heads[task->kind], labels, seed, task->reporter, err));
+    fitted->path = model->dict->path;
+    return QT_OK;
+}

@@ -1,0 +1,129 @@
+// A table's rows as examples: one text or two, with a class or a number.
+#include "base/numbers.h"
+#include "train/pretrained/columns.h"
+#include "train/pretrained/examples.h"
+#include "train/pretrained/labels.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+// Rows that something is said about once.
+typedef struct tally {
+    size_t count, first;
+} tally;
+
+typedef struct reading {
+    qt_table table;
+    qt_columns columns;
+    qt_ids tokens[2];
+    int64_t room;
+    tally truncated, empty;
+} reading;
+
+static void reading_release(reading *r) {
+    qt_table_release(&r->table);
+    qt_ids_release(&r->tokens[0]);
+    qt_ids_release(&r->tokens[1]);
+}
+
+static void note(tally *rows, size_t row) {
+    if (!rows->count++)
+        rows->first = row;
+}
+
+// "longest_first" of transformers' fast tokenizers: the shorter text keeps up to half the room.
+static void truncate_texts(qt_id_run texts[2], size_t room) {
+    qt_id_run *shorter = &texts[texts[0].count > texts[1].count];
+    qt_id_run *longer = &texts[texts[0].count <= texts[1].count];
+    if (shorter->count > room / 2)
+        shorter->count = room / 2;
+    longer->count = room - shorter->count;
+}
+
+static qt_status add_row(reading *r, size_t row, qt_examples *examples, const qt_task *task,
+                         const qt_model *model, qt_error *err) {
+    qt_id_run texts[2] = {0};
+    bool has_empty_text = false;
+    for (int i = 0; i < r->columns.text_count; i++) {
+        qt_text cell = qt_table_cell(&r->table, row, r->columns.texts[i]);
+        r->tokens[i].count = 0;
+        if (qt_tokenize(task->tokenizer, cell, &r->tokens[i], NULL, err) != QT_OK)
+            return qt_table_locate(&r->table, row, r->columns.texts[i], err);
+        texts[i] = (qt_id_run){r->tokens[i].items, r->tokens[i].count};
+        has_empty_text |= !texts[i].count;
+    }
+    if (has_empty_text)
+        note(&r->empty, row);
+    if (texts[0].count + texts[1].count > (size_t)r->room) {
+        note(&r->truncated, row);
+        truncate_texts(texts, (size_t)r->room);
+    }
+    QT_TRY(qt_examples_add(examples, task, model, texts, r->columns.text_count, NULL, err));
+    if (qt_last_example(examples)->length)
+        return QT_OK;
+    qt_error_set(err, QT_ERR_INPUT, "the text is empty; fill it in, or remove the row");
+    return qt_table_locate(&r->table, row, r->columns.texts[0], err);
+}
+
+static qt_status set_classes(const reading *r, qt_examples *examples, const qt_model *model, qt_error *err) {
+    QT_AUTO(qt_classes) classes = {0};
+    QT_TRY(qt_classes_of_model(&classes, model, err));
+    for (size_t row = 0; row < r->table.rows.count; row++)
+        QT_TRY(qt_class_of_row(&classes, &r->table, row, r->columns.label, &examples->all.items[row].label,
+                               err));
+    return QT_OK;
+}
+
+static qt_status set_numbers(reading *r, qt_examples *examples, qt_error *err) {
+    double *numbers = NULL;
+    QT_TRY(QT_NEW(&r->table.arena, numbers, r->table.rows.count, err));
+    QT_TRY(qt_table_numbers(&r->table, r->columns.label, numbers, err));
+    for (size_t row = 0; row < r->table.rows.count; row++) {
+        if (fabs(numbers[row]) > sqrt(FLT_MAX)) {
+            qt_error_set(err, QT_ERR_INPUT, "the square of %g does not fit a float; scale the column down",
+                         numbers[row]);
+            return qt_table_locate(&r->table, row, r->columns.label, err);
+        }
+        examples->all.items[row].number = (float)numbers[row];
+    }
+    return QT_OK;
+}
+
+static void report(const reading *r, const qt_task *task, const qt_model *model) {
+    const qt_table *table = &r->table;
+    const char *const *names = table->columns.items;
+    bool pair = r->columns.text_count == 2;
+    qt_report(task->reporter, QT_LEVEL_INFO, "%s: %zu rows; text '%s'%s%s%s, label '%s'", table->path,
+              table->rows.count, names[r->columns.texts[0]], pair ? " with '" : "",
+              pair ? names[r->columns.texts[1]] : "", pair ? "'" : "", names[r->columns.label]);
+    if (r->truncated.count)
+        qt_report(task->reporter, QT_LEVEL_NOTICE,
+                  "%s: %zu of %zu rows are cut to the %" PRId64 " tokens of %s, first in %s %" PRId64,
+                  table->path, r->truncated.count, table->rows.count, task->context,
+                  task->context < model->body.max_positions ? "--context" : "the model's positions",
+                  table->line_noun, table->rows.items[r->truncated.first].line);
+    if (r->empty.count)
+        qt_report(task->reporter, QT_LEVEL_NOTICE,
+                  "%s: %zu of %zu rows have an empty text and are used all the same, first in %s %" PRId64,
+                  table->path, r->empty.count, table->rows.count, table->line_noun,
+                  table->rows.items[r->empty.first].line);
+}
+
+qt_status qt_read_labelled_texts(qt_examples *examples, const qt_task *task, const qt_model *model,
+                                 bool for_training, qt_error *err) {
+    (void)for_training;
+    QT_AUTO(reading) r = {0};
+    QT_TRY(qt_read_columns(&r.table, &r.columns, examples->path, &task->options, task->reporter, err));
+    QT_TRY(qt_require_label(&r.table, &r.columns, err));
+    QT_TRY(qt_require_texts(&r.table, &r.columns, err));
+    QT_TRY(qt_room_in_frame(task, r.columns.text_count, &r.room, err));
+    for (size_t row = 0; row < r.table.rows.count; row++) {
+        QT_TRY(qt_check_stop(task->reporter, err));
+        QT_TRY(add_row(&r, row, examples, task, model, err));
+    }
+    QT_TRY(task->kind == QT_TASK_REGRESSION ? set_numbers(&r, examples, err)
+                                            : set_classes(&r, examples, model, err));
+    report(&r, task, model);
+    return QT_OK;
+}

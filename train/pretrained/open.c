@@ -1,0 +1,106 @@
+#include "train/pretrained/open.h"
+
+#include "base/numbers.h"
+#include "model/architectures/binder.h"
+#include "train/pretrained/columns.h"
+#include "train/pretrained/files.h"
+#include "train/pretrained/labels.h"
+
+#include <inttypes.h>
+
+enum {
+    SPARE_TOKENS = 16, // such as a padding token that was added later; harmless until the text holds one
+    LANGUAGE_MODEL_CONTEXT = 1024,
+    SQUAD_CONTEXT = 384,
+    CONTEXT_WITHOUT_POSITIONS = 512,
+};
+
+static qt_status open_tokenizer(qt_task *task, const qt_model *model, qt_error *err) {
+    if (!qt_has_tokenizer(model->dict))
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: has no tokenizer, so it cannot read text; put tokenizer.json, vocab.txt, or "
+                       "vocab.json with merges.txt in the model's folder",
+                       qt_model_path(model));
+    QT_TRY(qt_tokenizer_open(model->dict, &task->arena, &task->tokenizer, err));
+    const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(task->tokenizer);
+    int64_t rows = model->body.tokens->rows;
+    task->usable_ids = qt_min(facts->size, rows);
+    if (facts->size > rows + SPARE_TOKENS)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: does not fit the model: it has %d tokens, and %s has %" PRId64
+                       " rows; put the model's own tokenizer in its folder",
+                       facts->origin, facts->size, model->body.tokens->name, rows);
+    // Embeddings are often padded, but not by much.
+    if (4 * (int64_t)facts->size < 3 * rows)
+        qt_report(task->reporter, QT_LEVEL_WARNING,
+                  "%s: has only %d tokens, and %s has %" PRId64
+                  " rows; if it is another model's tokenizer, the results mean nothing",
+                  facts->origin, facts->size, model->body.tokens->name, rows);
+    return QT_OK;
+}
+
+// For a model that is not yet a classifier. Without a label, the table is more text.
+static qt_status kind_of_table(qt_task *task, qt_task_kind on_text, qt_error *err) {
+    QT_AUTO(qt_table) table = {0};
+    qt_columns columns;
+    QT_TRY(qt_read_columns(&table, &columns, qt_task_main_file(task), &task->options, NULL, err));
+    if (columns.label < 0 && columns.text_count && table.columns.count == (size_t)columns.text_count) {
+        task->kind = on_text;
+        return QT_OK;
+    }
+    if (columns.label < 0)
+        return qt_table_fail_columns(
+            &table, "no column is named like a label",
+            on_text == QT_TASK_MASKED_LM
+                ? "name it with --label, or pass --task masked_lm to use the text alone"
+                : "name it with --label, or pass --task language_modeling to use the "
+                  "text alone",
+            err);
+    bool continuous = false;
+    QT_TRY(qt_column_is_continuous(&table, columns.label, &continuous, err));
+    task->kind = continuous ? QT_TASK_REGRESSION : QT_TASK_CLASSIFICATION;
+    return QT_OK;
+}
+
+static qt_status choose_kind(qt_task *task, const qt_model *model, qt_error *err) {
+    qt_head_kind head = model->head_kind;
+    qt_task_kind on_text = model->body.causal ? QT_TASK_LANGUAGE_MODELING : QT_TASK_MASKED_LM;
+    if (task->format == QT_DATA_QUESTIONS)
+        task->kind = QT_TASK_SQUAD;
+    else if (head == QT_HEAD_CLASSES || head == QT_HEAD_NUMBER)
+        task->kind = head == QT_HEAD_CLASSES ? QT_TASK_CLASSIFICATION : QT_TASK_REGRESSION;
+    else if (task->format == QT_DATA_TABLE || task->options.label_column)
+        return kind_of_table(task, on_text, err);
+    else
+        task->kind = head == QT_HEAD_SPAN ? QT_TASK_SQUAD : on_text;
+    return QT_OK;
+}
+
+static qt_status choose_context(qt_task *task, const qt_model *model, qt_error *err) {
+    int64_t positions = model->body.max_positions;
+    int64_t usual = task->kind == QT_TASK_SQUAD     ? SQUAD_CONTEXT
+                    : positions >= QT_MAX_POSITIONS ? CONTEXT_WITHOUT_POSITIONS
+                    : qt_task_predicts_tokens(task) ? LANGUAGE_MODEL_CONTEXT
+                                                    : positions;
+    task->context =
+        task->options.tokens_per_sample ? task->options.tokens_per_sample : qt_min(usual, positions);
+    if (task->context <= positions)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "%s: has %" PRId64 " positions, so it cannot take a --context of %" PRId64 "; lower that",
+                   qt_model_path(model), positions, task->context);
+}
+
+qt_status qt_task_open_pretrained(qt_task *task, const char *path, const qt_model *model, qt_error *err) {
+    if (task->kind == QT_TASK_TRANSLATION)
+        return QT_FAIL(err, QT_ERR_USAGE, "%s does not translate; leave out --task, or choose another",
+                       qt_model_path(model));
+    QT_TRY(open_tokenizer(task, model, err));
+    bool prefers_text = task->kind ? qt_task_predicts_tokens(task) : model->head_kind == QT_HEAD_NEXT_TOKEN;
+    QT_TRY(qt_task_find_files(task, path, prefers_text, err));
+    if (!task->kind)
+        QT_TRY(choose_kind(task, model, err));
+    if (task->format == QT_DATA_TEXT && task->options.text_columns[0])
+        task->format = QT_DATA_TABLE;
+    return choose_context(task, model, err);
+}

@@ -1,0 +1,29 @@
+// What a model is measured by.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// Checkpoints record these numbers, so a new one goes last.
+typedef enum qt_metric {
+    QT_METRIC_LOSS,     // in bits for each prediction, or for a number its squared error
+    QT_METRIC_NLL_LOSS, // the same without label smoothing
+    QT_METRIC_PERPLEXITY,
+    QT_METRIC_BLEU,
+    QT_METRIC_ACCURACY, // from 0 to 100, like BLEU and the next two
+    QT_METRIC_F1,
+    QT_METRIC_EXACT_MATCH,
+    QT_METRIC_MSE,
+    QT_METRIC_PEARSON,
+    QT_METRICS,
+} qt_metric;
+
+const char *qt_metric_name(qt_metric metric);
+bool qt_metric_is_maximised(qt_metric metric);
+
+typedef struct qt_scores {
+    int64_t tokens;        // those predicted; all of them for a model that predicts something else
+    double of[QT_METRICS]; // NaN where one does not apply
+} qt_scores;
+
+qt_scores qt_no_scores(void);

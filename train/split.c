@@ -1,0 +1,61 @@
+#include "train/split.h"
+
+#include <math.h>
+
+void qt_feed_release(qt_feed *feed) {
+    qt_batch_release(&feed->batch);
+    qt_ids *const arrays[] = {&feed->ids, &feed->offsets, &feed->segments, &feed->scored, &feed->labels};
+    for (size_t i = 0; i < QT_COUNT(arrays); i++)
+        qt_ids_release(arrays[i]);
+    qt_buffer_release(&feed->numbers);
+    qt_arena_release(&feed->arena);
+    *feed = (qt_feed){0};
+}
+
+// fairseq reads train1, train2 and so on as more of train.
+static void notice_shards(const qt_task *task, const char *name) {
+    QT_AUTO(qt_buffer) shard = {0};
+    qt_buffer_format(&shard, "%s1", name);
+    if (qt_dataset_has_split(&task->dataset, qt_buffer_text(&shard)))
+        qt_report(
+            task->reporter, QT_LEVEL_NOTICE,
+            "%s: only the split '%s' is read, not '%s' or later shards; join their text to use them all",
+            task->dataset.path, name, qt_buffer_text(&shard));
+}
+
+static qt_status load(qt_split *split, const qt_model *model, const char *name, qt_error *err) {
+    split->source = split->task->tokenizer ? &qt_examples_source : &qt_corpus_source;
+    notice_shards(split->task, name);
+    return split->source->load(split, model, name, err);
+}
+
+qt_status qt_split_load_for_training(qt_split *split, const qt_task *task, const qt_model *model,
+                                     const char *name, uint64_t seed, qt_error *err) {
+    *split = (qt_split){.task = task, .for_training = true, .seed = seed};
+    return load(split, model, name, err);
+}
+
+qt_status qt_split_load_for_evaluation(qt_split *split, const qt_task *task, const qt_model *model,
+                                       const char *name, qt_error *err) {
+    *split = (qt_split){.task = task};
+    return load(split, model, name, err);
+}
+
+void qt_split_release(qt_split *split) {
+    qt_batch_plan_release(&split->plan);
+    qt_corpus_release(&split->corpus);
+    qt_examples_release(&split->examples);
+    *split = (qt_split){0};
+}
+
+double qt_entropy_of_counts(const int64_t *counts, int64_t kinds) {
+    int64_t total = 0;
+    for (int64_t i = 0; i < kinds; i++)
+        total += counts[i];
+    double bits = 0;
+    for (int64_t i = 0; i < kinds; i++) {
+        double share = (double)counts[i] / (double)total;
+        bits -= share > 0 ? share * log2(share) : 0;
+    }
+    return bits;
+}

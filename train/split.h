@@ -1,0 +1,61 @@
+// One split of any task, as batches that a model can be fed. The trainer and the scores know nothing more of
+// the data.
+#pragma once
+
+#include "train/pretrained/examples.h"
+
+typedef struct qt_split qt_split;
+
+// One batch. Start from a zeroed value and fill it again and again, from one split.
+typedef struct qt_feed {
+    qt_model_input input;
+    int64_t predictions;     // the rows of qt_model_loss
+    int64_t tokens;          // as in qt_scores
+    const uint32_t *samples; // [input.target.count] their indices in the split
+    // Storage.
+    qt_batch batch;
+    qt_ids ids, offsets, segments, scored, labels;
+    qt_buffer numbers;
+    uint32_t *order; // of the batches or the samples in `epoch`
+    int64_t epoch;
+    qt_arena arena;
+} qt_feed;
+
+void qt_feed_release(qt_feed *feed);
+
+// What differs between sources of data.
+typedef struct qt_split_source {
+    // Fills the plan, too.
+    qt_status (*load)(qt_split *split, const qt_model *model, const char *name, qt_error *err);
+    qt_status (*fill)(const qt_split *split, int64_t epoch, int64_t index, qt_feed *feed, qt_error *err);
+    // The loss of a model that ignores its input, or 0 where that means nothing.
+    qt_status (*blind_loss)(const qt_split *split, double *loss, qt_error *err);
+} qt_split_source;
+
+extern const qt_split_source qt_corpus_source, qt_examples_source;
+
+struct qt_split {
+    const qt_task *task; // borrowed
+    const qt_split_source *source;
+    bool for_training; // then epochs differ in their order, and in the words that are masked
+    uint64_t seed;
+    int64_t samples;
+    qt_batch_plan plan;
+    qt_corpus corpus;     // of a fairseq model; only an evaluation split keeps its reference text
+    qt_examples examples; // of a pretrained model
+};
+
+qt_status qt_split_load_for_training(qt_split *split, const qt_task *task, const qt_model *model,
+                                     const char *name, uint64_t seed, qt_error *err);
+qt_status qt_split_load_for_evaluation(qt_split *split, const qt_task *task, const qt_model *model,
+                                       const char *name, qt_error *err);
+void qt_split_release(qt_split *split);
+
+// Batch `index` of `plan.batches`: a pure function of that, the seed and the epoch, which counts from 1.
+static inline qt_status qt_split_fill(const qt_split *split, int64_t epoch, int64_t index, qt_feed *feed,
+                                      qt_error *err) {
+    return split->source->fill(split, epoch, index, feed, err);
+}
+
+// In bits, of how often each of `kinds` things occurs.
+double qt_entropy_of_counts(const int64_t *counts, int64_t kinds);
