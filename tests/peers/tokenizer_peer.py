@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-Encoding = tuple[list[int], list[int]]  # ids, and two bytes of the text for each
+Encoding = tuple[bytes, bytes]  # packed numbers: the ids, and two bytes of the text for each
 
 
 def ask(probe: Path, command: str, folder: Path, records: Iterable[bytes] = ()) -> list[bytes]:
@@ -30,9 +30,22 @@ def numbers(record: bytes) -> list[int]:
     return array("i", record).tolist()
 
 
+def packed(values: Iterable[int]) -> bytes:
+    return array("i", values).tobytes()
+
+
+def without(folder: Path, names: Sequence[str], copy: Path) -> Path:
+    """Makes `copy` a folder of links to the other files."""
+    copy.mkdir(exist_ok=True)
+    for path in folder.iterdir():
+        if path.name not in names:
+            (copy / path.name).symlink_to(path.resolve())
+    return copy
+
+
 def our_encodings(probe: Path, folder: Path, texts: Sequence[str]) -> list[Encoding]:
     answers = ask(probe, "encode", folder, (text.encode() for text in texts))
-    return [(numbers(answers[i]), numbers(answers[i + 1])) for i in range(0, len(answers), 2)]
+    return list(zip(answers[::2], answers[1::2], strict=True))
 
 
 def in_bytes(text: str, offsets: Iterable[tuple[int, int]]) -> list[int]:
@@ -49,7 +62,7 @@ def their_encodings(tokenizer: Any, texts: Sequence[str]) -> list[Encoding]:
         batch = list(texts[start : start + 1000])
         found = tokenizer(batch, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         for text, ids, offsets in zip(batch, found["input_ids"], found["offset_mapping"], strict=True):
-            encodings.append((ids, in_bytes(text, offsets)))
+            encodings.append((packed(ids), packed(in_bytes(text, offsets))))
     return encodings
 
 
@@ -59,7 +72,9 @@ def read_texts(data: Path) -> list[str]:
     for path in sorted(data.glob("wikitext2/*.txt.gz")):
         texts += gzip.decompress(path.read_bytes()).decode().splitlines(keepends=True)
     for path in sorted(data.glob("sst2/*.tsv.gz")):
-        header, *rows = (line.split("\t") for line in gzip.decompress(path.read_bytes()).decode().splitlines())
+        header, *rows = (
+            line.split("\t") for line in gzip.decompress(path.read_bytes()).decode().splitlines()
+        )
         texts += [row[header.index("sentence")] for row in rows]
     for path in sorted(data.glob("squad/*.json.gz")):
         for article in json.loads(gzip.decompress(path.read_bytes()))["data"]:

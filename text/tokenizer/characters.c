@@ -1,30 +1,20 @@
 #include "text/tokenizer/characters.h"
 
 #include "base/text_decoder.h"
+#include "text/tokenizer/unicode_age.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
-typedef int32_t range[2];
-
-static const range IDEOGRAPHS[] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
-                                   {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
-                                   {0x2f800, 0x2fa1f}};
+static const qt_point_range IDEOGRAPHS[] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
+                                            {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
+                                            {0x2f800, 0x2fa1f}};
 // The two joiners, and letters in circles and squares.
-static const range WORD_SYMBOLS[] = {
+static const qt_point_range WORD_SYMBOLS[] = {
     {0x200c, 0x200d}, {0x24b6, 0x24e9}, {0x1f130, 0x1f149}, {0x1f150, 0x1f169}, {0x1f170, 0x1f189}};
 
-static bool is_among(int32_t point, const range *ranges, size_t count) {
-    for (size_t i = 0; i < count && point >= ranges[i][0]; i++)
-        if (point <= ranges[i][1])
-            return true;
-    return false;
-}
-
-static bool has_category(int32_t point, utf8proc_category_t first, utf8proc_category_t last) {
-    utf8proc_category_t category = utf8proc_category(point);
+static bool is_between(utf8proc_category_t category, utf8proc_category_t first, utf8proc_category_t last) {
     return category >= first && category <= last;
 }
 
@@ -42,38 +32,39 @@ size_t qt_valid_utf8_prefix(qt_text text) {
 bool qt_is_white_space(int32_t point) {
     if (point <= 0x85)
         return point == ' ' || (point >= '\t' && point <= '\r') || point == 0x85;
-    return has_category(point, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+    return is_between(utf8proc_category(point), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
 bool qt_is_numeric(int32_t point) {
-    return has_category(point, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+    return is_between(utf8proc_category(point), UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
 }
 
 bool qt_is_word_character(int32_t point) {
-    return has_category(point, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
+    return is_between(utf8proc_category(point), UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
            utf8proc_category(point) == UTF8PROC_CATEGORY_PC ||
-           is_among(point, WORD_SYMBOLS, QT_COUNT(WORD_SYMBOLS));
+           qt_is_in_ranges(point, WORD_SYMBOLS, QT_COUNT(WORD_SYMBOLS));
 }
 
 bool qt_is_punctuation(int32_t point) {
-    return point < 0x80 ? ispunct(point) != 0
-                        : has_category(point, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+    return point < 0x80
+               ? ispunct(point) != 0
+               : is_between(qt_category_in_unicode(point, 8), UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
 }
 
 bool qt_is_control(int32_t point) {
-    return has_category(point, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
+    return is_between(qt_category_in_unicode(point, 8), UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
 }
 
 bool qt_is_mark(int32_t point) {
-    return has_category(point, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
+    return is_between(qt_category_in_unicode(point, 9), UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
 }
 
 bool qt_is_nonspacing_mark(int32_t point) {
-    return utf8proc_category(point) == UTF8PROC_CATEGORY_MN;
+    return qt_category_in_unicode(point, 8) == UTF8PROC_CATEGORY_MN;
 }
 
 bool qt_is_ideograph(int32_t point) {
-    return is_among(point, IDEOGRAPHS, QT_COUNT(IDEOGRAPHS));
+    return qt_is_in_ranges(point, IDEOGRAPHS, QT_COUNT(IDEOGRAPHS));
 }
 
 size_t qt_skip_class(qt_text text, size_t at, qt_character_class is_member) {

@@ -9,6 +9,7 @@ const char *const QT_ROLE_KEYS[QT_ROLES] = {"bos_token", "eos_token", "unk_token
                                             "pad_token", "cls_token", "mask_token"};
 
 static const qt_tokenizer_family FAMILIES[] = {
+    {.names = "PreTrained"},
     {.names = "Bert DistilBert Electra MobileBert bert distilbert electra mobilebert",
      .kind = QT_FAMILY_BERT,
      .tokens = {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
@@ -115,6 +116,7 @@ static qt_status add_bert_parts(json_t *description, qt_error *err) {
     QT_TRY(set_part(description, "normalizer", "BertNormalizer", err));
     QT_TRY(set_part(description, "pre_tokenizer", "BertPreTokenizer", err));
     QT_TRY(set_part(description, "decoder", "WordPiece", err));
+    QT_TRY(qt_json_set(description, "clean_up_tokenization_spaces", json_true(), err));
     return set_frame(description, "cAs", "cAs|Bs", err);
 }
 
@@ -196,7 +198,8 @@ static qt_status override_llama(const qt_tokenizer_settings *settings, json_t *d
 qt_status qt_override_parts(const qt_tokenizer_settings *settings, json_t *description, qt_error *err) {
     static const char *const PASSED_ON[] = {"clean_up_tokenization_spaces", "split_special_tokens"};
     for (size_t i = 0; i < QT_COUNT(PASSED_ON); i++)
-        QT_TRY(override(settings, PASSED_ON[i], false, description, PASSED_ON[i], err));
+        QT_TRY(override(settings, PASSED_ON[i], json_is_true(json_object_get(description, PASSED_ON[i])),
+                        description, PASSED_ON[i], err));
     qt_family_kind kind = settings->family->kind;
     // Every class but Llama's has a default for it.
     if (kind != QT_FAMILY_LLAMA || qt_field(settings->config, "add_prefix_space"))

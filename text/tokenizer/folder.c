@@ -159,8 +159,14 @@ qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_arena *owner, qt_token
 }
 
 qt_status qt_tokenizer_drop_twins(qt_state_dict *dict, qt_error *err) {
-    (void)err;
-    if (has(dict, WHOLE)) {
+    if (!has(dict, WHOLE))
+        return QT_OK;
+    QT_AUTO(qt_tokenizer_settings) settings = {0};
+    qt_status status = read_settings(dict, &settings, err);
+    // With damaged settings, or a class that may read only the older files, all stay.
+    if (status != QT_OK)
+        return status == QT_ERR_INPUT || status == QT_ERR_UNSUPPORTED ? QT_OK : status;
+    if (settings.family->names || !qt_tokenizer_family_name(&settings)) {
         qt_state_dict_detach(dict, PIECES);
         qt_state_dict_detach(dict, TOKENS);
         qt_state_dict_detach(dict, MERGES);

@@ -1,9 +1,9 @@
 // Unicode's four normal forms. utf8proc has the tables; its own loops would lose where each character came
 // from.
 #include "text/tokenizer/steps.h"
+#include "text/tokenizer/unicode_age.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
 
 enum { LONGEST_DECOMPOSITION = 18, NOT_A_HANGUL_FINAL = 0x11a7 };
 
@@ -16,10 +16,13 @@ typedef struct character {
 
 static void decompose(int32_t point, bool compatible, qt_buffer *characters) {
     int32_t parts[LONGEST_DECOMPOSITION] = {point};
-    ptrdiff_t count = utf8proc_decompose_char(point, parts, LONGEST_DECOMPOSITION,
-                                              UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0), NULL);
+    bool is_unknown = qt_is_later_than_unicode(point, 9);
+    ptrdiff_t count =
+        is_unknown ? 1
+                   : utf8proc_decompose_char(point, parts, LONGEST_DECOMPOSITION,
+                                             UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0), NULL);
     for (ptrdiff_t i = 0; i < count && i < LONGEST_DECOMPOSITION; i++) {
-        character part = {parts[i], i > 0, utf8proc_get_property(parts[i])->combining_class,
+        character part = {parts[i], i > 0, is_unknown ? 0 : utf8proc_get_property(parts[i])->combining_class,
                           (int32_t)(characters->size / sizeof part)};
         qt_buffer_append(characters, &part, sizeof part);
     }
@@ -44,7 +47,7 @@ static void order_marks(character *characters, size_t count) {
 static bool absorb(character *starter, character next) {
     int32_t pair[] = {starter->point, next.point};
     // Some releases of utf8proc let a syllable swallow U+11A7.
-    if (next.point == NOT_A_HANGUL_FINAL ||
+    if (next.point == NOT_A_HANGUL_FINAL || qt_is_later_than_unicode(next.point, 9) ||
         utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1)
         return false;
     starter->point = pair[0];

@@ -15,8 +15,9 @@ typedef struct qt_expression {
 
 // Classes that PCRE2 draws otherwise: its \s has U+180E, and its \w lacks marks.
 static const char SPACES[] = "\\t-\\r\\x{85}\\p{Z}";
-static const char WORD_CHARACTERS[] = "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\x{24b6}-\\x{24e9}\\x{1f130}-\\x{1f149}\\x{"
-                                      "1f150}-\\x{1f169}\\x{1f170}-\\x{1f189}\\p{Pc}";
+static const char WORD_CHARACTERS[] =
+    "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\xb2\\xb3\\xb9\\xbc-\\xbe\\x{24b6}-\\x{24e9}"
+    "\\x{1f130}-\\x{1f149}\\x{1f150}-\\x{1f169}\\x{1f170}-\\x{1f189}\\p{Pc}";
 
 static void translate_escape(char letter, bool within_class, qt_buffer *out) {
     bool negated = letter == 'S' || letter == 'W';

@@ -18,7 +18,8 @@ qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_arena *owner, qt_token
 // bos_token and the other roles, as strings; clean_up_tokenization_spaces; split_special_tokens.
 qt_status qt_tokenizer_from_json(const json_t *description, const char *origin, qt_arena *owner,
                                  qt_tokenizer **tokenizer, qt_error *err);
-// Detaches vocab.json, merges.txt and vocab.txt if tokenizer.json, which says the same, is there.
+// Detaches vocab.json, merges.txt and vocab.txt if tokenizer.json is there and the tokenizer's class is known
+// to need nothing else.
 qt_status qt_tokenizer_drop_twins(qt_state_dict *dict, qt_error *err);
 
 // Each id is QT_NO_TOKEN if the tokenizer has none for the role.
