@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "ckpt/pq.h"
+#include "convert/formats.h"
 #include "model/model.h"
 #include "tests/support/opaque_kernels.h"
 #include "tests/support/test.h"
@@ -113,6 +114,16 @@ static double probe_error(subject *s, const qt_weight *w, const float *gradient,
     return fabs(measured - predicted) / (0.25 + fabs(measured));
 }
 
+// A softmax ignores what its scores have in common.
+static bool has_no_effect(const char *name) {
+    static const char *const biases[] = {"k_proj.bias", "key.bias", "logits.dense.bias", "dense_1.bias",
+                                         "end_logits.LayerNorm.bias"};
+    bool found = false;
+    for (size_t i = 0; i < QT_COUNT(biases); i++)
+        found |= strstr(name, biases[i]) != NULL;
+    return found;
+}
+
 // The first tensor whose gradient is wrong, or NULL. Every element belongs to one probe.
 static const char *wrong_gradient(subject *s) {
     // One must agree: a long step may cross a ReLU's corner, and a short one drown in rounding errors.
@@ -127,8 +138,8 @@ static const char *wrong_gradient(subject *s) {
             gradient[j] /= 2;
             largest = fmaxf(largest, fabsf(gradient[j]));
         }
-        // A softmax ignores what the keys have in common. Any other gradient must be large enough to test.
-        if (largest < 2 * tolerance && !strstr(w->name, "k_proj.bias"))
+        // Any other gradient must be large enough to test.
+        if (largest < 2 * tolerance && !has_no_effect(w->name))
             return test_format("%s: the gradient is only %g", w->name, largest);
         int64_t probes = s->probes ? qt_min(s->probes, w->count) : w->count;
         for (int64_t probe = 0; probe < probes; probe++) {
@@ -414,6 +425,34 @@ static void whole_models(void **state) {
     }
 }
 
+// Labels that suit every head.
+static qt_value *family_loss(subject *s) {
+    const qt_model_input batch = {
+        .target = {3, (const int32_t[]){7, 8, 2, 4, 9, 4, 10, 2, 3, 11}, (const int32_t[]){0, 3, 7, 10}},
+        .segments = s->model.body.segment_count > 1 ? (const int32_t[]){0, 1, 1, 0, 0, 1, 1, 0, 1, 0} : NULL,
+        .labels = (const int32_t[]){1, 0, 2, 2, 0, 1, 5, 3, 2, 9},
+        .numbers = (const float[]){0.5F, -1, 2}};
+    return qt_model_loss(&s->model, &s->tape, &batch, 0);
+}
+
+static void open_family(subject *s, const char *name) {
+    *s = (subject){.forward = family_loss, .is_loss = true, .probes = 2};
+    assert_ok(qt_open_checkpoint(
+        &s->dict, source_path(test_format("tests/model/fixtures/transformers/%s", name)), NULL, &test_error));
+}
+
+// Between them they use rotation, groups, gates, RMS norm, relative attention, pairs of rows and each loss.
+static void families_with_their_dropout(void **state) {
+    (void)state;
+    static const char *const names[] = {"gpt2", "llama_biased", "roberta_number", "xlnet_full_squad"};
+    for (size_t i = 0; i < QT_COUNT(names); i++) {
+        QT_AUTO(subject) s = {0};
+        open_family(&s, names[i]);
+        s.option = (int)i;
+        assert_gradients(&s);
+    }
+}
+
 static void encode(subject *s, const char *name, int block_size, bool transposed) {
     qt_encoding encoding = {QT_ENCODING_PQ, transposed, .pq = {.block_size = block_size, .centroids = 5}};
     qt_tensor *tensor = qt_state_dict_find(&s->dict, name);
@@ -437,7 +476,9 @@ static void assert_views_match_the_checkpoint(subject *s) {
         int64_t count = w->rows * w->columns;
         float *decoded = test_alloc((size_t)count, sizeof *decoded);
         assert_ok(qt_tensor_read_f32(w->tensor, decoded, &test_error));
-        assert_memory_equal(download(s, w->values, count), decoded, (size_t)count * sizeof *decoded);
+        const float *view = download(s, w->values, count);
+        for (int64_t j = 0; j < count; j++)
+            assert_close(view[j], decoded[w->transposed ? j % w->columns * w->rows + j / w->columns : j], 0);
     }
 }
 
@@ -455,6 +496,17 @@ static void codebooks_whole_ragged_and_transposed(void **state) {
     assert_views_match_the_checkpoint(&s);
 }
 
+static void codebooks_of_a_matrix_that_is_stored_transposed(void **state) {
+    (void)state;
+    QT_AUTO(subject) s = {0};
+    open_family(&s, "gpt2");
+    encode(&s, "transformer.h.0.attn.c_attn.weight", 4, true);
+    encode(&s, "transformer.h.0.mlp.c_fc.weight", 3, true);
+    encode(&s, "transformer.h.1.mlp.c_fc.weight", 4, false);
+    assert_gradients(&s);
+    assert_views_match_the_checkpoint(&s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(embedding),
@@ -466,7 +518,9 @@ int main(void) {
         TEST(loss_across_tiles),
         TEST(a_wrong_backward_pass_is_noticed),
         TEST(whole_models),
+        TEST(families_with_their_dropout),
         TEST(codebooks_whole_ragged_and_transposed),
+        TEST(codebooks_of_a_matrix_that_is_stored_transposed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
