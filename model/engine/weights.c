@@ -142,6 +142,8 @@ static qt_status load_trainable(qt_weights *weights, qt_weight *weight, qt_error
 // An encoding without a codebook stays as it is.
 static int64_t trained_count(const qt_weight *weight) {
     const qt_encoding *encoding = &weight->tensor->encoding;
+    if (weight->frozen)
+        return 0;
     if (has_codebook(weight))
         return (int64_t)encoding->pq.centroids * encoding->pq.block_size;
     return encoding->kind == QT_ENCODING_DENSE ? elements(weight) : 0;
@@ -224,7 +226,7 @@ qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err) {
 void qt_weights_collect_gradients(qt_weights *weights) {
     for (size_t i = 0; i < weights->all.count; i++) {
         const qt_weight *weight = weights->all.items[i];
-        if (!has_codebook(weight))
+        if (!has_codebook(weight) || !weight->count)
             continue;
         qt_lookup members = weight->decoding;
         members.table = weights->gradient + weight->offset;

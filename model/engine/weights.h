@@ -17,8 +17,9 @@ typedef struct qt_weight {
     const qt_tensor *tensor;    // never a tied one; NULL for a constant that no checkpoint holds
     int64_t rows, columns;      // a vector is one row
     bool looked_up, multiplied; // its uses; a tied embedding has both
-    bool transposed;            // the checkpoint holds [columns, rows], as GPT-2's do
-    int parts;                  // unless 0, that many layers of one size lie one below the other
+    bool frozen;
+    bool transposed; // the checkpoint holds [columns, rows], as GPT-2's do
+    int parts;       // unless 0, that many layers of one size lie one below the other
     qt_noise block_noise, scalar_noise;
 
     // The view.

@@ -80,8 +80,8 @@ static double assert_agrees(const record *r, const char *what, const float *ours
     double largest = floor;
     double worst = 0;
     for (int64_t i = 0; i < count; i++) {
-        double difference = fabs((double)ours[i] - (theirs ? theirs[i] : 0));
-        largest = fmax(largest, theirs ? fabsf(theirs[i]) : 0);
+        double difference = fabs((double)ours[i] - theirs[i]);
+        largest = fmax(largest, fabsf(theirs[i]));
         worst = difference > worst || isnan(difference) ? difference : worst;
     }
     if (!(worst <= tolerance * largest))
@@ -132,8 +132,10 @@ static void check_gradients(record *r) {
         const char *name = weights->all.items[i]->name;
         int64_t count = 0;
         const float *theirs = floats_in(&r->expected, test_format("gradient/%s", name), &count);
-        assert_non_null(theirs);
-        worst = fmax(worst, assert_agrees(r, name, floats_in(&gradients, name, &count), theirs, count, 0.1));
+        assert_int_equal(theirs == NULL, weights->all.items[i]->frozen);
+        if (theirs)
+            worst =
+                fmax(worst, assert_agrees(r, name, floats_in(&gradients, name, &count), theirs, count, 0.1));
     }
     if (given_folder)
         printf("gradients: relative error %.1e\n", worst);

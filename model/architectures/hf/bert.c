@@ -81,8 +81,12 @@ static void bind_body(const qt_builder *b, const block_names *names) {
         qt_setting_int(binder, "max_position_embeddings", 512, stack->first_position + 1, QT_MAX_POSITIONS);
     stack->max_positions = rows - stack->first_position;
     qt_builder_bind_tokens(b);
-    stack->positions = qt_bind_table(binder, qt_body_name(b, "embeddings.position_embeddings.weight"),
-                                     QT_SHAPE(rows, stack->width), b->init, NULL);
+    qt_weight *positions = qt_bind_table(binder, qt_body_name(b, "embeddings.position_embeddings.weight"),
+                                         QT_SHAPE(rows, stack->width), b->init, NULL);
+    if (positions)
+        positions->frozen =
+            qt_setting_bool(binder, "sinusoidal_pos_embds", false); // DistilBERT's, saved like learned ones
+    stack->positions = positions;
     if (stack->segment_count)
         stack->segments = qt_bind_table(binder, qt_body_name(b, "embeddings.token_type_embeddings.weight"),
                                         QT_SHAPE(stack->segment_count, stack->width), b->init, NULL);
@@ -159,7 +163,6 @@ static void build_roberta(qt_model *model, qt_binder *binder) {
     build_like_bert(model, binder, &roberta);
 }
 
-// Its sinusoidal positions, where it has them, are saved like learned ones.
 static void build_distilbert(qt_model *model, qt_binder *binder) {
     static const qt_size_settings sizes = {
         {"n_layers", 6}, {"dim", 768}, {"n_heads", 12}, {"hidden_dim", 3072}};
