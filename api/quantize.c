@@ -39,6 +39,14 @@ static qt_status check_format(const qt_format *format, const char *path, const q
     return QT_OK;
 }
 
+// Finds the size of the output, or why its format cannot take it, without reading a tensor.
+static qt_status rehearse(const qt_format *format, const char *path, const qt_state_dict *in,
+                          const qt_plan *plan, qt_state_dict *preview, uint64_t *file_bytes, qt_error *err) {
+    QT_TRY(qt_preview_plan(in, plan, preview, err));
+    return format->measure ? format->measure(preview, path, file_bytes, err)
+                           : qt_checkpoint_measure(preview, file_bytes, err);
+}
+
 static void warn_of_growth(const qt_quantize_options *options, const qt_state_dict *dict,
                            const qt_plan *plan) {
     const qt_tensor *first = NULL;
@@ -124,9 +132,11 @@ qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *re
     QT_AUTO(qt_state_dict) out = {0};
     double *errors = NULL;
     if (options->dry_run) {
-        QT_TRY(qt_preview_plan(&in, &plan, &out, err));
-        QT_TRY(qt_checkpoint_measure(&out, &result->file_bytes, err));
+        QT_TRY(rehearse(format, output, &in, &plan, &out, &result->file_bytes, err));
     } else {
+        QT_AUTO(qt_state_dict) preview = {0};
+        if (format->measure)
+            QT_TRY(rehearse(format, output, &in, &plan, &preview, &result->file_bytes, err));
         QT_TRY(QT_NEW(&plan.arena, errors, plan.count, err));
         QT_TRY(encode_and_save(options, &in, &plan, &out, errors, result, err));
     }

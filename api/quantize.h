@@ -37,7 +37,8 @@ typedef struct qt_quantize_result {
     int stage_count;
     int64_t parameters; // ties counted once, and attention masks not at all
     uint64_t input_bytes;
-    uint64_t file_bytes; // in a dry run, of qtool's own format and right to a few dozen bytes
+    uint64_t
+        file_bytes; // in a dry run, of GGUF or else of qtool's own format, and right to a few dozen bytes
     double seconds;
 } qt_quantize_result;
 

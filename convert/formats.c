@@ -23,16 +23,26 @@ static qt_status read_qtool(qt_state_dict *dict, const qt_mapped_file *file, con
 // Tried in this order: GGUF could pass for safetensors, and npz for torch. The first is the default for
 // output. A row lacks `detect` if no single file has that format, and `write` if it can only be read.
 static const qt_format FORMATS[] = {
-    {"qtool", {NULL}, true, qt_checkpoint_detect, read_qtool, qt_checkpoint_write},
-    {"gguf", {".gguf"}, true, qt_gguf_detect, qt_gguf_read, NULL},
-    {"npy", {".npy"}, false, qt_npy_detect, qt_npy_read, NULL},
-    {"npz", {".npz"}, false, qt_npz_detect, qt_npz_read, qt_npz_write},
-    {QT_FOLDER_FORMAT, {NULL}, false, NULL, NULL, qt_folder_write},
-    {"safetensors", {".safetensors"}, false, qt_container_detect, qt_safetensors_read, qt_safetensors_write},
-    {"torch", {".pt", ".pth", "pytorch_model.bin"}, false, qt_torch_detect, qt_torch_read, qt_torch_write},
+    {"qtool", {NULL}, true, qt_checkpoint_detect, read_qtool, .write = qt_checkpoint_write},
+    {"gguf", {".gguf"}, true, qt_gguf_detect, qt_gguf_read, qt_gguf_write, qt_gguf_measure},
+    {"npy", {".npy"}, false, qt_npy_detect, qt_npy_read, .write = NULL},
+    {"npz", {".npz"}, false, qt_npz_detect, qt_npz_read, .write = qt_npz_write},
+    {QT_FOLDER_FORMAT, {NULL}, false, NULL, NULL, .write = qt_folder_write},
+    {"safetensors",
+     {".safetensors"},
+     false,
+     qt_container_detect,
+     qt_safetensors_read,
+     .write = qt_safetensors_write},
+    {"torch",
+     {".pt", ".pth", "pytorch_model.bin"},
+     false,
+     qt_torch_detect,
+     qt_torch_read,
+     .write = qt_torch_write},
     // These two are torch files, and open as such.
-    {"fairseq", {NULL}, false, NULL, NULL, qt_fairseq_write},
-    {"fairseq-pq", {NULL}, true, NULL, NULL, qt_fairseq_write_pq},
+    {"fairseq", {NULL}, false, NULL, NULL, .write = qt_fairseq_write},
+    {"fairseq-pq", {NULL}, true, NULL, NULL, .write = qt_fairseq_write_pq},
 };
 
 // Things that are often mistaken for a checkpoint, by how they begin after a byte order mark and blank space.

@@ -27,6 +27,9 @@ typedef struct qt_format {
                       qt_error *err);
     qt_status (*write)(const qt_state_dict *dict, const char *path, const qt_write_options *options,
                        qt_error *err);
+    // For a format that holds only some models and encodings; else NULL. Without reading a tensor, it gives
+    // the file's size, or fails if `write` would fail or decode.
+    qt_status (*measure)(const qt_state_dict *dict, const char *path, uint64_t *file_bytes, qt_error *err);
 } qt_format;
 
 // The format named by `to`, or if that is NULL by the ending of `path`; any other name means qtool's own.

@@ -1,6 +1,8 @@
 #include "quantize/stages.h"
 
+#include "convert/gguf/gguf.h"
 #include "quantize/value_check.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <stdio.h>
 
@@ -16,7 +18,11 @@ static qt_status start_output(const qt_state_dict *in, qt_state_dict *out, qt_er
     QT_TRY(qt_state_dict_derive(out, in, err));
     qt_state_dict_detach(out, QT_TRAINING_PREFIX);
     qt_state_dict_detach(out, QT_FOREIGN_PREFIX);
-    return QT_OK;
+    // It is all that describes a model that came from GGUF.
+    const qt_attachment *header = qt_state_dict_attachment(in, QT_GGUF_HEADER_ATTACHMENT);
+    if (header)
+        QT_TRY(qt_state_dict_attach(out, header->name, header->source, true, err));
+    return qt_tokenizer_drop_twins(out, err);
 }
 
 // A tensor that already has its encoding keeps its codes: choosing them again could only lose.

@@ -136,6 +136,7 @@ const cli_verb cli_verb_quantize = {
     .max_operands = 1,
     .examples = {{"Follow a recipe that names its input and output", "qtool quantize --config pq.yaml"},
                  {"Store any model in 8-bit integers", "qtool quantize model.pt --preset int8 -o model.bin"},
+                 {"Make a file for llama.cpp", "qtool quantize ./SmolLM2-135M --preset q4_k -o model.gguf"},
                  {"Fine-tune between the stages", "qtool quantize run/checkpoint_best.bin --config pq.yaml "
                                                   "--data data --finetune-epochs 3 -o model.bin"},
                  {"See what a recipe would do", "qtool quantize model.pt --config pq.yaml --dry-run"}},

@@ -9,3 +9,7 @@
 bool qt_gguf_detect(const qt_mapped_file *file);
 qt_status qt_gguf_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,
                        qt_error *err);
+// Little-endian version 3, for llama.cpp: a model of a family that it runs, or one that came from GGUF.
+qt_status qt_gguf_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                        qt_error *err);
+qt_status qt_gguf_measure(const qt_state_dict *dict, const char *path, uint64_t *file_bytes, qt_error *err);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_ALIGNMENT = 32, MAX_NAME_BYTES = 65535, MAX_PAIRS = 1000000, MAX_ARRAY_DEPTH = 8 };
+enum { MAX_NAME_BYTES = 65535, MAX_PAIRS = 1000000, MAX_ARRAY_DEPTH = 8 };
 
 typedef enum value_kind { UNSIGNED, SIGNED, REAL, BOOLEAN, STRING, ARRAY } value_kind;
 
@@ -23,12 +23,18 @@ static const value_type VALUE_TYPES[] = {
 
 uint64_t qt_gguf_integer(qt_gguf_reader *in, int width) {
     uint64_t value = qt_cursor_integer(&in->cursor, width);
-    return in->big_endian && width > 0 ? __builtin_bswap64(value) >> (64 - 8 * width) : value;
+    value = in->big_endian && width > 0 ? __builtin_bswap64(value) >> (64 - 8 * width) : value;
+    if (in->copy)
+        qt_append_integer(&in->copy->bytes, value, width);
+    return value;
 }
 
 static const char *take_string(qt_gguf_reader *in, size_t *size) {
     *size = qt_gguf_integer(in, 8);
-    return (const char *)qt_cursor_take(&in->cursor, *size);
+    const char *text = (const char *)qt_cursor_take(&in->cursor, *size);
+    if (text && in->copy)
+        qt_buffer_append(&in->copy->bytes, text, *size);
+    return text;
 }
 
 qt_status qt_gguf_name(qt_gguf_reader *in, const char **name, qt_error *err) {
@@ -64,10 +70,11 @@ static qt_status skip_array(qt_gguf_reader *in, int depth, qt_error *err) {
     uint64_t count = qt_gguf_integer(in, 8);
     if (count > in->cursor.size)
         return QT_GGUF_FAIL_TRUNCATED(err);
-    qt_cursor_take(&in->cursor, count * (uint64_t)type.width);
-    for (uint64_t i = 0; !type.width && i < count && !in->cursor.overrun; i++) {
+    for (uint64_t i = 0; i < count && !in->cursor.overrun; i++) {
         if (type.kind == ARRAY)
             QT_TRY(skip_array(in, depth + 1, err));
+        else if (type.width)
+            qt_gguf_integer(in, type.width);
         else
             take_string(in, &(size_t){0});
     }
@@ -127,9 +134,24 @@ static qt_status read_value(qt_gguf_reader *in, const char *key, qt_error *err) 
     return qt_json_set(in->dict->metadata, key, json_incref(value), err);
 }
 
+static qt_status read_pair(qt_gguf_reader *in, qt_error *err) {
+    size_t copied = in->copy ? in->copy->bytes.size : 0;
+    const char *key = NULL;
+    QT_TRY(qt_gguf_name(in, &key, err));
+    bool unwanted = json_object_get(in->dict->metadata, key) || strcmp(key, QT_GGUF_FILE_TYPE_KEY) == 0;
+    qt_status status = read_value(in, key, err);
+    if (status != QT_OK && !in->cursor.overrun)
+        qt_error_locate(err, "key %s", key);
+    if (in->copy && unwanted)
+        qt_buffer_truncate(&in->copy->bytes, copied);
+    else if (in->copy)
+        in->copy->count++;
+    return status;
+}
+
 static qt_status read_alignment(qt_gguf_reader *in, qt_error *err) {
     const char *text = qt_json_get_string(in->dict->metadata, "general.alignment");
-    in->alignment = text ? strtoull(text, NULL, 10) : DEFAULT_ALIGNMENT;
+    in->alignment = text ? strtoull(text, NULL, 10) : QT_GGUF_DEFAULT_ALIGNMENT;
     if (in->alignment > UINT32_MAX || __builtin_popcountll(in->alignment) != 1)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "general.alignment is not a 32-bit power of two; get a fresh copy of the file");
@@ -154,13 +176,9 @@ qt_status qt_gguf_read_header(qt_gguf_reader *in, qt_error *err) {
                        "claims %" PRIu64 " tensors and %" PRIu64
                        " keys, and the limits are %d and %d; get a fresh copy of the file",
                        in->tensor_count, pair_count, QT_MAX_TENSORS, MAX_PAIRS);
-    for (uint64_t i = 0; i < pair_count; i++) {
-        const char *key = NULL;
-        QT_TRY(qt_gguf_name(in, &key, err));
-        qt_status status = read_value(in, key, err);
-        if (status != QT_OK && !in->cursor.overrun)
-            qt_error_locate(err, "key %s", key);
-        QT_TRY(status);
-    }
+    if (in->copy)
+        qt_buffer_truncate(&in->copy->bytes, 0); // the counts are no pair
+    for (uint64_t i = 0; i < pair_count; i++)
+        QT_TRY(read_pair(in, err));
     return read_alignment(in, err);
 }

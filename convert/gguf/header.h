@@ -3,6 +3,10 @@
 
 #include "ckpt/cursor.h"
 #include "ckpt/state_dict.h"
+#include "convert/gguf/pairs.h"
+
+enum { QT_GGUF_DEFAULT_ALIGNMENT = 32 };
+#define QT_GGUF_FILE_TYPE_KEY "general.file_type"
 
 typedef struct qt_gguf_reader {
     qt_state_dict *dict;
@@ -10,11 +14,15 @@ typedef struct qt_gguf_reader {
     qt_cursor cursor;
     bool big_endian;
     uint64_t tensor_count, alignment;
+    qt_gguf_pairs *copy; // if not NULL, it gets the pairs in little-endian order, but for the file type
 } qt_gguf_reader;
 
 #define QT_GGUF_FAIL_TRUNCATED(err) \
     QT_FAIL(err, QT_ERR_INPUT,      \
             "is truncated or damaged: its header runs past its end; copy or download it again")
+
+// The number of a dense tensor type, or -1.
+int qt_gguf_plain_type(qt_dtype dtype);
 
 // In the file's byte order.
 uint64_t qt_gguf_integer(qt_gguf_reader *in, int width);

@@ -34,6 +34,13 @@ bool qt_gguf_detect(const qt_mapped_file *file) {
     return file->size >= 4 && memcmp(file->data, "GGUF", 4) == 0;
 }
 
+int qt_gguf_plain_type(qt_dtype dtype) {
+    for (size_t i = 0; i < QT_COUNT(PLAIN_TYPES); i++)
+        if (PLAIN_TYPES[i].dtype == dtype)
+            return (int)PLAIN_TYPES[i].id;
+    return -1;
+}
+
 static qt_status find_type(uint32_t id, stored_tensor *tensor, qt_error *err) {
     tensor->dtype = QT_F32;
     tensor->blocks = qt_ggml_type_with_id(id);

@@ -1,0 +1,42 @@
+// What goes into a GGUF file, settled before any tensor is read. Private to this folder.
+#pragma once
+
+#include "base/reporter.h"
+#include "ckpt/ggml.h"
+#include "convert/gguf/header.h"
+
+typedef struct qt_gguf_tensor {
+    const char *name; // llama.cpp's
+    const qt_tensor *source;
+    bool transposes; // the source is [inputs, outputs]
+    bool needs_f32;
+    int64_t rotary_head; // if not 0, the halves of each run of so many rows are interleaved
+    // Set by qt_gguf_choose_type().
+    qt_shape shape;
+    const qt_ggml_type *blocks; // or NULL
+    qt_dtype dtype;             // without `blocks`
+    size_t bytes;
+} qt_gguf_tensor;
+
+typedef struct qt_gguf_export {
+    const qt_state_dict *dict;
+    const char *path;
+    const qt_reporter *reporter;
+    qt_state_dict made; // tensors that only llama.cpp needs; its arena serves the whole export
+    qt_gguf_pairs pairs;
+    QT_VECTOR(qt_gguf_tensor) tensors;
+    uint64_t alignment;
+} qt_gguf_export;
+
+// Each adds the pairs and the tensors: of a Hugging Face model, and of one that came from a GGUF file.
+// The second leaves out general.file_type, and gives its value, or -1.
+qt_status qt_gguf_describe_model(qt_gguf_export *out, qt_error *err);
+qt_status qt_gguf_describe_again(qt_gguf_export *out, const qt_attachment *header, int64_t *file_type,
+                                 qt_error *err);
+// Adds the tokenizer of a model that has `rows` embeddings.
+qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error *err);
+qt_status qt_gguf_describe_chat(qt_gguf_export *out, qt_error *err);
+
+qt_status qt_gguf_choose_type(qt_gguf_tensor *tensor, qt_error *err);
+// Its bytes as the file holds them.
+qt_status qt_gguf_open_tensor(const qt_gguf_tensor *tensor, qt_bytes *bytes, qt_error *err);

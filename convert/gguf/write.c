@@ -1,0 +1,155 @@
+#include "base/numbers.h"
+#include "convert/gguf/export.h"
+#include "convert/gguf/gguf.h"
+
+#include <string.h>
+
+enum { VERSION = 3 };
+
+// general.file_type names the main tensor type, in a numbering of its own. Some have a number for each mix.
+static const struct {
+    const char *type;
+    int64_t number;
+} FILE_TYPES[] = {{"F32", 0},   {"F16", 1},   {"BF16", 32}, {"Q4_0", 2},    {"Q4_1", 3},
+                  {"Q5_0", 8},  {"Q5_1", 9},  {"Q8_0", 7},  {"Q2_K", 10},   {"Q2_K", 21},
+                  {"Q3_K", 11}, {"Q3_K", 12}, {"Q3_K", 13}, {"Q4_K", 14},   {"Q4_K", 15},
+                  {"Q5_K", 16}, {"Q5_K", 17}, {"Q6_K", 18}, {"IQ4_NL", 25}, {"IQ4_XS", 30}};
+
+static void qt_gguf_export_release(qt_gguf_export *out) {
+    qt_buffer_release(&out->pairs.bytes);
+    qt_state_dict_release(&out->made);
+}
+
+// That of most weights, unless the input's own still names blocks that are there.
+static int64_t choose_file_type(const qt_gguf_export *out, int64_t earlier) {
+    int64_t chosen = 0;
+    int64_t most = 0;
+    for (size_t row = 0; row < QT_COUNT(FILE_TYPES); row++) {
+        int64_t weights = 0;
+        for (size_t i = 0; i < out->tensors.count; i++) {
+            const qt_gguf_tensor *tensor = &out->tensors.items[i];
+            if (strcmp(tensor->blocks ? tensor->blocks->name : qt_dtype_name(tensor->dtype),
+                       FILE_TYPES[row].type) != 0)
+                continue;
+            if (tensor->blocks && FILE_TYPES[row].number == earlier)
+                return earlier;
+            weights += qt_tensor_elements(tensor->source);
+        }
+        chosen = weights > most ? FILE_TYPES[row].number : chosen;
+        most = qt_max(weights, most);
+    }
+    return chosen;
+}
+
+static qt_status plan_export(qt_gguf_export *out, qt_error *err) {
+    const qt_attachment *header = qt_state_dict_attachment(out->dict, QT_GGUF_HEADER_ATTACHMENT);
+    int64_t file_type = -1;
+    QT_TRY(header ? qt_gguf_describe_again(out, header, &file_type, err) : qt_gguf_describe_model(out, err));
+    for (size_t i = 0; i < out->tensors.count; i++)
+        QT_TRY_AT(qt_gguf_choose_type(&out->tensors.items[i], err), err, "tensor %s",
+                  out->tensors.items[i].source->name);
+    qt_gguf_put_u32(&out->pairs, QT_GGUF_FILE_TYPE_KEY, choose_file_type(out, file_type));
+    return qt_buffer_check(&out->pairs.bytes, err);
+}
+
+static uint64_t padded(const qt_gguf_export *out, size_t size) {
+    return (uint64_t)qt_round_up((int64_t)size, (int64_t)out->alignment);
+}
+
+// Gives the size of the whole file too.
+static qt_status make_header(const qt_gguf_export *out, qt_buffer *header, uint64_t *file_bytes,
+                             qt_error *err) {
+    qt_buffer_append_text(header, "GGUF");
+    qt_append_integer(header, VERSION, 4);
+    qt_append_integer(header, out->tensors.count, 8);
+    qt_append_integer(header, out->pairs.count, 8);
+    qt_buffer_append(header, out->pairs.bytes.data, out->pairs.bytes.size);
+    uint64_t offset = 0;
+    for (size_t i = 0; i < out->tensors.count; i++) {
+        const qt_gguf_tensor *tensor = &out->tensors.items[i];
+        qt_gguf_append_string(header, (qt_text){tensor->name, strlen(tensor->name)});
+        qt_append_integer(header, (uint64_t)tensor->shape.rank, 4);
+        for (int axis = tensor->shape.rank - 1; axis >= 0; axis--)
+            qt_append_integer(header, (uint64_t)tensor->shape.dims[axis], 8);
+        qt_append_integer(
+            header, tensor->blocks ? tensor->blocks->id : (uint32_t)qt_gguf_plain_type(tensor->dtype), 4);
+        qt_append_integer(header, offset, 8);
+        offset += padded(out, tensor->bytes);
+    }
+    *file_bytes = padded(out, header->size) + offset;
+    return qt_buffer_check(header, err);
+}
+
+// The first of the tensors whose codes GGUF cannot hold, or NULL.
+static const qt_gguf_tensor *find_decoded(const qt_gguf_export *out, size_t *count) {
+    const qt_gguf_tensor *first = NULL;
+    *count = 0;
+    for (size_t i = 0; i < out->tensors.count; i++) {
+        const qt_gguf_tensor *tensor = &out->tensors.items[i];
+        if (!tensor->blocks && qt_tensor_owner(tensor->source)->encoding.kind != QT_ENCODING_DENSE)
+            first = (*count)++ ? first : tensor;
+    }
+    return first;
+}
+
+qt_status qt_gguf_measure(const qt_state_dict *dict, const char *path, uint64_t *file_bytes, qt_error *err) {
+    QT_AUTO(qt_gguf_export) out = {.dict = dict, .path = path};
+    QT_TRY_AT(plan_export(&out, err), err, "%s", path);
+    const qt_gguf_tensor *decoded = find_decoded(&out, &(size_t){0});
+    if (decoded)
+        return QT_FAIL(
+            err, QT_ERR_UNSUPPORTED,
+            "%s: %s: the gguf format cannot hold the encoding %s for this tensor; use a block type along the "
+            "input axis, as --preset q4_k or q8_0 does, or name the output model.bin",
+            path, decoded->source->name,
+            qt_encoding_format(&qt_tensor_owner(decoded->source)->encoding).text);
+    QT_AUTO(qt_buffer) header = {0};
+    return make_header(&out, &header, file_bytes, err);
+}
+
+static qt_status append_padded(const qt_gguf_export *out, qt_atomic_file *file, const void *bytes,
+                               size_t size, qt_error *err) {
+    static const uint8_t zeros[4096];
+    QT_TRY(qt_atomic_file_append(file, bytes, size, err));
+    for (uint64_t end = padded(out, file->size); file->size < end;)
+        QT_TRY(qt_atomic_file_append(file, zeros, (size_t)qt_min(sizeof zeros, (int64_t)(end - file->size)),
+                                     err));
+    return QT_OK;
+}
+
+static void report_losses(const qt_gguf_export *out) {
+    size_t count = 0;
+    const qt_gguf_tensor *first = find_decoded(out, &count);
+    if (first)
+        qt_report(out->reporter, QT_LEVEL_NOTICE,
+                  "%s: GGUF has no block type for the codes of %zu %s, such as %s (%s); written decoded, at "
+                  "full size",
+                  out->path, count, count == 1 ? "tensor" : "tensors", first->source->name,
+                  qt_encoding_format(&qt_tensor_owner(first->source)->encoding).text);
+    if (qt_state_dict_attachment(out->dict, QT_TRAINING_PREFIX "state"))
+        qt_report(out->reporter, QT_LEVEL_NOTICE,
+                  "%s: the optimizer's state was left out, so training cannot resume from this file",
+                  out->path);
+}
+
+qt_status qt_gguf_write(const qt_state_dict *dict, const char *path, const qt_write_options *options,
+                        qt_error *err) {
+    QT_AUTO(qt_gguf_export) out = {.dict = dict, .path = path, .reporter = options->reporter};
+    QT_TRY_AT(plan_export(&out, err), err, "%s", path);
+    QT_AUTO(qt_buffer) header = {0};
+    QT_TRY(make_header(&out, &header, &(uint64_t){0}, err));
+    QT_AUTO(qt_atomic_file) file = {0};
+    QT_TRY(qt_atomic_file_open(&file, path, options->overwrite, err));
+    QT_TRY(append_padded(&out, &file, header.data, header.size, err));
+    for (size_t i = 0; i < out.tensors.count; i++) {
+        QT_TRY(qt_check_stop(options->reporter, err));
+        QT_AUTO(qt_bytes) bytes = {0};
+        QT_TRY(qt_gguf_open_tensor(&out.tensors.items[i], &bytes, err));
+        QT_TRY(append_padded(&out, &file, bytes.data, bytes.size, err));
+        qt_report_progress(options->reporter, "writing", (int64_t)i + 1, (int64_t)out.tensors.count,
+                           "tensors");
+    }
+    QT_TRY(qt_atomic_file_commit(&file, err));
+    report_losses(&out);
+    return QT_OK;
+}

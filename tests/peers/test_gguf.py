@@ -1,0 +1,204 @@
+"""qtool's GGUF files, of tiny random models, against the gguf package, llama.cpp and transformers."""
+
+import json
+import math
+import re
+import shutil
+import subprocess
+
+import pytest
+from conftest import ENVIRONMENTS, absent
+
+np = pytest.importorskip("numpy")
+torch = pytest.importorskip("torch")
+
+CONTEXT = 64
+TEXT = " ".join(f"The {n * 37} quick foxes can't jump over {n} lazy dogs, said Zoë." for n in range(14))
+ODD_TEXT = "  Naïve 12345 日本語 🙂 DON'T\t<s>x\n\n  <extra> camelCase/end "
+WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+PATTERNS = {
+    "llama-bpe": WORDS % r"\p{N}{1,3}",
+    "qwen2": WORDS % r"\p{N}",
+    "tekken": rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    "unknown": r"\w+|\W+",
+}
+LLAMA = {
+    "hidden_size": 256,
+    "intermediate_size": 96,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 128,
+}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# The model type, the kind of tokenizer, and the settings.
+MODELS = {
+    "gpt2": ("gpt2", "gpt-2", {"n_embd": 256, "n_inner": 96, "n_layer": 1, "n_head": 4, "n_positions": 128}),
+    "smollm": ("llama", "smollm", {**LLAMA, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
+    "llama3": ("llama", "llama-bpe", {**LLAMA, "head_dim": 32, "rope_scaling": {**LLAMA3, "original_max_position_embeddings": 32}}),
+    "llama2": ("llama", "sentencepiece", {**LLAMA, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
+    "mistral": ("mistral", "tekken", {**LLAMA, "sliding_window": 96}),
+    "qwen2": ("qwen2", "qwen2", {**LLAMA, "rope_theta": 1e6}),
+}
+
+
+def make_sentencepiece(tk):
+    tokenizer = tk.Tokenizer(tk.models.BPE())
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.Metaspace()
+    tokenizer.train_from_iterator([TEXT], tk.trainers.BpeTrainer(vocab_size=90, show_progress=False))
+    learned = json.loads(tokenizer.to_str())["model"]
+    names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *learned["vocab"]]
+    merges = [tuple(pair) for pair in learned["merges"]]
+    ids = {name: index for index, name in enumerate(names)}
+    tokenizer = tk.Tokenizer(tk.models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer = tk.normalizers.Sequence([tk.normalizers.Prepend("▁"), tk.normalizers.Replace(" ", "▁")])
+    steps = [tk.decoders.Replace("▁", " "), tk.decoders.ByteFallback(), tk.decoders.Fuse(), tk.decoders.Strip(" ", 1)]
+    tokenizer.decoder = tk.decoders.Sequence(steps)
+    return tokenizer
+
+
+def make_byte_level(tk, kind):
+    tokenizer, splitters = tk.Tokenizer(tk.models.BPE()), tk.pre_tokenizers
+    # Merges that cross the borders of words show whether both programs draw the same borders.
+    tokenizer.pre_tokenizer = splitters.ByteLevel(add_prefix_space=False, use_regex=False)
+    trainer = tk.trainers.BpeTrainer(
+        vocab_size=370, initial_alphabet=splitters.ByteLevel.alphabet(), max_token_length=4, show_progress=False
+    )
+    tokenizer.train_from_iterator([TEXT, *[ODD_TEXT] * 20], trainer)
+    steps = [splitters.Digits(individual_digits=True)] if kind == "smollm" else []
+    steps += [splitters.Split(tk.Regex(PATTERNS[kind]), "isolated")] if kind in PATTERNS else []
+    last = splitters.ByteLevel(add_prefix_space=False, use_regex=kind not in PATTERNS)
+    tokenizer.pre_tokenizer = splitters.Sequence([*steps, last])
+    tokenizer.model.ignore_merges = kind in ("llama-bpe", "tekken")
+    tokenizer.decoder = tk.decoders.ByteLevel()
+    return tokenizer
+
+
+def save_tokenizer(tk, kind, folder):
+    tokenizer = make_sentencepiece(tk) if kind == "sentencepiece" else make_byte_level(tk, kind)
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    tokenizer.add_tokens([tk.AddedToken("<extra>", normalized=False)])
+    if kind in ("sentencepiece", "llama-bpe"):
+        start = [("<s>", tokenizer.token_to_id("<s>"))]
+        tokenizer.post_processor = tk.processors.TemplateProcessing(single="<s> $A", special_tokens=start)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages[0].content }}"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return tokenizer
+
+
+@pytest.fixture(scope="module")
+def tiny(peer, tmp_path_factory):
+    """tiny("gpt2") gives a folder, its model and its tokenizer. The weights are large, so that all of them matter."""
+    transformers, made = peer("transformers"), {}
+
+    def make(name):
+        if name not in made:
+            family, kind, settings = MODELS[name]
+            folder = tmp_path_factory.mktemp(name)
+            torch.manual_seed(0)
+            config = transformers.AutoConfig.for_model(family, vocab_size=384, **settings)
+            model = transformers.AutoModelForCausalLM.from_config(config).eval()
+            for weight in model.parameters():
+                weight.data += torch.randn_like(weight) * (0.1 if weight.dim() == 2 else 0.3)
+            model.save_pretrained(folder)
+            made[name] = folder, model, save_tokenizer(peer("tokenizers"), kind, folder)
+        return made[name]
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def llama():
+    folder = ENVIRONMENTS / "llama.cpp" / "bin"
+    if not folder.is_dir():
+        absent("llama.cpp is not installed; run scripts/peers llama.cpp")
+
+    def run_program(program, *arguments):
+        command = [str(word) for word in (folder / f"llama-{program}", *arguments)]
+        result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=300)
+        assert result.returncode == 0, result.stderr[-3000:]
+        return result
+
+    return run_program
+
+
+def their_loss(llama, path):
+    text = path.with_name("text.txt")
+    text.write_text(TEXT)
+    flags = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", 1, "-t", 1, "--no-warmup"]
+    result = llama("perplexity", "-m", path, "-f", text, *flags)
+    return math.log(float(re.findall(r"PPL = ([\d.]+)", result.stdout + result.stderr)[-1]))
+
+
+def loss_of(model, tokenizer):
+    ids = torch.tensor(tokenizer.encode(TEXT).ids[:CONTEXT])
+    with torch.no_grad():
+        logits = model(ids[None]).logits[0]
+    return torch.nn.functional.cross_entropy(logits[CONTEXT // 2 : -1], ids[CONTEXT // 2 + 1 :]).item()
+
+
+def decoded_tensors(gguf, path):
+    return {each.name: gguf.dequantize(each.data, each.tensor_type) for each in gguf.GGUFReader(path).tensors}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_llama_cpp_computes_and_tokenizes_as_transformers(run, tiny, llama, tmp_path, name):
+    folder, model, tokenizer = tiny(name)
+    result = run("convert", folder, "--dtype", "f32", "-o", tmp_path / "a.gguf")
+    assert ("window's 96 tokens" in result.stderr) == (name == "mistral")
+    (tmp_path / "odd.txt").write_text(ODD_TEXT + TEXT)
+    ids = llama("tokenize", "-m", tmp_path / "a.gguf", "-f", tmp_path / "odd.txt", "--ids", "--no-escape").stdout
+    assert json.loads(ids) == tokenizer.encode(ODD_TEXT + TEXT).ids
+    assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(model, tokenizer), abs=3e-3)
+
+
+@pytest.mark.parametrize(("name", "preset"), [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4")])
+def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset):
+    folder, _, tokenizer = tiny(name)
+    run("quantize", folder, "--preset", preset, "-o", tmp_path / "a.bin")
+    assert "decoded" not in run("convert", tmp_path / "a.bin", "-o", tmp_path / "a.gguf").stderr
+    run("convert", tmp_path / "a.bin", "--to", "hf", "-o", tmp_path / "decoded")
+    decoded = peer("transformers").AutoModelForCausalLM.from_pretrained(tmp_path / "decoded")
+    assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(decoded, tokenizer), abs=0.04)
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"])
+def test_our_codes_are_no_worse_than_llama_quantizes(run, peer, tiny, llama, tmp_path, kind):
+    gguf, folder = peer("gguf"), tiny("gpt2")[0]
+    (tmp_path / "a.yaml").write_text(f"rules: [{{match: .*c_attn, encoding: {kind}}}]")
+    run("convert", folder, "--dtype", "f32", "-o", tmp_path / "exact.gguf")
+    run("quantize", folder, "--config", tmp_path / "a.yaml", "-o", tmp_path / "ours.gguf")
+    llama("quantize", "--pure", tmp_path / "exact.gguf", tmp_path / "theirs.gguf", kind, 1)
+    exact, ours, theirs = (
+        decoded_tensors(gguf, tmp_path / f"{name}.gguf")["blk.0.attn_qkv.weight"] for name in ("exact", "ours", "theirs")
+    )
+    assert 0 < np.square(ours - exact).sum() < np.square(theirs - exact).sum()
+
+
+def test_the_file_names_its_special_tokens_and_template(run, peer, tiny, tmp_path):
+    folder, _, tokenizer = tiny("smollm")
+    run("quantize", folder, "--preset", "q4_k", "-o", tmp_path / "a.gguf")
+    reader = peer("gguf").GGUFReader(tmp_path / "a.gguf")
+    fields = {name: field.contents() for name, field in reader.fields.items()}
+    assert fields["tokenizer.chat_template"] == "{{ messages[0].content }}"
+    assert fields["tokenizer.ggml.eos_token_id"] == tokenizer.token_to_id("</s>")
+    assert fields["general.file_type"] == peer("gguf").LlamaFileType.MOSTLY_Q4_K_S
+    assert len(set(fields["tokenizer.ggml.tokens"])) == 384
+    assert "output.weight" not in [tensor.name for tensor in reader.tensors]
+
+
+@pytest.mark.parametrize("fault", ["pattern", "lower case", "too many"])
+def test_a_tokenizer_that_would_differ_is_refused(run, peer, tiny, tmp_path, fault):
+    tk, folder = peer("tokenizers"), shutil.copytree(tiny("gpt2")[0], tmp_path / "model")
+    tokenizer = save_tokenizer(tk, "unknown" if fault == "pattern" else "gpt-2", folder)
+    if fault == "lower case":
+        tokenizer.normalizer = tk.normalizers.Lowercase()
+    if fault == "too many":
+        tokenizer.add_tokens([f"<{index}>" for index in range(99)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    message = run("convert", folder, "-o", tmp_path / "a.gguf", status=1).stderr
+    assert {"pattern": "pattern", "lower case": "changes the text", "too many": "384 embeddings"}[fault] in message
+    assert not (tmp_path / "a.gguf").exists()
