@@ -74,8 +74,11 @@ def our_perplexity(args: argparse.Namespace, twin: Path, windows: list[tuple[Pat
 
 def their_perplexity(args: argparse.Namespace, exported: Path, text: Path) -> float:
     flags = ["-c", args.context, "-b", args.context, "--chunks", args.chunks, "-t", args.threads]
-    result = run(PROGRAMS / "llama-perplexity", "-m", exported, "-f", text, "--no-warmup", "--no-escape", *flags)
-    return float(re.findall(r"PPL = ([\d.]+)", result.stdout + result.stderr)[-1])
+    for _ in range(8):  # on a busy machine it may exit before its logging thread has printed the result
+        result = run(PROGRAMS / "llama-perplexity", "-m", exported, "-f", text, "--no-warmup", "--no-escape", *flags)
+        if found := re.search(r"PPL = ([\d.]+)", result.stderr):
+            return float(found[1])
+    sys.exit("llama-perplexity printed no result")
 
 
 def squared_errors(exact: Path, ours: Path, theirs: Path) -> list[float]:
@@ -106,7 +109,7 @@ def compare(args: argparse.Namespace, model: Path, work: Path) -> None:
         if kind == "F16":
             cells += ["", ""]
         else:
-            run(PROGRAMS / "llama-quantize", "--pure", exact, rival, kind, args.threads)
+            run(PROGRAMS / "llama-quantize", "--tensor-type", f"weight={kind}", exact, rival, kind, args.threads)
             cells += [f"{error:.3g}" for error in squared_errors(exact, exported, rival)]
         print(f"| {model.name} | {kind} | {' | '.join(cells)} |", flush=True)
 

@@ -84,7 +84,7 @@ def save_tokenizer(tk, kind, folder):
         start = [("<s>", tokenizer.token_to_id("<s>"))]
         tokenizer.post_processor = tk.processors.TemplateProcessing(single="<s> $A", special_tokens=start)
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages[0].content }}"}
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages[0].content }}"}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return tokenizer
 
@@ -128,9 +128,12 @@ def llama():
 def their_loss(llama, path):
     text = path.with_name("text.txt")
     text.write_text(TEXT)
-    flags = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", 1, "-t", 1, "--no-warmup"]
-    result = llama("perplexity", "-m", path, "-f", text, *flags)
-    return math.log(float(re.findall(r"PPL = ([\d.]+)", result.stdout + result.stderr)[-1]))
+    # Batches of 16 go through the integer kernels, where larger ones would be decoded for BLAS.
+    flags = ["-c", CONTEXT, "-b", CONTEXT, "-ub", 16, "--chunks", 1, "-t", 1, "--no-warmup"]
+    for _ in range(8):  # on a busy machine it may exit before its logging thread has printed the result
+        if found := re.search(r"PPL = ([\d.]+)", llama("perplexity", "-m", path, "-f", text, *flags).stderr):
+            return math.log(float(found[1]))
+    pytest.fail("llama-perplexity printed no result")
 
 
 def loss_of(model, tokenizer):
@@ -152,7 +155,7 @@ def test_llama_cpp_computes_and_tokenizes_as_transformers(run, tiny, llama, tmp_
     (tmp_path / "odd.txt").write_text(ODD_TEXT + TEXT)
     ids = llama("tokenize", "-m", tmp_path / "a.gguf", "-f", tmp_path / "odd.txt", "--ids", "--no-escape").stdout
     assert json.loads(ids) == tokenizer.encode(ODD_TEXT + TEXT).ids
-    assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(model, tokenizer), abs=3e-3)
+    assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(model, tokenizer), abs=1e-3)
 
 
 @pytest.mark.parametrize(("name", "preset"), [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4")])
@@ -162,7 +165,7 @@ def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset
     assert "decoded" not in run("convert", tmp_path / "a.bin", "-o", tmp_path / "a.gguf").stderr
     run("convert", tmp_path / "a.bin", "--to", "hf", "-o", tmp_path / "decoded")
     decoded = peer("transformers").AutoModelForCausalLM.from_pretrained(tmp_path / "decoded")
-    assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(decoded, tokenizer), abs=0.04)
+    assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(decoded, tokenizer), abs=0.02)
 
 
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"])
@@ -171,7 +174,7 @@ def test_our_codes_are_no_worse_than_llama_quantizes(run, peer, tiny, llama, tmp
     (tmp_path / "a.yaml").write_text(f"rules: [{{match: .*c_attn, encoding: {kind}}}]")
     run("convert", folder, "--dtype", "f32", "-o", tmp_path / "exact.gguf")
     run("quantize", folder, "--config", tmp_path / "a.yaml", "-o", tmp_path / "ours.gguf")
-    llama("quantize", "--pure", tmp_path / "exact.gguf", tmp_path / "theirs.gguf", kind, 1)
+    llama("quantize", "--tensor-type", f"attn_qkv={kind}", tmp_path / "exact.gguf", tmp_path / "theirs.gguf", kind, 1)
     exact, ours, theirs = (
         decoded_tensors(gguf, tmp_path / f"{name}.gguf")["blk.0.attn_qkv.weight"] for name in ("exact", "ours", "theirs")
     )
