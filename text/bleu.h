@@ -5,7 +5,12 @@
 
 enum { QT_BLEU_ORDER = 4 };
 
-typedef enum qt_bleu_tokenizer { QT_BLEU_TOKENIZE_NONE, QT_BLEU_TOKENIZE_13A } qt_bleu_tokenizer;
+// The first leaves the choice to whoever knows the text; here it is the same as none.
+typedef enum qt_bleu_tokenizer {
+    QT_BLEU_TOKENIZE_AUTO,
+    QT_BLEU_TOKENIZE_NONE,
+    QT_BLEU_TOKENIZE_13A
+} qt_bleu_tokenizer;
 
 // Start from `qt_bleu bleu = {.tokenizer = ...};`. It owns nothing.
 typedef struct qt_bleu {

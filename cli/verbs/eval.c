@@ -18,8 +18,9 @@ static const cli_option options[] = {
     {"label-smoothing", FIELD(label_smoothing), "X", "the smoothing of `loss`; default: as in training",
      CLI_RANGE(0, 1)},
     {"no-bleu", FIELD(skip_bleu), NULL, "do not translate, which takes most of the time"},
-    {"bleu-tokenizer", FIELD(bleu.tokenizer), "NAME", "sacreBLEU's tokenizer; 13a suits detokenized text",
-     CLI_CHOICES("none", "13a")},
+    {"bleu-tokenizer", FIELD(bleu.tokenizer), "NAME",
+     "sacreBLEU's tokenizer; auto is 13a if the model's pipeline detokenizes",
+     CLI_CHOICES("auto", "none", "13a")},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
