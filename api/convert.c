@@ -1,9 +1,11 @@
 #include "api/convert.h"
 
 #include "api/average.h"
+#include "api/fairseq_pipeline.h"
 #include "api/keys/renamed.h"
 #include "base/half.h"
 #include "convert/formats.h"
+#include "text/pipeline/attached_pipeline.h"
 
 #include <math.h>
 #include <string.h>
@@ -65,10 +67,19 @@ static qt_status parse_dtype(const char *name, qt_dtype *dtype, qt_error *err) {
     return QT_OK;
 }
 
+static bool is_fairseqs(const qt_format *format) {
+    return strncmp(format->name, "fairseq", strlen("fairseq")) == 0;
+}
+
 static qt_status choose_format(const qt_convert_options *options, const qt_format **format, qt_error *err) {
     QT_TRY(qt_choose_format(options->output ? options->output : "", options->to, format, err));
     if (options->max_shard_bytes && strcmp((*format)->name, "hf") != 0)
         return QT_FAIL(err, QT_ERR_USAGE, "--max-shard-size is for Hugging Face folders; add --to hf");
+    if (qt_pipeline_is_asked_for(&options->pipeline) && strcmp((*format)->name, "qtool") != 0 &&
+        !is_fairseqs(*format))
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "the %s format cannot hold a pipeline; name the output model.bin, or give --to qtool",
+                       (*format)->name);
     return QT_OK;
 }
 
@@ -168,6 +179,8 @@ static qt_status write_output(conversion *c, const qt_format *format, qt_error *
     qt_write_options writing = {.overwrite = options->overwrite,
                                 .reporter = options->reporter,
                                 .max_shard_bytes = options->max_shard_bytes};
+    if (is_fairseqs(format))
+        return qt_save_with_pipeline(c->current, options->output, format->name, &writing, err);
     return qt_save_checkpoint(c->current, options->output, format->name, &writing, err);
 }
 
@@ -184,6 +197,7 @@ qt_status qt_convert(const qt_convert_options *options, qt_convert_result *resul
         return QT_OK;
     if (options->dtype)
         QT_TRY(cast_floats(c.current, dtype, format, options->reporter, err));
+    QT_TRY(qt_pipeline_store(&options->pipeline, c.current, options->reporter, err));
     QT_TRY(write_output(&c, format, err));
     result->output_format = format->name;
     result->output_bytes = size_on_disk(options->output, true);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/keys/like.h"
+#include "text/pipeline/pipeline.h"
 
 typedef struct qt_convert_options {
     qt_names inputs;    // one, or several to average
@@ -13,6 +14,7 @@ typedef struct qt_convert_options {
     bool reverse;                           // runs all of `renames` backwards
     const char *like;                       // a checkpoint to fit, after `renames`
     bool weights_only;                      // leaves out training state and a foreign file's other contents
+    qt_pipeline_options pipeline;           // steps to store
     uint64_t max_shard_bytes;
     bool overwrite;
     bool makes_folders; // those that lead to the output

@@ -8,7 +8,8 @@
 // The answer to one line, valid during the call that hands it over.
 typedef struct qt_generated {
     int64_t line;   // from 1
-    qt_text text;   // NUL-terminated; a language model's begins with its prompt
+    qt_text text;   // NUL-terminated; a language model's begins with its prompt, unless it chats
+    bool free_form; // the text may hold any character, line breaks and NUL too
     int32_t tokens; // that were generated, without the end
     double score;   // as fairseq prints it: bits over length^lenpen; NaN if nothing was searched for
     bool too_long;  // for the model, so the text is empty
@@ -20,6 +21,8 @@ typedef struct qt_generate_options {
     const char *input;    // a path; NULL for standard input
     qt_task_options task; // for the languages and the dictionaries
     qt_search_options search;
+    qt_search_flags given;      // these override a pretrained model's own settings
+    bool chat;                  // each input is a user's message, and its answer the reply
     qt_detokenizer detokenizer; // its language defaults to the target's
     int threads;                // 0 for every core
     const qt_reporter *reporter;

@@ -30,28 +30,6 @@ static const int32_t cjk_ranges[][2] = {
     {0x1b000, 0x1b12f}, {0x1b170, 0x1b2ff}, {0x20000, 0x2ffff},
 };
 
-// Takes the first character off. Yields 0 at the end and for a broken one.
-static int32_t take_character(qt_text *text) {
-    int32_t point = 0;
-    ptrdiff_t length =
-        text->size ? utf8proc_iterate((const uint8_t *)text->data, (ptrdiff_t)text->size, &point) : 0;
-    if (length <= 0)
-        return 0;
-    *text = (qt_text){text->data + length, text->size - (size_t)length};
-    return point;
-}
-
-static int32_t first_character(qt_text text) {
-    return take_character(&text);
-}
-
-static int32_t last_character(qt_text text) {
-    size_t start = text.size ? text.size - 1 : 0;
-    while (start && (text.data[start] & 0xc0) == 0x80)
-        start--;
-    return first_character((qt_text){text.data + start, text.size - start});
-}
-
 static bool is_cjk(int32_t point) {
     for (size_t i = 0; i < QT_COUNT(cjk_ranges); i++)
         if (point >= cjk_ranges[i][0] && point <= cjk_ranges[i][1])
@@ -87,7 +65,7 @@ static bool is_quote(int32_t point) {
 
 static bool consists_of(qt_text token, bool (*belongs)(int32_t)) {
     while (token.size)
-        if (!belongs(take_character(&token)))
+        if (!belongs(qt_next_character(&token)))
             return false;
     return true;
 }
@@ -99,17 +77,17 @@ static bool speaks(const sentence *state, const char *language) {
 // 's, 'll
 static bool is_english_contraction(const sentence *state) {
     qt_text rest = state->token;
-    return speaks(state, "en") && state->previous.size && take_character(&rest) == '\'' &&
-           is_letter(take_character(&rest));
+    return speaks(state, "en") && state->previous.size && qt_next_character(&rest) == '\'' &&
+           is_letter(qt_next_character(&rest));
 }
 
 // l' before a word
 static bool is_elision(const sentence *state) {
     qt_text token = state->token;
     return (speaks(state, "fr") || speaks(state, "it") || speaks(state, "ga")) &&
-           last_character(token) == '\'' &&
-           is_letter(last_character((qt_text){token.data, token.size - 1})) &&
-           is_letter(first_character(state->next));
+           qt_last_character(token) == '\'' &&
+           is_letter(qt_last_character((qt_text){token.data, token.size - 1})) &&
+           is_letter(qt_first_character(state->next));
 }
 
 static cling place_quote(sentence *state) {
@@ -124,7 +102,7 @@ static cling place_quote(sentence *state) {
     if (speaks(state, "cs") && (qt_text_equals(state->token, "„") || qt_text_equals(state->token, "“")))
         closes = qt_text_equals(state->token, "“");
     bool possessive =
-        speaks(state, "en") && qt_text_equals(kind, "'") && last_character(state->previous) == 's';
+        speaks(state, "en") && qt_text_equals(kind, "'") && qt_last_character(state->previous) == 's';
     if (closes || possessive)
         return CLINGS_LEFT;
     if (state->open_count == MAX_OPEN_QUOTES)
@@ -135,8 +113,8 @@ static cling place_quote(sentence *state) {
 
 static cling place_token(sentence *state) {
     qt_text token = state->token;
-    if (is_cjk(first_character(token)) && !speaks(state, "ko"))
-        return is_cjk(last_character(state->previous)) ? CLINGS_LEFT : CLINGS_NOT;
+    if (is_cjk(qt_first_character(token)) && !speaks(state, "ko"))
+        return is_cjk(qt_last_character(state->previous)) ? CLINGS_LEFT : CLINGS_NOT;
     if (consists_of(token, is_opener))
         return CLINGS_RIGHT;
     if (speaks(state, "fr") && token.size == 1 && is_ascii_among(token.data[0], "?!:;\\%"))

@@ -52,6 +52,38 @@ qt_text qt_text_trim(qt_text text) {
     return (qt_text){start, size};
 }
 
+int32_t qt_next_character(qt_text *text) {
+    if (!text->size)
+        return 0;
+    int32_t point = (uint8_t)text->data[0];
+    ptrdiff_t length =
+        point < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)text->data, (ptrdiff_t)text->size, &point);
+    size_t taken = length > 0 ? (size_t)length : 1;
+    *text = (qt_text){text->data + taken, text->size - taken};
+    return length > 0 ? point : 0;
+}
+
+int32_t qt_first_character(qt_text text) {
+    return qt_next_character(&text);
+}
+
+int32_t qt_last_character(qt_text text) {
+    size_t start = text.size ? text.size - 1 : 0;
+    while (start && (text.data[start] & 0xc0) == 0x80)
+        start--;
+    return qt_first_character((qt_text){text.data + start, text.size - start});
+}
+
+void qt_append_lowercase(qt_buffer *buffer, qt_text text) {
+    while (text.size) {
+        int32_t point = qt_next_character(&text);
+        uint8_t bytes[4];
+        qt_buffer_append(buffer, bytes, (size_t)utf8proc_encode_char(utf8proc_tolower(point), bytes));
+        if (point == U'İ') // the one letter that becomes two: it keeps its dot
+            qt_buffer_append_text(buffer, "\u0307");
+    }
+}
+
 void qt_replace_all(qt_buffer *buffer, const char *old, const char *replacement) {
     qt_text from = qt_text_of(old);
     qt_text to = qt_text_of(replacement);

@@ -23,12 +23,13 @@ static qt_status score_sample(const qt_corpus *corpus, int64_t sample, const qt_
     QT_AUTO(qt_buffer) hypothesis = {0};
     QT_AUTO(qt_buffer) reference = {0};
     // Spelled as fairseq does while it validates, so that no tokenizer makes three words of it.
-    const char *unknown = options->tokenizer == QT_BLEU_TOKENIZE_NONE ? NULL : "UNKNOWNTOKENINHYP";
+    const char *unknown = bleu->tokenizer == QT_BLEU_TOKENIZE_NONE ? NULL : "UNKNOWNTOKENINHYP";
     qt_vocabulary_decode(corpus->target_vocabulary, output->ids, (size_t)output->length, unknown,
                          &hypothesis);
     qt_corpus_reference(corpus, sample, &reference);
-    qt_detokenize(&options->detokenizer, &hypothesis);
-    qt_detokenize(&options->detokenizer, &reference);
+    qt_detokenizer detokenizer = qt_pipeline_detokenizer(corpus->pipeline, options->detokenizer);
+    qt_detokenize(&detokenizer, &hypothesis);
+    qt_restore_reference(corpus->pipeline, corpus->target_form, options->detokenizer, &reference);
     QT_TRY(qt_buffer_check(&hypothesis, err));
     QT_TRY(qt_buffer_check(&reference, err));
     if (options->print_samples && sample < SAMPLES_SHOWN) {
@@ -36,6 +37,14 @@ static qt_status score_sample(const qt_corpus *corpus, int64_t sample, const qt_
         qt_report(reporter, QT_LEVEL_INFO, "example reference:  %s", qt_buffer_text(&reference));
     }
     return qt_bleu_add(bleu, qt_text_in(&hypothesis), qt_text_in(&reference), err);
+}
+
+// Text that a pipeline has detokenized needs a tokenizer to be scored.
+static qt_bleu_tokenizer choose_tokenizer(const qt_bleu_options *options, const qt_pipeline *pipeline) {
+    if (options->tokenizer != QT_BLEU_TOKENIZE_AUTO)
+        return options->tokenizer;
+    bool raw = pipeline && (pipeline->moses || pipeline->subwords == QT_SUBWORDS_SENTENCEPIECE);
+    return raw ? QT_BLEU_TOKENIZE_13A : QT_BLEU_TOKENIZE_NONE;
 }
 
 qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split *split,
@@ -57,7 +66,7 @@ qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split 
                             .reporter = reporter,
                             .progress = {"translating", 0, count}};
     QT_TRY(qt_search(&searcher, inputs, (size_t)count, &scratch, outputs, err));
-    qt_bleu counts = {.tokenizer = options->tokenizer};
+    qt_bleu counts = {.tokenizer = choose_tokenizer(options, split->corpus.pipeline)};
     for (int64_t i = 0; i < count; i++)
         QT_TRY(score_sample(&split->corpus, split->plan.samples[i], &outputs[i], options, reporter, &counts,
                             err));

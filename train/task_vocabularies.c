@@ -2,8 +2,11 @@
 
 #include "base/path.h"
 #include "text/attached_vocabularies.h"
+#include "text/pipeline/attached_pipeline.h"
+#include "train/save_folder.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static qt_status check_size(const qt_model *model, const qt_vocabulary *vocabulary,
                             const qt_weight *embedding, qt_error *err) {
@@ -68,14 +71,27 @@ static qt_status fail_without_vocabulary(const qt_model *model, qt_error *err) {
                    model->dict->path ? model->dict->path : "the model");
 }
 
+// `model` is NULL if it is yet to be made. A language model's one language may be named by -s or -t.
+static qt_status open_pipeline(const qt_task_options *options, const qt_model *model, bool parallel,
+                               const char *const known[QT_SIDES], qt_vocabularies *vocabularies,
+                               const qt_reporter *reporter, qt_error *err) {
+    const char *languages[QT_SIDES] = {parallel ? known[QT_SOURCE] : NULL, known[QT_TARGET]};
+    if (!parallel && !languages[QT_TARGET])
+        languages[QT_TARGET] = options->dataset.target_language ? options->dataset.target_language
+                                                                : options->dataset.source_language;
+    return qt_pipeline_open(&options->vocabulary.pipeline, model ? model->dict : NULL, languages,
+                            &vocabularies->arena, &vocabularies->pipeline, reporter, err);
+}
+
 qt_status qt_task_vocabularies(const qt_task_options *options, const qt_model *model,
-                               qt_vocabularies *vocabularies, qt_error *err) {
+                               qt_vocabularies *vocabularies, const qt_reporter *reporter, qt_error *err) {
     qt_dataset_options chosen = qt_task_dataset_options(options, model);
     const char *languages[QT_SIDES] = {chosen.source_language, chosen.target_language};
     QT_TRY(find_vocabularies(options, model, languages, true, vocabularies, err));
     if (!qt_vocabulary_size(&vocabularies->target))
         return fail_without_vocabulary(model, err);
-    return check_sizes(model, vocabularies, err);
+    QT_TRY(check_sizes(model, vocabularies, err));
+    return open_pipeline(options, model, model->has_encoder, languages, vocabularies, reporter, err);
 }
 
 // A vocabulary is never built for an existing model: ids that differ from its own would pass unnoticed.
@@ -101,8 +117,17 @@ static qt_status use_model_vocabularies(qt_task *task, const qt_model *model, qt
 
 qt_status qt_task_choose_vocabularies(qt_task *task, const qt_model *model, qt_error *err) {
     const qt_task_options *options = &task->options;
+    QT_TRY(open_pipeline(options, model, task->dataset.kind == QT_DATA_PARALLEL, task->dataset.languages,
+                         &task->vocabularies, task->reporter, err));
     if (model)
         return use_model_vocabularies(task, model, err);
+    if (qt_pipeline_awaits_codes(task->vocabularies.pipeline) &&
+        (options->dictionary_folder || options->vocabulary.paths[QT_SOURCE] ||
+         options->vocabulary.paths[QT_TARGET]))
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "--learn-bpe makes its own dictionaries; leave out --srcdict, --tgtdict and --dict-dir, or "
+            "give the codes that they were made with by --bpe-codes");
     if (options->dictionary_folder)
         return read_dictionaries(options->dictionary_folder, task->dataset.languages,
                                  task->dataset.kind == QT_DATA_PARALLEL, true, &task->vocabularies, err);
@@ -110,6 +135,27 @@ qt_status qt_task_choose_vocabularies(qt_task *task, const qt_model *model, qt_e
                                    err);
 }
 
+// A run's last checkpoint is where it goes on, and other steps would make it another run.
+static qt_status check_same_pipeline(const qt_pipeline *pipeline, const qt_state_dict *dict, qt_error *err) {
+    if (!dict->path || strcmp(qt_path_name(dict->path), QT_LAST_CHECKPOINT) != 0)
+        return QT_OK;
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_pipeline stored = {.owner = &scratch};
+    QT_TRY(qt_pipeline_read(&stored, dict, dict->path, err));
+    QT_AUTO(qt_buffer) before = {0};
+    QT_AUTO(qt_buffer) now = {0};
+    qt_pipeline_describe(&stored, &before);
+    qt_pipeline_describe(pipeline, &now);
+    if (strcmp(qt_buffer_text(&before), qt_buffer_text(&now)) == 0)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "%s: was trained with %s, but the flags now make that %s; keep the pipeline, or change it "
+                   "with `qtool convert` first",
+                   dict->path, qt_buffer_text(&before), qt_buffer_text(&now));
+}
+
 qt_status qt_task_attach_vocabularies(const qt_task *task, qt_state_dict *dict, qt_error *err) {
+    QT_TRY(check_same_pipeline(task->vocabularies.pipeline, dict, err));
+    QT_TRY(qt_pipeline_attach(task->vocabularies.pipeline, dict, err));
     return qt_vocabularies_attach(dict, &task->vocabularies.source, &task->vocabularies.target, err);
 }

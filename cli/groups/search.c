@@ -7,18 +7,23 @@
 #define FIELD(member) CLI_FIELD(qt_search_options, member)
 
 static const cli_option search_options[] = {
-    {"beam", FIELD(beam), "N", "hypotheses to keep; 1 is greedy", CLI_RANGE(1, QT_MAX_BEAM)},
+    {"beam", FIELD(beam), "N", "hypotheses to keep; 1 is greedy", .aliases = "num-beams",
+     CLI_RANGE(1, QT_MAX_BEAM)},
     {"max-new-tokens", FIELD(max_len_b), "N", "the most tokens to generate", CLI_RANGE(0, INT32_MAX)},
     {"max-len-a", FIELD(max_len_a), "A", "or at most A x the input's length + B tokens",
      CLI_RANGE(0, INT32_MAX)},
     {"max-len-b", FIELD(max_len_b), "B", "see --max-len-a", CLI_RANGE(0, INT32_MAX)},
-    {"min-len", FIELD(min_len), "N", "the fewest tokens to generate", CLI_RANGE(0, INT32_MAX)},
+    {"min-len", FIELD(min_len), "N", "the fewest tokens to generate", .aliases = "min-new-tokens",
+     CLI_RANGE(0, INT32_MAX)},
     {"lenpen", FIELD(lenpen), "X", "divide scores by length^X; more favours longer outputs",
      CLI_RANGE(-QT_MAX_LENPEN, QT_MAX_LENPEN)},
     {"unkpen", FIELD(unkpen), "X", "subtract X from the log-probability of <unk>",
      CLI_RANGE(-QT_MAX_UNKPEN, QT_MAX_UNKPEN)},
     {"no-repeat-ngram-size", FIELD(no_repeat_ngram_size), "N", "never repeat a run of N tokens",
      CLI_RANGE(0, INT32_MAX)},
+    {"repetition-penalty", FIELD(repetition_penalty), "X",
+     "above 1, make the tokens that have occurred less likely",
+     CLI_RANGE(1.0 / QT_MAX_REPETITION_PENALTY, QT_MAX_REPETITION_PENALTY)},
     {"temperature", FIELD(temperature), "X", "divide the logits by X",
      CLI_RANGE(QT_LEAST_TEMPERATURE, 1 / QT_LEAST_TEMPERATURE)},
 };
@@ -62,4 +67,18 @@ qt_status cli_finish_search_options(const cli_context *context, qt_search_option
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--max-new-tokens sets the same limit as --max-len-a and --max-len-b; keep one kind");
     return QT_OK;
+}
+
+qt_search_flags cli_given_search_flags(const cli_context *context) {
+    const cli_options *options = &context->options;
+    return (qt_search_flags){.beam = cli_was_given(options, "beam"),
+                             .limit = cli_was_given(options, "max-new-tokens") ||
+                                      cli_was_given(options, "max-len-a") ||
+                                      cli_was_given(options, "max-len-b"),
+                             .min_len = cli_was_given(options, "min-len"),
+                             .lenpen = cli_was_given(options, "lenpen"),
+                             .no_repeats = cli_was_given(options, "no-repeat-ngram-size"),
+                             .temperature = cli_was_given(options, "temperature"),
+                             .topk = cli_was_given(options, "sampling-topk"),
+                             .topp = cli_was_given(options, "sampling-topp")};
 }

@@ -11,3 +11,5 @@ extern const cli_option_group cli_detokenizer_group;
 
 // Call it after parsing: takes the seed, and refuses options that contradict each other.
 qt_status cli_finish_search_options(const cli_context *context, qt_search_options *search, qt_error *err);
+// For a verb that has the groups for both search and sampling.
+qt_search_flags cli_given_search_flags(const cli_context *context);

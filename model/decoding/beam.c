@@ -88,7 +88,9 @@ static size_t rank_candidates(const beam_search *search, sentence *s, const qt_s
 
 static qt_status finish_hypothesis(const beam_search *search, sentence *s, qt_sequences hypotheses,
                                    qt_candidate end, qt_error *err) {
-    double score = end.score / pow(search->step + 1, search->searcher->options.lenpen);
+    const qt_search_options *options = &search->searcher->options;
+    bool cut_off = options->stops_at_limit && search->step >= s->job->max_length;
+    double score = end.score / pow(cut_off ? fmax(search->step, 1) : search->step + 1, options->lenpen);
     if (s->finished++ && score <= s->job->output->score)
         return QT_OK;
     int32_t *ids = NULL;
@@ -108,7 +110,7 @@ static qt_status advance_sentence(beam_search *search, sentence *s, const qt_sho
     s->live = 0;
     for (size_t rank = 0; rank < count && s->live < search->width && s->finished < search->width; rank++) {
         qt_candidate candidate = candidates[rank];
-        if (candidate.token != search->searcher->special.end) {
+        if (!qt_is_end(&search->searcher->special, candidate.token)) {
             int32_t h = s->first + s->live++;
             search->next[h] = candidate;
             search->feeds[h] =

@@ -22,12 +22,20 @@ qt_status qt_search_options_check(const qt_search_options *options, qt_error *er
     QT_TRY(check_range("min_len", options->min_len, 0, INT32_MAX, err));
     QT_TRY(check_range("lenpen", options->lenpen, -QT_MAX_LENPEN, QT_MAX_LENPEN, err));
     QT_TRY(check_range("unkpen", options->unkpen, -QT_MAX_UNKPEN, QT_MAX_UNKPEN, err));
+    QT_TRY(check_range("repetition_penalty", options->repetition_penalty, 0, QT_MAX_REPETITION_PENALTY, err));
     QT_TRY(check_range("no_repeat_ngram_size", options->no_repeat_ngram_size, 0, INT32_MAX, err));
     QT_TRY(check_range("sampling_topk", options->sampling_topk, 0, INT32_MAX, err));
     QT_TRY(check_range("sampling_topp", options->sampling_topp, 0, 1, err));
     QT_TRY(check_range("batch_size", options->batch_size, 0, INT32_MAX, err));
     return check_range("temperature", options->temperature, QT_LEAST_TEMPERATURE, 1 / QT_LEAST_TEMPERATURE,
                        err);
+}
+
+bool qt_is_end(const qt_special_ids *special, int32_t token) {
+    for (int i = 0; i < special->other_end_count; i++)
+        if (token == special->other_ends[i])
+            return true;
+    return token == special->end;
 }
 
 static int32_t start_tokens(const qt_searcher *searcher) {
@@ -50,6 +58,8 @@ static qt_status plan_job(const qt_searcher *searcher, qt_search_job *job, qt_er
     if (!fed || (model->has_encoder && !length))
         return QT_FAIL(err, QT_ERR_INPUT, "an input is empty, but the model needs a token to start from");
     double asked = searcher->options.max_len_a * length + searcher->options.max_len_b;
+    if (searcher->options.max_total_length) // a longer prompt still gets a token
+        asked = fmin(asked, fmax(1, (double)(searcher->options.max_total_length - fed)));
     job->max_length = (int32_t)fmin(asked, (double)(model->body.max_positions - fed));
     // The logits and the histories of a step are indexed with 32 bits.
     int64_t beam = qt_beam_width(&searcher->options);

@@ -6,6 +6,7 @@
 #include "text/vocabulary.h"
 
 enum { QT_MAX_BEAM = 1000, QT_MAX_LENPEN = 20, QT_MAX_UNKPEN = 1000000000, QT_DEFAULT_SEARCH_BATCH = 64 };
+enum { QT_MAX_REPETITION_PENALTY = 1000 };
 #define QT_LEAST_TEMPERATURE 1e-6
 
 // fairseq-generate's flags, with their meanings. Lengths and scores leave out a language model's prompt.
@@ -13,8 +14,12 @@ typedef struct qt_search_options {
     int beam;         // sampling draws one output, whatever this is
     double max_len_a; // at most max_len_a * source length + max_len_b tokens
     int max_len_b, min_len;
+    int max_total_length; // with a language model's prompt; 0 for no such limit
+    bool stops_at_limit;  // as transformers does; fairseq forces the end there, and scores it
     double lenpen, unkpen;
-    int no_repeat_ngram_size; // 0 allows repeats
+    double repetition_penalty; // divides the logits above 0 of tokens so far, and multiplies the others; 0
+                               // for none
+    int no_repeat_ngram_size;  // 0 allows repeats
     bool sampling;
     int sampling_topk;    // 0 for all
     double sampling_topp; // 0 for all
@@ -26,11 +31,22 @@ typedef struct qt_search_options {
 #define QT_SEARCH_DEFAULTS \
     ((qt_search_options){.beam = 5, .max_len_b = 200, .min_len = 1, .lenpen = 1, .temperature = 1})
 
-// Each but `end` is QT_NO_ID if the vocabulary has none.
+// Which of the options a user has set.
+typedef struct qt_search_flags {
+    bool beam, limit, min_len, lenpen, no_repeats, temperature, topk, topp;
+} qt_search_flags;
+
+enum { QT_MAX_OTHER_ENDS = 31 };
+
+// Each is QT_NO_ID if the vocabulary has none.
 typedef struct qt_special_ids {
     int32_t start; // what the decoder is fed first, before any prompt
     int32_t end, pad, unknown;
+    int32_t other_ends[QT_MAX_OTHER_ENDS]; // that finish an output as `end` does
+    int other_end_count;
 } qt_special_ids;
+
+bool qt_is_end(const qt_special_ids *special, int32_t token);
 
 enum { QT_NO_ID = -1 };
 #define QT_FAIRSEQ_SPECIAL_IDS \

@@ -73,11 +73,33 @@ static qt_status check_finite(const qt_searcher *searcher, const qt_value *logit
                    path ? path : "the model");
 }
 
+// On the host, since a token counts once however often it has occurred. The start is not a repeat.
+static void penalize_repeats(const qt_shortlist *list, qt_value *logits) {
+    const qt_searcher *searcher = list->searcher;
+    float penalty = (float)searcher->options.repetition_penalty;
+    int64_t count = logits->rows * logits->width;
+    float *host = penalty > 0 && penalty != 1 ? downloaded(searcher->tape, logits->data, count) : NULL;
+    if (!host)
+        return;
+    const int32_t *tokens = list->hypotheses.ids;
+    for (int32_t h = 0; h < list->hypotheses.count; h++) {
+        int32_t first = list->hypotheses.offsets[h] + (searcher->special.start != QT_NO_ID);
+        for (int32_t i = first; i < list->hypotheses.offsets[h + 1]; i++) {
+            float *logit = &host[h * logits->width + tokens[i]];
+            if (!list->banned[tokens[i]])
+                *logit = *logit < 0 ? *logit * penalty : *logit / penalty;
+            list->banned[tokens[i]] = true;
+        }
+        memset(list->banned, 0, (size_t)logits->width * sizeof *list->banned);
+    }
+    QT_RUN(searcher->tape->backend, upload, logits->data, host, (size_t)count * sizeof *host);
+}
+
 static float *special_scores(qt_tape *tape, const qt_value *scores, qt_special_ids special) {
     int64_t count = 2 * scores->rows;
     int32_t *places = qt_tape_host(tape, (size_t)count * sizeof *places);
     for (int64_t row = 0; places && row < scores->rows; row++) {
-        places[2 * row] = (int32_t)(row * scores->width + special.end);
+        places[2 * row] = (int32_t)(row * scores->width + qt_max(special.end, 0));
         places[2 * row + 1] = (int32_t)(row * scores->width + qt_max(special.unknown, 0));
     }
     qt_value column = {.rows = scores->rows * scores->width, .width = 1, .data = scores->data};
@@ -103,10 +125,11 @@ qt_status qt_shortlist_make(qt_shortlist *list, const qt_searcher *searcher, qt_
     *list = (qt_shortlist){.searcher = searcher, .hypotheses = hypotheses};
     list->banned = qt_tape_host(tape, (size_t)logits->width * sizeof *list->banned);
     QT_TRY(check_finite(searcher, logits, err));
+    penalize_repeats(list, logits);
     QT_RUN(tape->backend, log_softmax, logits->rows, logits->width,
            (float)(1 / searcher->options.temperature), logits->data);
     list->special = special_scores(tape, logits, searcher->special);
-    list->width = wanted + SPECIAL_PLACES + most_repeats(list);
+    list->width = wanted + SPECIAL_PLACES + searcher->special.other_end_count + most_repeats(list);
     if (list->width < qt_min(logits->width, WIDEST_LIST)) {
         list_likeliest(list, tape, logits);
     } else {
@@ -116,19 +139,21 @@ qt_status qt_shortlist_make(qt_shortlist *list, const qt_searcher *searcher, qt_
     return qt_tape_check(tape, err);
 }
 
-static size_t list_words(const qt_shortlist *list, int32_t hypothesis, qt_candidate *candidates) {
-    qt_special_ids special = list->searcher->special;
+static size_t list_words(const qt_shortlist *list, int32_t hypothesis, bool may_end,
+                         qt_candidate *candidates) {
+    const qt_special_ids *special = &list->searcher->special;
     size_t count = 0;
     mark_repeats(list, hypothesis, true);
     for (int64_t i = 0; i < list->width; i++) {
         int64_t at = hypothesis * list->width + i;
         int32_t token = list->tokens ? list->tokens[at] : (int32_t)i;
-        if (token != special.end && token != special.pad && token != special.unknown && !list->banned[token])
+        if (token != special->end && token != special->pad && token != special->unknown &&
+            !list->banned[token] && (may_end || !qt_is_end(special, token)))
             candidates[count++] = (qt_candidate){list->scores[at], hypothesis, token};
     }
-    if (special.unknown != QT_NO_ID && !list->banned[special.unknown]) {
+    if (special->unknown != QT_NO_ID && !list->banned[special->unknown]) {
         float score = list->special[2 * (int64_t)hypothesis + 1] - (float)list->searcher->options.unkpen;
-        candidates[count++] = (qt_candidate){score, hypothesis, special.unknown};
+        candidates[count++] = (qt_candidate){score, hypothesis, special->unknown};
     }
     mark_repeats(list, hypothesis, false);
     return count;
@@ -136,9 +161,11 @@ static size_t list_words(const qt_shortlist *list, int32_t hypothesis, qt_candid
 
 size_t qt_shortlist_candidates(const qt_shortlist *list, int32_t hypothesis, qt_ending ending,
                                qt_candidate *candidates) {
-    size_t count = ending == QT_MUST_END ? 0 : list_words(list, hypothesis, candidates);
-    if (ending != QT_MUST_GO_ON || count == 0)
+    int32_t end = list->searcher->special.end;
+    size_t count = ending == QT_MUST_END ? 0 : list_words(list, hypothesis, ending == QT_MAY_END, candidates);
+    bool is_free = end == QT_NO_ID || (ending == QT_MUST_END && list->searcher->options.stops_at_limit);
+    if (count == 0 || (ending == QT_MAY_END && end != QT_NO_ID))
         candidates[count++] =
-            (qt_candidate){list->special[2 * (int64_t)hypothesis], hypothesis, list->searcher->special.end};
+            (qt_candidate){is_free ? 0 : list->special[2 * (int64_t)hypothesis], hypothesis, end};
     return count;
 }

@@ -95,6 +95,38 @@ static void the_seed_decides_samples_and_one_choice_is_greedy(void **state) {
     assert_int_equal(count_differences(greedy, search(&searcher, inputs, INPUTS)), 0);
 }
 
+static void any_of_several_ends_finishes_an_output(void **state) {
+    (void)state;
+    qt_searcher searcher = searcher_of(open_fairseq_fixture("language_model"));
+    qt_search_input input = {(const int32_t[]){5}, 1, 0};
+    searcher.options =
+        (qt_search_options){.beam = 1, .max_len_b = 6, .temperature = 1, .stops_at_limit = true};
+    searcher.special.end = QT_NO_ID;
+    const qt_search_output *endless = search(&searcher, &input, 1);
+    assert_int_equal(endless->length, 6);
+    searcher.special.other_ends[searcher.special.other_end_count++] = endless->ids[0];
+    assert_int_equal(search(&searcher, &input, 1)->length, 0);
+    searcher.options.min_len = 1;
+    assert_int_not_equal(search(&searcher, &input, 1)->ids[0], endless->ids[0]);
+    searcher.options.min_len = 9;
+    searcher.options.max_total_length = 5;
+    assert_int_equal(search(&searcher, &input, 1)->length, 3);
+}
+
+static void a_repetition_penalty_changes_what_repeats(void **state) {
+    (void)state;
+    qt_searcher searcher = searcher_of(open_fairseq_fixture("language_model"));
+    const qt_search_input *inputs = random_inputs(&searcher);
+    const qt_search_output *plain = search(&searcher, inputs, INPUTS);
+    searcher.options.repetition_penalty = 1;
+    assert_int_equal(count_differences(plain, search(&searcher, inputs, INPUTS)), 0);
+    searcher.options.repetition_penalty = 5;
+    const qt_search_output *together = search(&searcher, inputs, INPUTS);
+    assert_true(count_differences(plain, together) > INPUTS / 2);
+    searcher.options.batch_size = 1;
+    assert_int_equal(count_differences(together, search(&searcher, inputs, INPUTS)), 0);
+}
+
 static void assert_shares(int top_k, double top_p, const double expected[4]) {
     enum { DRAWS = 2000 };
     static const float probabilities[4] = {0.15F, 0.5F, 0.05F, 0.3F};
@@ -185,6 +217,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(an_output_does_not_depend_on_its_batch),
         TEST(the_seed_decides_samples_and_one_choice_is_greedy),
+        TEST(any_of_several_ends_finishes_an_output),
+        TEST(a_repetition_penalty_changes_what_repeats),
         TEST(tokens_are_drawn_by_their_probability),
         TEST(banned_runs_never_repeat),
         TEST(a_prompt_leaves_the_remaining_positions),

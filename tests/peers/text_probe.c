@@ -2,10 +2,16 @@
 //
 //     text_probe moses LANGUAGE FILE              each line detokenized
 //     text_probe bpe SCHEME FILE                  each line without BPE
+//     text_probe prepare LANGUAGE FILE STEP...    each line through a pipeline; a step is moses, no-dashes,
+//                                                 no-escape, lowercase, or the path of a .codes or .model
+//                                                 file
+//     text_probe chat TEMPLATE MESSAGE            the message in the template, with <s> for bos
 //     text_probe bleu none|13a HYPOTHESES REFERENCES
 //     text_probe batches DATA SPLIT MAX_TOKENS BATCH_SIZE BREAK_MODE TOKENS_PER_SAMPLE
 //                                                 a line of JSON for each batch
+#include "base/path.h"
 #include "text/bleu.h"
+#include "text/chat_template.h"
 #include "text/detokenize.h"
 #include "train/data/batch.h"
 
@@ -26,6 +32,42 @@ static qt_status print_detokenized(qt_detokenizer detokenizer, const char *path,
         qt_detokenize(&detokenizer, &text);
         puts(qt_buffer_text(&text));
     }
+}
+
+static qt_status print_prepared(int count, char **arguments, qt_error *err) {
+    qt_pipeline_options steps = {0};
+    for (char **step = arguments + 2; step < arguments + count; step++) {
+        steps.tokenizer = strcmp(*step, "moses") == 0 ? *step : steps.tokenizer;
+        steps.moses_no_dash_splits |= strcmp(*step, "no-dashes") == 0;
+        steps.moses_no_escape |= strcmp(*step, "no-escape") == 0;
+        steps.lowercase |= strcmp(*step, "lowercase") == 0;
+        steps.bpe_codes = qt_ends_with(*step, ".codes") ? *step : steps.bpe_codes;
+        steps.sentencepiece_model = qt_ends_with(*step, ".model") ? *step : steps.sentencepiece_model;
+    }
+    QT_AUTO(qt_arena) arena = {0};
+    QT_AUTO(qt_preparer) preparer = {.name = arguments[1]};
+    QT_TRY(qt_pipeline_open(&steps, NULL, (const char *[QT_SIDES]){arguments[0]}, &arena, &preparer.pipeline,
+                            NULL, err));
+    QT_AUTO(qt_line_reader) reader = {0};
+    QT_TRY(qt_line_reader_open(&reader, preparer.name, err));
+    for (;;) {
+        qt_text line;
+        QT_TRY(qt_line_reader_next(&reader, &line, err));
+        if (!line.data)
+            return QT_OK;
+        QT_TRY(qt_prepare_line(&preparer, &line, err));
+        puts(line.data);
+    }
+}
+
+static qt_status print_chat(const char *jinja, qt_text message, qt_error *err) {
+    QT_AUTO(qt_arena) arena = {0};
+    qt_chat_template chat;
+    QT_TRY(qt_chat_template_recognise(jinja, &arena, &chat, err));
+    message = chat.trims ? qt_text_trim(message) : message;
+    printf("%s%s%.*s%s", chat.starts_with_bos ? "<s>" : "", chat.before, (int)message.size, message.data,
+           chat.after);
+    return QT_OK;
 }
 
 static qt_status print_bleu(char **arguments, qt_error *err) {
@@ -86,6 +128,10 @@ static qt_status run(int count, char **arguments, qt_error *err) {
                                  err);
     if (count == 4 && strcmp(arguments[1], "bpe") == 0)
         return print_detokenized((qt_detokenizer){.remove_bpe = arguments[2]}, arguments[3], err);
+    if (count > 4 && strcmp(arguments[1], "prepare") == 0)
+        return print_prepared(count - 2, arguments + 2, err);
+    if (count == 4 && strcmp(arguments[1], "chat") == 0)
+        return print_chat(arguments[2], qt_text_of(arguments[3]), err);
     if (count == 5 && strcmp(arguments[1], "bleu") == 0)
         return print_bleu(arguments + 2, err);
     if (count == 8 && strcmp(arguments[1], "batches") == 0)

@@ -10,8 +10,12 @@ enum { DEFAULT_TOKENS_PER_SAMPLE = 1024 };
 static qt_status read_side(qt_corpus *corpus, qt_side side, const char *path, const qt_vocabulary *vocabulary,
                            qt_buffer *lines, const qt_reporter *reporter, qt_error *err) {
     qt_sentences *sentences = &corpus->sides[side];
+    QT_AUTO(qt_preparer) preparer = {
+        .pipeline = corpus->pipeline, .side = side, .name = path, .reporter = reporter};
     QT_TRY(corpus->binary ? qt_sentences_read_binary(sentences, path, vocabulary, reporter, err)
-                          : qt_sentences_read_text(sentences, path, vocabulary, lines, reporter, err));
+                          : qt_sentences_read_text(sentences, &preparer, vocabulary, lines, reporter, err));
+    if (side == QT_TARGET)
+        corpus->target_form = corpus->binary ? QT_TEXT_SEGMENTED : qt_preparer_form(&preparer);
     if (!sentences->count)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: holds no sentences; check the file", path);
     int64_t words = sentences->tokens - sentences->count;
@@ -85,6 +89,7 @@ qt_status qt_corpus_load(qt_corpus *corpus, const qt_dataset *dataset, const cha
     *corpus = (qt_corpus){.parallel = dataset->kind == QT_DATA_PARALLEL,
                           .binary = dataset->binary,
                           .target_vocabulary = &vocabularies->target,
+                          .pipeline = vocabularies->pipeline,
                           .break_mode = options->break_mode};
     const qt_split_files *files;
     QT_TRY(qt_dataset_find_split(dataset, split, &files, err));

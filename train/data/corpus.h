@@ -24,6 +24,8 @@ typedef struct qt_corpus {
     int64_t samples;
     qt_sentences sides[QT_SIDES]; // with the counts of tokens and of unknown words
     const qt_vocabulary *target_vocabulary;
+    qt_pipeline *pipeline;    // or NULL
+    qt_text_form target_form; // of the references
     qt_break_mode break_mode;
     QT_VECTOR(int64_t) block_starts; // language models: samples + 1 positions in the target
     qt_buffer reference_text;

@@ -4,10 +4,8 @@
 #pragma once
 
 #include "base/reporter.h"
+#include "text/pipeline/pipeline.h"
 #include "text/vocabulary.h"
-
-// A language model's text is the target side, and has no source.
-typedef enum qt_side { QT_SOURCE, QT_TARGET, QT_SIDES } qt_side;
 
 typedef enum qt_data_kind { QT_DATA_ANY, QT_DATA_PARALLEL, QT_DATA_MONOLINGUAL } qt_data_kind;
 
@@ -49,14 +47,18 @@ typedef struct qt_vocabulary_options {
     int64_t thresholds[QT_SIDES];         // --thresholdsrc, --thresholdtgt
     int64_t max_symbols[QT_SIDES];        // --nwordssrc, --nwordstgt; 0 or less keeps all
     bool joined;                          // --joined-dictionary
+    qt_pipeline_options pipeline;
 } qt_vocabulary_options;
 
 typedef struct qt_vocabularies {
     qt_vocabulary source, target; // `source` is empty for a language model
+    qt_pipeline *pipeline;        // from raw text to their words; or NULL
+    qt_arena arena;
 } qt_vocabularies;
 
 // Each is a copy of the given one, else read from its path, else from the folder's dict file, else built
 // from the train split. A data-bin folder whose own dictionary differs from the choice is an error.
+// `vocabularies` starts zeroed but for its pipeline, whose codes are learned first if it awaits them.
 qt_status qt_dataset_vocabularies(const qt_dataset *dataset, const qt_vocabulary_options *options,
                                   qt_vocabularies *vocabularies, const qt_reporter *reporter, qt_error *err);
 void qt_vocabularies_release(qt_vocabularies *vocabularies);

@@ -43,12 +43,13 @@ void qt_sentences_copy(const qt_sentences *sentences, int64_t position, int64_t 
             ids[i] = ((const uint16_t *)stored)[i];
 }
 
-qt_status qt_sentences_read_text(qt_sentences *sentences, const char *path, const qt_vocabulary *vocabulary,
-                                 qt_buffer *lines, const qt_reporter *reporter, qt_error *err) {
-    qt_sentences_start(sentences, path, vocabulary);
+qt_status qt_sentences_read_text(qt_sentences *sentences, qt_preparer *preparer,
+                                 const qt_vocabulary *vocabulary, qt_buffer *lines,
+                                 const qt_reporter *reporter, qt_error *err) {
+    qt_sentences_start(sentences, preparer->name, vocabulary);
     QT_AUTO(qt_line_reader) reader = {0};
     QT_AUTO(qt_ids) ids = {0};
-    QT_TRY(qt_line_reader_open(&reader, path, err));
+    QT_TRY(qt_line_reader_open(&reader, preparer->name, err));
     for (;;) {
         qt_text line;
         QT_TRY(qt_line_reader_next(&reader, &line, err));
@@ -56,6 +57,7 @@ qt_status qt_sentences_read_text(qt_sentences *sentences, const char *path, cons
             return lines ? qt_buffer_check(lines, err) : QT_OK;
         if (lines)
             qt_buffer_append(lines, line.data, line.size + 1);
+        QT_TRY(qt_prepare_line(preparer, &line, err));
         ids.count = 0;
         QT_TRY(qt_vocabulary_encode(vocabulary, line, &ids, &sentences->unknown_words, err));
         QT_TRY(qt_sentences_append(sentences, &ids, err));

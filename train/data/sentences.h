@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/reporter.h"
+#include "text/pipeline/preparer.h"
 #include "text/vocabulary.h"
 
 typedef struct qt_sentences {
@@ -22,9 +23,11 @@ static inline int64_t qt_sentence_start(const qt_sentences *sentences, int64_t i
 int64_t qt_sentence_at(const qt_sentences *sentences, int64_t position);
 void qt_sentences_copy(const qt_sentences *sentences, int64_t position, int64_t count, int32_t *ids);
 
-// A sentence for each line. With `lines`, the text is appended there too, each line ended by NUL.
-qt_status qt_sentences_read_text(qt_sentences *sentences, const char *path, const qt_vocabulary *vocabulary,
-                                 qt_buffer *lines, const qt_reporter *reporter, qt_error *err);
+// A sentence for each line of the file that the preparer names. With `lines`, the text as it was written is
+// appended there too, each line ended by NUL.
+qt_status qt_sentences_read_text(qt_sentences *sentences, qt_preparer *preparer,
+                                 const qt_vocabulary *vocabulary, qt_buffer *lines,
+                                 const qt_reporter *reporter, qt_error *err);
 // fairseq's NAME.idx and the NAME.bin beside it, in the mmap or the legacy format.
 qt_status qt_sentences_read_binary(qt_sentences *sentences, const char *index_path,
                                    const qt_vocabulary *vocabulary, const qt_reporter *reporter,

@@ -2,6 +2,7 @@
 #include "train/data/dataset.h"
 
 #include "base/path.h"
+#include "train/data/training_words.h"
 
 static const char *const side_words[QT_SIDES] = {"src", "tgt"}; // as the flags spell them
 
@@ -9,6 +10,7 @@ typedef struct choice {
     const qt_dataset *dataset;
     qt_vocabulary_options options;
     qt_vocabulary *sides[QT_SIDES];
+    qt_pipeline *pipeline;
     const qt_reporter *reporter;
 } choice;
 
@@ -62,20 +64,6 @@ static qt_status take_existing(const choice *job, qt_side side, qt_error *err) {
     return QT_OK;
 }
 
-static qt_status count_words(qt_vocabulary *tally, const char *path, const qt_reporter *reporter,
-                             qt_error *err) {
-    QT_AUTO(qt_line_reader) reader = {0};
-    QT_TRY(qt_line_reader_open(&reader, path, err));
-    for (;;) {
-        qt_text line;
-        QT_TRY(qt_line_reader_next(&reader, &line, err));
-        if (!line.data)
-            return QT_OK;
-        QT_TRY(qt_vocabulary_count_line(tally, line, err));
-        QT_TRY(qt_check_stop(reporter, err));
-    }
-}
-
 // Builds the vocabulary of `side`, with its settings, from the text of the sides up to `last`.
 static qt_status build(const choice *job, qt_side side, qt_side last, qt_error *err) {
     const qt_dataset *dataset = job->dataset;
@@ -83,20 +71,14 @@ static qt_status build(const choice *job, qt_side side, qt_side last, qt_error *
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: no dictionary says what the ids mean; restore its dict file, or give --%sdict",
                        dataset->path, side_words[side]);
-    const qt_split_files *train;
-    QT_TRY(qt_dataset_find_split(dataset, "train", &train, err));
     QT_AUTO(qt_vocabulary) tally = {0};
-    QT_TRY(qt_vocabulary_start(&tally, train->paths[side], err));
-    for (qt_side counted = side; counted <= last; counted++)
-        QT_TRY(count_words(&tally, train->paths[counted], job->reporter, err));
-    if (qt_vocabulary_size(&tally) == QT_SPECIAL_SYMBOLS)
-        return QT_FAIL(err, QT_ERR_INPUT, "%s: holds no words; check the file", train->paths[side]);
+    QT_TRY(qt_count_training_words(dataset, side, last, job->pipeline, &tally, job->reporter, err));
     qt_vocabulary *built = job->sides[side];
     QT_TRY(qt_vocabulary_build(built, &tally, job->options.thresholds[side], job->options.max_symbols[side],
                                err));
     if (built->symbols.items[QT_SPECIAL_SYMBOLS].count == 0) // padding
         return QT_FAIL(err, QT_ERR_USAGE, "%s: no word is kept; lower --threshold%s or raise --nwords%s",
-                       train->paths[side], side_words[side], side_words[side]);
+                       tally.origin, side_words[side], side_words[side]);
     return QT_OK;
 }
 
@@ -134,16 +116,20 @@ static void let_source_stand_in(qt_vocabulary_options *options) {
 
 qt_status qt_dataset_vocabularies(const qt_dataset *dataset, const qt_vocabulary_options *options,
                                   qt_vocabularies *vocabularies, const qt_reporter *reporter, qt_error *err) {
-    *vocabularies = (qt_vocabularies){0};
     bool parallel = dataset->kind == QT_DATA_PARALLEL;
     choice job = {.dataset = dataset,
                   .options = *options,
                   .sides = {&vocabularies->source, &vocabularies->target},
+                  .pipeline = vocabularies->pipeline,
                   .reporter = reporter};
     qt_side first = parallel ? QT_SOURCE : QT_TARGET;
     if (!parallel)
         let_source_stand_in(&job.options);
-    for (qt_side side = first; side < QT_SIDES; side++)
+    // No dictionary that exists can fit codes that are new.
+    bool learns = qt_pipeline_awaits_codes(job.pipeline);
+    if (learns)
+        QT_TRY(qt_learn_subwords(dataset, job.pipeline, reporter, err));
+    for (qt_side side = first; side < QT_SIDES && !learns; side++)
         QT_TRY(take_existing(&job, side, err));
     if (parallel && options->joined)
         QT_TRY(join(&job, err));
@@ -159,4 +145,6 @@ qt_status qt_dataset_vocabularies(const qt_dataset *dataset, const qt_vocabulary
 void qt_vocabularies_release(qt_vocabularies *vocabularies) {
     qt_vocabulary_release(&vocabularies->source);
     qt_vocabulary_release(&vocabularies->target);
+    qt_arena_release(&vocabularies->arena);
+    vocabularies->pipeline = NULL;
 }

@@ -1,0 +1,142 @@
+#include "api/generation/codec.h"
+
+#include "api/generation/generation_config.h"
+#include "text/chat_template.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// Embeddings are padded to round sizes, but not by more than one row in this many.
+enum { ROWS_PER_SPARE_ROW = 10 };
+
+typedef struct tokenizer_codec {
+    const qt_generate_options *options;
+    qt_tokenizer *tokenizer;
+    qt_generation_config config;
+    qt_chat_template chat;
+    bool told_of_limit;
+} tokenizer_codec;
+
+// The template is the whole frame.
+static qt_status encode_message(void *self, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err) {
+    (void)opening;
+    const tokenizer_codec *c = self;
+    QT_AUTO(qt_buffer) text = {0};
+    qt_text message = c->chat.trims ? qt_text_trim(line) : line;
+    qt_buffer_append_text(&text, c->chat.before);
+    qt_buffer_append(&text, message.data, message.size);
+    qt_buffer_append_text(&text, c->chat.after);
+    QT_TRY(qt_buffer_check(&text, err));
+    return qt_tokenize(c->tokenizer, qt_text_in(&text), ids, NULL, err);
+}
+
+static qt_status encode_prompt(void *self, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err) {
+    const tokenizer_codec *c = self;
+    QT_AUTO(qt_ids) bare = {0};
+    QT_TRY(qt_tokenize(c->tokenizer, line, &bare, NULL, err));
+    QT_TRY(qt_tokenizer_frame(c->tokenizer, &(qt_id_run){bare.items, bare.count}, 1, ids, NULL, NULL, err));
+    qt_buffer_append(opening, line.data, line.size);
+    if (ids->count)
+        return QT_OK;
+    if (c->config.bos == QT_NO_ID)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: has no bos token to start from; give a prompt that is not empty",
+                       c->options->checkpoint);
+    QT_TRY(qt_ids_reserve(ids, 1, err));
+    ids->items[ids->count++] = c->config.bos;
+    return QT_OK;
+}
+
+static void tell_of_limit(tokenizer_codec *c, const qt_search_output *output) {
+    if (c->told_of_limit || !c->config.has_default_limit || output->length < c->config.search.max_len_b)
+        return;
+    c->told_of_limit = true;
+    qt_report(c->options->reporter, QT_LEVEL_INFO,
+              "the output stops after %d tokens; --max-new-tokens gives more", output->length);
+}
+
+// A token can read otherwise at the start of a text, so a continuation is what it adds to its prompt's text.
+static qt_status decode(void *self, const qt_search_input *input, const qt_search_output *output,
+                        qt_buffer *answer, qt_error *err) {
+    tokenizer_codec *c = self;
+    tell_of_limit(c, output);
+    size_t given = c->options->chat ? 0 : (size_t)input->length;
+    size_t added = (size_t)output->length;
+    QT_AUTO(qt_ids) ids = {0};
+    QT_TRY(qt_ids_reserve(&ids, given + added, err));
+    memcpy(ids.items, input->ids, given * sizeof *ids.items);
+    memcpy(ids.items + given, output->ids, added * sizeof *ids.items);
+    QT_AUTO(qt_buffer) prompt = {0};
+    QT_AUTO(qt_buffer) whole = {0};
+    qt_tokenizer_decode(c->tokenizer, (qt_id_run){ids.items, given}, true, &prompt);
+    qt_tokenizer_decode(c->tokenizer, (qt_id_run){ids.items, given + added}, true, &whole);
+    if (whole.size >= prompt.size &&
+        memcmp(qt_buffer_text(&whole), qt_buffer_text(&prompt), prompt.size) == 0)
+        qt_buffer_append(answer, qt_buffer_text(&whole) + prompt.size, whole.size - prompt.size);
+    else
+        qt_tokenizer_decode(c->tokenizer, (qt_id_run){output->ids, added}, true, answer);
+    QT_TRY(qt_buffer_check(&prompt, err));
+    return qt_buffer_check(&whole, err);
+}
+
+static qt_status check_flags(const qt_generate_options *options, qt_error *err) {
+    const qt_pipeline_options *pipeline = &options->task.vocabulary.pipeline;
+    if (qt_pipeline_is_asked_for(pipeline) || pipeline->pretokenized || options->detokenizer.moses ||
+        options->detokenizer.remove_bpe || options->search.unkpen != 0)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "%s: has its own tokenizer; leave out the flags for fairseq's dictionaries, such as "
+                       "--tokenizer, --bpe-codes, --remove-bpe and --unkpen",
+                       options->checkpoint);
+    return QT_OK;
+}
+
+static qt_status check_fit(const qt_generate_options *options, const qt_model *model,
+                           const qt_tokenizer_facts *tokenizer, qt_error *err) {
+    int64_t rows = model->body.tokens->rows;
+    if (tokenizer->size > rows)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: its tokenizer has %d tokens, but %s has %" PRId64
+                       " rows; put the model's own tokenizer in its folder",
+                       options->checkpoint, tokenizer->size, model->body.tokens->name, rows);
+    if ((rows - tokenizer->size) * ROWS_PER_SPARE_ROW > rows)
+        qt_report(options->reporter, QT_LEVEL_WARNING,
+                  "%s: its tokenizer has only %d tokens for the %" PRId64
+                  " rows of %s; check that it is the model's own",
+                  options->checkpoint, tokenizer->size, rows, model->body.tokens->name);
+    return QT_OK;
+}
+
+// The template spells bos out as text, so that what follows it is not the start of a text.
+static qt_status open_chat(tokenizer_codec *c, const qt_state_dict *dict, qt_arena *arena, qt_error *err) {
+    QT_TRY(qt_chat_template_open(dict, arena, &c->chat, err));
+    int32_t bos = qt_tokenizer_facts_of(c->tokenizer)->bos;
+    if (!c->chat.starts_with_bos || bos == QT_NO_TOKEN)
+        return QT_OK;
+    QT_AUTO(qt_buffer) text = {0};
+    qt_tokenizer_decode(c->tokenizer, (qt_id_run){&bos, 1}, false, &text);
+    c->chat.before = qt_arena_format(arena, "%s%s", qt_buffer_text(&text), c->chat.before);
+    return c->chat.before ? qt_buffer_check(&text, err) : QT_FAIL_MEMORY(err);
+}
+
+qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, qt_searcher *searcher,
+                                  qt_arena *arena, qt_error *err) {
+    const qt_model *model = searcher->model;
+    QT_TRY(check_flags(options, err));
+    tokenizer_codec *c = NULL;
+    QT_TRY(QT_NEW(arena, c, 1, err));
+    c->options = options;
+    QT_TRY(qt_tokenizer_open(model->dict, arena, &c->tokenizer, err));
+    const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(c->tokenizer);
+    QT_TRY(check_fit(options, model, facts, err));
+    if (options->chat)
+        QT_TRY_AT(open_chat(c, model->dict, arena, err), err, "%s", options->checkpoint);
+    QT_TRY(qt_generation_config_read(&c->config, options, model, facts, err));
+    searcher->options = c->config.search;
+    searcher->special = c->config.special;
+    *codec = (qt_codec){.self = c,
+                        .unit = "tokens",
+                        .free_form = true,
+                        .encode = options->chat ? encode_message : encode_prompt,
+                        .decode = decode};
+    return QT_OK;
+}

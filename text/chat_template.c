@@ -1,0 +1,132 @@
+#include "text/chat_template.h"
+
+#include "base/python_json.h"
+
+#include <string.h>
+#include <time.h>
+
+#define LLAMA_HEADER(role) "<|start_header_id|>" role "<|end_header_id|>\n\n"
+#define LLAMA_KNOWLEDGE "Cutting Knowledge Date: December 2023\n"
+
+// Whether a variable is given a text, as a default system message would be. Comparisons do not count.
+static bool assigns_text(const char *jinja) {
+    for (const char *at = jinja; (at = strstr(at, "set ")); at++) {
+        const char *name = at + strlen("set ");
+        const char *value = name + strspn(name, "abcdefghijklmnopqrstuvwxyz_. ");
+        if (*value++ != '=' || strncmp(name, "date_string", strlen("date_string")) == 0)
+            continue;
+        value += strspn(value, " ");
+        if ((*value == '\'' || *value == '"') && value[1] != *value)
+            return true;
+    }
+    return false;
+}
+
+// A system turn that one string spells out whole, up to its <|im_end|>; or an empty text.
+static qt_text find_default_system_turn(const char *jinja) {
+    for (const char *at = jinja + 1; (at = strstr(at, "<|im_start|>system\n")); at++) {
+        const char *end = strstr(at, "<|im_end|>");
+        if (end && !memchr(at, at[-1], (size_t)(end - at)))
+            return (qt_text){at, (size_t)(end - at)};
+    }
+    return (qt_text){"", 0};
+}
+
+static bool recognise_chatml(const char *jinja, qt_arena *arena, qt_chat_template *chat) {
+    if (!strstr(jinja, "<|im_start|>assistant\n") || !strstr(jinja, "<|im_end|>") || strstr(jinja, "<think>"))
+        return false;
+    qt_text system = find_default_system_turn(jinja);
+    chat->before = qt_arena_format(arena, "%.*s%s<|im_start|>user\n", (int)system.size, system.data,
+                                   system.size ? "<|im_end|>\n" : "");
+    chat->after = "<|im_end|>\n<|im_start|>assistant\n";
+    return true;
+}
+
+// From 3.1 on there is always a system turn, and from 3.2 on it has today's date.
+static bool recognise_llama3(const char *jinja, qt_arena *arena, qt_chat_template *chat) {
+    bool has_system = strstr(jinja, LLAMA_KNOWLEDGE);
+    if (!strstr(jinja, LLAMA_HEADER("assistant")) || has_system != !!strstr(jinja, LLAMA_HEADER("system")))
+        return false;
+    char date[32] = "26 Jul 2024";
+    struct tm today;
+    if (strstr(jinja, "strftime_now") && localtime_r(&(time_t){time(NULL)}, &today))
+        strftime(date, sizeof date, "%d %b %Y", &today);
+    chat->before = has_system ? qt_arena_format(arena,
+                                                LLAMA_HEADER("system") LLAMA_KNOWLEDGE
+                                                "Today Date: %s\n\n<|eot_id|>" LLAMA_HEADER("user"),
+                                                date)
+                              : LLAMA_HEADER("user");
+    chat->after = "<|eot_id|>" LLAMA_HEADER("assistant");
+    return true;
+}
+
+// The last `mark` with the spaces around it, which differ from version to version.
+static const char *spaced_mark(const char *jinja, const char *mark, qt_arena *arena) {
+    const char *last = jinja;
+    for (const char *at = jinja + 1; (at = strstr(at, mark)); at++)
+        last = at;
+    return qt_arena_format(arena, "%s%s%s", last > jinja && last[-1] == ' ' ? " " : "", mark,
+                           last[strlen(mark)] == ' ' ? " " : "");
+}
+
+static bool recognise_mistral(const char *jinja, qt_arena *arena, qt_chat_template *chat) {
+    if (!strstr(jinja, "[INST]") || !strstr(jinja, "[/INST]") || strstr(jinja, "<<SYS>>") ||
+        strstr(jinja, "[SYSTEM_PROMPT]"))
+        return false;
+    chat->before = spaced_mark(jinja, "[INST]", arena);
+    chat->after = spaced_mark(jinja, "[/INST]", arena);
+    return true;
+}
+
+qt_status qt_chat_template_recognise(const char *jinja, qt_arena *arena, qt_chat_template *chat,
+                                     qt_error *err) {
+    QT_AUTO(qt_buffer) plain = {0};
+    qt_buffer_append_text(&plain, jinja);
+    qt_replace_all(&plain, "\\n", "\n");
+    QT_TRY(qt_buffer_check(&plain, err));
+    jinja = qt_buffer_text(&plain);
+    *chat = (qt_chat_template){.starts_with_bos = strstr(jinja, "bos_token")};
+    if (assigns_text(jinja) ||
+        !(recognise_llama3(jinja, arena, chat) || recognise_chatml(jinja, arena, chat) ||
+          recognise_mistral(jinja, arena, chat)))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "its chat template is not ChatML, Llama 3's or Mistral's; leave out --chat, and write "
+                       "the template's marks in the prompt");
+    qt_replace_all(&plain, " ", "");
+    chat->trims = strstr(qt_buffer_text(&plain), "['content']|trim+") ||
+                  strstr(qt_buffer_text(&plain), ".content|trim+");
+    return chat->before && chat->after ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+// One template, or a list of named ones.
+static const char *default_template(const json_t *templates) {
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const char *name = qt_json_get_string(json_array_get(templates, i), "name");
+        if (name && strcmp(name, "default") == 0)
+            return qt_json_get_string(json_array_get(templates, i), "template");
+    }
+    return json_string_value(templates);
+}
+
+qt_status qt_chat_template_open(const qt_state_dict *dict, qt_arena *arena, qt_chat_template *chat,
+                                qt_error *err) {
+    const qt_attachment *own_file = qt_state_dict_attachment(dict, "hf/chat_template.jinja");
+    const qt_attachment *file =
+        own_file ? own_file : qt_state_dict_attachment(dict, "hf/tokenizer_config.json");
+    QT_AUTO(qt_bytes) bytes = {0};
+    json_auto_t *config = NULL;
+    if (file)
+        QT_TRY(qt_attachment_open(file, &bytes, err));
+    if (file && !own_file)
+        QT_TRY_AT(qt_python_json_parse((const char *)bytes.data, bytes.size, &config, err), err,
+                  "tokenizer_config.json");
+    const char *jinja = own_file ? qt_arena_copy(arena, bytes.data, bytes.size)
+                                 : default_template(json_object_get(config, "chat_template"));
+    if (!jinja)
+        return own_file
+                   ? QT_FAIL_MEMORY(err)
+                   : QT_FAIL(
+                         err, QT_ERR_INPUT,
+                         "has no chat template; leave out --chat, or take a model that was tuned to chat");
+    return qt_chat_template_recognise(jinja, arena, chat, err);
+}

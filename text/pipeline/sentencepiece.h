@@ -1,0 +1,15 @@
+// A SentencePiece model, unigram or BPE: "the lowest" becomes "▁the ▁low est".
+#pragma once
+
+#include "text/words.h"
+
+#define QT_SPACE_SYMBOL "\u2581"
+
+typedef struct qt_sentencepiece qt_sentencepiece;
+
+// Borrows the bytes of a .model file. `origin` is for messages. `arena` owns the result.
+qt_status qt_sentencepiece_open(qt_text file, const char *origin, qt_arena *arena, qt_sentencepiece **model,
+                                qt_error *err);
+
+// Appends the line's pieces, with a space between them. One caller at a time.
+qt_status qt_sentencepiece_apply(qt_sentencepiece *model, qt_text line, qt_buffer *out, qt_error *err);

@@ -1,0 +1,82 @@
+// SentencePiece replaces the longest text that has a rule. Hugging Face's tokenizers read the same table a
+// grapheme at a time, which gives other text for half-width kana and for decomposed Korean or Vietnamese.
+// text/tokenizer/charsmap.c has the layout of the table.
+#include "text/pipeline/sentencepiece_file.h"
+
+#include "base/text_decoder.h"
+
+#include <string.h>
+
+enum { UNIT_BYTES = 4, HAS_LEAF = 0x100, LONG_OFFSET = 0x200 };
+static const uint32_t LEAF = 1U << 31;
+
+// Beyond the table there are only leaves, which end a search.
+static uint32_t unit_at(qt_text units, size_t index) {
+    uint32_t unit = UINT32_MAX;
+    if (index < units.size / UNIT_BYTES)
+        memcpy(&unit, units.data + index * UNIT_BYTES, UNIT_BYTES);
+    return unit;
+}
+
+static uint32_t offset_of(uint32_t unit) {
+    return unit >> 10 << (unit & LONG_OFFSET ? 8 : 0);
+}
+
+// How many bytes the longest rule takes; 0 if none applies, or if it is damaged.
+static size_t find_rule(const qt_sentencepiece_file *file, qt_text text, qt_text *replacement) {
+    size_t longest = 0;
+    size_t start = 0;
+    size_t node = offset_of(unit_at(file->trie, 0));
+    for (size_t i = 0; i < text.size; i++) {
+        node ^= (uint8_t)text.data[i];
+        uint32_t unit = unit_at(file->trie, node);
+        if ((unit & (LEAF | 0xff)) != (uint8_t)text.data[i])
+            break;
+        node ^= offset_of(unit);
+        if (unit & HAS_LEAF) {
+            longest = i + 1;
+            start = unit_at(file->trie, node) & ~LEAF;
+        }
+    }
+    if (!longest || start >= file->replacements.size)
+        return 0;
+    const char *found = file->replacements.data + start;
+    *replacement =
+        (qt_text){found, qt_valid_text_prefix(found, strnlen(found, file->replacements.size - start))};
+    return longest;
+}
+
+static size_t find_user_defined(const qt_sentencepiece_file *file, qt_text text) {
+    size_t longest = 0;
+    for (size_t i = 0; i < file->user_defined.count; i++) {
+        qt_text piece = file->user_defined.items[i];
+        if (piece.size > longest && piece.size <= text.size && memcmp(piece.data, text.data, piece.size) == 0)
+            longest = piece.size;
+    }
+    return longest;
+}
+
+static qt_text take_normalized(const qt_sentencepiece_file *file, qt_text *rest) {
+    qt_text normal = {rest->data, find_user_defined(file, *rest)};
+    size_t taken = normal.size ? normal.size : find_rule(file, *rest, &normal);
+    if (taken) {
+        *rest = (qt_text){rest->data + taken, rest->size - taken};
+        return normal;
+    }
+    qt_next_character(rest);
+    return (qt_text){normal.data, (size_t)(rest->data - normal.data)};
+}
+
+void qt_sentencepiece_normalize(const qt_sentencepiece_file *file, qt_text line, qt_buffer *out) {
+    qt_buffer_truncate(out, 0);
+    qt_buffer_append(out, " ", file->adds_prefix_space && line.size);
+    while (line.size) {
+        qt_text normal = take_normalized(file, &line);
+        bool after_space = file->squeezes_spaces && (!out->size || out->data[out->size - 1] == ' ');
+        while (after_space && normal.size && normal.data[0] == ' ')
+            normal = (qt_text){normal.data + 1, normal.size - 1};
+        qt_buffer_append(out, normal.data, normal.size);
+    }
+    while (file->squeezes_spaces && out->size && out->data[out->size - 1] == ' ')
+        qt_buffer_truncate(out, out->size - 1);
+}
