@@ -1,4 +1,5 @@
 #include "base/threads.h"
+#include "cli/groups/data.h"
 #include "cli/output/convert_result.h"
 #include "cli/output/print.h"
 
@@ -146,7 +147,10 @@ const cli_verb cli_verb_convert = {
                  {"Remove module. and _orig_mod.", "qtool convert ddp.pt --rename wrappers -o plain.pt"},
                  {"Convert a tree of runs", "qtool convert runs --out-dir out --to safetensors --jobs 4"},
                  {"Average the last epochs", "qtool convert checkpoint{6,7,8}.pt --average -o mean.pt"}},
-    .groups = {{&group, 0}, {&renaming_group, 0}, {&batch_group, 0}},
+    .groups = {{&group, 0},
+               {&renaming_group, 0},
+               {&batch_group, 0},
+               {&cli_pipeline_group, offsetof(arguments, job.pipeline)}},
     .arguments_size = sizeof(arguments),
     .run = run,
 };
