@@ -15,7 +15,10 @@ torch = pytest.importorskip("torch")
 CONTEXT = 64
 TEXT = " ".join(f"The {n * 37} quick foxes can't jump over {n} lazy dogs, said Zoë." for n in range(14))
 ODD_TEXT = "  Naïve 12345 日本語 🙂 DON'T\t<s>x\n\n  <extra> camelCase/end "
-WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 PATTERNS = {
     "llama-bpe": WORDS % r"\p{N}{1,3}",
@@ -36,8 +39,16 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 # The model type, the kind of tokenizer, and the settings.
 MODELS = {
     "gpt2": ("gpt2", "gpt-2", {"n_embd": 256, "n_inner": 96, "n_layer": 1, "n_head": 4, "n_positions": 128}),
-    "smollm": ("llama", "smollm", {**LLAMA, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
-    "llama3": ("llama", "llama-bpe", {**LLAMA, "head_dim": 32, "rope_scaling": {**LLAMA3, "original_max_position_embeddings": 32}}),
+    "smollm": (
+        "llama",
+        "smollm",
+        {**LLAMA, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
+    ),
+    "llama3": (
+        "llama",
+        "llama-bpe",
+        {**LLAMA, "head_dim": 32, "rope_scaling": {**LLAMA3, "original_max_position_embeddings": 32}},
+    ),
     "llama2": ("llama", "sentencepiece", {**LLAMA, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
     "mistral": ("mistral", "tekken", {**LLAMA, "sliding_window": 96}),
     "qwen2": ("qwen2", "qwen2", {**LLAMA, "rope_theta": 1e6}),
@@ -53,8 +64,15 @@ def make_sentencepiece(tk):
     merges = [tuple(pair) for pair in learned["merges"]]
     ids = {name: index for index, name in enumerate(names)}
     tokenizer = tk.Tokenizer(tk.models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
-    tokenizer.normalizer = tk.normalizers.Sequence([tk.normalizers.Prepend("▁"), tk.normalizers.Replace(" ", "▁")])
-    steps = [tk.decoders.Replace("▁", " "), tk.decoders.ByteFallback(), tk.decoders.Fuse(), tk.decoders.Strip(" ", 1)]
+    tokenizer.normalizer = tk.normalizers.Sequence(
+        [tk.normalizers.Prepend("▁"), tk.normalizers.Replace(" ", "▁")]
+    )
+    steps = [
+        tk.decoders.Replace("▁", " "),
+        tk.decoders.ByteFallback(),
+        tk.decoders.Fuse(),
+        tk.decoders.Strip(" ", 1),
+    ]
     tokenizer.decoder = tk.decoders.Sequence(steps)
     return tokenizer
 
@@ -64,7 +82,10 @@ def make_byte_level(tk, kind):
     # Merges that cross the borders of words show whether both programs draw the same borders.
     tokenizer.pre_tokenizer = splitters.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = tk.trainers.BpeTrainer(
-        vocab_size=370, initial_alphabet=splitters.ByteLevel.alphabet(), max_token_length=4, show_progress=False
+        vocab_size=370,
+        initial_alphabet=splitters.ByteLevel.alphabet(),
+        max_token_length=4,
+        show_progress=False,
     )
     tokenizer.train_from_iterator([TEXT, *[ODD_TEXT] * 20], trainer)
     steps = [splitters.Digits(individual_digits=True)] if kind == "smollm" else []
@@ -84,14 +105,19 @@ def save_tokenizer(tk, kind, folder):
         start = [("<s>", tokenizer.token_to_id("<s>"))]
         tokenizer.post_processor = tk.processors.TemplateProcessing(single="<s> $A", special_tokens=start)
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages[0].content }}"}
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<s>",
+        "eos_token": "</s>",
+        "chat_template": "{{ messages[0].content }}",
+    }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return tokenizer
 
 
 @pytest.fixture(scope="module")
 def tiny(peer, tmp_path_factory):
-    """tiny("gpt2") gives a folder, its model and its tokenizer. The weights are large, so that all of them matter."""
+    """tiny("gpt2") gives a folder, its model and its tokenizer. Large weights make each matter."""
     transformers, made = peer("transformers"), {}
 
     def make(name):
@@ -153,12 +179,16 @@ def test_llama_cpp_computes_and_tokenizes_as_transformers(run, tiny, llama, tmp_
     result = run("convert", folder, "--dtype", "f32", "-o", tmp_path / "a.gguf")
     assert ("window's 96 tokens" in result.stderr) == (name == "mistral")
     (tmp_path / "odd.txt").write_text(ODD_TEXT + TEXT)
-    ids = llama("tokenize", "-m", tmp_path / "a.gguf", "-f", tmp_path / "odd.txt", "--ids", "--no-escape").stdout
+    ids = llama(
+        "tokenize", "-m", tmp_path / "a.gguf", "-f", tmp_path / "odd.txt", "--ids", "--no-escape"
+    ).stdout
     assert json.loads(ids) == tokenizer.encode(ODD_TEXT + TEXT).ids
     assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(model, tokenizer), abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "preset"), [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4")])
+@pytest.mark.parametrize(
+    ("name", "preset"), [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4")]
+)
 def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset):
     folder, _, tokenizer = tiny(name)
     run("quantize", folder, "--preset", preset, "-o", tmp_path / "a.bin")
@@ -174,9 +204,18 @@ def test_our_codes_are_no_worse_than_llama_quantizes(run, peer, tiny, llama, tmp
     (tmp_path / "a.yaml").write_text(f"rules: [{{match: .*c_attn, encoding: {kind}}}]")
     run("convert", folder, "--dtype", "f32", "-o", tmp_path / "exact.gguf")
     run("quantize", folder, "--config", tmp_path / "a.yaml", "-o", tmp_path / "ours.gguf")
-    llama("quantize", "--tensor-type", f"attn_qkv={kind}", tmp_path / "exact.gguf", tmp_path / "theirs.gguf", kind, 1)
+    llama(
+        "quantize",
+        "--tensor-type",
+        f"attn_qkv={kind}",
+        tmp_path / "exact.gguf",
+        tmp_path / "theirs.gguf",
+        kind,
+        1,
+    )
     exact, ours, theirs = (
-        decoded_tensors(gguf, tmp_path / f"{name}.gguf")["blk.0.attn_qkv.weight"] for name in ("exact", "ours", "theirs")
+        decoded_tensors(gguf, tmp_path / f"{name}.gguf")["blk.0.attn_qkv.weight"]
+        for name in ("exact", "ours", "theirs")
     )
     assert 0 < np.square(ours - exact).sum() < np.square(theirs - exact).sum()
 
@@ -203,5 +242,7 @@ def test_a_tokenizer_that_would_differ_is_refused(run, peer, tiny, tmp_path, fau
         tokenizer.add_tokens([f"<{index}>" for index in range(99)])
     tokenizer.save(str(folder / "tokenizer.json"))
     message = run("convert", folder, "-o", tmp_path / "a.gguf", status=1).stderr
-    assert {"pattern": "pattern", "lower case": "changes the text", "too many": "384 embeddings"}[fault] in message
+    assert {"pattern": "pattern", "lower case": "changes the text", "too many": "384 embeddings"}[
+        fault
+    ] in message
     assert not (tmp_path / "a.gguf").exists()
