@@ -183,6 +183,7 @@ qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_err
     QT_AUTO(subject) scored = {0};
     QT_TRY(bind_checkpoint(&scored, options->checkpoint, &backend, options, err));
     QT_TRY(choose_smoothing(options, &scored.dict, &result->label_smoothing, err));
+    result->label_smoothing = qt_usable_smoothing(&scored.model, result->label_smoothing, options->reporter);
     QT_TRY(qt_task_open(&scored.task, options->data, &options->task, &scored.model, options->reporter, err));
     QT_AUTO(qt_split) split = {0};
     QT_TRY(qt_split_load_for_evaluation(&split, &scored.task, &scored.model, options->split, err));

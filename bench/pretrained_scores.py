@@ -35,7 +35,6 @@ Scores = dict[str, float]
 Span = tuple[float, int, int]  # its score, and its first and last token
 
 
-@torch.inference_mode()
 def perplexity(model: Any, ids: list[int], context: int, stride: int) -> Scores:
     """The loop of transformers' guide, with each window weighted by the tokens that it scores."""
     nats, tokens, reached = 0.0, 0, 0
@@ -65,7 +64,6 @@ def batches_of_one_length(encoded: Any, names: list[str]) -> Iterator[tuple[list
             yield batch, {name: torch.tensor([encoded[name][i] for i in batch]) for name in names}
 
 
-@torch.inference_mode()
 def sequence_logits(model: Any, tokenizer: Any, texts: list[list[str]], context: int) -> Any:
     """`texts` is one column, or two."""
     encoded = tokenizer(*texts, truncation=True, max_length=context)
@@ -94,12 +92,13 @@ def best_pairs(starts: Any, ends: Any) -> list[Span]:
 
 def beam_pairs(output: Any, row: int) -> list[Span]:
     """The model lists the ends rank by rank, with those of all starts side by side."""
-    starts = list(zip(output.start_top_log_probs[row].tolist(), output.start_top_index[row].tolist()))
-    ends = zip(output.end_top_log_probs[row].tolist(), output.end_top_index[row].tolist())
+    starts = list(
+        zip(output.start_top_log_probs[row].tolist(), output.start_top_index[row].tolist(), strict=True)
+    )
+    ends = zip(output.end_top_log_probs[row].tolist(), output.end_top_index[row].tolist(), strict=True)
     return [(starts[i % 5][0] + score, starts[i % 5][1], end) for i, (score, end) in enumerate(ends)]
 
 
-@torch.inference_mode()
 def answers(model: Any, tokenizer: Any, questions: list[Any], context: int, overlap: int) -> list[str]:
     """The steps of run_qa.py, or of run_qa_beam_search.py for XLNet's full head."""
     side = int(tokenizer.padding_side == "right")
@@ -118,7 +117,9 @@ def answers(model: Any, tokenizer: Any, questions: list[Any], context: int, over
     for batch, inputs in batches_of_one_length(encoded, tokenizer.model_input_names):
         inside = [[owner == side for owner in encoded.sequence_ids(window)] for window in batch]
         if beams:
-            inputs["p_mask"] = torch.tensor([[not allowed for allowed in row[:-1]] + [0] for row in inside]).float()
+            inputs["p_mask"] = torch.tensor(
+                [[not allowed for allowed in row[:-1]] + [0] for row in inside]
+            ).float()
         output = model(**inputs)
         for row, window in enumerate(batch):
             index, offsets = encoded["overflow_to_sample_mapping"][window], encoded["offset_mapping"][window]
@@ -128,15 +129,20 @@ def answers(model: Any, tokenizer: Any, questions: list[Any], context: int, over
                 pairs = best_pairs(output.start_logits[row], output.end_logits[row])
                 none[index] = min(none[index], float(output.start_logits[row, 0] + output.end_logits[row, 0]))
             for score, start, end in pairs:
-                if inside[row][start] and inside[row][end] and 0 <= end - start < 30 and score > best[index][0]:
+                if (
+                    inside[row][start]
+                    and inside[row][end]
+                    and 0 <= end - start < 30
+                    and score > best[index][0]
+                ):
                     best[index] = (score, questions[index]["context"][offsets[start][0] : offsets[end][1]])
     may_pass = any(not entry["answers"] for entry in questions)
-    return ["" if may_pass and null > score else text for (score, text), null in zip(best, none)]
+    return ["" if may_pass and null > score else text for (score, text), null in zip(best, none, strict=True)]
 
 
 def answer_scores(questions: list[Any], given: list[str]) -> Scores:
     scores = {"exact_match": 0.0, "f1": 0.0}
-    for entry, answer in zip(questions, given):
+    for entry, answer in zip(questions, given, strict=True):
         references = [reference["text"] for reference in entry["answers"]] or [""]
         for name, measure in (("exact_match", compute_exact), ("f1", compute_f1)):
             scores[name] += 100 * max(measure(text, answer) for text in references) / len(questions)
@@ -153,7 +159,9 @@ def read_gzipped(path: Path) -> str:
     return gzip.decompress(path.read_bytes()).decode("utf-8-sig")
 
 
-def score_peer(kind: str, folder: str, args: argparse.Namespace, scratch: Path) -> tuple[Scores, list[object]]:
+def score_peer(
+    kind: str, folder: str, args: argparse.Namespace, scratch: Path
+) -> tuple[Scores, list[object]]:
     """transformers' scores, and the arguments that give qtool the same data."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     if kind == "text":
@@ -193,18 +201,21 @@ def compare(name: str, args: argparse.Namespace) -> bool:
     for score, difference in differences.items():
         print(f"{name:<11}{score:<12}{ours[score]:>12.4f}{theirs[score]:>14.4f}{difference:>12.1e}")
     print(f"{name:<11}{'seconds':<12}{ours['seconds']:>12.1f}{seconds:>14.1f}", flush=True)
-    return max(differences.values()) <= TOLERANCE
+    return bool(max(differences.values()) <= TOLERANCE)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=MODELS, action="append", help="one model; may be repeated")
     parser.add_argument("--limit", type=int, help="the first N tokens, rows or questions")
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="wikitext2, sst2, squad")
+    parser.add_argument(
+        "--data", type=Path, default=ROOT.parent / "shared/data", help="wikitext2, sst2, squad"
+    )
     parser.add_argument("--qtool", type=Path, default=ROOT / "build/qtool")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     print(f"{'model':<11}{'score':<12}{'qtool':>12}{'transformers':>14}{'relative':>12}")
     agreements = [compare(name, args) for name in args.only or MODELS]

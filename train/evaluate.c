@@ -25,8 +25,7 @@ static void scoring_release(scoring *s) {
     qt_arena_release(&s->arena);
 }
 
-// Valid until the tape's next pass.
-static qt_status download(qt_tape *tape, const qt_value *value, float **host, qt_error *err) {
+qt_status qt_download_value(qt_tape *tape, const qt_value *value, float **host, qt_error *err) {
     QT_TRY(qt_tape_check(tape, err));
     size_t bytes = (size_t)(value->rows * value->width) * sizeof(float);
     *host = qt_tape_host(tape, bytes);
@@ -37,7 +36,7 @@ static qt_status download(qt_tape *tape, const qt_value *value, float **host, qt
 
 static qt_status add_losses(scoring *s, const qt_value *losses, qt_error *err) {
     float *host = NULL;
-    QT_TRY(download(s->tape, losses, &host, err));
+    QT_TRY(qt_download_value(s->tape, losses, &host, err));
     for (int64_t row = 0; row < losses->rows; row++) {
         s->loss += host[2 * row];
         s->nll_loss += host[2 * row + 1];
@@ -93,7 +92,7 @@ static qt_status finish_choices(scoring *s, qt_scores *scores, qt_error *err) {
 static qt_status add_numbers(scoring *s, qt_error *err) {
     float *predicted = NULL;
     qt_value *features = qt_model_features(s->model, s->tape, &s->feed.input);
-    QT_TRY(download(s->tape, qt_model_logits(s->model, s->tape, features), &predicted, err));
+    QT_TRY(qt_download_value(s->tape, qt_model_logits(s->model, s->tape, features), &predicted, err));
     for (int64_t i = 0; i < s->feed.predictions; i++) {
         const double pair[2] = {predicted[i], s->feed.input.numbers[i]};
         double steps[2];
@@ -159,6 +158,14 @@ bool qt_model_has_metric(const qt_model *model, qt_metric metric) {
 
 double qt_loss_unit(const qt_model *model) {
     return model->head_kind == QT_HEAD_NUMBER ? 1 : M_LN2;
+}
+
+double qt_usable_smoothing(const qt_model *model, double smoothing, const qt_reporter *reporter) {
+    if (smoothing <= 0 || (model->head_kind != QT_HEAD_NUMBER && model->head_kind != QT_HEAD_SPAN))
+        return smoothing;
+    qt_report(reporter, QT_LEVEL_NOTICE, "--label-smoothing has no effect on a model that %s",
+              qt_head_purpose(model->head_kind));
+    return 0;
 }
 
 void qt_set_losses(qt_scores *scores, const qt_model *model, double loss, double nll_loss) {

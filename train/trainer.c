@@ -16,7 +16,8 @@ static qt_status check_metric(const qt_task *task, const qt_model *model, qt_met
     QT_AUTO(qt_buffer) names = {0};
     for (qt_metric metric = 0; metric < QT_METRICS; metric++)
         if (qt_model_has_metric(model, metric))
-            qt_buffer_format(&names, "%s%s", names.size ? ", " : "", qt_metric_name(metric));
+            qt_buffer_format(&names, "%s%s", names.size ? ", " : "",
+                             metric == QT_METRIC_PERPLEXITY ? "ppl" : qt_metric_name(metric));
     return QT_FAIL(err, QT_ERR_USAGE, "--best-checkpoint-metric: this %s model has no %s; choose among %s",
                    qt_task_name(task->kind), qt_metric_name(wanted), qt_buffer_text(&names));
 }
@@ -75,6 +76,7 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
     if (own->label_smoothing < 0)
         own->label_smoothing =
             json_number_value(json_object_get(model->dict->architecture, "label_smoothing"));
+    own->label_smoothing = qt_usable_smoothing(model, own->label_smoothing, own->reporter);
     if (!own->schedule.total_updates)
         own->schedule.total_updates =
             own->max_update ? own->max_update : own->max_epoch * qt_updates_per_epoch(data, own);

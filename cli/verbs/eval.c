@@ -45,7 +45,7 @@ static void print_text(const qt_eval_options *job, const qt_eval_result *result)
     bool in_bits = result->task != QT_TASK_REGRESSION;
     cli_print_line("tokens      %s in %s samples", cli_count(result->scores.tokens).text,
                    cli_count(result->samples).text);
-    if (in_bits && result->label_smoothing > 0) {
+    if (result->label_smoothing > 0) {
         cli_print_line("loss        %.4f bits, with label smoothing %g", scores[QT_METRIC_LOSS],
                        result->label_smoothing);
         cli_print_line("nll_loss    %.4f bits", scores[QT_METRIC_NLL_LOSS]);

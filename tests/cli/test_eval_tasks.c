@@ -69,8 +69,14 @@ static void bad_labels_and_columns_are_named(void **state) {
     assert_refused(EVAL("%s", write_text("a.csv", "text,label\nw1,\n")), "line 2", "the label is empty");
     assert_refused(EVAL("%s", write_text("a.jsonl", "{\"text\": \"w1\", \"label\": null}\n")), "line 1",
                    "empty");
-    assert_contains(EVAL("%s", write_text("a.csv", "text,label\n,1\n")).err,
-                    "1 of 1 rows have an empty text");
+    assert_contains(EVAL("%s", write_text("a.csv", "text,label\n,1\nw1,1.0E+00\n")).err,
+                    "1 of 2 rows have an empty text");
+    assert_refused(EVAL("%s", write_text("a.csv", "text,label\n,1\n")), "every row has an empty text");
+    assert_refused(EVAL("%s", write_text("a.csv", "id,label\n7,1\n")), "--text");
+    assert_contains(EVAL("%s", write_text("a.csv", "words,label\nw1,1\n")).err,
+                    "'words' is taken for the text");
+    assert_refused(EVAL("%s", write_text("a.jsonl", "# May\n{\"text\": \"w1\"}\n")),
+                   "line 1: not valid JSON");
     write_text("b.csv", "id,words,verdict\n1,w1,good\n");
     assert_refused(EVAL("b.csv"), "'id', 'words', 'verdict'", "--label");
     assert_refused(EVAL("b.csv --label verdict"), "--text");
@@ -136,7 +142,9 @@ static void questions_are_checked(void **state) {
         write_text("q.jsonl", test_format(form, cases[i].question, cases[i].answer, cases[i].start));
         assert_contains(EVAL("q.jsonl").err, cases[i].said);
     }
-    assert_refused(EVAL("q.jsonl --doc-stride 30"), "lower --doc-stride");
+    write_text("Q.JSON", test_format(form, "w0", "good", 3));
+    assert_contains(EVAL("Q.JSON --label-smoothing 0.1").err, "1 windows", "--label-smoothing has no effect");
+    assert_refused(EVAL("Q.JSON --doc-stride 30"), "lower --doc-stride");
     assert_refused(EVAL("%s", write_text("q.txt", "w1\n")), "holds no questions");
 }
 

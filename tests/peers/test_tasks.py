@@ -32,7 +32,8 @@ def reference(peer):
         patch.setattr(sys, "path", [*sys.path, str(Path(__file__).resolve().parents[2] / "bench")])
         module = peer("pretrained_scores")
     module.torch.set_num_threads(1)
-    return module
+    with module.torch.no_grad():
+        yield module
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,9 @@ def tokenizers(peer, reference):
         return library.Tokenizer.from_str(tokenizer.to_str())
 
     def byte_level():
-        return trained(library.ByteLevelBPETokenizer(), vocab_size=320, special_tokens=["<s>", "<pad>", "</s>"])
+        return trained(
+            library.ByteLevelBPETokenizer(), vocab_size=320, special_tokens=["<s>", "<pad>", "</s>"]
+        )
 
     specials = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>"]
     unigram = trained(
@@ -57,7 +60,9 @@ def tokenizers(peer, reference):
     pieces = trained(library.BertWordPieceTokenizer(), vocab_size=90)
     pieces.post_processor = library.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     framed = byte_level()
-    framed.post_processor = library.processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
+    framed.post_processor = library.processors.RobertaProcessing(
+        ("</s>", 2), ("<s>", 0), add_prefix_space=False
+    )
     # As Llama 2's: it marks the start of the text, so the text cannot be tokenized in pieces.
     marked = library.SentencePieceBPETokenizer()
     marked = trained(marked, vocab_size=90, special_tokens=["<unk>", "<s>", "</s>"])
@@ -84,7 +89,9 @@ def make(reference, tokenizers, tmp_path):
         family = model_class.config_class.model_type
         tokenizer = tokenizers[family]
         sizes = XLNET_SIZES if family == "xlnet" else SIZES
-        config = model_class.config_class(vocab_size=len(tokenizer), initializer_range=0.3, **sizes, **settings)
+        config = model_class.config_class(
+            vocab_size=len(tokenizer), initializer_range=0.3, **sizes | settings
+        )
         reference.torch.manual_seed(0)
         model = model_class(config).eval()
         model.save_pretrained(tmp_path / "model")
@@ -105,22 +112,22 @@ def check(run, tmp_path):
 
 @pytest.mark.parametrize("class_name", ["GPT2LMHeadModel", "LlamaForCausalLM"])
 def test_perplexity(reference, make, check, tmp_path, class_name):
-    model, tokenizer = make(class_name)
+    model, tokenizer = make(class_name, max_position_embeddings=256)
     draw = random.Random(1)
     text = "".join(prose(draw, 30) + draw.choice(["\n", " \n \n ", "\n\n"]) for _ in range(420)) + "\n"
     assert len(text.encode()) > 1 << 16, "qtool must get to tokenize it in pieces"
     path = tmp_path / "test.txt"
     path.write_text(text, encoding="utf-8")
     ids = tokenizer(text).input_ids
-    check(reference.perplexity(model, ids, 66, 66), path)
-    for context, stride in [(50, 50), (50, 49), (64, 17), (8, 1)]:
+    check(reference.perplexity(model, ids, 256, 256), path)
+    for context, stride in [(50, 50), (50, 49), (64, 17), (190, 1)]:
         expected = reference.perplexity(model, ids[:201], context, stride)
         check(expected, path, "--context", context, "--stride", stride, "--first-tokens", 201)
 
 
 def write_table(path, columns, separator):
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([columns, *zip(*columns.values())])
+        csv.writer(file, delimiter=separator).writerows([columns, *zip(*columns.values(), strict=True)])
     return path
 
 
@@ -175,9 +182,11 @@ def test_squad(reference, make, check, tmp_path, class_name, version):
         questions.append(entry | ({"answers": []} if version == 2 and number % 4 == 0 else {}))
     given = reference.answers(model, tokenizer, questions, 48, 12)
     # A random model matches nothing exactly, so some of its own answers become references.
-    for entry, answer in list(zip(questions, given))[1::2]:
+    for entry, answer in list(zip(questions, given, strict=True))[1::2]:
         if reference.compute_exact(answer, "") == 0:
             entry["answers"].append({"text": answer, "answer_start": entry["context"].index(answer)})
     expected = reference.answer_scores(questions, given)
     assert 30 < expected["exact_match"] < expected["f1"]
-    check(expected, reference.write_squad(questions, tmp_path / "dev.json"), "--context", 48, "--doc-stride", 12)
+    check(
+        expected, reference.write_squad(questions, tmp_path / "dev.json"), "--context", 48, "--doc-stride", 12
+    )

@@ -1,5 +1,6 @@
 #include "text/table/json_records.h"
 
+#include "base/path.h"
 #include "base/python_json.h"
 
 #include <inttypes.h>
@@ -9,8 +10,10 @@ static const char *skip_space(const char *text) {
     return text + strspn(text, " \t\r\n");
 }
 
-bool qt_looks_like_json(qt_text text) {
+bool qt_looks_like_json(const char *path, qt_text text) {
     const char *first = skip_space(text.data);
+    if (*first && (qt_ends_with(path, ".json") || qt_ends_with(path, ".jsonl")))
+        return true;
     if (*first == '[')
         return *skip_space(first + 1) == '{';
     return *first == '{' && *skip_space(first + 1) == '"';

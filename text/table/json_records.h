@@ -12,7 +12,8 @@ typedef struct qt_json_record {
 
 typedef qt_status qt_json_visitor(void *user, qt_json_record record, qt_error *err);
 
-bool qt_looks_like_json(qt_text text);
+// By its name, or by how it starts.
+bool qt_looks_like_json(const char *path, qt_text text);
 // `text` is as qt_read_text_file gives it.
 qt_status qt_visit_json_records(const char *path, qt_text text, qt_json_visitor *visit, void *user,
                                 qt_error *err);

@@ -68,7 +68,7 @@ qt_status qt_table_read(qt_table *table, const char *path, const char *const *li
     *table = (qt_table){.path = path, .line_noun = "line"};
     qt_text text;
     QT_TRY(qt_read_text_file(&table->arena, path, &text, err));
-    if (qt_looks_like_json(text))
+    if (qt_looks_like_json(path, text))
         QT_TRY(qt_visit_json_records(path, text, add_record, &(json_reading){.table = table}, err));
     else
         QT_TRY(qt_table_read_delimited(table, text, likely_names, reporter, err));

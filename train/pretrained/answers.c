@@ -1,6 +1,7 @@
 #include "train/pretrained/answers.h"
 
 #include "text/answer_match.h"
+#include "train/evaluate.h"
 
 #include <math.h>
 
@@ -8,11 +9,7 @@ enum { BEST_POSITIONS = 20, BEAM = 5 };
 
 static qt_status download_column(qt_tape *tape, const qt_value *value, int64_t column, float **host,
                                  qt_error *err) {
-    QT_TRY(qt_tape_check(tape, err));
-    size_t bytes = (size_t)(value->rows * value->width) * sizeof(float);
-    *host = qt_tape_host(tape, bytes);
-    QT_TRY(qt_tape_check(tape, err));
-    QT_RUN(tape->backend, download, *host, value->data, bytes);
+    QT_TRY(qt_download_value(tape, value, host, err));
     for (int64_t row = 0; row < value->rows; row++)
         (*host)[row] = (*host)[row * value->width + column];
     return QT_OK;

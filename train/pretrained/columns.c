@@ -55,10 +55,21 @@ static void guess_texts(const qt_table *table, qt_columns *columns) {
         texts[0] = find_other_than(table, text_names[i], columns->label);
         columns->text_count = texts[0] >= 0;
     }
-    if (!columns->text_count && table->columns.count == 2 && columns->label >= 0) {
-        texts[0] = 1 - columns->label;
-        columns->text_count = 1;
-    }
+}
+
+// Beside the label there is only one, which does not just number the rows.
+static void take_other_column(const qt_table *table, qt_columns *columns, const qt_reporter *reporter) {
+    static const char *const counters[] = {"", "id", "idx", "index", "Unnamed: 0"};
+    if (table->columns.count != 2 || columns->label < 0)
+        return;
+    const char *name = table->columns.items[1 - columns->label];
+    for (size_t i = 0; i < QT_COUNT(counters); i++)
+        if (qt_is_column_name(qt_text_of(name), counters[i]))
+            return;
+    columns->texts[columns->text_count++] = 1 - columns->label;
+    qt_report(reporter, QT_LEVEL_NOTICE,
+              "%s: column '%.40s' is taken for the text, being the only one beside the label", table->path,
+              name);
 }
 
 qt_status qt_read_columns(qt_table *table, qt_columns *columns, const char *path,
@@ -76,6 +87,8 @@ qt_status qt_read_columns(qt_table *table, qt_columns *columns, const char *path
         QT_TRY(find_given(table, text_flags[i], options->text_columns[i], &columns->texts[i], err));
     if (!columns->text_count)
         guess_texts(table, columns);
+    if (!columns->text_count)
+        take_other_column(table, columns, reporter);
     return QT_OK;
 }
 

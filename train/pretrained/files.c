@@ -77,10 +77,17 @@ static qt_status list_tables(qt_dataset *dataset, const qt_reporter *reporter, q
     return QT_OK;
 }
 
-// Inside a JSON string these quotation marks would be escaped.
+// Inside a JSON string or a CSV cell, the key's quotation marks would be escaped.
+static bool has_key(qt_text line, const char *key) {
+    const char *at = strstr(line.data, key);
+    while (at && at[strlen(key) + strspn(at + strlen(key), " ")] != ':')
+        at = strstr(at + 1, key);
+    return at != NULL;
+}
+
 static qt_status sniff_format(const char *path, qt_data_format *format, qt_error *err) {
     *format = stem_length(path) ? QT_DATA_TABLE : QT_DATA_TEXT;
-    if (*format == QT_DATA_TEXT || !strstr(qt_path_name(path), "json"))
+    if (*format == QT_DATA_TEXT)
         return QT_OK;
     QT_AUTO(qt_line_reader) reader = {0};
     QT_TRY(qt_line_reader_open(&reader, path, err));
@@ -91,8 +98,9 @@ static qt_status sniff_format(const char *path, qt_data_format *format, qt_error
         QT_TRY(qt_line_reader_next(&reader, &line, err));
         if (!line.data)
             break;
-        has_answers |= strstr(line.data, "\"answers\"") || strstr(line.data, "\"qas\"");
-        has_context |= strstr(line.data, "\"context\"") != NULL;
+        bool has_questions = has_key(line, "\"qas\"");
+        has_answers |= has_questions || has_key(line, "\"answers\"");
+        has_context |= has_questions || has_key(line, "\"context\"");
     }
     if (has_answers && has_context)
         *format = QT_DATA_QUESTIONS;

@@ -122,6 +122,9 @@ qt_status qt_read_labelled_texts(qt_examples *examples, const qt_task *task, con
         QT_TRY(qt_check_stop(task->reporter, err));
         QT_TRY(add_row(&r, row, examples, task, model, err));
     }
+    if (r.empty.count == r.table.rows.count)
+        return qt_table_fail_columns(&r.table, "every row has an empty text", "name another with --text",
+                                     err);
     QT_TRY(task->kind == QT_TASK_REGRESSION ? set_numbers(&r, examples, err)
                                             : set_classes(&r, examples, model, err));
     report(&r, task, model);

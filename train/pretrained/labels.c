@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,9 +34,15 @@ static void fold(qt_text label, qt_buffer *folded) {
         uint8_t bytes[4];
         qt_buffer_append(folded, bytes, (size_t)utf8proc_encode_char(utf8proc_tolower(point), bytes));
     }
-    size_t number = whole_number_length(qt_buffer_text(folded));
-    if (number)
-        qt_buffer_truncate(folded, number);
+    const char *text = qt_buffer_text(folded);
+    char *end = NULL;
+    double value = strtod(text, &end);
+    if (strstr(text, "e+") && !*end && fabs(value) < 1e15 && value == floor(value)) { // as NumPy saves one
+        qt_buffer_truncate(folded, 0);
+        qt_buffer_format(folded, "%.0f", value);
+    } else if (whole_number_length(text)) {
+        qt_buffer_truncate(folded, whole_number_length(text));
+    }
 }
 
 int32_t qt_classes_find(qt_classes *classes, qt_text label) {

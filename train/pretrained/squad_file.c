@@ -121,7 +121,7 @@ qt_status qt_squad_read(qt_squad *squad, const char *path, const qt_reporter *re
     qt_text text;
     QT_TRY(qt_read_text_file(&scratch, path, &text, err));
     reading r = {.squad = squad, .path = path};
-    if (qt_looks_like_json(text))
+    if (qt_looks_like_json(path, text))
         QT_TRY(qt_visit_json_records(path, text, add_record, &r, err));
     if (!squad->questions.count)
         return QT_FAIL(
