@@ -156,7 +156,7 @@ static qt_status open_codec(generator *g, qt_arena *arena, qt_error *err) {
             g->options->checkpoint);
     if (qt_model_reads_words(model->dict))
         return qt_dictionary_codec_open(&g->codec, g->options, g->input_name, &g->searcher, arena, err);
-    return qt_tokenizer_codec_open(&g->codec, g->options, &g->searcher, arena, err);
+    return qt_tokenizer_codec_open(&g->codec, g->options, g->input_name, &g->searcher, arena, err);
 }
 
 qt_status qt_generate(const qt_generate_options *options, qt_error *err) {

@@ -8,7 +8,8 @@
 #define LLAMA_HEADER(role) "<|start_header_id|>" role "<|end_header_id|>\n\n"
 #define LLAMA_KNOWLEDGE "Cutting Knowledge Date: December 2023\n"
 
-// Whether a variable is given a text, as a default system message would be. Comparisons do not count.
+// Whether a variable is given a text, as a default system message would be. A turn's first mark does not
+// count.
 static bool assigns_text(const char *jinja) {
     for (const char *at = jinja; (at = strstr(at, "set ")); at++) {
         const char *name = at + strlen("set ");
@@ -16,10 +17,10 @@ static bool assigns_text(const char *jinja) {
         if (*value++ != '=' || strncmp(name, "date_string", strlen("date_string")) == 0)
             continue;
         value += strspn(value, " ");
-        if ((*value == '\'' || *value == '"') && value[1] != *value)
+        if ((*value == '\'' || *value == '"') && value[1] != *value && strncmp(value + 1, "<|", 2) != 0)
             return true;
     }
-    return false;
+    return strstr(jinja, "endset");
 }
 
 // A system turn that one string spells out whole, up to its <|im_end|>; or an empty text.
@@ -33,7 +34,8 @@ static qt_text find_default_system_turn(const char *jinja) {
 }
 
 static bool recognise_chatml(const char *jinja, qt_arena *arena, qt_chat_template *chat) {
-    if (!strstr(jinja, "<|im_start|>assistant\n") || !strstr(jinja, "<|im_end|>") || strstr(jinja, "<think>"))
+    if (!strstr(jinja, "<|im_start|>assistant\n") || !strstr(jinja, "<|im_end|>") ||
+        strstr(jinja, "<think>") || strstr(jinja, "trim"))
         return false;
     qt_text system = find_default_system_turn(jinja);
     chat->before = qt_arena_format(arena, "%.*s%s<|im_start|>user\n", (int)system.size, system.data,
@@ -44,7 +46,7 @@ static bool recognise_chatml(const char *jinja, qt_arena *arena, qt_chat_templat
 
 // From 3.1 on there is always a system turn, and from 3.2 on it has today's date.
 static bool recognise_llama3(const char *jinja, qt_arena *arena, qt_chat_template *chat) {
-    bool has_system = strstr(jinja, LLAMA_KNOWLEDGE);
+    bool has_system = strstr(jinja, LLAMA_KNOWLEDGE) && strstr(jinja, "Today Date: ");
     if (!strstr(jinja, LLAMA_HEADER("assistant")) || has_system != !!strstr(jinja, LLAMA_HEADER("system")))
         return false;
     char date[32] = "26 Jul 2024";
@@ -56,6 +58,7 @@ static bool recognise_llama3(const char *jinja, qt_arena *arena, qt_chat_templat
                                                 "Today Date: %s\n\n<|eot_id|>" LLAMA_HEADER("user"),
                                                 date)
                               : LLAMA_HEADER("user");
+    chat->trims = strstr(jinja, "trim");
     chat->after = "<|eot_id|>" LLAMA_HEADER("assistant");
     return true;
 }
@@ -92,9 +95,6 @@ qt_status qt_chat_template_recognise(const char *jinja, qt_arena *arena, qt_chat
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "its chat template is not ChatML, Llama 3's or Mistral's; leave out --chat, and write "
                        "the template's marks in the prompt");
-    qt_replace_all(&plain, " ", "");
-    chat->trims = strstr(qt_buffer_text(&plain), "['content']|trim+") ||
-                  strstr(qt_buffer_text(&plain), ".content|trim+");
     return chat->before && chat->after ? QT_OK : QT_FAIL_MEMORY(err);
 }
 

@@ -19,5 +19,5 @@ typedef struct qt_codec {
 qt_status qt_dictionary_codec_open(qt_codec *codec, const qt_generate_options *options,
                                    const char *input_name, qt_searcher *searcher, qt_arena *arena,
                                    qt_error *err);
-qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, qt_searcher *searcher,
-                                  qt_arena *arena, qt_error *err);
+qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
+                                  qt_searcher *searcher, qt_arena *arena, qt_error *err);

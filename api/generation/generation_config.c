@@ -2,7 +2,6 @@
 
 #include "base/python_json.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 enum { DEFAULT_TOP_K = 50 };
@@ -120,13 +119,16 @@ static void apply_flags(const qt_generate_options *options, qt_search_options *s
                   "--temperature does not change a greedy output; add --sampling");
 }
 
+// The model can neither read nor write an id beyond its vocabulary, where a family's default may well lie.
+static int32_t usable_id(json_int_t id, const qt_model *model) {
+    return id >= 0 && id < qt_model_classes(model) ? (int32_t)id : QT_NO_ID;
+}
+
 static qt_status read_id(const json_t *value, const char *name, const qt_model *model, int32_t *id,
                          qt_error *err) {
-    json_int_t read = json_is_integer(value) ? json_integer_value(value) : -1;
-    if (read < 0 || read >= qt_model_classes(model))
-        return QT_FAIL(err, QT_ERR_INPUT, "%s is not one of the model's %" PRId64 " tokens; correct it", name,
-                       qt_model_classes(model));
-    *id = (int32_t)read;
+    if (!json_is_integer(value))
+        return QT_FAIL(err, QT_ERR_INPUT, "%s is not the number of a token; correct it", name);
+    *id = usable_id(json_integer_value(value), model);
     return QT_OK;
 }
 
@@ -171,8 +173,11 @@ qt_status qt_generation_config_read(qt_generation_config *config, const qt_gener
                    .sampling_topk = DEFAULT_TOP_K,
                    .temperature = 1,
                    .stops_at_limit = true},
-        .special = {.start = QT_NO_ID, .end = tokenizer->eos, .pad = QT_NO_ID, .unknown = QT_NO_ID},
-        .bos = tokenizer->bos};
+        .special = {.start = QT_NO_ID,
+                    .end = usable_id(tokenizer->eos, model),
+                    .pad = QT_NO_ID,
+                    .unknown = QT_NO_ID},
+        .bos = usable_id(tokenizer->bos, model)};
     const qt_attachment *file = qt_state_dict_attachment(model->dict, "hf/generation_config.json");
     QT_AUTO(qt_bytes) bytes = {0};
     json_auto_t *own = NULL;

@@ -6,21 +6,21 @@
 #include <inttypes.h>
 #include <string.h>
 
-// Embeddings are padded to round sizes, but not by more than one row in this many.
-enum { ROWS_PER_SPARE_ROW = 10 };
+enum { SPARE_TOKENS = 16 }; // such as a padding token that was added later; harmless until a prompt holds one
 
 typedef struct tokenizer_codec {
     const qt_generate_options *options;
+    const char *input_name;
     qt_tokenizer *tokenizer;
+    int64_t rows; // of the embedding
+    int64_t lines;
     qt_generation_config config;
     qt_chat_template chat;
     bool told_of_limit;
 } tokenizer_codec;
 
 // The template is the whole frame.
-static qt_status encode_message(void *self, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err) {
-    (void)opening;
-    const tokenizer_codec *c = self;
+static qt_status encode_message(const tokenizer_codec *c, qt_text line, qt_ids *ids, qt_error *err) {
     QT_AUTO(qt_buffer) text = {0};
     qt_text message = c->chat.trims ? qt_text_trim(line) : line;
     qt_buffer_append_text(&text, c->chat.before);
@@ -30,20 +30,38 @@ static qt_status encode_message(void *self, qt_text line, qt_ids *ids, qt_buffer
     return qt_tokenize(c->tokenizer, qt_text_in(&text), ids, NULL, err);
 }
 
-static qt_status encode_prompt(void *self, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err) {
-    const tokenizer_codec *c = self;
+static qt_status encode_prompt(const tokenizer_codec *c, qt_text line, qt_ids *ids, qt_error *err) {
     QT_AUTO(qt_ids) bare = {0};
     QT_TRY(qt_tokenize(c->tokenizer, line, &bare, NULL, err));
     QT_TRY(qt_tokenizer_frame(c->tokenizer, &(qt_id_run){bare.items, bare.count}, 1, ids, NULL, NULL, err));
-    qt_buffer_append(opening, line.data, line.size);
     if (ids->count)
         return QT_OK;
     if (c->config.bos == QT_NO_ID)
         return QT_FAIL(err, QT_ERR_INPUT,
-                       "%s: has no bos token to start from; give a prompt that is not empty",
+                       "is empty, and %s has no bos token to start from; give it some text",
                        c->options->checkpoint);
     QT_TRY(qt_ids_reserve(ids, 1, err));
     ids->items[ids->count++] = c->config.bos;
+    return QT_OK;
+}
+
+static qt_status encode_checked(const tokenizer_codec *c, qt_text line, qt_ids *ids, qt_error *err) {
+    QT_TRY((c->options->chat ? encode_message : encode_prompt)(c, line, ids, err));
+    for (size_t i = 0; i < ids->count; i++)
+        if (ids->items[i] >= c->rows)
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "has the token %d, but %s has only %" PRId64
+                           " embeddings; put the model's own tokenizer in its folder",
+                           ids->items[i], c->options->checkpoint, c->rows);
+    return QT_OK;
+}
+
+static qt_status encode(void *self, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err) {
+    tokenizer_codec *c = self;
+    c->lines++;
+    QT_TRY_AT(encode_checked(c, line, ids, err), err, "%s: line %" PRId64, c->input_name, c->lines);
+    if (!c->options->chat)
+        qt_buffer_append(opening, line.data, line.size);
     return QT_OK;
 }
 
@@ -93,12 +111,12 @@ static qt_status check_flags(const qt_generate_options *options, qt_error *err) 
 static qt_status check_fit(const qt_generate_options *options, const qt_model *model,
                            const qt_tokenizer_facts *tokenizer, qt_error *err) {
     int64_t rows = model->body.tokens->rows;
-    if (tokenizer->size > rows)
+    if (tokenizer->size > rows + SPARE_TOKENS)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: its tokenizer has %d tokens, but %s has %" PRId64
                        " rows; put the model's own tokenizer in its folder",
                        options->checkpoint, tokenizer->size, model->body.tokens->name, rows);
-    if ((rows - tokenizer->size) * ROWS_PER_SPARE_ROW > rows)
+    if (4 * (int64_t)tokenizer->size < 3 * rows) // embeddings are often padded, but not by much
         qt_report(options->reporter, QT_LEVEL_WARNING,
                   "%s: its tokenizer has only %d tokens for the %" PRId64
                   " rows of %s; check that it is the model's own",
@@ -118,13 +136,13 @@ static qt_status open_chat(tokenizer_codec *c, const qt_state_dict *dict, qt_are
     return c->chat.before ? qt_buffer_check(&text, err) : QT_FAIL_MEMORY(err);
 }
 
-qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, qt_searcher *searcher,
-                                  qt_arena *arena, qt_error *err) {
+qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
+                                  qt_searcher *searcher, qt_arena *arena, qt_error *err) {
     const qt_model *model = searcher->model;
     QT_TRY(check_flags(options, err));
     tokenizer_codec *c = NULL;
     QT_TRY(QT_NEW(arena, c, 1, err));
-    c->options = options;
+    *c = (tokenizer_codec){.options = options, .input_name = input_name, .rows = model->body.tokens->rows};
     QT_TRY(qt_tokenizer_open(model->dict, arena, &c->tokenizer, err));
     const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(c->tokenizer);
     QT_TRY(check_fit(options, model, facts, err));
@@ -133,10 +151,6 @@ qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *op
     QT_TRY(qt_generation_config_read(&c->config, options, model, facts, err));
     searcher->options = c->config.search;
     searcher->special = c->config.special;
-    *codec = (qt_codec){.self = c,
-                        .unit = "tokens",
-                        .free_form = true,
-                        .encode = options->chat ? encode_message : encode_prompt,
-                        .decode = decode};
+    *codec = (qt_codec){.self = c, .unit = "tokens", .free_form = true, .encode = encode, .decode = decode};
     return QT_OK;
 }

@@ -113,7 +113,11 @@ def test_codes_split_as_in_subword_nmt(peer, prepare, learned, prose, tmp_path, 
     [
         {},
         {"byte_fallback": True, "user_defined_symbols": ["tion", "(", "Mr"], "add_dummy_prefix": False},
-        {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "split_by_whitespace": False},
+        {
+            "normalization_rule_name": "identity",
+            "remove_extra_whitespaces": False,
+            "split_by_whitespace": False,
+        },
     ],
 )
 def test_pieces_are_sentencepieces(peer, prepare, prose, tmp_path, kind, settings):

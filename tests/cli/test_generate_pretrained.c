@@ -1,0 +1,107 @@
+#include "tests/support/run.h"
+#include "tests/support/toy_pretrained.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define GENERATE(text, ...) \
+    RUN_QTOOL_WITH(((run_options){.input = (text)}), "generate", "--threads=1", __VA_ARGS__)
+
+// Whole lines are its words, so that they can hold line breaks. Every id but the first decodes alike.
+static void write_tokenizer_of(const char *token) {
+    const char *vocabulary = "\"x\": 0";
+    for (int id = 1; id < 16; id++)
+        vocabulary = test_format("%s, \"%s%*s\": %d", vocabulary, token, id, "", id);
+    write_text("gpt2/tokenizer.json",
+               test_format("{\"model\": {\"type\": \"WordPiece\", \"unk_token\": \"x\", \"vocab\": {%s}}}",
+                           vocabulary));
+}
+
+static run_result configured(const char *settings, const char *flag) {
+    write_text("gpt2/generation_config.json", settings);
+    return GENERATE("w1 w2\n", "gpt2", "--json", flag);
+}
+
+static void the_generation_config_gives_defaults_and_flags_override_it(void **state) {
+    (void)state;
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
+    run_result greedy = GENERATE("w1 w2\n", "gpt2", "--json");
+    assert_contains(greedy.out, "\"text\": \"w1 w2 ", "\"tokens\": 20");
+    assert_contains(greedy.err, "--max-new-tokens");
+    assert_string_not_equal(configured("{\"do_sample\": true}", "-q").out, greedy.out);
+    assert_string_equal(configured("{\"do_sample\": true}", "--beam=1").out, greedy.out);
+    assert_string_equal(configured("{\"do_sample\": true, \"top_k\": 1}", "-q").out, greedy.out);
+    assert_contains(configured("{\"max_length\": 7}", "-q").out, "\"tokens\": 5");
+    assert_contains(configured("{\"max_length\": 7}", "--max-new-tokens=99").out, "\"tokens\": 30");
+    assert_contains(configured("{\"eos_token_id\": [99,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]}", "-q").out,
+                    "\"text\": \"w1 w2\", \"tokens\": 0");
+    assert_contains(configured("{\"min_p\": 0.1}", "-v").err, "min_p", "not supported");
+    run_result broken = configured("{\"num_beams\": 0}", "-q");
+    assert_exit(broken, 1);
+    assert_contains(broken.err, "generation_config.json", "beam");
+}
+
+static void lines_stay_lines_and_a_prompt_is_printed_as_it_is(void **state) {
+    (void)state;
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", "\"eos_token_id\": 0");
+    write_tokenizer_of("a\\nb\\\\");
+    const char *lines = GENERATE("x\nx\n", "gpt2", "--min-len=1", "--max-new-tokens=1").out;
+    assert_contains(lines, "x a\\nb\\\\ ");
+    assert_ptr_equal(strchr(lines, '\n'), lines + strlen(lines) / 2 - 1);
+    assert_contains(GENERATE("", "gpt2", "--prompt=x", "--min-len=1", "--max-new-tokens=1").out, "x a\nb\\ ");
+}
+
+static void an_empty_prompt_starts_from_bos_and_a_long_one_gets_a_notice(void **state) {
+    (void)state;
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
+    assert_contains(GENERATE("w1\n\n", "gpt2").err, "standard input: line 2", "no bos token");
+    write_text("gpt2/generation_config.json", "{\"bos_token_id\": 8}");
+    assert_string_equal(GENERATE("\n", "gpt2").out, GENERATE("w1\n", "gpt2").out + strlen("w1"));
+    const char *words = "";
+    for (int i = 0; i < TOY_POSITIONS; i++)
+        words = test_format("%s w1", words);
+    run_result result = GENERATE(words, "gpt2");
+    assert_string_equal(result.out, "\n");
+    assert_contains(result.err, "32 tokens", "takes 31");
+}
+
+static void a_chat_gets_the_reply_alone(void **state) {
+    (void)state;
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
+    assert_contains(GENERATE("w1\n", "gpt2", "--chat").err, "no chat template");
+    write_text("gpt2/chat_template.jinja", "User: {{ messages[0].content }}");
+    assert_contains(GENERATE("w1\n", "gpt2", "--chat").err, "not ChatML");
+    write_text("gpt2/chat_template.jinja", "{{ '[INST] ' + messages[0].content + ' [/INST]' }}");
+    assert_string_equal(test_format("[INST] w1 [/INST] %s", GENERATE("w1\n", "gpt2", "--chat").out),
+                        GENERATE("[INST] w1 [/INST]\n", "gpt2", "--max-new-tokens=99").out);
+}
+
+static void what_cannot_generate_gets_one_message(void **state) {
+    (void)state;
+    write_toy_pretrained("bert", "BertForSequenceClassification", NULL);
+    assert_contains(GENERATE("w1\n", "bert").err, "bert", "cannot generate");
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
+    assert_contains(GENERATE("w1\n", "gpt2", "--lowercase").err, "its own tokenizer");
+    static const char tokenizer[] =
+        "{\"model\": {\"type\": \"WordPiece\", \"unk_token\": \"a\", \"vocab\": {\"a\": 0, \"b\": %d}}}";
+    write_text("gpt2/tokenizer.json", test_format(tokenizer, 16));
+    assert_exit(GENERATE("a\n", "gpt2"), 0);
+    assert_contains(GENERATE("b\n", "gpt2").err, "line 1", "token 16", "own tokenizer");
+    write_text("gpt2/tokenizer.json", test_format(tokenizer, 99));
+    assert_contains(GENERATE("a\n", "gpt2").err, "100 tokens", "16 rows");
+    assert_int_equal(remove("gpt2/tokenizer.json"), 0);
+    run_result result = GENERATE("a\n", "gpt2");
+    assert_exit(result, 1);
+    assert_contains(result.err, "gpt2", "tokenizer.json");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_generation_config_gives_defaults_and_flags_override_it),
+        TEST(lines_stay_lines_and_a_prompt_is_printed_as_it_is),
+        TEST(an_empty_prompt_starts_from_bos_and_a_long_one_gets_a_notice),
+        TEST(a_chat_gets_the_reply_alone),
+        TEST(what_cannot_generate_gets_one_message),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
