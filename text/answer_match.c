@@ -11,7 +11,9 @@ static bool is_word_character(int32_t point) {
 
 // The letters from `start` on are a whole word.
 static void blank_article(qt_buffer *text, size_t start) {
-    qt_text word = {qt_buffer_text(text) + start, text->size - start};
+    if (!text->data)
+        return;
+    qt_text word = {text->data + start, text->size - start};
     if (qt_text_equals(word, "a") || qt_text_equals(word, "an") || qt_text_equals(word, "the"))
         memset(text->data + start, ' ', word.size);
 }

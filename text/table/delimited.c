@@ -88,7 +88,7 @@ static reading choose_dialect(qt_text text, const char *const *likely_names) {
         separators[1] = '\0';
         start = (qt_scanner){.at = text.data + 6, .line = 2};
     }
-    reading best = {0};
+    reading best = {.at_header = start};
     for (const char *separator = separators; *separator; separator++) {
         start.dialect = (qt_dialect){*separator, *separator != '\t' || qt_tsv_is_quoted(start.at)};
         reading tried = try_dialect(start, likely_names);

@@ -80,7 +80,7 @@ static qt_status set_numbers(reading *r, qt_examples *examples, qt_error *err) {
     QT_TRY(QT_NEW(&r->table.arena, numbers, r->table.rows.count, err));
     QT_TRY(qt_table_numbers(&r->table, r->columns.label, numbers, err));
     for (size_t row = 0; row < r->table.rows.count; row++) {
-        if (fabs(numbers[row]) > sqrt(FLT_MAX)) {
+        if (fabs(numbers[row]) > sqrtf(FLT_MAX)) {
             qt_error_set(err, QT_ERR_INPUT, "the square of %g does not fit a float; scale the column down",
                          numbers[row]);
             return qt_table_locate(&r->table, row, r->columns.label, err);
