@@ -1,7 +1,7 @@
 """Compares qtool's tokenizers with transformers' on all of wikitext2, sst2 and squad, and times both.
 
-Run it with a Python that has transformers, after scripts/build. Each folder is tried as it is and, if it has the
-older files too, without tokenizer.json. Speeds are of one thread's processor time, for the ids alone.
+Run it with a Python that has transformers, after scripts/build. Each folder is tried as it is and, if it has
+the older files, without tokenizer.json. Speeds are of one thread's processor time, for the ids alone.
 """
 
 import argparse
@@ -41,7 +41,7 @@ def compare(name: str, folder: Path, texts: list[str], probe: Path, known: Resul
     megabytes = sum(map(len, encoded)) / 1e6
     speeds = f"{megabytes / our_seconds:.1f} | {megabytes / their_seconds:.1f}"
     print(f"| {name} | {wrong_ids} | {wrong_spans} | {speeds} |", flush=True)
-    return wrong_ids + wrong_spans
+    return int(wrong_ids + wrong_spans)
 
 
 def main() -> int:

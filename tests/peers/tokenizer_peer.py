@@ -1,4 +1,4 @@
-"""Holds tokenizer_probe against a tokenizer of transformers, for test_tokenizers.py and bench/tokenizing.py."""
+"""Holds tokenizer_probe against transformers, for test_tokenizers.py and bench/tokenizing.py."""
 
 import gzip
 import itertools
