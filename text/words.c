@@ -16,16 +16,21 @@ bool qt_text_equals(qt_text text, const char *string) {
     return text.size == strlen(string) && memcmp(text.data, string, text.size) == 0;
 }
 
-// The length of the white space character at `at`, or 0.
-static size_t space_length(qt_text text, size_t at) {
+static size_t wide_space_length(qt_text text, size_t at) {
     const uint8_t *bytes = (const uint8_t *)text.data + at;
-    if (bytes[0] < 0x80)
-        return (bytes[0] >= '\t' && bytes[0] <= '\r') || (bytes[0] >= 0x1c && bytes[0] <= ' ');
     int32_t point;
     ptrdiff_t length = utf8proc_iterate(bytes, (ptrdiff_t)(text.size - at), &point);
     bool space = point == 0x85 || point == 0xa0 || point == 0x1680 || (point >= 0x2000 && point <= 0x200a) ||
                  point == 0x2028 || point == 0x2029 || point == 0x202f || point == 0x205f || point == 0x3000;
     return length > 0 && space ? (size_t)length : 0;
+}
+
+// The length of the white space character at `at`, or 0.
+static inline size_t space_length(qt_text text, size_t at) {
+    uint8_t byte = (uint8_t)text.data[at];
+    if (byte > ' ')
+        return byte == 0xc2 || (byte >= 0xe1 && byte <= 0xe3) ? wide_space_length(text, at) : 0;
+    return (byte >= '\t' && byte <= '\r') || byte >= 0x1c;
 }
 
 bool qt_next_word(qt_text *rest, qt_text *word) {

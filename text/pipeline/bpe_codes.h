@@ -16,7 +16,7 @@ enum { QT_MAX_BPE_MERGES = 10000000 };
 typedef struct qt_bpe qt_bpe;
 
 // Reads the lines of a codes file of either program. `origin` is for messages. `arena` owns the result.
-qt_status qt_bpe_parse(qt_text file, const char *origin, qt_arena *arena, qt_bpe **bpe, qt_error *err);
+qt_status qt_bpe_parse(qt_text file, const char *origin, qt_arena *arena, qt_bpe **parsed, qt_error *err);
 // The same text for any two files that have the same merges.
 qt_text qt_bpe_codes(const qt_bpe *bpe);
 

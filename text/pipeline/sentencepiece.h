@@ -8,7 +8,7 @@
 typedef struct qt_sentencepiece qt_sentencepiece;
 
 // Borrows the bytes of a .model file. `origin` is for messages. `arena` owns the result.
-qt_status qt_sentencepiece_open(qt_text file, const char *origin, qt_arena *arena, qt_sentencepiece **model,
+qt_status qt_sentencepiece_open(qt_text bytes, const char *origin, qt_arena *arena, qt_sentencepiece **opened,
                                 qt_error *err);
 
 // Appends the line's pieces, with a space between them. One caller at a time.
