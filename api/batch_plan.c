@@ -1,6 +1,7 @@
 #include "api/batch_plan.h"
 
-#include "convert/formats.h"
+#include "base/buffer.h"
+#include "convert/folder/folder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +24,7 @@ typedef struct planner {
     qt_batch_items *items;
     qt_names places;     // per item, its absolute path
     qt_name_map planned; // the same
+    qt_names others;     // what lies in model folders, is no part of their model, and may be a checkpoint
     const char *root;    // absolute; its first `root_length` bytes are the folder that holds all inputs
     size_t root_length;
 } planner;
@@ -107,6 +109,49 @@ static bool is_collection(const char *path) {
     return qt_path_is_folder(path) && !qt_is_model_folder(path);
 }
 
+static bool is_hidden_or_output(const planner *p, const char *path) {
+    return qt_path_name(path)[0] == '.' || qt_paths_are_one_file(path, p->out_folder);
+}
+
+// A model folder is one input, whatever else it holds, such as the checkpoint-500/ of a training run.
+static qt_status add_input(planner *p, const char *input, qt_error *err) {
+    qt_names names = {0};
+    if (qt_path_is_folder(input))
+        QT_TRY(qt_list_beside_weights(p->arena, input, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *path = qt_path_join(p->arena, input, names.items[i]);
+        if (!path)
+            return QT_FAIL_MEMORY(err);
+        if (!is_hidden_or_output(p, path) && (qt_path_is_folder(path) || looks_like_checkpoint(path)))
+            QT_TRY(QT_PUSH(p->arena, &p->others, path, err));
+    }
+    return add_item(p, input, NULL, err);
+}
+
+static qt_status report_others(const planner *p, qt_error *err) {
+    enum { MAX_SHOWN = 5 };
+    QT_AUTO(qt_buffer) shown = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < p->others.count; i++) {
+        char *place = NULL;
+        QT_TRY(make_absolute(p, p->others.items[i], &place, err));
+        if (qt_name_map_find(&p->planned, place, strlen(place)) >= 0)
+            continue;
+        if (count++ < MAX_SHOWN)
+            qt_buffer_format(&shown, "%s%s", shown.size ? ", " : "", p->others.items[i]);
+        else
+            qt_report(p->reporter, QT_LEVEL_DETAIL, "%s: lies in a model folder, and was passed over",
+                      p->others.items[i]);
+    }
+    if (count)
+        qt_report(
+            p->reporter, QT_LEVEL_NOTICE,
+            "a model folder is one input, so what lies beside its weights was passed over (%zu): %s%s; name "
+            "what you want as inputs too",
+            count, qt_buffer_text(&shown), count > MAX_SHOWN ? " and those that -v lists" : "");
+    return QT_OK;
+}
+
 static qt_status search_folder(planner *p, const char *folder, const ancestor *parent, qt_error *err) {
     ancestor here = {.parent = parent};
     identify(folder, &here.folder);
@@ -118,17 +163,23 @@ static qt_status search_folder(planner *p, const char *folder, const ancestor *p
         const char *failure = qt_arena_string(p->arena, err->message);
         return failure ? add_item(p, folder, failure, err) : QT_FAIL_MEMORY(err);
     }
+    if (qt_missing_index(&names))
+        qt_report(
+            p->reporter, QT_LEVEL_WARNING,
+            "%s: has shards, but their index %s is missing, so each is converted by itself; download it "
+            "to have them as one model",
+            folder, qt_missing_index(&names));
     for (size_t i = 0; i < names.count; i++) {
         QT_TRY(qt_check_stop(p->reporter, err));
         const char *path = qt_path_join(p->arena, folder, names.items[i]);
         if (!path)
             return QT_FAIL_MEMORY(err);
-        if (names.items[i][0] == '.' || qt_paths_are_one_file(path, p->out_folder))
+        if (is_hidden_or_output(p, path))
             continue;
         if (is_collection(path))
             QT_TRY(search_folder(p, path, &here, err));
         else if (qt_path_is_folder(path) || looks_like_checkpoint(path))
-            QT_TRY(add_item(p, path, NULL, err));
+            QT_TRY(add_input(p, path, err));
         else
             qt_report(p->reporter, QT_LEVEL_DETAIL, "%s: is no checkpoint, and was passed over", path);
     }
@@ -144,7 +195,7 @@ static const char *output_ending(const qt_format *format) {
 }
 
 static qt_status name_outputs(planner *p, const char *ending, qt_error *err) {
-    for (size_t i = 0; i < p->items->count; i++) {
+    for (size_t i = 0; i < p->places.count; i++) {
         qt_batch_item *item = &p->items->items[i];
         const char *relative = p->places.items[i] + p->root_length;
         relative += *relative == '/';
@@ -214,12 +265,13 @@ qt_status qt_plan_batch(qt_arena *arena, const qt_names *inputs, const char *out
         widen_root(&p, place,
                    searched || !*place ? strlen(place) : (size_t)(qt_path_name(place) - place) - 1);
         size_t before = items->count;
-        QT_TRY(searched ? search_folder(&p, input, NULL, err) : add_item(&p, input, NULL, err));
+        QT_TRY(searched ? search_folder(&p, input, NULL, err) : add_input(&p, input, err));
         if (searched && items->count == before && inputs->count > 1)
             qt_report(reporter, QT_LEVEL_NOTICE, "%s: adds no checkpoint to the batch", input);
     }
     if (!items->count)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: holds no checkpoint; check the path", inputs->items[0]);
+    QT_TRY(report_others(&p, err));
     QT_TRY(name_outputs(&p, output_ending(format), err));
     return refuse_collisions(items, err);
 }

@@ -3,6 +3,7 @@
 #include "api/average.h"
 #include "api/keys/renamed.h"
 #include "base/half.h"
+#include "convert/description.h"
 #include "convert/formats.h"
 
 #include <math.h>
@@ -16,6 +17,7 @@ typedef struct conversion {
     qt_state_dict *inputs;
     qt_state_dict mean, renamed;
     qt_state_dict *current; // the last stage so far
+    bool target_is_bare;    // that of `like` has nothing around its weights
 } conversion;
 
 static void conversion_release(conversion *c) {
@@ -108,6 +110,18 @@ static qt_status open_inputs(conversion *c, qt_convert_result *result, qt_error 
                : qt_average(c->inputs, options->inputs.count, &c->mean, options->reporter, err);
 }
 
+// Where no entry stood out, the whole file was read, with each state dict's key as a prefix.
+static void suggest_selection(const qt_state_dict *dict, const char *remedy, const qt_reporter *reporter) {
+    size_t parts = dict->choices.count ? dict->choices.count - 1 : 0; // the last choice is the whole
+    for (size_t i = 0; i < parts; i++)
+        if (dict->choices.items[i].selected)
+            return;
+    if (parts)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: was read whole; to take one of its state dicts, %s --select '%s'", dict->path, remedy,
+                  dict->choices.items[0].path);
+}
+
 static qt_status rename_tensors(conversion *c, qt_fit *fit, qt_error *err) {
     const qt_convert_options *options = c->options;
     const char *path = options->inputs.items[0];
@@ -126,7 +140,12 @@ static qt_status rename_tensors(conversion *c, qt_fit *fit, qt_error *err) {
         QT_AUTO(qt_keys) wanted = {0};
         QT_TRY(open_target(options, &target, err));
         QT_TRY(qt_keys_of(&wanted, &target, err));
+        c->target_is_bare = !qt_state_dict_attachment(&target, QT_TORCH_SUMMARY);
         QT_TRY_AT(qt_fit_keys(&c->arena, &keys, &wanted, options->reporter, fit, err), err, "%s", path);
+        if (fit->leftovers.count && !options->select)
+            suggest_selection(c->inputs, "add an option like", options->reporter);
+        if (fit->leftovers.count)
+            suggest_selection(&target, "first convert it with an option like", options->reporter);
     }
     if (fit->leftovers.count || !options->output)
         return QT_OK;
@@ -168,7 +187,15 @@ static qt_status write_output(conversion *c, const qt_format *format, qt_error *
     qt_write_options writing = {.overwrite = options->overwrite,
                                 .reporter = options->reporter,
                                 .max_shard_bytes = options->max_shard_bytes};
-    return qt_save_checkpoint(c->current, options->output, format->name, &writing, err);
+    QT_TRY(qt_save_checkpoint(c->current, options->output, format->name, &writing, err));
+    if (c->target_is_bare && strcmp(format->name, "torch") == 0 &&
+        qt_state_dict_attachment(c->current, QT_TORCH_SUMMARY))
+        qt_report(
+            options->reporter, QT_LEVEL_NOTICE,
+            "%s: holds the original's other contents around the weights, unlike %s; --weights-only gives a "
+            "file that load_state_dict() takes as it is",
+            options->output, options->like);
+    return QT_OK;
 }
 
 qt_status qt_convert(const qt_convert_options *options, qt_convert_result *result, qt_error *err) {

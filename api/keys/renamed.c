@@ -1,5 +1,6 @@
 #include "api/keys/renamed.h"
 
+#include "convert/torch/optimizers.h"
 #include "model/architectures/table.h"
 #include "regexes/rename/tensors.h"
 
@@ -124,6 +125,52 @@ static void report_decoded(const qt_keys *keys, const char *path, const qt_repor
             path, count, example);
 }
 
+static bool can_be_trained(const qt_tensor *tensor) {
+    return qt_dtype_is_float(tensor->dtype) || tensor->dtype == QT_C64 || tensor->dtype == QT_C128;
+}
+
+// Whether the tensors that can be trained are the same ones in the same order, under whatever names.
+static qt_status check_same_parameters(const qt_state_dict *original, const qt_keys *keys, bool *same,
+                                       qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_name_map seen = {0}; // by the address of the values
+    QT_VECTOR(const qt_tensor *) after = {0};
+    for (size_t i = 0; i < keys->list.count; i++) {
+        const qt_key *key = &keys->list.items[i];
+        const char *address = (const char *)&key->values;
+        if (!can_be_trained(key->values) || qt_name_map_find(&seen, address, sizeof key->values) >= 0)
+            continue;
+        QT_TRY(qt_name_map_put(&seen, &scratch, address, sizeof key->values, 0, err));
+        QT_TRY(QT_PUSH(&scratch, &after, key->values, err));
+    }
+    size_t count = 0;
+    *same = true;
+    for (size_t i = 0; *same && i < original->tensors.count; i++) {
+        const qt_tensor *tensor = original->tensors.items[i];
+        if (!tensor->tied_to && can_be_trained(tensor))
+            *same = count < after.count && after.items[count++] == tensor;
+    }
+    *same &= count == after.count;
+    return QT_OK;
+}
+
+static qt_status settle_optimizers(const qt_state_dict *original, const qt_keys *keys, qt_state_dict *renamed,
+                                   const qt_reporter *reporter, qt_error *err) {
+    if (qt_state_dict_detach(renamed, QT_TRAINING_PREFIX))
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: the state for resuming training belongs to the old names, and was left out",
+                  original->path);
+    bool same = false;
+    bool dropped = false;
+    QT_TRY(check_same_parameters(original, keys, &same, err));
+    QT_TRY(qt_torch_drop_optimizers(renamed, same, &dropped, err));
+    if (dropped)
+        qt_report(reporter, QT_LEVEL_NOTICE, "%s: the optimizer's state was left out, as %s", original->path,
+                  same ? "it belongs to the old names"
+                       : "the rules split, joined, turned, reshaped, added or dropped its tensors");
+    return QT_OK;
+}
+
 qt_status qt_store_renamed(const qt_state_dict *original, const qt_keys *keys, qt_state_dict *renamed,
                            const qt_reporter *reporter, qt_error *err) {
     renamed->path = original->path;
@@ -132,9 +179,7 @@ qt_status qt_store_renamed(const qt_state_dict *original, const qt_keys *keys, q
     if (!changes_anything(original, keys))
         return QT_OK;
     report_decoded(keys, original->path, reporter);
-    if (qt_state_dict_detach(renamed, QT_TRAINING_PREFIX))
-        qt_report(reporter, QT_LEVEL_NOTICE,
-                  "%s: the state for resuming training belongs to the old names, and was left out",
-                  original->path);
-    return original->architecture ? settle_architecture(original, keys, renamed, reporter, err) : QT_OK;
+    if (original->architecture)
+        QT_TRY(settle_architecture(original, keys, renamed, reporter, err));
+    return settle_optimizers(original, keys, renamed, reporter, err);
 }

@@ -193,9 +193,10 @@ qt_status cli_print_inspection(const qt_inspection *inspection, const qt_inspect
     QT_AUTO(qt_buffer) rate = {0};
     if (inspection->parameters)
         qt_buffer_format(&rate, ", %.2f bits per weight", inspection->bits_per_weight);
-    cli_print_line("%s: %s, %s, %s tensors, %s parameters%s", dict->path, dict->format,
+    cli_print_line("%s: %s, %s, %s %s, %s parameters%s", dict->path, dict->format,
                    cli_size(dict->file_bytes).text, cli_count((int64_t)dict->tensors.count).text,
-                   cli_count(inspection->parameters).text, qt_buffer_text(&rate));
+                   dict->tensors.count == 1 ? "tensor" : "tensors", cli_count(inspection->parameters).text,
+                   qt_buffer_text(&rate));
     if (dict->architecture)
         QT_TRY(print_architecture(dict->architecture, verbose, err));
     print_attachments(dict);

@@ -91,6 +91,8 @@ static const char *find_usage_fault(const cli_context *context, const arguments 
         return NULL;
     if (!job->output && !job->like)
         return "no output was named; add -o OUT, or --out-dir DIR for many";
+    if (job->output && strcmp(job->output, "-") == 0)
+        return "-o: a checkpoint cannot go to standard output; name a file";
     if (inputs > 1 && !given->average)
         return "several inputs need --out-dir DIR, or --average to merge them";
     if (inputs == 1 && given->average)

@@ -121,6 +121,8 @@ static qt_status write_checkpoint(const qt_state_dict *dict, const char *path, b
     if (json_is_object(settled.architecture))
         QT_TRY(settle_noise(&settled, err));
     QT_TRY(choose_surroundings(&rest, &settled, path, options->reporter, err));
+    QT_TRY(
+        qt_check_writable(path, options->overwrite, err)); // so that a bad path is not blamed on a dictionary
     QT_TRY(qt_fairseq_plan_dictionaries(&files, dict, path, options, err));
     if (as_pq) {
         QT_TRY(qt_state_dict_copy_description(&split, &settled, err));

@@ -2,6 +2,7 @@
 // describe it.
 #pragma once
 
+#include "base/path.h"
 #include "convert/formats.h"
 
 #define QT_FOLDER_FORMAT "hf"
@@ -10,6 +11,11 @@
 
 enum { QT_MAX_SHARDS = 10000 };
 #define QT_DEFAULT_SHARD_BYTES UINT64_C(5000000000)
+
+// The entries of a model folder, less its weights in either format, their shards and their index.
+qt_status qt_list_beside_weights(qt_arena *arena, const char *folder, qt_names *others, qt_error *err);
+// The name of the index that the shards among a folder's `names` call for and lack; or NULL.
+const char *qt_missing_index(const qt_names *names);
 
 // Whether `path` is for qt_folder_read(): any folder, or an index of shards.
 bool qt_folder_claims(const char *path);

@@ -1,5 +1,6 @@
 #include "convert/folder/layout.h"
 
+#include "base/text_file.h"
 #include "convert/folder/folder.h"
 
 #include <string.h>
@@ -86,9 +87,9 @@ qt_status qt_folder_find_entry(qt_arena *arena, const char *folder, const char *
     qt_names names = {0};
     QT_TRY(qt_list_folder(arena, folder, &names, err));
     const char *name = entry_among(&names);
-    if (!name && index_for_shards(&names))
+    if (qt_missing_index(&names))
         return QT_FAIL(err, QT_ERR_INPUT, "%s: has shards, but their index %s is missing; download it too",
-                       folder, index_for_shards(&names));
+                       folder, qt_missing_index(&names));
     if (!name)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: is a folder without %s, %s or one index of shards; name a file in it", folder,
@@ -105,9 +106,41 @@ bool qt_is_model_folder(const char *path) {
     if (qt_list_folder(&scratch, path, &names, &ignored) != QT_OK)
         return false;
     const char *entry = entry_among(&names);
-    if (!entry)
-        return index_for_shards(&names) != NULL;
-    return qt_ends_with(entry, QT_INDEX_ENDING) || lists(&names, QT_CONFIG_NAME) || names.count == 1;
+    return entry &&
+           (qt_ends_with(entry, QT_INDEX_ENDING) || lists(&names, QT_CONFIG_NAME) || names.count == 1);
+}
+
+static bool is_usual_name_of_weights(const char *name) {
+    for (size_t i = 0; i < QT_COUNT(ENTRY_NAMES); i++)
+        if (strcmp(name, ENTRY_NAMES[i]) == 0)
+            return true;
+    const char *of = strstr(name, "-of-");
+    return qt_ends_with(name, QT_INDEX_ENDING) || (of && skip(&of, "-of-") && skip_number(&of));
+}
+
+// An index may name its shards freely. One that cannot be read is reported when the folder is opened.
+qt_status qt_list_beside_weights(qt_arena *arena, const char *folder, qt_names *others, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_names names = {0};
+    QT_TRY(qt_list_folder(arena, folder, &names, err));
+    const char *entry = entry_among(&names);
+    const char *path =
+        entry && qt_ends_with(entry, QT_INDEX_ENDING) ? qt_path_join(&scratch, folder, entry) : NULL;
+    qt_text index = {0};
+    qt_error ignored;
+    bool has_index = path && qt_read_text_file(&scratch, path, &index, &ignored) == QT_OK;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *quoted = qt_arena_format(&scratch, "\"%s\"", names.items[i]);
+        if (!quoted)
+            return QT_FAIL_MEMORY(err);
+        if (!is_usual_name_of_weights(names.items[i]) && !(has_index && strstr(index.data, quoted)))
+            QT_TRY(QT_PUSH(arena, others, names.items[i], err));
+    }
+    return QT_OK;
+}
+
+const char *qt_missing_index(const qt_names *names) {
+    return entry_among(names) ? NULL : index_for_shards(names);
 }
 
 bool qt_folder_claims(const char *path) {

@@ -33,6 +33,7 @@ static void machine_release(machine *vm) {
 }
 
 #define FAIL_DAMAGED(vm, cause) QT_FAIL((vm)->err, QT_ERR_INPUT, cause "; get a fresh copy of the file")
+#define FAIL_CUT(err) QT_FAIL(err, QT_ERR_INPUT, "is truncated inside its pickle; copy or download it again")
 
 static qt_status push(machine *vm, node *value) {
     if (vm->stack.count >= QT_PICKLE_MAX_NODES)
@@ -80,8 +81,10 @@ static qt_status push_text(machine *vm, qt_pickle_kind kind, const void *bytes, 
 static qt_status take_line(machine *vm, char **line) {
     const uint8_t *start = vm->in->data + vm->in->at;
     const uint8_t *end = memchr(start, '\n', vm->in->size - vm->in->at);
-    if (!end)
-        return FAIL_DAMAGED(vm, "it ends early");
+    if (!end) {
+        vm->in->overrun = true;
+        return FAIL_CUT(vm->err);
+    }
     vm->in->at += (size_t)(end - start) + 1;
     *line = qt_arena_copy(&vm->scratch, start, (size_t)(end - start));
     return *line ? QT_OK : QT_FAIL_MEMORY(vm->err);
@@ -154,7 +157,7 @@ static qt_status run_counted(machine *vm, const instruction *op) {
     uint64_t size = qt_cursor_integer(vm->in, op->width);
     const uint8_t *bytes = qt_cursor_take(vm->in, size);
     if (!bytes)
-        return FAIL_DAMAGED(vm, "it ends early");
+        return FAIL_CUT(vm->err);
     if (op->kind != QT_PICKLE_BIG_INT || size > sizeof(int64_t))
         return push_text(vm, op->kind, bytes, size);
     int64_t value = size && bytes[size - 1] >= 0x80 ? -1 : 0;
@@ -379,7 +382,7 @@ qt_status qt_pickle_read_listing(qt_arena *arena, qt_cursor *cursor, qt_pickle_n
         size_t at = cursor->at;
         uint8_t opcode = (uint8_t)qt_cursor_integer(cursor, 1);
         if (cursor->overrun)
-            return FAIL_DAMAGED(&vm, "it ends early");
+            return FAIL_CUT(err);
         if (opcode == QT_OPCODE_STOP)
             return peek(&vm, root);
         const instruction *op = &INSTRUCTIONS[opcode];
@@ -389,6 +392,9 @@ qt_status qt_pickle_read_listing(qt_arena *arena, qt_cursor *cursor, qt_pickle_n
                            "with protocol 2",
                            at, opcode);
         vm.opcode = opcode;
-        QT_TRY_AT(op->run(&vm, op), err, "byte %zu", at);
+        qt_status status = op->run(&vm, op);
+        if (cursor->overrun) // whatever the opcode made of the zeros that it got instead
+            return FAIL_CUT(err);
+        QT_TRY_AT(status, err, "byte %zu", at);
     }
 }

@@ -2,6 +2,8 @@
 #include "convert/fairseq/fairseq.h"
 #include "convert/torch/rest.h"
 
+#include <string.h>
+
 static void release_dict(void *dict) {
     qt_state_dict_release(dict);
 }
@@ -57,7 +59,10 @@ qt_status qt_torch_load(qt_state_dict *dict, qt_pickle_node *root, const qt_torc
     qt_torch_listing listing = {0};
     QT_TRY(qt_view_cache_make(&dict->arena, &loader.cache, err));
     QT_TRY(qt_torch_choose(dict, root, options, &chosen, err));
-    QT_TRY(qt_torch_list(&loader.scratch, &chosen, &listing, err));
+    bool everything = options->select && strcmp(options->select, QT_TORCH_ROOT) == 0;
+    QT_TRY(qt_torch_list(&loader.scratch, &chosen, everything, &listing, err));
+    for (size_t i = 0; chosen == root && listing.lacks_optimizer && i < dict->choices.count; i++)
+        dict->choices.items[i].selected = false; // the root's choice stands for every tensor
     json_auto_t *settings = NULL;
     QT_TRY(qt_fairseq_settings(root, chosen, &settings, err));
     if (settings)

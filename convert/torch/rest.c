@@ -73,26 +73,32 @@ static bool is_placeholder(const node *persistent) {
     return qt_pickle_text(persistent->arguments) != NULL;
 }
 
+// With its summary. `persistent` gets the placeholders and storages that it refers to.
+static qt_status attach_pickle(qt_state_dict *dict, qt_pickle_maker *maker, node *root, node *slot,
+                               node *others, qt_pickle_nodes *persistent, qt_error *err) {
+    QT_AUTO(qt_buffer) summary = {0};
+    qt_torch_name_surroundings(root, slot, &summary);
+    for (size_t i = 0; i < others->entries.count; i += 2)
+        add_to_summary(&summary, qt_pickle_text(others->entries.items[i]));
+    if (!summary.size)
+        add_to_summary(&summary, "the containers that they lie in");
+    QT_TRY(qt_buffer_check(&summary, err));
+    node *kept = QT_PICKLE_TUPLE_OF(maker, root, slot, others);
+    QT_TRY(qt_pickle_maker_check(maker, err));
+    QT_AUTO(qt_buffer) pickle = {0};
+    QT_TRY(qt_pickle_write(kept, &pickle, maker->arena, persistent, err));
+    QT_TRY(qt_state_dict_attach_copy(dict, QT_TORCH_SUMMARY, summary.data, summary.size, err));
+    return qt_state_dict_attach_copy(dict, QT_TORCH_REST, pickle.data, pickle.size, err);
+}
+
 qt_status qt_torch_rest_attach(qt_torch_loader *loader, qt_state_dict *dict, qt_pickle_node *root,
                                qt_pickle_node *slot, const qt_torch_listing *listing, qt_error *err) {
     if (root == slot && !listing->others.count && (listing->has_module || !listing->is_nested))
         return QT_OK;
-    QT_AUTO(qt_buffer) summary = {0};
-    qt_torch_name_surroundings(root, slot, &summary);
-    for (size_t i = 0; i < listing->others.count; i++)
-        add_to_summary(&summary, listing->others.items[i].name);
-    if (!summary.size)
-        add_to_summary(&summary, "the containers that they lie in");
-    QT_TRY(qt_buffer_check(&summary, err));
     qt_pickle_maker maker = {.arena = &loader->scratch};
     node *others = take_weights_out(&maker, slot, listing);
-    node *kept = QT_PICKLE_TUPLE_OF(&maker, root, slot, others);
-    QT_TRY(qt_pickle_maker_check(&maker, err));
-    QT_AUTO(qt_buffer) pickle = {0};
     qt_pickle_nodes persistent = {0};
-    QT_TRY(qt_pickle_write(kept, &pickle, &loader->scratch, &persistent, err));
-    QT_TRY(qt_state_dict_attach_copy(dict, QT_TORCH_SUMMARY, summary.data, summary.size, err));
-    QT_TRY(qt_state_dict_attach_copy(dict, QT_TORCH_REST, pickle.data, pickle.size, err));
+    QT_TRY(attach_pickle(dict, &maker, root, slot, others, &persistent, err));
     for (size_t i = 0; i < persistent.count; i++)
         if (!is_placeholder(persistent.items[i]))
             QT_TRY(attach_storage(loader, dict, persistent.items[i], err));
@@ -128,6 +134,33 @@ qt_status qt_torch_rest_open(qt_torch_rest *rest, const qt_state_dict *dict, qt_
     return QT_OK;
 }
 
+static qt_status find_storage(qt_torch_rest *rest, const qt_state_dict *dict, const node *persistent,
+                              const qt_attachment **storage, qt_error *err) {
+    const qt_pickle_nodes *id = &persistent->arguments->items;
+    const char *key = id->count > QT_STORAGE_COUNT ? qt_pickle_text(id->items[QT_STORAGE_KEY]) : NULL;
+    const char *name = key ? storage_name(&rest->arena, key) : NULL;
+    *storage = name ? qt_state_dict_attachment(dict, name) : NULL;
+    return *storage ? QT_OK : FAIL_REST(err);
+}
+
+qt_status qt_torch_rest_store(qt_torch_rest *rest, qt_state_dict *dict, qt_error *err) {
+    qt_pickle_maker maker = {.arena = &rest->arena};
+    qt_pickle_nodes persistent = {0};
+    QT_TRY(attach_pickle(dict, &maker, rest->root, rest->slot, rest->others, &persistent, err));
+    QT_VECTOR(qt_attachment) needed = {0};
+    for (size_t i = 0; i < persistent.count; i++) {
+        const qt_attachment *storage = NULL;
+        if (is_placeholder(persistent.items[i]))
+            continue;
+        QT_TRY(find_storage(rest, dict, persistent.items[i], &storage, err));
+        QT_TRY(QT_PUSH(&rest->arena, &needed, *storage, err));
+    }
+    qt_state_dict_detach(dict, QT_TORCH_REST_STORAGES);
+    for (size_t i = 0; i < needed.count; i++)
+        QT_TRY(qt_state_dict_attach(dict, needed.items[i].name, needed.items[i].source, false, err));
+    return QT_OK;
+}
+
 // Gives each storage a key after those of the tensors, and the CPU for a device, as the weights have.
 static qt_status number_storages(qt_torch_rest *rest, const qt_state_dict *dict, qt_pickle_maker *maker,
                                  qt_error *err) {
@@ -135,11 +168,9 @@ static qt_status number_storages(qt_torch_rest *rest, const qt_state_dict *dict,
     for (size_t i = 0; i < rest->storage_nodes.count; i++) {
         node *persistent = rest->storage_nodes.items[i];
         const qt_pickle_nodes *id = &persistent->arguments->items;
-        const char *key = id->count > QT_STORAGE_COUNT ? qt_pickle_text(id->items[QT_STORAGE_KEY]) : NULL;
-        const char *name = key ? storage_name(&rest->arena, key) : NULL;
-        const qt_attachment *storage = name ? qt_state_dict_attachment(dict, name) : NULL;
-        if (!storage)
-            return FAIL_REST(err);
+        const qt_attachment *storage = NULL;
+        QT_TRY(find_storage(rest, dict, persistent, &storage, err));
+        const char *key = storage->name;
         int64_t number = qt_name_map_find(&numbers, key, strlen(key));
         if (number < 0) {
             number = (int64_t)(dict->tensors.count + rest->storages.count);

@@ -29,6 +29,8 @@ typedef struct qt_torch_rest {
 } qt_torch_rest;
 
 qt_status qt_torch_rest_open(qt_torch_rest *rest, const qt_state_dict *dict, qt_error *err);
+// Replaces the attachments after a change to the graph, which is used up. Storages that it has lost go too.
+qt_status qt_torch_rest_store(qt_torch_rest *rest, qt_state_dict *dict, qt_error *err);
 // `weights` is a flat dict with an entry for each tensor of `dict`, in order.
 qt_status qt_torch_rest_fill(qt_torch_rest *rest, const qt_state_dict *dict, const qt_pickle_node *weights,
                              qt_error *err);

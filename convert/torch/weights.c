@@ -24,6 +24,7 @@ typedef struct walk {
     qt_buffer name;
     size_t steps, name_bytes;
     int depth;
+    bool skips_optimizers;
 } walk;
 
 static void walk_release(walk *state) {
@@ -140,12 +141,31 @@ static qt_status count_tensors(walk *state, node *object) {
     return QT_OK;
 }
 
+// ---- Optimizers
+
+const qt_pickle_node *qt_torch_optimizer_in(const qt_pickle_node *object) {
+    const node *first = object->kind == QT_PICKLE_LIST ? qt_pickle_item(object, 0) : NULL;
+    first = first ? first : object;
+    first = first->state && !first->entries.count ? first->state : first;
+    return qt_pickle_get(first, "param_groups") ? first : NULL;
+}
+
+static bool is_optimizer(walk *state, const node *object) {
+    const node *first = qt_pickle_item(object, 0);
+    first = first ? first : object;
+    state->steps += first->entries.count + (first->state ? first->state->entries.count : 0);
+    return qt_torch_optimizer_in(object) != NULL;
+}
+
 // ---- Listing
 
 static qt_status list_object(walk *state, node **place, bool in_module, qt_torch_listing *listing) {
     node *object = *place;
     bool is_tensor = qt_torch_is_tensor(object);
-    if (is_tensor || object->on_path || (state->depth && !tensors_in(object))) {
+    bool is_skipped = state->skips_optimizers && !is_tensor && tensors_in(object) && state->depth &&
+                      is_optimizer(state, object);
+    listing->lacks_optimizer |= is_skipped;
+    if (is_tensor || is_skipped || object->on_path || (state->depth && !tensors_in(object))) {
         if (!is_tensor && in_module)
             return QT_OK;
         qt_torch_member member = {
@@ -170,9 +190,13 @@ static qt_status list_object(walk *state, node **place, bool in_module, qt_torch
     return QT_OK;
 }
 
-qt_status qt_torch_list(qt_arena *arena, qt_pickle_node **chosen, qt_torch_listing *listing, qt_error *err) {
-    QT_AUTO(walk) state = {.arena = arena, .err = err};
-    return list_object(&state, chosen, false, listing);
+qt_status qt_torch_list(qt_arena *arena, qt_pickle_node **chosen, bool everything, qt_torch_listing *listing,
+                        qt_error *err) {
+    QT_AUTO(walk) state = {.arena = arena, .err = err, .skips_optimizers = !everything};
+    *listing = (qt_torch_listing){0};
+    QT_TRY(list_object(&state, chosen, false, listing));
+    bool only_optimizers = listing->lacks_optimizer && !listing->tensors.count;
+    return only_optimizers ? qt_torch_list(arena, chosen, true, listing, err) : QT_OK;
 }
 
 // ---- Choosing
@@ -181,7 +205,7 @@ typedef struct candidates {
     qt_state_dict *dict;
     node *objects[MAX_CHOICES + 2]; // of the dict's choices; with room for the root and a selected one
     size_t best, best_rank, wrappers;
-    bool has_optimizer, has_loose_tensor;
+    bool has_extras, has_loose_tensor; // an extra is an optimizer, or holds no tensor
 } candidates;
 
 static qt_status add_choice(walk *state, candidates *found, const char *path, node *object) {
@@ -194,14 +218,6 @@ static qt_status add_choice(walk *state, candidates *found, const char *path, no
 
 static bool is_container_of_tensors(const node *object) {
     return tensors_in(object) && !qt_torch_is_tensor(object);
-}
-
-// One optimizer's state, or a list of them as Lightning keeps it.
-static bool is_optimizer(walk *state, const node *object) {
-    const node *first = qt_pickle_item(object, 0);
-    first = first ? first : object;
-    state->steps += first->entries.count;
-    return qt_pickle_get(first, "param_groups") != NULL;
 }
 
 // Steps into a wrapper within a wrapper, such as {"ema": {"decay": ..., "state_dict": ...}}.
@@ -229,13 +245,14 @@ static qt_status find_candidates(walk *state, node *root, candidates *found) {
     while (!all.of_module && next_child(state, &all)) {
         node *child = *all.place;
         found->has_loose_tensor |= qt_torch_is_tensor(child);
+        found->has_extras |= !tensors_in(child);
         if (!is_container_of_tensors(child))
             continue;
         QT_TRY(name_child(state, 0, &all));
         size_t rank = wrapper_rank(qt_buffer_text(&state->name));
         size_t count = found->dict->choices.count;
         if (is_optimizer(state, child)) {
-            found->has_optimizer = true;
+            found->has_extras = true;
         } else if (count < MAX_CHOICES - (rank < QT_COUNT(WRAPPERS) ? 0 : QT_COUNT(WRAPPERS))) {
             found->wrappers += rank < QT_COUNT(WRAPPERS);
             found->best = rank < found->best_rank ? count : found->best;
@@ -295,8 +312,8 @@ qt_status qt_torch_choose(qt_state_dict *dict, qt_pickle_node *root, const qt_op
     candidates found = {.dict = dict, .best_rank = QT_COUNT(WRAPPERS)};
     dict->choices.count = 0;
     QT_TRY(find_candidates(&state, root, &found));
-    bool one_beside_optimizer = dict->choices.count == 2 && found.has_optimizer && !found.has_loose_tensor;
-    size_t index = found.wrappers || one_beside_optimizer ? found.best : dict->choices.count - 1;
+    bool one_beside_extras = dict->choices.count == 2 && found.has_extras && !found.has_loose_tensor;
+    size_t index = found.wrappers || one_beside_extras ? found.best : dict->choices.count - 1;
     if (options->select)
         QT_TRY(find_selected(&state, root, options->select, &found, &index));
     else if (found.wrappers > 1)

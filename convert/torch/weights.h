@@ -17,9 +17,16 @@ typedef struct qt_torch_member {
 
 typedef struct qt_torch_listing {
     QT_VECTOR(qt_torch_member) tensors;
-    QT_VECTOR(qt_torch_member) others; // the largest parts that hold no tensor
+    QT_VECTOR(qt_torch_member) others; // optimizers, and the largest parts that hold no tensor
     bool is_nested, has_module;
+    bool lacks_optimizer; // the tensors of one were passed over
 } qt_torch_listing;
 
-// All that lies in `*chosen`, in `arena`.
-qt_status qt_torch_list(qt_arena *arena, qt_pickle_node **chosen, qt_torch_listing *listing, qt_error *err);
+// The dict with `state` and `param_groups`, if `object` is an optimizer or its state dict, or a list that
+// begins with one, as Lightning keeps them. Otherwise NULL.
+const qt_pickle_node *qt_torch_optimizer_in(const qt_pickle_node *object);
+
+// All that lies in `*chosen`, in `arena`. An optimizer's tensors count only for `everything`, or if there are
+// no others.
+qt_status qt_torch_list(qt_arena *arena, qt_pickle_node **chosen, bool everything, qt_torch_listing *listing,
+                        qt_error *err);

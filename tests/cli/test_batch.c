@@ -66,6 +66,23 @@ static void collisions_and_bad_rules_are_refused_before_anything_is_written(void
     assert_exit(RUN_QTOOL("convert", "in/a.pt", "in/b.pt", "-o", "x.bin"), 2);
 }
 
+static void nothing_beside_a_model_is_passed_over_in_silence(void **state) {
+    (void)state;
+    save_sketch("runs/best.pt", "x");
+    save_sketch("runs/model-00001-of-00002.safetensors", "y");
+    save_sketch("runs/hf/part.safetensors", "z");
+    write_text("runs/hf/model.safetensors.index.json", "{\"weight_map\": {\"z\": \"part.safetensors\"}}");
+    save_sketch("runs/hf/ema.pt", "z");
+    save_sketch("runs/hf/checkpoint-5/model.safetensors", "z");
+    run_result result = RUN_QTOOL("convert", "runs", "--out-dir", "out");
+    assert_contains(output_of(result, 0), "3 converted", "out/best.bin", "out/hf.bin");
+    assert_contains(result.err, "runs: has shards, but their index model.safetensors.index.json is missing",
+                    "(2): runs/hf/checkpoint-5, runs/hf/ema.pt;");
+    result = RUN_QTOOL("convert", "runs/hf", "runs/hf/checkpoint-5", "runs/hf/ema.pt", "--out-dir", "all");
+    assert_contains(output_of(result, 0), "3 converted", "all/hf/checkpoint-5.bin");
+    assert_lacks(result.err, "passed over");
+}
+
 static void save_step(const char *path, float weight, int64_t steps) {
     QT_AUTO(qt_state_dict) dict = {0};
     const int64_t counts[] = {steps, -steps, INT64_MAX};
@@ -120,6 +137,7 @@ int main(void) {
         TEST(a_tree_is_mirrored_and_a_bad_file_costs_nothing),
         TEST(named_files_keep_what_tells_them_apart),
         TEST(collisions_and_bad_rules_are_refused_before_anything_is_written),
+        TEST(nothing_beside_a_model_is_passed_over_in_silence),
         TEST(an_average_keeps_ties_and_rounds_integers_down),
         TEST(the_example_script_resumes_and_reports_failures),
     };

@@ -79,7 +79,7 @@ static void a_model_is_told_from_a_collection(void **state) {
     write_text("runs/config.json", "\n<!DOCTYPE html>");
     assert_fails(read_untrusted("runs", &test_error), QT_ERR_INPUT, "config.json: is a web page");
     save("part/model-00001-of-00002.safetensors", "a", NULL, NULL);
-    assert_true(qt_is_model_folder("part"));
+    assert_false(qt_is_model_folder("part"));
     assert_fails(read_untrusted("part", &test_error), QT_ERR_INPUT,
                  "model.safetensors.index.json is missing");
 }

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *const WRITABLE[] = {"qtool", "safetensors", "torch", "npz", "hf"};
+static const char *const WRITABLE[] = {"qtool", "safetensors", "torch", "npz", "hf", "fairseq", "fairseq-pq"};
 
 static void make_sample(const sample_reader *reader, qt_buffer *file) {
     assert_ok(reader->make("scratch", file, &test_error));
@@ -24,9 +24,7 @@ static void a_cut_download_is_called_truncated(void **state) {
         make_sample(reader, &file);
         for (size_t kept = file.size - 1; kept > 0; kept--) {
             assert_int_equal(truncate("sample", (off_t)kept), 0);
-            assert_fails(read_untrusted("sample", &test_error), QT_ERR_INPUT, "sample: ");
-            if (!strstr(test_error.message, "ends early")) // as a pickle says it
-                assert_contains(test_error.message, "truncated");
+            assert_fails(read_untrusted("sample", &test_error), QT_ERR_INPUT, "sample: ", "truncated");
         }
     }
 }
@@ -110,13 +108,19 @@ static void assert_same_bits(const qt_state_dict *actual, const qt_state_dict *e
     }
 }
 
-static void pass_through(const qt_state_dict *dict, const char *format, qt_state_dict *read) {
+static bool is_fairseq(const char *format) {
+    return strncmp(format, "fairseq", strlen("fairseq")) == 0;
+}
+
+static void pass_through(qt_state_dict *dict, const char *format, qt_state_dict *read) {
     static int count;
+    if (is_fairseq(format) && !dict->architecture) // its writers ask for one, and npz holds none
+        dict->architecture = json_pack("{ss}", "name", "transformer");
     const char *path = test_format("%d", count++);
     assert_ok(
         qt_save_checkpoint(dict, path, format, &(qt_write_options){.max_shard_bytes = 1000}, &test_error));
     assert_ok(qt_open_checkpoint(read, path, NULL, &test_error));
-    assert_string_equal(read->format, format);
+    assert_string_equal(read->format, is_fairseq(format) ? "torch" : format);
 }
 
 static void every_pair_of_formats_keeps_order_and_bits(void **state) {

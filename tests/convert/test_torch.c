@@ -92,7 +92,7 @@ static void a_cut_or_damaged_legacy_file_is_survived(void **state) {
     size_t size = 0;
     char *bytes = read_bytes(shared_path("files/chengchingwen-Pickle.jl/slice.bin"), &size);
     for (size_t kept = 16; kept < size; kept += 7)
-        assert_fails(read_everything(write_bytes("cut", bytes, kept)), QT_ERR_INPUT, "cut: ");
+        assert_fails(read_everything(write_bytes("cut", bytes, kept)), QT_ERR_INPUT, "cut: ", "truncated");
     assert_fails(read_everything(write_bytes("cut", bytes, size - 1)), QT_ERR_INPUT, "truncated in storage");
     qt_random random = {.key = 9};
     int refused = 0;

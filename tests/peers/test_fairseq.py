@@ -363,7 +363,9 @@ def test_a_model_that_would_run_wrongly_is_refused(run, made, data, tmp_path, ch
 @pytest.mark.parametrize(("name", "loss", "nll_loss"), [("dense", 3.8304, 2.3791), ("noise", 3.8596, 2.3992)])
 def test_the_reference_models_give_fairseqs_loss(run, shared, name, loss, nll_loss):
     result = json.loads(
-        run("eval", shared / "reference" / f"{name}.pt", shared / "data" / "multi30k", "--json").stdout
+        run(
+            "eval", shared / "reference" / f"{name}.pt", shared / "data" / "multi30k", "--no-bleu", "--json"
+        ).stdout
     )
     assert result["tokens"] == 14322
     assert (result["loss"], result["nll_loss"]) == pytest.approx((loss, nll_loss), abs=1e-3)

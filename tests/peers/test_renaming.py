@@ -93,3 +93,84 @@ def test_select_reaches_each_verb(run, tmp_path):
     run("quantize", "a.pt", "--select", "ema", "--config", "half.yaml", "-o", "ema.bin", cwd=tmp_path)
     run("diff", "ema.bin", "ema.safetensors", cwd=tmp_path)
     assert "absent" in run("generate", "a.pt", "--select", "absent", cwd=tmp_path, status=1).stderr
+
+
+def stepped_attention():
+    model = nn.MultiheadAttention(4, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(*torch.randn(3, 2, 4))[0].sum().backward()
+    optimizer.step()
+    return model.state_dict(), optimizer
+
+
+def renamed(run, folder, saved, rules, *flags):
+    """What torch loads after the rules, and the notices."""
+    torch.save(saved, folder / "a.pt")
+    (folder / "rules.yaml").write_text(rules)
+    notices = run(
+        "convert", "a.pt", "--rename", "rules.yaml", "-o", "b.pt", "--force", *flags, cwd=folder
+    ).stderr
+    return torch.load(folder / "b.pt", weights_only=False), notices
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "{split: (.*)in_proj_bias, into: [$1q, $1k, $1v]}",
+        "transpose: .*out_proj.weight",
+        "{reshape: .*out_proj.weight, shape: [-1]}",
+        "{concatenate: [(.*)in_proj_bias, $1out_proj.bias], to: $1both}",
+        "drop: .*in_proj_bias",
+        "{add: scale, shape: [1]}",
+    ],
+)
+def test_an_optimizer_goes_when_its_tensors_change(run, tmp_path, rule):
+    weights, optimizer = stepped_attention()
+    moments, extra = optimizer.state_dict(), {"epoch": 3, "best": torch.tensor(0.5)}
+    for saved in [
+        {"model": weights, "optimizer": moments, "extra": extra},
+        {"state_dict": weights, "optimizer_states": [moments, moments], "extra": extra},
+        {"model": weights, "optimizer": optimizer, "extra": extra},
+        {"model": weights, "extra": extra | {"optimizer": moments}},
+    ]:
+        loaded, notices = renamed(run, tmp_path, saved, f"- {rule}")
+        assert "the optimizer's state was left out" in notices
+        assert list(loaded)[1:] == ["extra"]
+        assert loaded["extra"] == extra
+        assert b"exp_avg" not in (tmp_path / "b.pt").read_bytes()
+    assert renamed(run, tmp_path, (weights, moments, 3), f"- {rule}")[0][1:] == (None, 3)
+    loaded, _ = renamed(run, tmp_path, {"g": weights, "d": {"w": torch.ones(1)}, "opt": moments}, f"- {rule}")
+    assert not any(name.startswith("opt") for name in loaded)
+
+
+def test_new_names_cost_only_an_optimizer_that_goes_by_name(run, tmp_path):
+    weights, optimizer = stepped_attention()
+    moments = optimizer.state_dict()
+    by_name = moments | {"state": dict(zip(weights, moments["state"].values(), strict=True))}
+    rules = "- drop: steps\n- {rename: (.*), to: module.$1}"
+    saved = {"model": weights | {"steps": torch.tensor(1)}, "optimizer": moments}
+    loaded, notices = renamed(run, tmp_path, saved, rules)
+    torch.testing.assert_close(loaded["optimizer"]["state"], moments["state"])
+    assert not notices
+    loaded, notices = renamed(run, tmp_path, saved | {"optimizer": by_name}, rules)
+    assert list(loaded) == ["model"]
+    assert "belongs to the old names" in notices
+    loaded, _ = renamed(run, tmp_path, saved, "- transpose: .*0.exp_avg", "--select", ".")
+    assert torch.equal(loaded["optimizer"]["state"][0]["exp_avg"], moments["state"][0]["exp_avg"].T)
+
+
+def test_a_misfit_among_several_state_dicts_points_to_select(run, tmp_path):
+    weights = {"w": torch.ones(2)}
+    torch.save({"params": weights, "params_ema": {"w": torch.zeros(2)}}, tmp_path / "a.pt")
+    torch.save(weights, tmp_path / "target.pt")
+    assert "--select 'params'" in run("convert", "a.pt", "--like", "target.pt", cwd=tmp_path, status=3).stderr
+    run("convert", "a.pt", "--like", "target.pt", "--select", "params", cwd=tmp_path)
+
+
+def test_a_fit_that_is_no_bare_state_dict_says_so(run, tmp_path):
+    torch.save({"model": {"module.w": torch.ones(2)}, "epoch": 3}, tmp_path / "a.pt")
+    torch.save({"w": torch.zeros(2)}, tmp_path / "target.pt")
+    command = ["convert", "a.pt", "--like", "target.pt", "-o", "b.pt", "--force"]
+    assert "--weights-only" in run(*command, cwd=tmp_path).stderr
+    assert not run(*command, "--weights-only", cwd=tmp_path).stderr
+    assert list(torch.load(tmp_path / "b.pt")) == ["w"]

@@ -188,3 +188,23 @@ def test_a_format_without_room_names_what_it_loses(run, tmp_path):
     notice = run("convert", tmp_path / "a.pt", "-o", tmp_path / "a.safetensors").stderr
     assert "left out optimizer, epoch" in notice
     assert set(converted(run, tmp_path / "a.safetensors")) == set(model.state_dict())
+
+
+def test_an_optimizer_beside_several_models_is_no_weight(run, tmp_path):
+    model, optimizer = trained()
+    saved = {"g": model.state_dict(), "d": {"w": torch.ones(2)}, "opt": optimizer.state_dict()}
+    torch.save(saved, tmp_path / "a.pt")
+    loaded = converted(run, tmp_path / "a.pt", "--dtype", "f16")
+    assert loaded["d"]["w"].dtype == torch.float16
+    assert_same(loaded["opt"]["state"][0], saved["opt"]["state"][0])
+    weights = [f"g.{name}" for name in saved["g"]] + ["d.w"]
+    assert list(converted(run, tmp_path / "a.pt", "--weights-only")) == weights
+    assert "opt.state.0.exp_avg" in converted(run, tmp_path / "a.pt", "--weights-only", "--select", ".")
+    torch.save({"opt": saved["opt"]}, tmp_path / "b.pt")
+    assert "opt.state.0.exp_avg" in converted(run, tmp_path / "b.pt", "--weights-only")
+
+
+def test_the_only_state_dict_is_found_under_any_key(run, tmp_path):
+    weights = trained()[0].state_dict()
+    torch.save({"epoch": 3, "weights": weights}, tmp_path / "a.pt")
+    assert_same(converted(run, tmp_path / "a.pt", "--weights-only"), weights)
