@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "convert/formats.h"
 #include "regexes/families.h"
+#include "text/pipeline/attached_pipeline.h"
 
 #include <math.h>
 #include <sys/stat.h>
@@ -124,6 +125,8 @@ qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *re
     qt_open_options opening = {options->reporter, options->select, options->dictionary_folder};
     QT_TRY(qt_open_checkpoint(&in, result->input, &opening, err));
     result->input_bytes = in.file_bytes;
+    if (!options->tuning)
+        QT_TRY(qt_pipeline_store(&options->pipeline, &in, options->reporter, err));
     QT_AUTO(qt_plan) plan = {0};
     QT_TRY(qt_plan_make(&plan, options->recipe, &in, options->reporter, err));
     QT_TRY(check_format(format, output, &in, &plan, err));

@@ -13,6 +13,7 @@ typedef struct qt_quantize_options {
     uint64_t seed;
     const char *select;              // one of the input's state dicts; NULL for the likeliest
     const char *dictionary_folder;   // for a fairseq checkpoint; NULL to look beside it
+    qt_pipeline_options pipeline;    // steps to store; with fine-tuning, its task has them instead
     const qt_tuning_options *tuning; // NULL for no fine-tuning
     const qt_reporter *reporter;
 } qt_quantize_options;

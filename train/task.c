@@ -110,6 +110,8 @@ static void notice_unused(const qt_task *task) {
         {"sample-break-mode", options->break_mode, !pretrained},
         {"required-batch-size-multiple", options->batch_size_multiple, !pretrained},
         {"skip-invalid-size-inputs-valid-test", options->skip_overlong, !pretrained},
+        {"tokenizer, like the other flags for raw text,",
+         qt_pipeline_is_asked_for(&options->vocabulary.pipeline), !pretrained},
         {"dict-dir", options->dictionary_folder, !pretrained},
     };
     for (size_t i = 0; i < QT_COUNT(flags); i++)

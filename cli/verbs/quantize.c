@@ -50,7 +50,7 @@ static bool sets_length(const qt_recipe *recipe, const cli_options *known) {
 static void notice_tuning_flags(const cli_context *context) {
     static const cli_verb_group groups[] = {CLI_TRAINING_GROUPS(0)};
     for (size_t i = 0; i < QT_COUNT(groups); i++)
-        if (groups[i].group != &cli_fairseq_leftovers_group)
+        if (groups[i].group != &cli_fairseq_leftovers_group && groups[i].group != &cli_language_group)
             cli_notice_given(context, groups[i].group, "without --finetune-updates or --finetune-epochs");
 }
 
@@ -118,6 +118,7 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
         .seed = context->common.seed,
         .select = tuning.task.select,
         .dictionary_folder = tuning.task.dictionary_folder,
+        .pipeline = tuning.task.vocabulary.pipeline,
         .tuning = tuning.data ? &tuning : NULL,
         .reporter = context->reporter,
     };

@@ -41,6 +41,10 @@ static void a_model_takes_and_returns_raw_text(void **state) {
                           "--bpe-codes=bpecodes"),
                 0);
     assert_string_equal(GENERATE(SOURCE, "back.bin").out, TARGET);
+    result = RUN_QTOOL("quantize", "model.pt", "--preset=int8", "-o", "both.bin", "--tokenizer=moses",
+                       "--bpe-codes=bpecodes");
+    assert_lacks(result.err, "no effect");
+    assert_string_equal(GENERATE(SOURCE, "both.bin").out, TARGET);
 }
 
 static void a_resumed_run_keeps_its_pipeline(void **state) {
