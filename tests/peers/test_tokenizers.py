@@ -230,10 +230,8 @@ def learn(peer):
     def learn_bpe(pre_tokenizer, **options):
         empty = {"pre_tokenizer": pre_tokenizer, "model": part("BPE", vocab={}, merges=[])}
         tokenizer = tokenizers.Tokenizer.from_str(json.dumps(empty))
-        trainer = tokenizers.trainers.BpeTrainer(
-            vocab_size=500, limit_alphabet=256, show_progress=False, **options
-        )
-        tokenizer.train_from_iterator(TEXTS[:150], trainer)
+        trainer = tokenizers.trainers.BpeTrainer(vocab_size=5000, show_progress=False, **options)
+        tokenizer.train_from_iterator(TEXTS[:100], trainer)
         return json.loads(tokenizer.to_str())["model"]
 
     return learn_bpe
@@ -322,9 +320,12 @@ def test_byte_fallback(check, learn, tmp_path, description, config, within_words
 
 
 def test_prefixes_and_suffixes(check, learn, tmp_path):
+    # Listed, since the trainer would number them in an order of its own each time.
+    letters = sorted(set("".join(TEXTS[:100])))
+    forms = [start + letter + end for letter in letters for start in ("", "##") for end in ("", "</w>")]
     model = learn(
         part("Whitespace"),
-        special_tokens=["<unk>"],
+        special_tokens=["<unk>", *forms],
         continuing_subword_prefix="##",
         end_of_word_suffix="</w>",
     )

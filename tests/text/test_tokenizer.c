@@ -126,6 +126,16 @@ static void falls_back_on_bytes(void **state) {
     assert_string_equal(decoded(tokenizer, RUN(5, 1, 2, 5, 1), false), "aé a\ufffd");
 }
 
+static void knows_a_token_with_nul(void **state) {
+    (void)state;
+    qt_tokenizer *tokenizer = NULL;
+    assert_ok(open_edited(BYTE_FALLBACK, "'aa':6", "'aa':6,'\\u0000' :7,'\\\\u0000':8", &tokenizer));
+    QT_AUTO(qt_ids) ids = {0};
+    assert_ok(qt_tokenize(tokenizer, (qt_text){"a\0a", 3}, &ids, NULL, &test_error));
+    assert_ids(&ids, RUN(5, 7, 4));
+    assert_string_equal(decoded(tokenizer, RUN(8), false), "\\u0000");
+}
+
 static void reads_a_list_of_pieces_however_it_was_saved(void **state) {
     (void)state;
     const char *const lists[] = {
@@ -363,6 +373,7 @@ int main(void) {
         TEST(merges_bytes_and_trims_spans),
         TEST(finds_the_best_split_of_normalised_text),
         TEST(falls_back_on_bytes),
+        TEST(knows_a_token_with_nul),
         TEST(reads_a_list_of_pieces_however_it_was_saved),
         TEST(reads_tokens_with_merges_by_the_model_s_type),
         TEST(frames_a_pair_after_what_is_there),

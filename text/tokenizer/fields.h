@@ -9,6 +9,9 @@
 
 enum { QT_MAX_TOKENS = 1 << 22, QT_MAX_TOKEN_BYTES = 4096, QT_MAX_STEPS = 64 };
 
+// Jansson refuses NUL in a key, where a vocabulary may have it. Two noncharacters stand in for it.
+#define QT_NUL_IN_KEY "\xef\xb7\x90\xef\xb7\x91"
+
 typedef struct qt_fields {
     const json_t *object;
     qt_error *err;

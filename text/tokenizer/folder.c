@@ -49,12 +49,29 @@ static qt_status read_text(const qt_attachment *file, qt_buffer *text, qt_error 
     return QT_OK;
 }
 
+static void hide_nul_in_keys(char *json) {
+    static const char ESCAPE[] = "\\u0000";
+    _Static_assert(sizeof ESCAPE == sizeof QT_NUL_IN_KEY, "it is replaced in place");
+    for (char *start = strchr(json, '"'), *end = NULL; start; start = strchr(end + 1, '"')) {
+        for (end = start + 1; *end && *end != '"'; end++)
+            end += end[0] == '\\' && end[1];
+        if (!*end)
+            return;
+        if (end[1 + strspn(end + 1, " \t\r\n")] != ':')
+            continue;
+        for (char *at = start; at < end; at += *at == '\\' ? 2 : 1)
+            if (*at == '\\' && strncmp(at, ESCAPE, sizeof ESCAPE - 1) == 0)
+                memcpy(at, QT_NUL_IN_KEY, sizeof ESCAPE - 1);
+    }
+}
+
 // Leaves `*object` alone if there is no such file.
 static qt_status read_json(const qt_state_dict *dict, const char *name, json_t **object, qt_error *err) {
     if (!has(dict, name))
         return QT_OK;
     QT_AUTO(qt_buffer) text = {0};
     QT_TRY_AT(read_text(qt_state_dict_attachment(dict, name), &text, err), err, "%s", file_name(name));
+    hide_nul_in_keys(text.data);
     QT_TRY_AT(qt_python_json_parse(text.data, text.size, object, err), err, "%s", file_name(name));
     return QT_OK;
 }

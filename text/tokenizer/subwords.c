@@ -63,6 +63,17 @@ static qt_status add_token(qt_subwords *model, int32_t id, qt_text text, size_t 
     return qt_name_map_put(&model->ids, model->arena, model->tokens.items[id].text.data, text.size, id, err);
 }
 
+static qt_status restore_nul(const char *key, qt_buffer *token, qt_error *err) {
+    qt_buffer_truncate(token, 0);
+    for (const char *found = NULL; (found = strstr(key, QT_NUL_IN_KEY));
+         key = found + strlen(QT_NUL_IN_KEY)) {
+        qt_buffer_append(token, key, (size_t)(found - key));
+        qt_buffer_append(token, "", 1);
+    }
+    qt_buffer_append_text(token, key);
+    return qt_buffer_check(token, err);
+}
+
 // An object from tokens to ids or, for Unigram, a list of tokens with scores.
 static qt_status read_tokens(qt_subwords *model, json_t *vocabulary, bool is_list, qt_error *err) {
     if ((is_list ? json_array_size(vocabulary) : json_object_size(vocabulary)) == 0)
@@ -75,6 +86,7 @@ static qt_status read_tokens(qt_subwords *model, json_t *vocabulary, bool is_lis
             return QT_DAMAGED(err, "entry %zu of vocab is not a token with a score", id);
         QT_TRY(add_token(model, (int32_t)id, text, &total_bytes, err));
     }
+    QT_AUTO(qt_buffer) restored = {0};
     const char *token = NULL;
     json_t *value = NULL;
     json_object_foreach(vocabulary, token, value) {
@@ -82,7 +94,8 @@ static qt_status read_tokens(qt_subwords *model, json_t *vocabulary, bool is_lis
         if (id < 0 || id >= QT_MAX_TOKENS)
             return QT_DAMAGED(err, "the id of token %.100s is not a whole number from 0 to %d", token,
                               QT_MAX_TOKENS - 1);
-        QT_TRY(add_token(model, (int32_t)id, qt_text_of(token), &total_bytes, err));
+        QT_TRY(restore_nul(token, &restored, err));
+        QT_TRY(add_token(model, (int32_t)id, qt_text_in(&restored), &total_bytes, err));
     }
     return QT_OK;
 }
