@@ -1,7 +1,7 @@
 #include "train/task.h"
 
 #include "base/numbers.h"
-#include "model/architectures/table.h"
+#include "text/pipeline/attached_pipeline.h"
 #include "train/pretrained/open.h"
 #include "train/task_vocabularies.h"
 
@@ -120,14 +120,11 @@ static void notice_unused(const qt_task *task) {
                       flags[i].flag, qt_task_name(task->kind), pretrained ? "Hugging Face" : "fairseq");
 }
 
-static bool is_fairseqs(const qt_model *model) {
-    return model->has_encoder || strcmp(recorded_text(model, "name"), qt_fairseq_transformer_lm.name) == 0;
-}
-
 qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *options, const qt_model *model,
                        const qt_reporter *reporter, qt_error *err) {
     *task = (qt_task){.kind = kind_asked_for(options), .options = *options, .reporter = reporter};
-    QT_TRY((!model || is_fairseqs(model) ? open_fairseq : qt_task_open_pretrained)(task, path, model, err));
+    QT_TRY((!model || qt_model_reads_words(model->dict) ? open_fairseq
+                                                        : qt_task_open_pretrained)(task, path, model, err));
     notice_unused(task);
     if (options->mask_probability <= 0)
         task->options.mask_probability = default_mask_probability;

@@ -1,12 +1,11 @@
 #include "api/generation/codec.h"
 
 #include "api/generation/generation_config.h"
+#include "model/tokenizer.h"
 #include "text/chat_template.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-enum { SPARE_TOKENS = 16 }; // such as a padding token that was added later; harmless until a prompt holds one
 
 typedef struct tokenizer_codec {
     const qt_generate_options *options;
@@ -108,22 +107,6 @@ static qt_status check_flags(const qt_generate_options *options, qt_error *err) 
     return QT_OK;
 }
 
-static qt_status check_fit(const qt_generate_options *options, const qt_model *model,
-                           const qt_tokenizer_facts *tokenizer, qt_error *err) {
-    int64_t rows = model->body.tokens->rows;
-    if (tokenizer->size > rows + SPARE_TOKENS)
-        return QT_FAIL(err, QT_ERR_INPUT,
-                       "%s: its tokenizer has %d tokens, but %s has %" PRId64
-                       " rows; put the model's own tokenizer in its folder",
-                       options->checkpoint, tokenizer->size, model->body.tokens->name, rows);
-    if (4 * (int64_t)tokenizer->size < 3 * rows) // embeddings are often padded, but not by much
-        qt_report(options->reporter, QT_LEVEL_WARNING,
-                  "%s: its tokenizer has only %d tokens for the %" PRId64
-                  " rows of %s; check that it is the model's own",
-                  options->checkpoint, tokenizer->size, rows, model->body.tokens->name);
-    return QT_OK;
-}
-
 // The template spells bos out as text, so that what follows it is not the start of a text.
 static qt_status open_chat(tokenizer_codec *c, const qt_state_dict *dict, qt_arena *arena, qt_error *err) {
     QT_TRY(qt_chat_template_open(dict, arena, &c->chat, err));
@@ -143,9 +126,8 @@ qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *op
     tokenizer_codec *c = NULL;
     QT_TRY(QT_NEW(arena, c, 1, err));
     *c = (tokenizer_codec){.options = options, .input_name = input_name, .rows = model->body.tokens->rows};
-    QT_TRY(qt_tokenizer_open(model->dict, arena, &c->tokenizer, err));
+    QT_TRY(qt_model_open_tokenizer(model, arena, options->reporter, &c->tokenizer, err));
     const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(c->tokenizer);
-    QT_TRY(check_fit(options, model, facts, err));
     if (options->chat)
         QT_TRY_AT(open_chat(c, model->dict, arena, err), err, "%s", options->checkpoint);
     QT_TRY(qt_generation_config_read(&c->config, options, model, facts, err));

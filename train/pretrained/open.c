@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "model/architectures/binder.h"
+#include "model/tokenizer.h"
 #include "train/pretrained/columns.h"
 #include "train/pretrained/files.h"
 #include "train/pretrained/labels.h"
@@ -9,35 +10,10 @@
 #include <inttypes.h>
 
 enum {
-    SPARE_TOKENS = 16, // such as a padding token that was added later; harmless until the text holds one
     LANGUAGE_MODEL_CONTEXT = 1024,
     SQUAD_CONTEXT = 384,
     CONTEXT_WITHOUT_POSITIONS = 512,
 };
-
-static qt_status open_tokenizer(qt_task *task, const qt_model *model, qt_error *err) {
-    if (!qt_has_tokenizer(model->dict))
-        return QT_FAIL(err, QT_ERR_INPUT,
-                       "%s: has no tokenizer, so it cannot read text; put tokenizer.json, vocab.txt, or "
-                       "vocab.json with merges.txt in the model's folder",
-                       qt_model_path(model));
-    QT_TRY(qt_tokenizer_open(model->dict, &task->arena, &task->tokenizer, err));
-    const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(task->tokenizer);
-    int64_t rows = model->body.tokens->rows;
-    task->usable_ids = qt_min(facts->size, rows);
-    if (facts->size > rows + SPARE_TOKENS)
-        return QT_FAIL(err, QT_ERR_INPUT,
-                       "%s: does not fit the model: it has %d tokens, and %s has %" PRId64
-                       " rows; put the model's own tokenizer in its folder",
-                       facts->origin, facts->size, model->body.tokens->name, rows);
-    // Embeddings are often padded, but not by much.
-    if (4 * (int64_t)facts->size < 3 * rows)
-        qt_report(task->reporter, QT_LEVEL_WARNING,
-                  "%s: has only %d tokens, and %s has %" PRId64
-                  " rows; if it is another model's tokenizer, the results mean nothing",
-                  facts->origin, facts->size, model->body.tokens->name, rows);
-    return QT_OK;
-}
 
 // For a model that is not yet a classifier. Without a label, the table is more text.
 static qt_status kind_of_table(qt_task *task, qt_task_kind on_text, qt_error *err) {
@@ -95,7 +71,8 @@ qt_status qt_task_open_pretrained(qt_task *task, const char *path, const qt_mode
     if (task->kind == QT_TASK_TRANSLATION)
         return QT_FAIL(err, QT_ERR_USAGE, "%s does not translate; leave out --task, or choose another",
                        qt_model_path(model));
-    QT_TRY(open_tokenizer(task, model, err));
+    QT_TRY(qt_model_open_tokenizer(model, &task->arena, task->reporter, &task->tokenizer, err));
+    task->usable_ids = qt_min(qt_tokenizer_facts_of(task->tokenizer)->size, model->body.tokens->rows);
     bool prefers_text = task->kind ? qt_task_predicts_tokens(task) : model->head_kind == QT_HEAD_NEXT_TOKEN;
     QT_TRY(qt_task_find_files(task, path, prefers_text, err));
     if (!task->kind)
