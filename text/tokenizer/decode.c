@@ -18,7 +18,7 @@ struct qt_decoder {
     // One of the two.
     void (*each)(const decoder *step, qt_text token, size_t index, size_t count, qt_buffer *out);
     void (*all)(const token_list *in, token_list *out);
-    qt_pattern pattern;
+    qt_finder pattern;
     qt_text text;
     bool cleans_up, drops_first;
     int32_t left, right;
@@ -117,11 +117,11 @@ static void fuse(const token_list *in, token_list *out) {
 }
 
 // If the pattern fails on a token, the rest of it stays as it is.
-static void append_replaced(const qt_pattern *pattern, qt_text token, qt_text replacement, qt_buffer *out) {
+static void append_replaced(const qt_finder *pattern, qt_text token, qt_text replacement, qt_buffer *out) {
     qt_error ignored;
     size_t done = 0;
     size_t limit = out->size + qt_swollen_size(token.size);
-    for (qt_match match = {0}; qt_pattern_next(pattern, token, &match, &ignored) == QT_OK && match.found;
+    for (qt_match match = {0}; qt_finder_next(pattern, token, &match, &ignored) == QT_OK && match.found;
          done = match.end) {
         qt_buffer_append(out, token.data + done, match.start - done);
         append(out, replacement);
@@ -192,7 +192,7 @@ static qt_status read_decoder(void *context, const char *type, qt_fields *fields
                            !qt_text_equals(qt_field_text(fields, "prepend_scheme", ""), "never");
     } else if (strcmp(type, "Replace") == 0) {
         step = (decoder){.each = replace, .text = qt_field_copy(fields, arena, "content", NULL)};
-        QT_TRY(qt_pattern_read(&step.pattern, fields, arena));
+        QT_TRY(qt_finder_read(&step.pattern, fields, arena));
     } else if (strcmp(type, "BPEDecoder") == 0) {
         step = (decoder){.each = end_words, .pattern.text = qt_field_copy(fields, arena, "suffix", "</w>")};
     } else if (strcmp(type, "Strip") == 0) {

@@ -82,7 +82,7 @@ static qt_status read_normalizer(void *context, const char *type, qt_fields *fie
     } else if (strcmp(type, "Replace") == 0) {
         step = (qt_step){.rewrite = qt_replace_matches,
                          .text = qt_field_copy(fields, to->arena, "content", NULL)};
-        QT_TRY(qt_pattern_read(&step.pattern, fields, to->arena));
+        QT_TRY(qt_finder_read(&step.pattern, fields, to->arena));
     } else if (strcmp(type, "Prepend") == 0) {
         step =
             (qt_step){.rewrite = qt_prepend_text, .text = qt_field_copy(fields, to->arena, "prepend", NULL)};

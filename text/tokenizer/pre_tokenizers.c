@@ -38,7 +38,7 @@ static qt_status add_byte_level(qt_preparation *to, qt_fields *fields) {
     }
     if (qt_field_flag(fields, "use_regex", true)) {
         qt_step words = {.cut.kind = QT_CUT_ISOLATED};
-        QT_TRY(qt_pattern_compile(&words.pattern, qt_text_of(GPT2_WORDS), to->arena, err));
+        QT_TRY(qt_finder_compile(&words.pattern, qt_text_of(GPT2_WORDS), to->arena, err));
         QT_TRY(add(to, words, err));
         to->split_patterns++;
     }
@@ -71,7 +71,7 @@ static qt_status add_metaspace(qt_preparation *to, qt_fields *fields) {
 static qt_status add_split(qt_preparation *to, qt_fields *fields) {
     qt_step step = {.cut.inverted = qt_field_flag(fields, "invert", false)};
     QT_TRY(read_cut(fields, &step.cut.kind));
-    QT_TRY(qt_pattern_read(&step.pattern, fields, to->arena));
+    QT_TRY(qt_finder_read(&step.pattern, fields, to->arena));
     to->split_patterns++;
     to->split_pattern = step.pattern.text.data;
     return add(to, step, fields->err);
@@ -152,7 +152,7 @@ static qt_status run_from(const qt_word_cutter *cutter, size_t index, qt_stretch
     }
     cutting cut = {.cutter = cutter, .index = index, .whole = stretch};
     for (qt_match match = {0};;) {
-        QT_TRY(qt_pattern_next(&step->pattern, stretch.text, &match, err));
+        QT_TRY(qt_finder_next(&step->pattern, stretch.text, &match, err));
         if (match.start > cut.end)
             QT_TRY(reach(&cut, match.start, false, err));
         if (!match.found)

@@ -37,7 +37,7 @@ qt_status qt_map_characters(const qt_step *step, qt_stretch in, qt_aligned *out,
 qt_status qt_replace_matches(const qt_step *step, qt_stretch in, qt_aligned *out, qt_error *err) {
     for (qt_match match = {0};;) {
         size_t done = match.end;
-        QT_TRY(qt_pattern_next(&step->pattern, in.text, &match, err));
+        QT_TRY(qt_finder_next(&step->pattern, in.text, &match, err));
         qt_aligned_keep(out, in, done, match.start);
         if (!match.found)
             return QT_OK;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "text/tokenizer/aligned.h"
-#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/finder.h"
 
 typedef struct qt_step qt_step;
 
@@ -22,7 +22,7 @@ typedef enum qt_cut {
 
 struct qt_step {
     qt_rewrite *rewrite; // NULL for a cut
-    qt_pattern pattern;  // to cut at, or to replace
+    qt_finder pattern;   // to cut at, or to replace
     qt_text text;        // to put in
     union {
         struct {

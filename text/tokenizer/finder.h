@@ -4,16 +4,16 @@
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/fields.h"
 
-typedef struct qt_pattern {
+typedef struct qt_finder {
     struct qt_expression *expression;
     qt_character_class is_member;
     qt_text text; // the fixed string, or the expression as it was given
-} qt_pattern;
+} qt_finder;
 
 // From Oniguruma's syntax, which tokenizer.json uses. It borrows `source`.
-qt_status qt_pattern_compile(qt_pattern *pattern, qt_text source, qt_arena *arena, qt_error *err);
+qt_status qt_finder_compile(qt_finder *pattern, qt_text source, qt_arena *arena, qt_error *err);
 // From the field "pattern": {"String": ...} or {"Regex": ...}.
-qt_status qt_pattern_read(qt_pattern *pattern, const qt_fields *fields, qt_arena *arena);
+qt_status qt_finder_read(qt_finder *pattern, const qt_fields *fields, qt_arena *arena);
 
 typedef struct qt_match {
     bool found;
@@ -21,4 +21,4 @@ typedef struct qt_match {
 } qt_match;
 
 // Moves `*match`, zeroed at first, on to the next one.
-qt_status qt_pattern_next(const qt_pattern *pattern, qt_text text, qt_match *match, qt_error *err);
+qt_status qt_finder_next(const qt_finder *pattern, qt_text text, qt_match *match, qt_error *err);

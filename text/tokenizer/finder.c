@@ -1,4 +1,4 @@
-#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/finder.h"
 
 #include <pcre2.h>
 #include <string.h>
@@ -72,7 +72,7 @@ static qt_status fail_with_code(qt_text source, int code, qt_error *err) {
     return QT_DAMAGED(err, "pattern %.200s: %s", source.data, (const char *)cause);
 }
 
-qt_status qt_pattern_compile(qt_pattern *pattern, qt_text source, qt_arena *arena, qt_error *err) {
+qt_status qt_finder_compile(qt_finder *pattern, qt_text source, qt_arena *arena, qt_error *err) {
     QT_AUTO(qt_buffer) translated = {0};
     QT_TRY(translate(source, &translated, err));
     expression *compiled = NULL;
@@ -95,21 +95,21 @@ qt_status qt_pattern_compile(qt_pattern *pattern, qt_text source, qt_arena *aren
         compiled->stack = pcre2_jit_stack_create(32 << 10, JIT_STACK_BYTES, NULL);
         pcre2_jit_stack_assign(compiled->context, NULL, compiled->stack);
     }
-    *pattern = (qt_pattern){.expression = compiled, .text = source};
+    *pattern = (qt_finder){.expression = compiled, .text = source};
     return QT_OK;
 }
 
-qt_status qt_pattern_read(qt_pattern *pattern, const qt_fields *fields, qt_arena *arena) {
+qt_status qt_finder_read(qt_finder *pattern, const qt_fields *fields, qt_arena *arena) {
     qt_fields inner = {json_object_get(fields->object, "pattern"), fields->err, fields->status};
     bool is_expression = qt_field(inner.object, "Regex");
-    *pattern = (qt_pattern){.text = qt_field_copy(&inner, arena, is_expression ? "Regex" : "String", NULL)};
+    *pattern = (qt_finder){.text = qt_field_copy(&inner, arena, is_expression ? "Regex" : "String", NULL)};
     QT_TRY(inner.status);
     if (pattern->text.size == 0)
         return QT_DAMAGED(fields->err, "its pattern is empty");
-    return is_expression ? qt_pattern_compile(pattern, pattern->text, arena, fields->err) : QT_OK;
+    return is_expression ? qt_finder_compile(pattern, pattern->text, arena, fields->err) : QT_OK;
 }
 
-static qt_status find_expression(const qt_pattern *pattern, qt_text text, size_t from, qt_match *match,
+static qt_status find_expression(const qt_finder *pattern, qt_text text, size_t from, qt_match *match,
                                  qt_error *err) {
     const expression *compiled = pattern->expression;
     pcre2_set_match_limit(compiled->context, (uint32_t)(BACKTRACKS + BACKTRACKS_A_BYTE * text.size));
@@ -125,7 +125,7 @@ static qt_status find_expression(const qt_pattern *pattern, qt_text text, size_t
     return QT_OK;
 }
 
-static qt_status find(const qt_pattern *pattern, qt_text text, size_t from, qt_match *match, qt_error *err) {
+static qt_status find(const qt_finder *pattern, qt_text text, size_t from, qt_match *match, qt_error *err) {
     *match = (qt_match){false, text.size, text.size};
     if (pattern->expression)
         return find_expression(pattern, text, from, match, err);
@@ -144,7 +144,7 @@ static qt_status find(const qt_pattern *pattern, qt_text text, size_t from, qt_m
     return QT_OK;
 }
 
-qt_status qt_pattern_next(const qt_pattern *pattern, qt_text text, qt_match *match, qt_error *err) {
+qt_status qt_finder_next(const qt_finder *pattern, qt_text text, qt_match *match, qt_error *err) {
     qt_match previous = *match;
     if (previous.end < text.size) {
         QT_TRY(find(pattern, text, previous.end, match, err));
