@@ -7,6 +7,12 @@ rules:
       | start_logits\.dense | (end_logits|answer_class)\.dense_1 ) (\.weight)?
     encoding: keep
     optional: true
+  # GPT-2's output layer meets a few huge activations, which magnify its errors.
+  - match: (.*\.)?wte
+    encoding: int
+    bits: 6
+    group_size: 32
+    optional: true
   - match: .*
     encoding: int
     bits: 4

@@ -7,5 +7,9 @@ rules:
       | start_logits\.dense | (end_logits|answer_class)\.dense_1 ) (\.weight)?
     encoding: keep
     optional: true
+  # GPT-2's output layer meets a few huge activations, which magnify its errors.
+  - match: (.*\.)?wte
+    encoding: q6_k
+    optional: true
   - match: .*
     encoding: q4_k
