@@ -30,21 +30,6 @@ static qt_status bind_checkpoint(subject *s, const char *path, qt_backend *backe
     return qt_model_bind(&s->model, &s->dict, backend, err);
 }
 
-static qt_status choose_smoothing(const qt_eval_options *options, const qt_state_dict *dict,
-                                  double *smoothing, qt_error *err) {
-    *smoothing = options->label_smoothing;
-    if (*smoothing != QT_SMOOTHING_AS_TRAINED)
-        return QT_OK;
-    const json_t *recorded = json_object_get(dict->architecture, "label_smoothing");
-    *smoothing = json_number_value(recorded);
-    bool readable = !recorded || json_is_null(recorded) || json_is_number(recorded);
-    if (readable && *smoothing >= 0 && *smoothing <= 1)
-        return QT_OK;
-    return QT_FAIL(err, QT_ERR_INPUT,
-                   "%s: its label_smoothing is not a number from 0 to 1; give one with --label-smoothing",
-                   options->checkpoint);
-}
-
 static qt_status check_same_words(const qt_eval_options *options, const qt_vocabulary *a,
                                   const qt_vocabulary *b, const char *side, qt_error *err) {
     int32_t id = qt_vocabulary_first_difference(a, b);
@@ -182,14 +167,19 @@ qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_err
     QT_TRY(qt_backend_open(&backend, options->threads, err));
     QT_AUTO(subject) scored = {0};
     QT_TRY(bind_checkpoint(&scored, options->checkpoint, &backend, options, err));
-    QT_TRY(choose_smoothing(options, &scored.dict, &result->label_smoothing, err));
-    result->label_smoothing = qt_usable_smoothing(&scored.model, result->label_smoothing, options->reporter);
+    result->label_smoothing = options->label_smoothing;
+    QT_TRY(qt_settle_smoothing(&scored.model, &result->label_smoothing, options->reporter, err));
     QT_TRY(qt_task_open(&scored.task, options->data, &options->task, &scored.model, options->reporter, err));
     QT_AUTO(qt_split) split = {0};
     QT_TRY(qt_split_load_for_evaluation(&split, &scored.task, &scored.model, options->split, err));
     result->skipped = split.plan.skipped;
     result->samples = split.samples;
     result->task = scored.task.kind;
+    const qt_detokenizer *detokenizer = &options->bleu.detokenizer;
+    if (!scored.model.has_encoder && (detokenizer->remove_bpe || detokenizer->moses))
+        qt_report(options->reporter, QT_LEVEL_NOTICE,
+                  "--%s has no effect: it is for BLEU, which only a translation model gets",
+                  detokenizer->moses ? "detokenize" : "remove-bpe");
     QT_AUTO(subject) original = {0};
     if (options->against)
         QT_TRY(open_original(&original, &scored, &split, options, err));

@@ -1,7 +1,10 @@
 #include "api/inspect.h"
 
+#include "base/json.h"
 #include "base/numbers.h"
 #include "convert/formats.h"
+#include "text/pipeline/attached_pipeline.h"
+#include "train/task.h"
 
 #include <math.h>
 #include <pcre2.h>
@@ -154,6 +157,21 @@ static qt_status verify(const qt_state_dict *dict, const qt_reporter *reporter, 
     return QT_OK;
 }
 
+static qt_status try_binding(qt_inspection *inspection, qt_error *err) {
+    qt_state_dict *dict = &inspection->dict;
+    if (!qt_json_get_string(dict->architecture, "model_type") || qt_model_reads_words(dict))
+        return QT_OK;
+    QT_AUTO(qt_backend) backend = {.kernels = qt_kernels_available(0), .threads = 1};
+    QT_AUTO(qt_model) model = {0};
+    qt_error reason;
+    if (qt_model_bind(&model, dict, &backend, &reason) == QT_OK) {
+        inspection->head = qt_head_purpose(model.head_kind);
+        return QT_OK;
+    }
+    inspection->cannot_run = qt_arena_string(&dict->arena, reason.message);
+    return inspection->cannot_run ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
 qt_status qt_inspect(const char *path, const qt_inspect_options *options, qt_inspection *inspection,
                      qt_error *err) {
     QT_AUTO(name_filter) filter = {0};
@@ -165,6 +183,7 @@ qt_status qt_inspect(const char *path, const qt_inspect_options *options, qt_ins
                                .dictionary_folder = options->dictionary_folder};
     QT_TRY(qt_open_checkpoint(dict, path, &opening, err));
     QT_TRY(count_shares(inspection, err));
+    QT_TRY(try_binding(inspection, err));
     inspection->parameters = qt_state_dict_parameters(dict);
     inspection->bits_per_weight =
         inspection->parameters ? 8.0 * (double)dict->file_bytes / (double)inspection->parameters : NAN;

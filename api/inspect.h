@@ -41,6 +41,8 @@ typedef struct qt_inspection {
     int64_t parameters;
     double bits_per_weight; // NaN without parameters
     bool has_checksums;
+    // Of a Hugging Face model, one of the two: what its head does, or why qtool cannot run it.
+    const char *head, *cannot_run;
 } qt_inspection;
 
 // Damage is QT_ERR_INPUT.

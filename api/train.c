@@ -132,7 +132,7 @@ static qt_status make_model(run *r, qt_error *err) {
     return qt_model_bind(&r->model, r->dict, job->backend, err);
 }
 
-static qt_status open_model(run *r, const char *path, qt_error *err) {
+static qt_status open_model(run *r, const char *path, bool same_run, qt_error *err) {
     const qt_train_job *job = &r->job;
     qt_open_options opening = qt_task_opening(&job->task, job->training.reporter);
     if (path != job->finetune_from && path != job->restore_file)
@@ -141,17 +141,29 @@ static qt_status open_model(run *r, const char *path, qt_error *err) {
     QT_TRY(qt_architecture_apply_flags(r->dict, job->preset, job->settings, err));
     QT_TRY(qt_model_bind(&r->model, r->dict, job->backend, err));
     QT_TRY(qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err));
+    if (same_run)
+        QT_TRY(qt_check_resumed_pipeline(r->dict, r->task.vocabularies.pipeline, err));
     return qt_task_describe(&r->task, r->dict, err);
 }
 
 static qt_status fit_head(run *r, qt_error *err) {
     const qt_train_options *options = &r->job.training;
-    QT_TRY(qt_task_fit_head(&r->task, &r->model, options->train_subset, options->seed, &r->fitted, err));
+    QT_TRY(qt_task_fit_head(&r->task, &r->model, options->train_subset, r->job.head, options->seed,
+                            &r->fitted, err));
     if (!r->fitted.tensors.count)
         return QT_OK;
     r->dict = &r->fitted;
     qt_model_release(&r->model);
     return qt_model_bind(&r->model, r->dict, r->job.backend, err);
+}
+
+static void notice_unused_head_flags(const run *r) {
+    const qt_reporter *reporter = r->job.training.reporter;
+    const char *task = qt_task_name(r->task.kind);
+    if (r->job.head.new_classes && r->task.kind != QT_TASK_CLASSIFICATION)
+        qt_report(reporter, QT_LEVEL_NOTICE, "--new-classes has no effect on the task %s", task);
+    if (r->job.head.full_squad_head && r->task.kind != QT_TASK_SQUAD)
+        qt_report(reporter, QT_LEVEL_NOTICE, "--full-squad-head has no effect on the task %s", task);
 }
 
 static qt_status record_provenance(run *r, qt_error *err) {
@@ -191,11 +203,13 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     QT_TRY(qt_train_start_point(job, &scratch, &start, &resumes, err));
     QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err));
     notice_unread_weights(job, &scratch, start, resumes);
-    QT_TRY(start ? open_model(r, start, err) : make_model(r, err));
-    if (r->task.tokenizer && (!resumes || job->resets.optimizer))
+    bool same_run = resumes && !job->resets.optimizer;
+    QT_TRY(start ? open_model(r, start, same_run, err) : make_model(r, err));
+    notice_unused_head_flags(r);
+    if (r->task.tokenizer && !same_run)
         QT_TRY(fit_head(r, err));
     bool block_size_given = job->training.noise.block_size > 0;
-    if (resumes && !job->resets.optimizer)
+    if (same_run)
         QT_TRY(qt_resume_noise(r->dict, &job->training.noise, reporter, err));
     if (block_size_given && job->training.noise.pq <= 0 && !job->recipe)
         qt_report(reporter, QT_LEVEL_NOTICE,

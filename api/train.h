@@ -10,6 +10,7 @@ typedef struct qt_train_job {
     const json_t *settings; // of the architecture, as far as flags gave them; or NULL
     const char *finetune_from, *restore_file;
     qt_resets resets;
+    qt_head_options head;
     const qt_recipe *recipe; // says where the noise falls; or NULL
     bool overwrite;          // a best checkpoint that belongs to no run in the folder
     qt_task_options task;

@@ -67,6 +67,34 @@ qt_value *qt_model_end_logits(const qt_model *model, qt_tape *tape, const qt_mod
     return qt_op_linear(tape, x, &model->head.end_output, QT_IDENTITY, 0);
 }
 
+// `x` is [sequences, 2 width]: the state of a start, then that of the last token.
+static qt_value *score_no_answer(const qt_head *head, qt_tape *tape, qt_value *x) {
+    return qt_op_linear(tape, qt_op_linear(tape, x, &head->answer_transform, QT_TANH, 0),
+                        &head->answer_output, QT_IDENTITY, 0);
+}
+
+qt_value *qt_model_no_answer_logits(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                    qt_value *features, const float *start_probabilities) {
+    const int32_t *offsets = input->target.offsets;
+    int64_t count = input->target.count;
+    int32_t *pairs = staged(tape, 2 * count);
+    for (int64_t i = 0; pairs && i < 2 * count; i++)
+        pairs[i] = offsets[i / 2 + 1] - 1;
+    const float *weights = qt_tape_upload_floats(tape, start_probabilities, token_count(input));
+    qt_value *x = qt_op_select_pairs(tape, features, qt_tape_upload(tape, pairs, 2 * count), count);
+    // The first half of each row becomes the expected state of the start.
+    for (int64_t s = 0; x && s < count; s++)
+        QT_RUN(tape->backend, gemm,
+               &(qt_gemm){.m = 1,
+                          .n = features->width,
+                          .k = offsets[s + 1] - offsets[s],
+                          .a = qt_rows(weights + offsets[s], offsets[s + 1] - offsets[s]),
+                          .b = qt_rows(features->data + offsets[s] * features->width, features->width),
+                          .c = x->data + s * x->width,
+                          .c_stride = x->width});
+    return score_no_answer(&model->head, tape, x);
+}
+
 // The starts and the ends count half each.
 static qt_value *span_loss(qt_tape *tape, qt_sequences sequences, qt_value *scores, const int32_t *targets,
                            qt_value *onto) {
@@ -90,8 +118,7 @@ static qt_value *answerable_loss(const qt_head *head, qt_tape *tape, qt_sequence
         impossible[s] = (float)(pairs[2 * s] == pairs[2 * s + 1]);
     }
     qt_value *x = qt_op_select_pairs(tape, features, qt_tape_upload(tape, pairs, 2 * count), count);
-    x = qt_op_linear(tape, qt_op_linear(tape, x, &head->answer_transform, QT_TANH, 0), &head->answer_output,
-                     QT_IDENTITY, 0);
+    x = score_no_answer(head, tape, x);
     qt_sequence_loss loss = {.kind = QT_LOSS_BINARY, .sequences = count, .weight = 0.5F};
     loss.numbers = qt_tape_upload_floats(tape, impossible, count);
     return qt_op_sequence_loss(tape, x, &loss, onto);
@@ -119,8 +146,8 @@ static qt_value *number_loss(qt_tape *tape, const qt_model_input *input, qt_valu
     return qt_op_sequence_loss(tape, scores, &loss, NULL);
 }
 
-qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing) {
-    qt_value *features = qt_model_features(model, tape, input);
+qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                    qt_value *features, float smoothing) {
     if (!features)
         return NULL;
     if (qt_model_ends_follow_starts(model))
@@ -131,4 +158,8 @@ qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_inp
         return number_loss(tape, input, qt_model_logits(model, tape, features));
     return qt_op_output_loss(tape, features, &model->output,
                              qt_tape_upload(tape, input->labels, features->rows), smoothing);
+}
+
+qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing) {
+    return qt_model_loss_of_features(model, tape, input, qt_model_features(model, tape, input), smoothing);
 }

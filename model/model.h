@@ -52,11 +52,17 @@ qt_status qt_model_bind(qt_model *model, const qt_state_dict *dict, qt_backend *
 qt_status qt_model_open(qt_model *model, const qt_state_dict *dict, qt_backend *backend, qt_error *err);
 void qt_model_release(qt_model *model);
 
+typedef struct qt_head_request {
+    qt_head_kind kind;
+    const json_t *labels;    // for QT_HEAD_CLASSES, an array of the classes' names
+    bool ends_follow_starts; // for QT_HEAD_SPAN, XLNet's full head
+} qt_head_request;
+
 // Fills an empty dict with a pretrained model under the head of another task. The tensors of other heads are
-// left out and the missing ones initialised, and a notice names both. `labels` is an array of the classes'
-// names for QT_HEAD_CLASSES, and else NULL. A model that has such a head already is derived unchanged.
-qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_kind kind,
-                            const json_t *labels, uint64_t seed, const qt_reporter *reporter, qt_error *err);
+// left out and the missing ones initialised, and a notice names both. A model that has such a head already is
+// derived unchanged.
+qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_request head,
+                            uint64_t seed, const qt_reporter *reporter, qt_error *err);
 
 // The rows of the output layer: tokens, classes, or 1 for a number.
 static inline int64_t qt_model_classes(const qt_model *model) {
@@ -84,9 +90,16 @@ qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *featur
 // [predictions, 2], as qt_op_output_loss: a row for each scored token, or else for each sequence.
 // A number's loss is its squared error, and a span's the mean of two cross entropies.
 qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing);
+// The same, for a caller that reads the features too.
+qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                    qt_value *features, float smoothing);
 
 // XLNet's full SQuAD head scores ends only once a start is chosen, so its logits have column 0 alone.
 bool qt_model_ends_follow_starts(const qt_model *model);
 // For such a head: [tokens, 1], given one start for each sequence, counted from the sequence's own.
 qt_value *qt_model_end_logits(const qt_model *model, qt_tape *tape, const qt_model_input *input,
                               qt_value *features, const int32_t *starts);
+// For such a head, outside training: [sequences, 1], the logit of having no answer, given each token's
+// probability of being the start.
+qt_value *qt_model_no_answer_logits(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                    qt_value *features, const float *start_probabilities);

@@ -1,6 +1,8 @@
 #include "text/chat_template.h"
 
+#include "base/path.h"
 #include "base/python_json.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <string.h>
 #include <time.h>
@@ -108,25 +110,30 @@ static const char *default_template(const json_t *templates) {
     return json_string_value(templates);
 }
 
-qt_status qt_chat_template_open(const qt_state_dict *dict, qt_arena *arena, qt_chat_template *chat,
-                                qt_error *err) {
+qt_status qt_chat_template_source(const qt_state_dict *dict, qt_buffer *jinja, qt_error *err) {
     const qt_attachment *own_file = qt_state_dict_attachment(dict, "hf/chat_template.jinja");
     const qt_attachment *file =
         own_file ? own_file : qt_state_dict_attachment(dict, "hf/tokenizer_config.json");
-    QT_AUTO(qt_bytes) bytes = {0};
+    if (!file)
+        return QT_OK;
+    QT_AUTO(qt_buffer) text = {0};
     json_auto_t *config = NULL;
-    if (file)
-        QT_TRY(qt_attachment_open(file, &bytes, err));
-    if (file && !own_file)
-        QT_TRY_AT(qt_python_json_parse((const char *)bytes.data, bytes.size, &config, err), err,
-                  "tokenizer_config.json");
-    const char *jinja = own_file ? qt_arena_copy(arena, bytes.data, bytes.size)
-                                 : default_template(json_object_get(config, "chat_template"));
-    if (!jinja)
-        return own_file
-                   ? QT_FAIL_MEMORY(err)
-                   : QT_FAIL(
-                         err, QT_ERR_INPUT,
-                         "has no chat template; leave out --chat, or take a model that was tuned to chat");
-    return qt_chat_template_recognise(jinja, arena, chat, err);
+    QT_TRY_AT(qt_read_folder_text(file, own_file ? jinja : &text, err), err, "%s", qt_path_name(file->name));
+    if (!own_file) {
+        QT_TRY_AT(qt_python_json_parse(text.data, text.size, &config, err), err, "tokenizer_config.json");
+        const char *found = default_template(json_object_get(config, "chat_template"));
+        qt_buffer_append_text(jinja, found ? found : "");
+    }
+    qt_replace_all(jinja, "\r\n", "\n"); // as Jinja reads its source
+    return qt_buffer_check(jinja, err);
+}
+
+qt_status qt_chat_template_open(const qt_state_dict *dict, qt_arena *arena, qt_chat_template *chat,
+                                qt_error *err) {
+    QT_AUTO(qt_buffer) jinja = {0};
+    QT_TRY(qt_chat_template_source(dict, &jinja, err));
+    if (!jinja.size)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "has no chat template; leave out --chat, or take a model that was tuned to chat");
+    return qt_chat_template_recognise(jinja.data, arena, chat, err);
 }

@@ -62,8 +62,7 @@ static qt_status add_choices(scoring *s, qt_error *err) {
     qt_tape *tape = s->tape;
     int64_t classes = qt_model_classes(s->model);
     qt_value *features = qt_model_features(s->model, tape, input);
-    const int32_t *labels = qt_tape_upload(tape, input->labels, s->feed.predictions);
-    QT_TRY(add_losses(s, qt_op_output_loss(tape, features, &s->model->output, labels, s->smoothing), err));
+    QT_TRY(add_losses(s, qt_model_loss_of_features(s->model, tape, input, features, s->smoothing), err));
     float *host = qt_tape_host(tape, (size_t)classes * sizeof *host);
     int64_t mark = qt_tape_mark(tape);
     for (int64_t first = 0; first < s->feed.predictions; first += QT_TILE_ROWS) {
@@ -121,17 +120,12 @@ static qt_status add_spans(scoring *s, qt_error *err) {
         QT_TRY(QT_NEW(&s->arena, s->answers, s->split->examples.squad.questions.count, err));
     qt_span_logits logits;
     QT_TRY(qt_find_span_logits(s->model, s->tape, &s->feed, &logits, err));
-    for (int64_t i = 0; i < 2 * s->feed.predictions; i++) {
-        const int32_t *offsets = input->target.offsets + i / 2;
-        const float *scores = (i % 2 ? logits.ends : logits.starts) + offsets[0];
-        s->loss = s->nll_loss +=
-            (qt_log_sum_exp(scores, offsets[1] - offsets[0]) - scores[input->labels[i]]) / 2;
-    }
+    QT_TRY(add_losses(s, qt_model_loss_of_features(s->model, s->tape, input, logits.features, 0), err));
     return qt_offer_answers(s->model, s->tape, s->split, &s->feed, &logits, s->answers, err);
 }
 
 static qt_status finish_spans(scoring *s, qt_scores *scores, qt_error *err) {
-    return qt_score_answers(&s->split->examples.squad, s->answers, scores, err);
+    return qt_score_answers(s->model, &s->split->examples.squad, s->answers, scores, err);
 }
 
 #define HAS(metric) (1U << QT_METRIC_##metric)
@@ -160,12 +154,24 @@ double qt_loss_unit(const qt_model *model) {
     return model->head_kind == QT_HEAD_NUMBER ? 1 : M_LN2;
 }
 
-double qt_usable_smoothing(const qt_model *model, double smoothing, const qt_reporter *reporter) {
-    if (smoothing <= 0 || (model->head_kind != QT_HEAD_NUMBER && model->head_kind != QT_HEAD_SPAN))
-        return smoothing;
-    qt_report(reporter, QT_LEVEL_NOTICE, "--label-smoothing has no effect on a model that %s",
-              qt_head_purpose(model->head_kind));
-    return 0;
+qt_status qt_settle_smoothing(const qt_model *model, double *smoothing, const qt_reporter *reporter,
+                              qt_error *err) {
+    if (*smoothing < 0) {
+        const json_t *recorded = json_object_get(model->dict->architecture, "label_smoothing");
+        *smoothing = json_number_value(recorded);
+        bool readable = !recorded || json_is_null(recorded) || json_is_number(recorded);
+        if (!readable || *smoothing < 0 || *smoothing > 1)
+            return QT_FAIL(
+                err, QT_ERR_INPUT,
+                "%s: its label_smoothing is not a number from 0 to 1; give one with --label-smoothing",
+                qt_model_path(model));
+    }
+    if (*smoothing > 0 && (model->head_kind == QT_HEAD_NUMBER || model->head_kind == QT_HEAD_SPAN)) {
+        qt_report(reporter, QT_LEVEL_NOTICE, "--label-smoothing has no effect on a model that %s",
+                  qt_head_purpose(model->head_kind));
+        *smoothing = 0;
+    }
+    return QT_OK;
 }
 
 void qt_set_losses(qt_scores *scores, const qt_model *model, double loss, double nll_loss) {

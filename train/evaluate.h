@@ -26,8 +26,10 @@ qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split 
 bool qt_model_has_metric(const qt_model *model, qt_metric metric);
 // What the model's losses are divided by when they are shown: ln 2 for bits, or 1 for a squared error.
 double qt_loss_unit(const qt_model *model);
-// 0, with a notice, for a head whose loss cannot be smoothed.
-double qt_usable_smoothing(const qt_model *model, double smoothing, const qt_reporter *reporter);
+// A negative smoothing becomes the one that the model records. It becomes 0, with a notice, for a head whose
+// loss cannot be smoothed.
+qt_status qt_settle_smoothing(const qt_model *model, double *smoothing, const qt_reporter *reporter,
+                              qt_error *err);
 // Also sets the perplexity, if the model has one.
 void qt_set_losses(qt_scores *scores, const qt_model *model, double loss, double nll_loss);
 

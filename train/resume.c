@@ -1,8 +1,10 @@
 #include "train/resume.h"
 
 #include "base/json.h"
+#include "text/pipeline/attached_pipeline.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #define STATE QT_TRAINING_PREFIX "state"
 #define FIRST_MOMENTS QT_TRAINING_PREFIX "first_moments"
@@ -188,6 +190,24 @@ qt_status qt_resume_noise(const qt_state_dict *dict, qt_noise_options *noise, co
                                (double)record.noise.block_size, NULL, err));
     *noise = record.noise;
     return QT_OK;
+}
+
+qt_status qt_check_resumed_pipeline(const qt_state_dict *dict, const qt_pipeline *pipeline, qt_error *err) {
+    if (!qt_state_dict_attachment(dict, STATE))
+        return QT_OK;
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_pipeline stored = {.owner = &scratch};
+    QT_TRY(qt_pipeline_read(&stored, dict, dict->path, err));
+    QT_AUTO(qt_buffer) before = {0};
+    QT_AUTO(qt_buffer) now = {0};
+    qt_pipeline_describe(&stored, &before);
+    qt_pipeline_describe(pipeline, &now);
+    if (strcmp(qt_buffer_text(&before), qt_buffer_text(&now)) == 0)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "%s: its run has %s, but the flags now make that %s; keep the pipeline to resume, or "
+                   "start a new run from it with --finetune-from-model and another --save-dir",
+                   dict->path, qt_buffer_text(&before), qt_buffer_text(&now));
 }
 
 static qt_status restore_floats(const qt_attachment *attachment, qt_backend *backend, float *values,

@@ -22,5 +22,8 @@ qt_status qt_recorded_position(const qt_state_dict *dict, qt_position *position,
 qt_status qt_resume_noise(const qt_state_dict *dict, qt_noise_options *noise, const qt_reporter *reporter,
                           qt_error *err);
 
+// Refuses other raw-text steps than those of the run, if the checkpoint records one.
+qt_status qt_check_resumed_pipeline(const qt_state_dict *dict, const qt_pipeline *pipeline, qt_error *err);
+
 // After qt_trainer_start on the model of `dict`.
 qt_status qt_trainer_resume(qt_trainer *trainer, const qt_state_dict *dict, qt_resets resets, qt_error *err);

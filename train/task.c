@@ -89,8 +89,16 @@ static qt_status open_fairseq(qt_task *task, const char *path, const qt_model *m
     return qt_task_choose_vocabularies(task, model, err);
 }
 
+static bool shapes_vocabulary(const qt_vocabulary_options *words) {
+    bool shapes = words->joined;
+    for (qt_side side = QT_SOURCE; side < QT_SIDES; side++)
+        shapes |= words->paths[side] || words->thresholds[side] > 0 || words->max_symbols[side] > 0;
+    return shapes;
+}
+
 static void notice_unused(const qt_task *task) {
     const qt_task_options *options = &task->options;
+    const qt_vocabulary_options *words = &options->vocabulary;
     bool pretrained = task->tokenizer;
     bool text = pretrained && qt_task_predicts_tokens(task);
     bool labelled = task->kind == QT_TASK_CLASSIFICATION || task->kind == QT_TASK_REGRESSION;
@@ -110,8 +118,12 @@ static void notice_unused(const qt_task *task) {
         {"sample-break-mode", options->break_mode, !pretrained},
         {"required-batch-size-multiple", options->batch_size_multiple, !pretrained},
         {"skip-invalid-size-inputs-valid-test", options->skip_overlong, !pretrained},
-        {"tokenizer, like the other flags for raw text,",
-         qt_pipeline_is_asked_for(&options->vocabulary.pipeline), !pretrained},
+        {"tokenizer, like the other flags for raw text,", qt_pipeline_is_asked_for(&words->pipeline),
+         !pretrained},
+        {"pretokenized", words->pipeline.pretokenized, !pretrained},
+        {"source-lang", options->dataset.source_language, !pretrained},
+        {"target-lang", options->dataset.target_language, !pretrained},
+        {"srcdict, like the other flags for vocabularies,", shapes_vocabulary(words), !pretrained},
         {"dict-dir", options->dictionary_folder, !pretrained},
     };
     for (size_t i = 0; i < QT_COUNT(flags); i++)

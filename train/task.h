@@ -86,10 +86,16 @@ qt_status qt_task_check_fairseq(const qt_task_options *options, const char *mode
 // "classifies texts", for messages.
 const char *qt_head_purpose(qt_head_kind kind);
 qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_error *err);
+
+// The flags that ask for another head than the one that would do.
+typedef struct qt_head_options {
+    bool new_classes, full_squad_head;
+} qt_head_options;
+
 // If the model needs another head to be trained on this split, fills an empty `fitted` with the model under
 // that head. It borrows from the model's dict.
-qt_status qt_task_fit_head(const qt_task *task, const qt_model *model, const char *split, uint64_t seed,
-                           qt_state_dict *fitted, qt_error *err);
+qt_status qt_task_fit_head(const qt_task *task, const qt_model *model, const char *split,
+                           qt_head_options options, uint64_t seed, qt_state_dict *fitted, qt_error *err);
 
 // Stores a fairseq model's vocabularies, languages and sample length in a dict that has an architecture.
 qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *err);

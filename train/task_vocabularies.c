@@ -3,10 +3,8 @@
 #include "base/path.h"
 #include "text/attached_vocabularies.h"
 #include "text/pipeline/attached_pipeline.h"
-#include "train/save_folder.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static qt_status check_size(const qt_model *model, const qt_vocabulary *vocabulary,
                             const qt_weight *embedding, qt_error *err) {
@@ -135,27 +133,7 @@ qt_status qt_task_choose_vocabularies(qt_task *task, const qt_model *model, qt_e
                                    err);
 }
 
-// A run's last checkpoint is where it goes on, and other steps would make it another run.
-static qt_status check_same_pipeline(const qt_pipeline *pipeline, const qt_state_dict *dict, qt_error *err) {
-    if (!dict->path || strcmp(qt_path_name(dict->path), QT_LAST_CHECKPOINT) != 0)
-        return QT_OK;
-    QT_AUTO(qt_arena) scratch = {0};
-    qt_pipeline stored = {.owner = &scratch};
-    QT_TRY(qt_pipeline_read(&stored, dict, dict->path, err));
-    QT_AUTO(qt_buffer) before = {0};
-    QT_AUTO(qt_buffer) now = {0};
-    qt_pipeline_describe(&stored, &before);
-    qt_pipeline_describe(pipeline, &now);
-    if (strcmp(qt_buffer_text(&before), qt_buffer_text(&now)) == 0)
-        return QT_OK;
-    return QT_FAIL(err, QT_ERR_USAGE,
-                   "%s: was trained with %s, but the flags now make that %s; keep the pipeline, or change it "
-                   "with `qtool convert` first",
-                   dict->path, qt_buffer_text(&before), qt_buffer_text(&now));
-}
-
 qt_status qt_task_attach_vocabularies(const qt_task *task, qt_state_dict *dict, qt_error *err) {
-    QT_TRY(check_same_pipeline(task->vocabularies.pipeline, dict, err));
     QT_TRY(qt_pipeline_attach(task->vocabularies.pipeline, dict, err));
     return qt_vocabularies_attach(dict, &task->vocabularies.source, &task->vocabularies.target, err);
 }

@@ -73,10 +73,7 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
         .options = *options, .data = data, .model = model, .position.epoch = 1, .tape.backend = backend};
     qt_train_options *own = &trainer->options;
     own->noise = qt_noise_with_defaults(options->noise);
-    if (own->label_smoothing < 0)
-        own->label_smoothing =
-            json_number_value(json_object_get(model->dict->architecture, "label_smoothing"));
-    own->label_smoothing = qt_usable_smoothing(model, own->label_smoothing, own->reporter);
+    QT_TRY(qt_settle_smoothing(model, &own->label_smoothing, own->reporter, err));
     if (!own->schedule.total_updates)
         own->schedule.total_updates =
             own->max_update ? own->max_update : own->max_epoch * qt_updates_per_epoch(data, own);

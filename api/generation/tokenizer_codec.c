@@ -12,6 +12,7 @@ typedef struct tokenizer_codec {
     const char *input_name;
     qt_tokenizer *tokenizer;
     int64_t rows; // of the embedding
+    int64_t positions;
     int64_t lines;
     qt_generation_config config;
     qt_chat_template chat;
@@ -72,11 +73,21 @@ static void tell_of_limit(tokenizer_codec *c, const qt_search_output *output) {
               "the output stops after %d tokens; --max-new-tokens gives more", output->length);
 }
 
+static void tell_of_positions(const tokenizer_codec *c, const qt_search_input *input,
+                              const qt_search_output *output) {
+    if (input->length + output->length >= c->positions && output->length < c->config.search.max_len_b)
+        qt_report(c->options->reporter, QT_LEVEL_NOTICE,
+                  "%s: line %" PRIu64 ": the output stops after %d tokens, where the model's %" PRId64
+                  " positions end",
+                  c->input_name, input->number, output->length, c->positions);
+}
+
 // A token can read otherwise at the start of a text, so a continuation is what it adds to its prompt's text.
 static qt_status decode(void *self, const qt_search_input *input, const qt_search_output *output,
                         qt_buffer *answer, qt_error *err) {
     tokenizer_codec *c = self;
     tell_of_limit(c, output);
+    tell_of_positions(c, input, output);
     size_t given = c->options->chat ? 0 : (size_t)input->length;
     size_t added = (size_t)output->length;
     QT_AUTO(qt_ids) ids = {0};
@@ -125,7 +136,10 @@ qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *op
     QT_TRY(check_flags(options, err));
     tokenizer_codec *c = NULL;
     QT_TRY(QT_NEW(arena, c, 1, err));
-    *c = (tokenizer_codec){.options = options, .input_name = input_name, .rows = model->body.tokens->rows};
+    *c = (tokenizer_codec){.options = options,
+                           .input_name = input_name,
+                           .rows = model->body.tokens->rows,
+                           .positions = model->body.max_positions};
     QT_TRY(qt_model_open_tokenizer(model, arena, options->reporter, &c->tokenizer, err));
     const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(c->tokenizer);
     if (options->chat)

@@ -97,16 +97,16 @@ static qt_status print_shares(const qt_inspection *inspection, qt_error *err) {
 // What people ask about a model first. Each is the first setting found among its spellings.
 static const struct {
     const char *before, *after;
-    const char *keys[4];
+    const char *keys[5];
 } HEADLINES[] = {
     {"", " encoder layers", {"encoder_layers"}},
     {"", " decoder layers", {"decoder_layers"}},
-    {"", " layers", {"num_hidden_layers", "n_layer"}},
-    {"width ", "", {"decoder_embed_dim", "hidden_size", "n_embd", "d_model"}},
-    {"feed-forward ", "", {"decoder_ffn_embed_dim", "intermediate_size", "n_inner"}},
-    {"", " heads", {"decoder_attention_heads", "num_attention_heads", "n_head"}},
+    {"", " layers", {"num_hidden_layers", "n_layer", "n_layers"}},
+    {"width ", "", {"decoder_embed_dim", "hidden_size", "n_embd", "d_model", "dim"}},
+    {"feed-forward ", "", {"decoder_ffn_embed_dim", "intermediate_size", "n_inner", "d_inner", "hidden_dim"}},
+    {"", " heads", {"decoder_attention_heads", "num_attention_heads", "n_head", "n_heads"}},
     {"", " symbols", {"target_vocab_size", "vocab_size"}},
-    {"", "", {"activation_fn", "hidden_act", "activation_function"}},
+    {"", "", {"activation_fn", "hidden_act", "activation_function", "activation", "ff_activation"}},
 };
 
 static qt_status spell_setting(const json_t *value, qt_buffer *text, qt_error *err) {
@@ -199,6 +199,10 @@ qt_status cli_print_inspection(const qt_inspection *inspection, const qt_inspect
                    qt_buffer_text(&rate));
     if (dict->architecture)
         QT_TRY(print_architecture(dict->architecture, verbose, err));
+    if (inspection->head)
+        cli_print_line("the model %s", inspection->head);
+    if (inspection->cannot_run)
+        cli_print_line("cannot be run: %s", inspection->cannot_run);
     print_attachments(dict);
     print_choices(dict, verbose);
     if (settings->verify)

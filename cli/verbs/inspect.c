@@ -39,6 +39,8 @@ static json_t *tensor_to_json(const qt_listed_tensor *listed, bool with_stats) {
 }
 
 static qt_status add_overview(json_t *root, const qt_inspection *inspection, qt_error *err) {
+    if (inspection->cannot_run)
+        QT_TRY(qt_json_set(root, "cannot_run", cli_json_string(inspection->cannot_run), err));
     QT_TRY(qt_json_set(root, "storage", json_array(), err));
     for (size_t i = 0; i < inspection->shares.count; i++) {
         const qt_storage_share *share = &inspection->shares.items[i];

@@ -76,10 +76,10 @@ const cli_verb cli_verb_train = {
     .summary = "train a model, with or without Quant-Noise",
     .operands = "DATA",
     .description = "DATA is a folder of text (train.de, train.en, valid.de, ...), a fairseq data-bin folder, "
-                   "or plain text for a "
-                   "language model; for a Hugging Face model also tables with a label, or SQuAD's JSON. The "
-                   "flags are fairseq-train's. Ctrl-C saves and stops, and the same "
-                   "command resumes.",
+                   "or plain text for a language model; for a Hugging Face model also tables with a label, "
+                   "or SQuAD's JSON. The flags are fairseq-train's. Ctrl-C saves and stops, and the same "
+                   "command resumes. A Hugging Face model has other defaults than those below, and the run "
+                   "prints them: --lr 5e-5, falling to 0 over 3 epochs.",
     .min_operands = 0,
     .max_operands = 1,
     .examples =

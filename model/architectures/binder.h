@@ -37,7 +37,8 @@ const char *qt_binder_name(qt_binder *binder, const char *format, ...) QT_PRINTF
 int64_t qt_setting_int(qt_binder *binder, const char *name, int64_t fallback, int64_t lowest,
                        int64_t highest);
 double qt_setting_number(qt_binder *binder, const char *name, double fallback);
-float qt_setting_rate(qt_binder *binder, const char *name, double fallback); // in [0, 1)
+double qt_setting_within(qt_binder *binder, const char *name, double fallback, double highest); // from 0
+float qt_setting_rate(qt_binder *binder, const char *name, double fallback);                    // in [0, 1)
 bool qt_setting_bool(qt_binder *binder, const char *name, bool fallback);
 const char *qt_setting_text(qt_binder *binder, const char *name, const char *fallback);
 // Fails if a setting that would change the function is anything but absent, null, false, 0 or empty.

@@ -48,8 +48,10 @@ static qt_status find_preset(const char *name, const preset_row **row, qt_error 
             return QT_OK;
         qt_buffer_format(&known, "%s%s", i ? ", " : "", presets[i].name);
     }
-    return QT_FAIL(err, QT_ERR_USAGE, "--arch: there is no '%s'; choose among %s", name,
-                   qt_buffer_text(&known));
+    return QT_FAIL(
+        err, QT_ERR_USAGE,
+        "--arch: there is no '%s'; name a Hugging Face folder with --finetune-from-model, or choose among %s",
+        name, qt_buffer_text(&known));
 }
 
 qt_status qt_preset_has_encoder(const char *preset, bool *has_encoder, qt_error *err) {

@@ -31,6 +31,14 @@ int64_t qt_setting_int(qt_binder *binder, const char *name, int64_t fallback, in
     return lowest;
 }
 
+double qt_setting_within(qt_binder *binder, const char *name, double fallback, double highest) {
+    double value = qt_setting_number(binder, name, fallback);
+    if (value < 0 || value > highest)
+        qt_binder_fail(binder, QT_ERR_INPUT, "the model's setting %s is %g; it must be from 0 to %g", name,
+                       value, highest);
+    return value;
+}
+
 float qt_setting_rate(qt_binder *binder, const char *name, double fallback) {
     float rate = (float)qt_setting_number(binder, name, fallback);
     if (rate < 0 || rate >= 1)

@@ -1,22 +1,10 @@
 #include "tests/support/fairseq_fixture.h"
-#include "tests/support/run.h"
+#include "tests/support/toy_run.h"
 #include "text/attached_vocabularies.h"
 
 #include <math.h>
 
-#define EVAL(...) parse_scores(RUN_QTOOL("eval", "--json", __VA_ARGS__))
-
-static void release_json(void *json) {
-    json_decref(json);
-}
-
-static json_t *parse_scores(run_result result) {
-    assert_exit(result, 0);
-    json_t *json = json_loads(result.out, 0, NULL);
-    assert_non_null(json);
-    assert_ok(qt_arena_adopt(&test_arena, release_json, json, &test_error));
-    return json;
-}
+#define EVAL(...) only_json_line(RUN_QTOOL("eval", "--json", __VA_ARGS__))
 
 static double number(const json_t *object, const char *name) {
     assert_true(json_is_number(json_object_get(object, name)));

@@ -172,6 +172,31 @@ static void every_head_has_a_divergence(void **state) {
     assert_refused(QTOOL_LINE("eval q2.bin table --against m2"), "tokenizer differs", "id 5");
 }
 
+static void the_text_of_questions_is_a_column_and_not_their_json(void **state) {
+    (void)state;
+    write_toy_pretrained("model", "GPT2LMHeadModel", NULL);
+    write_text("a.jsonl", "{\"context\": \"w1 w2 w3\", \"question\": \"w0\", \"answers\": []}\n");
+    assert_refused(EVAL("a.jsonl --task language_modeling"), "--text");
+    run_result result = EVAL("a.jsonl --task language_modeling --text context --remove-bpe");
+    assert_close(last_number(result, NULL, "tokens"), 2, 0);
+    assert_contains(result.err, "--remove-bpe has no effect");
+}
+
+static void inspect_says_what_a_model_does_or_why_it_cannot_run(void **state) {
+    (void)state;
+    write_classifier();
+    assert_contains(QTOOL_LINE("inspect model").out, "the model classifies texts");
+    assert_lacks(QTOOL_LINE("inspect model --json").out, "cannot_run");
+    assert_exit(QTOOL_LINE("convert model --to hf -o other"), 0);
+    write_text("other/config.json", "{\"model_type\": \"falcon\"}");
+    run_result result = QTOOL_LINE("inspect other");
+    assert_exit(result, 0);
+    assert_contains(result.out, "cannot be run", "'falcon'");
+    assert_contains(QTOOL_LINE("inspect other --json").out, "\"cannot_run\"");
+    result = RUN_QTOOL("inspect", source_path("tests/model/fixtures/transformers/distilbert_squad"));
+    assert_contains(result.out, "2 layers, width 8, feed-forward 12, 2 heads");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(windows_score_each_token_at_most_once),
@@ -183,6 +208,8 @@ int main(void) {
         TEST(the_head_must_suit_the_data),
         TEST(questions_are_checked),
         TEST(every_head_has_a_divergence),
+        TEST(the_text_of_questions_is_a_column_and_not_their_json),
+        TEST(inspect_says_what_a_model_does_or_why_it_cannot_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -140,6 +140,72 @@ static void quantize_fine_tunes_a_classifier(void **state) {
                 last_number(QTOOL_LINE("eval plain.bin data --json"), NULL, "loss"));
 }
 
+static void new_classes_replace_those_that_a_classifier_knows(void **state) {
+    (void)state;
+    write_toy_pretrained("model", "BertForSequenceClassification",
+                         "\"id2label\": {\"0\": \"no\", \"1\": \"yes\"}");
+    write_text("data/train.csv", "text,label\nw1,0\nw2,1\nw3,2\n");
+    run_result result = TUNE("--max-update 1");
+    assert_exit(result, 1);
+    assert_contains(result.err, "keeps its 2 classes", "--new-classes", "unknown label '2'");
+    result = TUNE("--max-update 1 --new-classes");
+    assert_exit(result, 0);
+    assert_contains(result.err, "the classes are '0', '1', '2'", "new: classifier.weight");
+    assert_contains(TUNE("--max-update 2 --new-classes").err, "after update 1");
+    assert_contains(TUNE("--no-save --save-dir b --task regression --new-classes").err,
+                    "--new-classes has no effect");
+}
+
+// Its tokenizer ends a pair with the classifying token, as XLNet's does.
+static void write_xlnet(void) {
+    const char *const names[] = {"config.json", "model.safetensors"};
+    for (size_t i = 0; i < QT_COUNT(names); i++) {
+        size_t size = 0;
+        const char *bytes = read_bytes(
+            source_path(test_format("tests/model/fixtures/transformers/xlnet_squad/%s", names[i])), &size);
+        write_bytes(test_format("model/%s", names[i]), bytes, size);
+    }
+    write_text(
+        "model/tokenizer.json",
+        "{\"pre_tokenizer\": {\"type\": \"WhitespaceSplit\"}, \"model\": {\"type\": \"WordPiece\", "
+        "\"unk_token\": \"<unk>\", \"vocab\": {\"<unk>\": 0, \"<sep>\": 1, \"<cls>\": 2, \"good\": 3, "
+        "\"bad\": 4, \"w0\": 5, \"w1\": 6}}, \"post_processor\": {\"type\": \"TemplateProcessing\", "
+        "\"single\": [{\"Sequence\": {\"id\": \"A\", \"type_id\": 0}}], \"pair\": [{\"Sequence\": {\"id\": "
+        "\"A\", \"type_id\": 0}}, {\"Sequence\": {\"id\": \"B\", \"type_id\": 1}}, {\"SpecialToken\": "
+        "{\"id\": \"<cls>\", \"type_id\": 2}}], \"special_tokens\": {\"<cls>\": {\"ids\": [2]}}}}");
+}
+
+static void xlnets_full_head_learns_which_questions_have_no_answer(void **state) {
+    (void)state;
+    write_xlnet();
+    const char *questions = "{\"context\": \"w1 good w1\", \"question\": \"w0\", \"answers\": [{\"text\": "
+                            "\"good\", \"answer_start\": 3}]}\n"
+                            "{\"context\": \"w1 bad w1\", \"question\": \"w0\", \"answers\": []}\n";
+    write_text("data/train.jsonl", questions);
+    write_text("data/valid.jsonl", questions);
+    const char *line = "--full-squad-head --dropout 0 --validate-interval 99 --save-interval 99";
+    run_result result = TUNE("%s --lr 0 --max-update 1 --no-save", line);
+    assert_contains(result.err, "becomes a XLNetForQuestionAnswering;", "answer_class.dense_1.weight");
+    assert_close(last_number(result, "valid", "loss"), last_number(result, "update", "loss"), 1e-5);
+    assert_close(last_number(TUNE("%s --lr 0.02 --max-update 120", line), "valid", "exact_match"), 100, 0);
+    write_toy_pretrained("bert", "BertForQuestionAnswering", NULL);
+    result = QTOOL_LINE("train data --finetune-from-model bert --save-dir b --full-squad-head");
+    assert_exit(result, 2);
+    assert_contains(result.err, "is XLNet's");
+}
+
+static void names_what_does_not_suit_a_pretrained_model(void **state) {
+    (void)state;
+    write_toy_pretrained("model", "BertForMaskedLM", "\"label_smoothing\": 7");
+    write_toy_text("data");
+    assert_contains(TUNE("--no-save").err, "label_smoothing is not a number from 0 to 1");
+    assert_contains(
+        TUNE("--no-save --max-update 1 --label-smoothing 0 -s de --nwordssrc 5 --pretokenized").err,
+        "--source-lang has no", "--srcdict, like", "--pretokenized has no");
+    assert_contains(TUNE("--task classification").err, "is plain text", "--task masked_lm");
+    assert_contains(QTOOL_LINE("train data --arch gpt2").err, "--finetune-from-model");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_masked_word_model_becomes_a_classifier),
@@ -152,6 +218,9 @@ int main(void) {
         TEST(refuses_what_it_cannot_train),
         TEST(warns_of_a_classifier_that_only_guesses),
         TEST(quantize_fine_tunes_a_classifier),
+        TEST(new_classes_replace_those_that_a_classifier_knows),
+        TEST(xlnets_full_head_learns_which_questions_have_no_answer),
+        TEST(names_what_does_not_suit_a_pretrained_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -32,7 +32,10 @@ static void the_generation_config_gives_defaults_and_flags_override_it(void **st
     assert_string_equal(configured("{\"do_sample\": true}", "--beam=1").out, greedy.out);
     assert_string_equal(configured("{\"do_sample\": true, \"top_k\": 1}", "-q").out, greedy.out);
     assert_contains(configured("{\"max_length\": 7}", "-q").out, "\"tokens\": 5");
-    assert_contains(configured("{\"max_length\": 7}", "--max-new-tokens=99").out, "\"tokens\": 30");
+    run_result cut = configured("{\"max_length\": 7}", "--max-new-tokens=99");
+    assert_contains(cut.out, "\"tokens\": 30");
+    assert_contains(cut.err, "line 1", "32 positions end");
+    assert_lacks(configured("{}", "--max-new-tokens=30").err, "positions");
     assert_contains(configured("{\"eos_token_id\": [99,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]}", "-q").out,
                     "\"text\": \"w1 w2\", \"tokens\": 0");
     assert_contains(configured("{\"min_p\": 0.1}", "-v").err, "min_p", "not supported");
@@ -95,6 +98,17 @@ static void what_cannot_generate_gets_one_message(void **state) {
     assert_contains(result.err, "gpt2", "tokenizer.json");
 }
 
+static void a_chat_template_may_be_saved_on_windows(void **state) {
+    (void)state;
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
+    write_text("gpt2/chat_template.jinja", "{{ message }}<|im_end|>\n<|im_start|>assistant\n");
+    run_result clean = GENERATE("w1\n", "gpt2", "--chat");
+    assert_exit(clean, 0);
+    write_text("gpt2/chat_template.jinja",
+               "\xef\xbb\xbf{{ message }}<|im_end|>\r\n<|im_start|>assistant\r\n");
+    assert_string_equal(GENERATE("w1\n", "gpt2", "--chat").out, clean.out);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_generation_config_gives_defaults_and_flags_override_it),
@@ -102,6 +116,7 @@ int main(void) {
         TEST(an_empty_prompt_starts_from_bos_and_a_long_one_gets_a_notice),
         TEST(a_chat_gets_the_reply_alone),
         TEST(what_cannot_generate_gets_one_message),
+        TEST(a_chat_template_may_be_saved_on_windows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 #include "base/path.h"
 #include "convert/formats.h"
-#include "tests/support/run.h"
+#include "tests/support/toy_run.h"
 #include "tests/support/weights.h"
 
 #include <math.h>
@@ -36,18 +36,6 @@ static void write_model(const char *path, float weight, float bias) {
     assert_ok(qt_save_checkpoint(&dict, path, NULL, &(qt_write_options){.overwrite = true}, &test_error));
 }
 
-static void release_json(void *json) {
-    json_decref(json);
-}
-
-static json_t *parse_output(run_result result) {
-    assert_exit(result, 0);
-    json_t *json = json_loads(result.out, 0, NULL);
-    assert_non_null(json);
-    assert_ok(qt_arena_adopt(&test_arena, release_json, json, &test_error));
-    return json;
-}
-
 static double number(const json_t *object, const char *name) {
     assert_true(json_is_number(json_object_get(object, name)));
     return json_number_value(json_object_get(object, name));
@@ -57,9 +45,9 @@ static void a_recipe_alone_is_a_whole_command(void **state) {
     (void)state;
     write_text("run/pq.yaml", recipe);
     write_model("run/dense.bin", 0, 0);
-    json_t *preview = parse_output(RUN_QTOOL("quantize", "--config", "run/pq.yaml", "--dry-run", "--json"));
+    json_t *preview = only_json_line(RUN_QTOOL("quantize", "--config", "run/pq.yaml", "--dry-run", "--json"));
     assert_int_equal(count_folder_entries("run"), 2);
-    json_t *report = parse_output(RUN_QTOOL("quantize", "--config", "run/pq.yaml", "--json"));
+    json_t *report = only_json_line(RUN_QTOOL("quantize", "--config", "run/pq.yaml", "--json"));
 
     QT_AUTO(qt_state_dict) small = {0};
     assert_ok(qt_open_checkpoint(&small, "run/small.bin", NULL, &test_error));

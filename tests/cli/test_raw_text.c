@@ -59,6 +59,12 @@ static void a_resumed_run_keeps_its_pipeline(void **state) {
     result = TRAIN(STEPS, "--lowercase", "--max-update=4");
     assert_exit(result, 2);
     assert_contains(result.err, "checkpoint_last.bin", "--lowercase");
+    result = TRAIN("--restore-file=run/checkpoint_best.bin", "--lowercase", "--max-update=4");
+    assert_exit(result, 2);
+    assert_contains(result.err, "checkpoint_best.bin", "--lowercase", "--finetune-from-model");
+    assert_exit(TRAIN("--finetune-from-model=run/checkpoint_last.bin", "--save-dir=new", "--lowercase",
+                      "--max-update=1"),
+                0);
     assert_contains(TRAIN("--bpe-codes", write_text("codes", "a b\n"), "--max-update=4").err,
                     "other subwords");
 }

@@ -58,6 +58,10 @@ static void a_config_that_does_not_fit_the_tensors_is_named(void **state) {
     static const char *const cases[][3] = {
         {"gpt2", "\"n_layer\": 1", "h.1."},
         {"gpt2", "\"n_head\": 3", "3 heads"},
+        {"gpt2", "\"num_attention_heads\": 3", "3 heads"},
+        {"gpt2", "\"layer_norm_epsilon\": -1", "layer_norm_epsilon is -1"},
+        {"llama3", "\"rms_norm_eps\": 1e300", "rms_norm_eps"},
+        {"bert_masked", "\"initializer_range\": 1e300", "initializer_range"},
         {"gpt2", "\"vocab_size\": 20", "wte.weight"},
         {"llama_biased", "\"mlp_bias\": false", "_proj.bias has no place"},
         {"llama3", "\"num_key_value_heads\": 3", "whole groups"},
@@ -139,8 +143,11 @@ static void a_new_head_has_the_keys_of_transformers_own(void **state) {
         QT_AUTO(qt_state_dict) fitted = {0};
         open_case(&from, cases[i].from, "");
         open_case(&like, cases[i].like, "");
-        assert_ok(qt_model_fit_head(&fitted, &from, cases[i].kind,
-                                    cases[i].kind == QT_HEAD_CLASSES ? labels : NULL, 1, NULL, &test_error));
+        assert_ok(
+            qt_model_fit_head(&fitted, &from,
+                              (qt_head_request){.kind = cases[i].kind,
+                                                .labels = cases[i].kind == QT_HEAD_CLASSES ? labels : NULL},
+                              1, NULL, &test_error));
         assert_int_equal(fitted.tensors.count, like.tensors.count);
         for (size_t t = 0; t < like.tensors.count; t++) {
             const char *name = like.tensors.items[t]->name;
@@ -170,13 +177,15 @@ static void a_bare_body_gets_its_prefix_and_must_be_whole(void **state) {
     assert_ok(bind(&bare, &model));
     assert_int_equal(model.head_kind, QT_HEAD_NONE);
     QT_AUTO(qt_state_dict) fitted = {0};
-    assert_ok(qt_model_fit_head(&fitted, &bare, QT_HEAD_NUMBER, NULL, 1, NULL, &test_error));
+    assert_ok(
+        qt_model_fit_head(&fitted, &bare, (qt_head_request){.kind = QT_HEAD_NUMBER}, 1, NULL, &test_error));
     assert_same_values(&fitted, "bert.pooler.dense.weight", &bare, "pooler.dense.weight");
     for (int layers = 1; layers <= 3; layers += 2) {
         QT_AUTO(qt_state_dict) broken = {0};
         json_object_set_new(bare.architecture, "num_hidden_layers", json_integer(layers));
-        assert_fails(qt_model_fit_head(&broken, &bare, QT_HEAD_SPAN, NULL, 1, NULL, &test_error),
-                     QT_ERR_INPUT, layers == 1 ? "has no place" : "is missing");
+        assert_fails(
+            qt_model_fit_head(&broken, &bare, (qt_head_request){.kind = QT_HEAD_SPAN}, 1, NULL, &test_error),
+            QT_ERR_INPUT, layers == 1 ? "has no place" : "is missing");
     }
 }
 
@@ -185,7 +194,8 @@ static void a_head_that_the_family_lacks_is_refused(void **state) {
     QT_AUTO(qt_state_dict) dict = {0};
     QT_AUTO(qt_state_dict) fitted = {0};
     open_case(&dict, "qwen2", "");
-    assert_fails(qt_model_fit_head(&fitted, &dict, QT_HEAD_MASKED_TOKEN, NULL, 1, NULL, &test_error),
+    assert_fails(qt_model_fit_head(&fitted, &dict, (qt_head_request){.kind = QT_HEAD_MASKED_TOKEN}, 1, NULL,
+                                   &test_error),
                  QT_ERR_UNSUPPORTED, "qwen2", "masked words", "--task");
 }
 
@@ -196,7 +206,8 @@ static void a_folder_s_config_follows_its_new_head(void **state) {
     QT_AUTO(qt_state_dict) read_back = {0};
     open_case(&from, "distilbert_masked", "");
     json_auto_t *labels = json_pack("[ss]", "no", "yes");
-    assert_ok(qt_model_fit_head(&fitted, &from, QT_HEAD_CLASSES, labels, 1, NULL, &test_error));
+    assert_ok(qt_model_fit_head(&fitted, &from, (qt_head_request){.kind = QT_HEAD_CLASSES, .labels = labels},
+                                1, NULL, &test_error));
     assert_ok(qt_save_checkpoint(&fitted, "out", "hf", &(qt_write_options){0}, &test_error));
     const char *config = read_bytes("out/config.json", NULL);
     assert_contains(config, "DistilBertForSequenceClassification", "\"1\": \"yes\"", "\"dropout\": 0.1,");

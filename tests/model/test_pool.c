@@ -68,7 +68,8 @@ static qt_status train_on(qt_model *model, qt_tape *tape, int32_t sequences, int
     qt_sequences text = {sequences, ids, offsets};
     qt_weights_view_for_update(&model->weights, 1);
     qt_tape_start(tape, (qt_pass){.gradients = true, .dropout = true, .key = 2});
-    qt_value *losses = qt_model_loss(model, tape, &(qt_model_input){text, text, ids}, 0.1F);
+    qt_model_input input = {.source = text, .target = text, .labels = ids};
+    qt_value *losses = qt_model_loss(model, tape, &input, 0.1F);
     qt_tape_backward(tape);
     QT_TRY(qt_tape_check(tape, &test_error));
     QT_RUN(tape->backend, download, loss, losses->data, sizeof *loss);

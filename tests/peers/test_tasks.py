@@ -160,6 +160,21 @@ def test_regression(reference, make, check, tmp_path):
     check(expected, write_table(tmp_path / "valid.csv", columns, ";"))
 
 
+def beam_answers_or_none(reference, model, tokenizer, questions):
+    """squad_v2 takes a lowest logit above 1 for no answer. The head is scaled so that half have one."""
+    logits, spans, lowest = [], [], []
+    model.register_forward_hook(lambda _, inputs, output: logits.append(output.cls_logits))
+    for entry in questions:
+        spans += reference.answers(model, tokenizer, [entry | {"answers": ["any"]}], 48, 12)
+        lowest.append(reference.torch.cat(logits))
+        logits.clear()
+    scale = 1 / reference.torch.cat(lowest).quantile(0.501).item()
+    model.answer_class.dense_1.weight *= scale
+    given = ["" if (scale * scores).min() > 1 else span for span, scores in zip(spans, lowest, strict=True)]
+    assert 5 < given.count("") < 30
+    return given
+
+
 @pytest.mark.parametrize(
     ("class_name", "version"),
     [
@@ -168,6 +183,7 @@ def test_regression(reference, make, check, tmp_path):
         ("RobertaForQuestionAnswering", 1),
         ("XLNetForQuestionAnsweringSimple", 1),
         ("XLNetForQuestionAnswering", 1),
+        ("XLNetForQuestionAnswering", 2),
     ],
 )
 def test_squad(reference, make, check, tmp_path, class_name, version):
@@ -180,7 +196,11 @@ def test_squad(reference, make, check, tmp_path, class_name, version):
         answers = [{"text": answer, "answer_start": passage.index(answer)}]
         entry = {"id": str(number), "context": passage, "question": " " + prose(draw, 3), "answers": answers}
         questions.append(entry | ({"answers": []} if version == 2 and number % 4 == 0 else {}))
-    given = reference.answers(model, tokenizer, questions, 48, 12)
+    if (class_name, version) == ("XLNetForQuestionAnswering", 2):
+        given = beam_answers_or_none(reference, model, tokenizer, questions)
+        model.save_pretrained(tmp_path / "model")
+    else:
+        given = reference.answers(model, tokenizer, questions, 48, 12)
     # A random model matches nothing exactly, so some of its own answers become references.
     for entry, answer in list(zip(questions, given, strict=True))[1::2]:
         if reference.compute_exact(answer, "") == 0:

@@ -77,3 +77,9 @@ double last_number(run_result result, const char *event, const char *field) {
     }
     fail_test("no number %s in:\n%s", field, result.out);
 }
+
+json_t *only_json_line(run_result result) {
+    json_t *lines = json_lines(result);
+    assert_int_equal(json_array_size(lines), 1);
+    return json_array_get(lines, 0);
+}

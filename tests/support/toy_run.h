@@ -19,5 +19,6 @@ run_result run_qtool_line(const char *line);
 
 // The JSON objects of a successful run, one a line. Owned by test_arena.
 json_t *json_lines(run_result result);
+json_t *only_json_line(run_result result);
 // A field of the last line with that "event", or of the last line at all if `event` is NULL.
 double last_number(run_result result, const char *event, const char *field);

@@ -28,7 +28,7 @@ bool qt_has_tokenizer(const qt_state_dict *dict) {
     return has(dict, WHOLE) || has(dict, PIECES) || (has(dict, TOKENS) && has(dict, MERGES));
 }
 
-static qt_status read_text(const qt_attachment *file, qt_buffer *text, qt_error *err) {
+qt_status qt_read_folder_text(const qt_attachment *file, qt_buffer *text, qt_error *err) {
     if (file->source.size > MAX_FILE_BYTES)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED, "is larger than the limit of %d bytes", MAX_FILE_BYTES);
     QT_AUTO(qt_bytes) bytes = {0};
@@ -70,7 +70,8 @@ static qt_status read_json(const qt_state_dict *dict, const char *name, json_t *
     if (!has(dict, name))
         return QT_OK;
     QT_AUTO(qt_buffer) text = {0};
-    QT_TRY_AT(read_text(qt_state_dict_attachment(dict, name), &text, err), err, "%s", file_name(name));
+    QT_TRY_AT(qt_read_folder_text(qt_state_dict_attachment(dict, name), &text, err), err, "%s",
+              file_name(name));
     hide_nul_in_keys(text.data);
     QT_TRY_AT(qt_python_json_parse(text.data, text.size, object, err), err, "%s", file_name(name));
     return QT_OK;
@@ -79,7 +80,8 @@ static qt_status read_json(const qt_state_dict *dict, const char *name, json_t *
 // Maps each line to its number, from 0. If a line occurs again, it keeps its place and gets the later number.
 static qt_status read_lines(const qt_state_dict *dict, const char *name, json_t *lines, qt_error *err) {
     QT_AUTO(qt_buffer) text = {0};
-    QT_TRY_AT(read_text(qt_state_dict_attachment(dict, name), &text, err), err, "%s", file_name(name));
+    QT_TRY_AT(qt_read_folder_text(qt_state_dict_attachment(dict, name), &text, err), err, "%s",
+              file_name(name));
     size_t valid = qt_valid_text_prefix(text.data, text.size);
     json_int_t number = 0;
     for (size_t start = 0, end = 0; start < text.size; start = end + 1, number++) {

@@ -73,3 +73,6 @@ typedef struct qt_tokenizer_listing {
 
 qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_tokenizer_listing *listing,
                             qt_error *err);
+
+// A file of a model's folder as UTF-8, however it was saved. An empty one is an error.
+qt_status qt_read_folder_text(const qt_attachment *file, qt_buffer *text, qt_error *err);

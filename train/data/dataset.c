@@ -78,7 +78,7 @@ static qt_status survey_languages(listing *files, qt_dataset *dataset, qt_error 
     if (!files->has_plain_text && !files->languages.count)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: no data here; expected files such as train.de and train.en, train.txt, "
-                       "or the output of fairseq-preprocess",
+                       "or the output of fairseq-preprocess; tables and SQuAD need a Hugging Face model",
                        dataset->path);
     return QT_OK;
 }

@@ -6,6 +6,8 @@
 #include <math.h>
 
 enum { BEST_POSITIONS = 20, BEAM = 5 };
+// run_qa_beam_search.py hands the full head's logit to the squad_v2 metric, which has this threshold.
+static const double no_answer_threshold = 1;
 
 static qt_status download_column(qt_tape *tape, const qt_value *value, int64_t column, float **host,
                                  qt_error *err) {
@@ -123,21 +125,25 @@ static void to_probabilities(place at, float *logits) {
         logits[i] = (float)exp(logits[i] - total);
 }
 
-// One more round than the beam is wide scores the lack of an answer.
 static qt_status offer_beams(const qt_model *model, qt_tape *tape, const qt_split *split, const qt_feed *feed,
                              const qt_span_logits *logits, qt_answer *answers, qt_error *err) {
     int32_t count = feed->input.target.count;
-    int32_t(*starts)[BEAM + 1] = qt_tape_host(tape, (size_t)count * sizeof *starts);
+    int32_t(*starts)[BEAM] = qt_tape_host(tape, (size_t)count * sizeof *starts);
     QT_TRY(qt_tape_check(tape, err));
     for (int32_t i = 0; i < count; i++) {
         place at = place_of(split, feed, i, answers);
         to_probabilities(at, logits->starts + at.offset);
         find_best(logits->starts + at.offset, at.length, BEAM, starts[i]);
-        starts[i][BEAM] = at.window->no_answer;
     }
-    for (int round = 0; round < BEAM + split->examples.squad.has_unanswerable; round++) {
+    float *none = NULL;
+    QT_TRY(download_column(
+        tape, qt_model_no_answer_logits(model, tape, &feed->input, logits->features, logits->starts), 0,
+        &none, err));
+    for (int32_t i = 0; i < count; i++)
+        offer_none(place_of(split, feed, i, answers), none[i]);
+    for (int round = 0; round < BEAM; round++) {
         float *all_ends = NULL;
-        QT_TRY(find_ends(model, tape, feed, logits->features, &starts[0][round], BEAM + 1, &all_ends, err));
+        QT_TRY(find_ends(model, tape, feed, logits->features, &starts[0][round], BEAM, &all_ends, err));
         for (int32_t i = 0; i < count; i++) {
             place at = place_of(split, feed, i, answers);
             float *ends = all_ends + at.offset;
@@ -147,8 +153,6 @@ static qt_status offer_beams(const qt_model *model, qt_tape *tape, const qt_spli
             find_best(ends, at.length, BEAM, last);
             for (int k = 0; k < BEAM; k++)
                 offer_span(at, start, last[k], logits->starts[at.offset + start] + ends[last[k]]);
-            if (round == BEAM)
-                offer_none(at, logits->starts[at.offset + start] + ends[start]);
         }
     }
     return QT_OK;
@@ -182,15 +186,16 @@ static qt_answer_match best_match(const qt_question *question, qt_text answer, b
     return has_reference ? best : (qt_answer_match){!answer.size, !answer.size};
 }
 
-qt_status qt_score_answers(const qt_squad *squad, const qt_answer *answers, qt_scores *scores,
-                           qt_error *err) {
+qt_status qt_score_answers(const qt_model *model, const qt_squad *squad, const qt_answer *answers,
+                           qt_scores *scores, qt_error *err) {
     QT_AUTO(qt_buffer) given = {0};
     QT_AUTO(qt_buffer) reference = {0};
     double exact = 0;
     double f1 = 0;
     for (size_t i = 0; i < squad->questions.count; i++) {
         const qt_answer *answer = &answers[i];
-        bool none = !answer->found || (squad->has_unanswerable && answer->score_of_none > answer->score);
+        double to_beat = qt_model_ends_follow_starts(model) ? no_answer_threshold : answer->score;
+        bool none = !answer->found || (squad->has_unanswerable && answer->score_of_none > to_beat);
         qt_normalise_answer(none ? qt_text_of("") : answer->text, &given);
         qt_answer_match match =
             best_match(&squad->questions.items[i], qt_text_in(&given), squad->has_unanswerable, &reference);

@@ -26,4 +26,5 @@ typedef struct qt_answer {
 qt_status qt_offer_answers(const qt_model *model, qt_tape *tape, const qt_split *split, const qt_feed *feed,
                            const qt_span_logits *logits, qt_answer *answers, qt_error *err);
 // Sets exact match and F1.
-qt_status qt_score_answers(const qt_squad *squad, const qt_answer *answers, qt_scores *scores, qt_error *err);
+qt_status qt_score_answers(const qt_model *model, const qt_squad *squad, const qt_answer *answers,
+                           qt_scores *scores, qt_error *err);

@@ -102,6 +102,11 @@ qt_status qt_require_texts(const qt_table *table, const qt_columns *columns, qt_
 qt_status qt_require_label(const qt_table *table, const qt_columns *columns, qt_error *err) {
     if (columns->label >= 0)
         return QT_OK;
+    if (table->columns.count == 1)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: is plain text or a single column, and the task needs labels; give a table with a "
+                       "text and a label, or for text alone pass --task masked_lm or language_modeling",
+                       table->path);
     return qt_table_fail_columns(table, "no column is named like a label",
                                  "name it with --label, or add a header if the file has none", err);
 }

@@ -33,19 +33,25 @@ qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_erro
 
 // A classifier keeps its classes unless it knows none of the table's. So one mistyped label is an error
 // later, and never the silent loss of a trained head.
-static qt_status knows_any(const qt_model *model, const qt_classes *found, bool *knows, qt_error *err) {
+static qt_status keeps_classes(const qt_task *task, const qt_model *model, const qt_classes *found,
+                               bool *keeps, qt_error *err) {
     QT_AUTO(qt_classes) own = {0};
     if (model->head_kind != QT_HEAD_CLASSES)
         return QT_OK;
     QT_TRY(qt_classes_of_model(&own, model, err));
     for (size_t i = 0; i < found->names.count; i++)
-        *knows |= qt_classes_find(&own, qt_text_of(found->names.items[i])) >= 0;
+        *keeps |= qt_classes_find(&own, qt_text_of(found->names.items[i])) >= 0;
+    if (*keeps && found->names.count != own.names.count)
+        qt_report(task->reporter, QT_LEVEL_NOTICE,
+                  "%s keeps its %zu classes, though the data has %zu labels; pass --new-classes to take the "
+                  "data's, or --task regression if they are measurements",
+                  qt_model_path(model), own.names.count, found->names.count);
     return QT_OK;
 }
 
 // Leaves `labels` NULL if the model's own serve.
-static qt_status find_labels(const qt_task *task, const qt_model *model, const char *split, json_t **labels,
-                             qt_error *err) {
+static qt_status find_labels(const qt_task *task, const qt_model *model, const char *split, bool new_classes,
+                             json_t **labels, qt_error *err) {
     const qt_split_files *files = NULL;
     QT_AUTO(qt_table) table = {0};
     qt_columns columns;
@@ -54,9 +60,10 @@ static qt_status find_labels(const qt_task *task, const qt_model *model, const c
     QT_TRY(qt_read_columns(&table, &columns, files->paths[QT_TARGET], &task->options, NULL, err));
     QT_TRY(qt_require_label(&table, &columns, err));
     QT_TRY(qt_classes_of_column(&found, &table, columns.label, err));
-    bool knows = false;
-    QT_TRY(knows_any(model, &found, &knows, err));
-    if (knows)
+    bool keeps = false;
+    if (!new_classes)
+        QT_TRY(keeps_classes(task, model, &found, &keeps, err));
+    if (keeps)
         return QT_OK;
     const char *column = table.columns.items[columns.label];
     if (found.names.count < 2)
@@ -70,20 +77,23 @@ static qt_status find_labels(const qt_task *task, const qt_model *model, const c
                   "%s: column '%s' holds %zu different labels in %zu rows; check --label, or pass --task "
                   "regression for numbers",
                   table.path, column, found.names.count, table.rows.count);
+    QT_AUTO(qt_buffer) names = {0};
+    qt_classes_list(&found, &names);
+    qt_report(task->reporter, QT_LEVEL_INFO, "%s: the classes are %s", table.path, qt_buffer_text(&names));
     *labels = json_array();
     for (size_t i = 0; i < found.names.count; i++)
         QT_TRY(qt_json_append(*labels, qt_json_text(found.names.items[i]), err));
     return QT_OK;
 }
 
-qt_status qt_task_fit_head(const qt_task *task, const qt_model *model, const char *split, uint64_t seed,
-                           qt_state_dict *fitted, qt_error *err) {
+qt_status qt_task_fit_head(const qt_task *task, const qt_model *model, const char *split,
+                           qt_head_options options, uint64_t seed, qt_state_dict *fitted, qt_error *err) {
     json_auto_t *labels = NULL;
     if (task->kind == QT_TASK_CLASSIFICATION)
-        QT_TRY(find_labels(task, model, split, &labels, err));
-    if (!labels && model->head_kind == heads[task->kind])
+        QT_TRY(find_labels(task, model, split, options.new_classes, &labels, err));
+    qt_head_request head = {heads[task->kind], labels,
+                            options.full_squad_head && task->kind == QT_TASK_SQUAD};
+    if (!labels && !head.ends_follow_starts && model->head_kind == head.kind)
         return QT_OK;
-    QT_TRY(qt_model_fit_head(fitted, model->dict, heads[task->kind], labels, seed, task->reporter, err));
-    fitted->path = model->dict->path;
-    return QT_OK;
+    return qt_model_fit_head(fitted, model->dict, head, seed, task->reporter, err);
 }

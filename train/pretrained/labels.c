@@ -137,6 +137,14 @@ void qt_classes_release(qt_classes *classes) {
     *classes = (qt_classes){0};
 }
 
+void qt_classes_list(const qt_classes *classes, qt_buffer *text) {
+    size_t count = classes->names.count;
+    for (size_t i = 0; i < count && i < CLASSES_SHOWN; i++)
+        qt_buffer_format(text, "%s'%.40s'", i ? ", " : "", classes->names.items[i]);
+    if (count > CLASSES_SHOWN)
+        qt_buffer_format(text, " and %zu more", count - CLASSES_SHOWN);
+}
+
 qt_status qt_class_of_row(qt_classes *classes, const qt_table *table, size_t row, int column, int32_t *label,
                           qt_error *err) {
     qt_text cell = qt_text_trim(qt_table_cell(table, row, column));
@@ -147,10 +155,7 @@ qt_status qt_class_of_row(qt_classes *classes, const qt_table *table, size_t row
         return qt_buffer_check(&classes->folded, err);
     size_t count = classes->names.count;
     QT_AUTO(qt_buffer) known = {0};
-    for (size_t i = 0; i < count && i < CLASSES_SHOWN; i++)
-        qt_buffer_format(&known, "%s'%.40s'", i ? ", " : "", classes->names.items[i]);
-    if (count > CLASSES_SHOWN)
-        qt_buffer_format(&known, " and %zu more", count - CLASSES_SHOWN);
+    qt_classes_list(classes, &known);
     bool by_index = true;
     for (size_t i = 0; i < count; i++)
         by_index &= !whole_number_length(classes->names.items[i]);

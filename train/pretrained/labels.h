@@ -19,6 +19,8 @@ qt_status qt_classes_of_model(qt_classes *classes, const qt_model *model, qt_err
 qt_status qt_classes_of_column(qt_classes *classes, const qt_table *table, int column, qt_error *err);
 void qt_classes_release(qt_classes *classes);
 
+// Appends the first few names, for a message.
+void qt_classes_list(const qt_classes *classes, qt_buffer *text);
 int32_t qt_classes_find(qt_classes *classes, qt_text label); // or -1
 // An unknown or empty label is an error.
 qt_status qt_class_of_row(qt_classes *classes, const qt_table *table, size_t row, int column, int32_t *label,

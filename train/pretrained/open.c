@@ -77,7 +77,9 @@ qt_status qt_task_open_pretrained(qt_task *task, const char *path, const qt_mode
     QT_TRY(qt_task_find_files(task, path, prefers_text, err));
     if (!task->kind)
         QT_TRY(choose_kind(task, model, err));
-    if (task->format == QT_DATA_TEXT && task->options.text_columns[0])
+    // The perplexity of JSON's own syntax is never what is wanted.
+    bool wants_column = task->format == QT_DATA_QUESTIONS && qt_task_predicts_tokens(task);
+    if (wants_column || (task->format == QT_DATA_TEXT && task->options.text_columns[0]))
         task->format = QT_DATA_TABLE;
     return choose_context(task, model, err);
 }

@@ -26,7 +26,9 @@ static qt_status choose_order(cutting *c, qt_error *err) {
     QT_AUTO(qt_ids) frame = {0};
     QT_TRY(qt_tokenizer_frame(c->task->tokenizer, (qt_id_run[2]){0}, 2, &frame, NULL, NULL, err));
     int32_t cls = qt_tokenizer_facts_of(c->task->tokenizer)->cls;
-    c->passage_side = !frame.count || frame.items[0] == cls || frame.items[frame.count - 1] != cls;
+    bool ends_with_cls = frame.count && frame.items[0] != cls && frame.items[frame.count - 1] == cls;
+    // The full head takes the last token for "no answer", whatever the tokenizer puts there.
+    c->passage_side = !ends_with_cls && !qt_model_ends_follow_starts(c->model);
     return QT_OK;
 }
 

@@ -1,32 +1,31 @@
 // BERT, RoBERTa and DistilBERT: one post-norm encoder under three sets of names.
 #include "model/architectures/hf/family.h"
 
-#define HEADS(masked, classifier)                                                         \
-    {                                                                                     \
-        [QT_HEAD_MASKED_TOKEN] = {"ForMaskedLM", masked},                                 \
-        [QT_HEAD_CLASSES] = {"ForSequenceClassification", classifier}, [QT_HEAD_SPAN] = { \
-            "ForQuestionAnswering",                                                       \
-            "qa_outputs.weight"                                                           \
-        }                                                                                 \
+// `masked` and `classifier` are the witnesses of those heads.
+#define FAMILY(stem, body, masked, classifier, rates)                                          \
+    {                                                                                          \
+        .class_stem = (stem), .prefix = (body), .tokens = "embeddings.word_embeddings.weight", \
+        .dropouts = (rates),                                                                   \
+        .heads = {                                                                             \
+            [QT_HEAD_MASKED_TOKEN] = {"ForMaskedLM", (masked)},                                \
+            [QT_HEAD_CLASSES] = {"ForSequenceClassification", (classifier)},                   \
+            [QT_HEAD_SPAN] = {"ForQuestionAnswering", "qa_outputs.weight"},                    \
+        },                                                                                     \
     }
-#define TOKENS "embeddings.word_embeddings.weight"
 
 static const qt_setting_alias bert_dropouts[] = {
     {"dropout", "hidden_dropout_prob"}, {"attention_dropout", "attention_probs_dropout_prob"}, {0}};
 static const qt_setting_alias distilbert_dropouts[] = {
     {"dropout", "dropout"}, {"attention_dropout", "attention_dropout"}, {0}};
 
-static const qt_family bert = {"Bert", "bert.", TOKENS,
-                               HEADS("cls.predictions.transform.dense.weight", "classifier.weight"),
-                               bert_dropouts};
-static const qt_family roberta = {"Roberta", "roberta.", TOKENS,
-                                  HEADS("lm_head.dense.weight", "classifier.out_proj.weight"), bert_dropouts};
-static const qt_family xlm_roberta = {"XLMRoberta", "roberta.", TOKENS,
-                                      HEADS("lm_head.dense.weight", "classifier.out_proj.weight"),
-                                      bert_dropouts};
-static const qt_family distilbert = {"DistilBert", "distilbert.", TOKENS,
-                                     HEADS("vocab_transform.weight", "classifier.weight"),
-                                     distilbert_dropouts};
+static const qt_family bert =
+    FAMILY("Bert", "bert.", "cls.predictions.transform.dense.weight", "classifier.weight", bert_dropouts);
+static const qt_family roberta =
+    FAMILY("Roberta", "roberta.", "lm_head.dense.weight", "classifier.out_proj.weight", bert_dropouts);
+static const qt_family xlm_roberta =
+    FAMILY("XLMRoberta", "roberta.", "lm_head.dense.weight", "classifier.out_proj.weight", bert_dropouts);
+static const qt_family distilbert =
+    FAMILY("DistilBert", "distilbert.", "vocab_transform.weight", "classifier.weight", distilbert_dropouts);
 
 typedef struct block_names {
     const char *blocks, *q, *k, *v, *out, *attention_norm, *up, *down, *norm;
@@ -136,7 +135,7 @@ static void build_like_bert(qt_model *model, qt_binder *binder, const qt_family 
     qt_setting_refuse(binder, "is_decoder");
     qt_builder_require(&b, "position_embedding_type", "absolute");
     qt_builder_read_sizes(&b, &sizes);
-    b.epsilon = (float)qt_setting_number(binder, "layer_norm_eps", 1e-12);
+    b.epsilon = (float)qt_setting_within(binder, "layer_norm_eps", 1e-12, 1);
     if (family != &bert)
         stack->first_position =
             1 + (int32_t)qt_setting_int(binder, "pad_token_id", 1, 0, QT_MAX_POSITIONS - 2);

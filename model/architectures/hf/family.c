@@ -70,7 +70,8 @@ qt_builder qt_builder_start(qt_model *model, qt_binder *binder, const qt_family 
         b.prefix = "";
     b.tokens = qt_body_name(&b, family->tokens);
     b.symbols = qt_setting_int(binder, "vocab_size", qt_binder_rows(binder, b.tokens), 1, QT_MAX_CLASSES);
-    b.init = (qt_init){.kind = QT_INIT_NORMAL, .scale = qt_setting_number(binder, "initializer_range", 0.02)};
+    b.init =
+        (qt_init){.kind = QT_INIT_NORMAL, .scale = qt_setting_within(binder, "initializer_range", 0.02, 100)};
     model->body.token_scale = 1;
     model->head_kind = find_head(binder, family);
     if (model->head_kind == QT_HEAD_CLASSES)
@@ -78,13 +79,19 @@ qt_builder qt_builder_start(qt_model *model, qt_binder *binder, const qt_family 
     return b;
 }
 
+// transformers takes these common names in every family, and lets them override the family's own.
+static int64_t read_size(qt_binder *binder, const char *common, qt_size_setting own, int64_t lowest,
+                         int64_t highest) {
+    bool has_common = json_is_number(json_object_get(binder->dict->architecture, common));
+    return qt_setting_int(binder, has_common ? common : own.name, own.fallback, lowest, highest);
+}
+
 void qt_builder_read_sizes(qt_builder *b, const qt_size_settings *sizes) {
     qt_binder *binder = b->binder;
     qt_stack *stack = b->stack;
-    stack->layers = qt_setting_int(binder, sizes->layers.name, sizes->layers.fallback, 0, QT_MAX_LAYERS);
-    stack->width = qt_setting_int(binder, sizes->width.name, sizes->width.fallback, 1, QT_MAX_WIDTH);
-    stack->heads = stack->key_heads =
-        qt_setting_int(binder, sizes->heads.name, sizes->heads.fallback, 1, QT_MAX_WIDTH);
+    stack->layers = read_size(binder, "num_hidden_layers", sizes->layers, 0, QT_MAX_LAYERS);
+    stack->width = read_size(binder, "hidden_size", sizes->width, 1, QT_MAX_WIDTH);
+    stack->heads = stack->key_heads = read_size(binder, "num_attention_heads", sizes->heads, 1, QT_MAX_WIDTH);
     int64_t inner =
         sizes->feed_forward_width.fallback ? sizes->feed_forward_width.fallback : 4 * stack->width;
     b->feed_forward_width = qt_setting_int(binder, sizes->feed_forward_width.name, inner, 1, QT_MAX_WIDTH);

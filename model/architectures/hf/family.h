@@ -20,6 +20,7 @@ typedef struct qt_family {
     const char *tokens;     // the embedding, after the prefix
     qt_family_head heads[QT_HEAD_NONE]; // QT_HEAD_CLASSES stands for QT_HEAD_NUMBER too
     const qt_setting_alias *dropouts;   // ends with an empty one
+    const char *full_span_ending;       // the class whose ends follow its starts, or NULL
 } qt_family;
 
 // A model of a family, while it is being built.
@@ -39,12 +40,14 @@ qt_builder qt_builder_start(qt_model *model, qt_binder *binder, const qt_family 
 // The class that config.json names, or "".
 const char *qt_recorded_class(const qt_state_dict *dict);
 
-// The family's names for the sizes, and its defaults.
+// The family's name for a size, and its default.
+typedef struct qt_size_setting {
+    const char *name;
+    int64_t fallback;
+} qt_size_setting;
+
 typedef struct qt_size_settings {
-    struct {
-        const char *name;
-        int64_t fallback;
-    } layers, width, heads, feed_forward_width;
+    qt_size_setting layers, width, heads, feed_forward_width;
 } qt_size_settings;
 
 // Also makes room for the blocks.

@@ -27,23 +27,26 @@ static qt_status name_labels(json_t *architecture, const json_t *labels, qt_erro
                        json_string(labels ? "single_label_classification" : "regression"), err);
 }
 
-static qt_status describe_head(json_t *architecture, const qt_family *family, const qt_family_head *head,
-                               qt_head_kind kind, const json_t *labels, qt_error *err) {
+static qt_status describe_head(json_t *architecture, const qt_family *family, const char *class_ending,
+                               qt_head_request head, qt_error *err) {
     static const char *const outdated[] = {"id2label",    "label2id",     "num_labels",
                                            "_num_labels", "problem_type", "finetuning_task"};
     for (size_t i = 0; i < QT_COUNT(outdated); i++)
         json_object_del(architecture, outdated[i]);
-    QT_TRY(qt_json_set(architecture, "architectures",
-                       json_pack("[s+]", family->class_stem, head->class_ending), err));
-    return kind == QT_HEAD_CLASSES || kind == QT_HEAD_NUMBER ? name_labels(architecture, labels, err) : QT_OK;
+    QT_TRY(
+        qt_json_set(architecture, "architectures", json_pack("[s+]", family->class_stem, class_ending), err));
+    bool has_labels = head.kind == QT_HEAD_CLASSES || head.kind == QT_HEAD_NUMBER;
+    return has_labels ? name_labels(architecture, head.labels, err) : QT_OK;
 }
 
 // Any failure means no: the fresh model then says what is wrong with the body.
-static bool has_head(const qt_state_dict *dict, qt_head_kind kind, const json_t *labels) {
+static bool has_head(const qt_state_dict *dict, qt_head_request head) {
     QT_AUTO(qt_backend) backend = {.kernels = qt_kernels_available(0), .threads = 1};
     QT_AUTO(qt_model) model = {0};
-    if (qt_model_bind(&model, dict, &backend, &(qt_error){0}) != QT_OK || model.head_kind != kind)
+    if (qt_model_bind(&model, dict, &backend, &(qt_error){0}) != QT_OK || model.head_kind != head.kind ||
+        (head.ends_follow_starts && !qt_model_ends_follow_starts(&model)))
         return false;
+    const json_t *labels = head.labels;
     const json_t *names = json_object_get(dict->architecture, "id2label");
     bool same = !labels || qt_model_classes(&model) == (int64_t)json_array_size(labels);
     for (size_t i = 0; same && i < json_array_size(labels); i++) {
@@ -98,20 +101,34 @@ static qt_status check_body_is_whole(const qt_state_dict *fitted, const qt_state
     return QT_OK;
 }
 
-static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_kind kind,
-                     const json_t *labels, uint64_t seed, const qt_reporter *reporter, qt_error *err) {
+static qt_status find_class_ending(const qt_architecture *architecture, qt_head_request head,
+                                   const char **ending, qt_error *err) {
+    const qt_family *family = architecture->family;
+    *ending =
+        family ? family->heads[head.kind == QT_HEAD_NUMBER ? QT_HEAD_CLASSES : head.kind].class_ending : NULL;
+    if (!*ending)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "qtool has no head for %s in the %s family; choose another --task, or another model",
+                       purposes[head.kind], architecture->name);
+    if (head.ends_follow_starts)
+        *ending = family->full_span_ending;
+    if (!*ending)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--full-squad-head is XLNet's, and this is of the %s family; leave it out",
+                       architecture->name);
+    return QT_OK;
+}
+
+static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_request head,
+                     uint64_t seed, const qt_reporter *reporter, qt_error *err) {
     const qt_architecture *architecture = NULL;
     QT_TRY(qt_architecture_of(pretrained, &architecture, err));
     const qt_family *family = architecture->family;
-    const qt_family_head *head =
-        family ? &family->heads[kind == QT_HEAD_NUMBER ? QT_HEAD_CLASSES : kind] : NULL;
-    if (!head || !head->class_ending)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "a %s model has no head for %s; choose another --task, or another model",
-                       architecture->name, purposes[kind]);
+    const char *class_ending = NULL;
+    QT_TRY(find_class_ending(architecture, head, &class_ending, err));
     QT_TRY(qt_state_dict_copy_description(fitted, pretrained, err));
     qt_state_dict_detach(fitted, QT_TRAINING_PREFIX);
-    QT_TRY(describe_head(fitted->architecture, family, head, kind, labels, err));
+    QT_TRY(describe_head(fitted->architecture, family, class_ending, head, err));
     QT_AUTO(qt_buffer) made = {0};
     QT_TRY(build_on(fitted, pretrained, architecture, seed, &made, err));
     QT_TRY(check_body_is_whole(fitted, pretrained, architecture, err));
@@ -124,12 +141,12 @@ static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_
     return QT_OK;
 }
 
-qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_kind kind,
-                            const json_t *labels, uint64_t seed, const qt_reporter *reporter, qt_error *err) {
-    if (has_head(pretrained, kind, labels))
+qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_request head,
+                            uint64_t seed, const qt_reporter *reporter, qt_error *err) {
+    if (has_head(pretrained, head))
         QT_TRY(qt_state_dict_derive(fitted, pretrained, err));
     else
-        QT_TRY_AT(fit(fitted, pretrained, kind, labels, seed, reporter, err), err, "%s",
+        QT_TRY_AT(fit(fitted, pretrained, head, seed, reporter, err), err, "%s",
                   pretrained->path ? pretrained->path : "the model");
     fitted->path = pretrained->path;
     return QT_OK;

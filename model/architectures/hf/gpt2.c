@@ -54,7 +54,7 @@ static void build(qt_model *model, qt_binder *binder) {
     qt_stack *stack = b.stack;
     qt_builder_read_sizes(&b, &sizes);
     qt_builder_split_width(&b);
-    b.epsilon = (float)qt_setting_number(binder, "layer_norm_epsilon", 1e-5);
+    b.epsilon = (float)qt_setting_within(binder, "layer_norm_epsilon", 1e-5, 1);
     stack->pre_norm = stack->causal = true;
     stack->max_positions = qt_setting_int(binder, "n_positions", 1024, 1, QT_MAX_POSITIONS);
     stack->activation = qt_builder_activation(&b, "activation_function", "gelu_new");

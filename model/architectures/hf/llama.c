@@ -15,7 +15,7 @@ static const qt_setting_alias dropouts[] = {{"attention_dropout", "attention_dro
         stem, "model.", "embed_tokens.weight",                                   \
             {[QT_HEAD_NEXT_TOKEN] = {"ForCausalLM", NULL},                       \
              [QT_HEAD_CLASSES] = {"ForSequenceClassification", "score.weight"}}, \
-            dropouts                                                             \
+            dropouts, NULL                                                       \
     }
 
 static const qt_family llama = FAMILY("Llama"), mistral = FAMILY("Mistral"), qwen2 = FAMILY("Qwen2");
@@ -147,7 +147,7 @@ static void build(qt_model *model, qt_binder *binder, const qt_family *family) {
     qt_stack *stack = b.stack;
     qt_builder_read_sizes(&b, &sizes);
     read_heads(&b);
-    b.epsilon = (float)qt_setting_number(binder, "rms_norm_eps", 1e-6);
+    b.epsilon = (float)qt_setting_within(binder, "rms_norm_eps", 1e-6, 1);
     stack->pre_norm = stack->causal = true;
     stack->max_positions = usable_positions(binder, family);
     stack->activation = qt_builder_activation(&b, "hidden_act", "silu");

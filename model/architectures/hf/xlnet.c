@@ -14,6 +14,7 @@ static const qt_family family = {
     .heads = {[QT_HEAD_CLASSES] = {"ForSequenceClassification", "logits_proj.weight"},
               [QT_HEAD_SPAN] = {"ForQuestionAnsweringSimple", "qa_outputs.weight"}},
     .dropouts = (const qt_setting_alias[]){{"dropout", "dropout"}, {0}},
+    .full_span_ending = "ForQuestionAnswering",
 };
 
 static const qt_size_settings sizes = {{"n_layer", 24}, {"d_model", 1024}, {"n_head", 16}, {"d_inner", 4096}};
@@ -88,7 +89,7 @@ static void bind_full_span_head(const qt_builder *b) {
 static void bind_head(const qt_builder *b) {
     qt_binder *binder = b->binder;
     binder->in_head = true;
-    if (binder->fresh ? qt_ends_with(qt_recorded_class(binder->dict), "ForQuestionAnswering")
+    if (binder->fresh ? qt_ends_with(qt_recorded_class(binder->dict), family.full_span_ending)
                       : qt_binder_has(binder, "start_logits.dense.weight"))
         bind_full_span_head(b);
     else if (b->model->head_kind == QT_HEAD_SPAN)
@@ -106,7 +107,7 @@ static void build(qt_model *model, qt_binder *binder) {
     qt_builder_split_width(&b);
     if (stack->width % 2)
         qt_binder_fail(binder, QT_ERR_INPUT, "the model's d_model must be even; check config.json");
-    b.epsilon = (float)qt_setting_number(binder, "layer_norm_eps", 1e-12);
+    b.epsilon = (float)qt_setting_within(binder, "layer_norm_eps", 1e-12, 1);
     stack->max_positions = QT_MAX_POSITIONS;
     stack->segment_count = SEGMENTS;
     int64_t clamp = qt_setting_int(binder, "clamp_len", -1, INT32_MIN, INT32_MAX);
