@@ -109,6 +109,8 @@ size_t qt_tensor_stored_bytes(const qt_tensor *tensor);
 qt_status qt_tensor_read_f32(const qt_tensor *tensor, float *values, qt_error *err);
 // Decoded in its own dtype; a dense tensor is not copied.
 qt_status qt_tensor_open_values(const qt_tensor *tensor, qt_bytes *values, qt_error *err);
+// In dtype, shape and the bits of their decoded values, which are read unless the two are tied.
+qt_status qt_tensors_equal(const qt_tensor *a, const qt_tensor *b, bool *equal, qt_error *err);
 // A stored array as it is.
 qt_status qt_tensor_open_part(const qt_tensor *tensor, int part, qt_bytes *bytes, qt_error *err);
 

@@ -66,6 +66,18 @@ qt_status qt_tensor_open_values(const qt_tensor *tensor, qt_bytes *values, qt_er
     return qt_tensor_locate(tensor, open_values(qt_tensor_owner(tensor), values, err), err);
 }
 
+qt_status qt_tensors_equal(const qt_tensor *a, const qt_tensor *b, bool *equal, qt_error *err) {
+    *equal = a->dtype == b->dtype && qt_shapes_equal(&a->shape, &b->shape);
+    if (!*equal || qt_tensor_owner(a) == qt_tensor_owner(b))
+        return QT_OK;
+    QT_AUTO(qt_bytes) first = {0};
+    QT_AUTO(qt_bytes) second = {0};
+    QT_TRY(qt_tensor_open_values(a, &first, err));
+    QT_TRY(qt_tensor_open_values(b, &second, err));
+    *equal = first.size == 0 || memcmp(first.data, second.data, first.size) == 0;
+    return QT_OK;
+}
+
 qt_status qt_tensor_open_part(const qt_tensor *tensor, int part, qt_bytes *bytes, qt_error *err) {
     return qt_tensor_locate(tensor, qt_source_open(&qt_tensor_owner(tensor)->parts[part], bytes, err), err);
 }

@@ -11,15 +11,8 @@ static bool is_set(const qt_state_dict *dict, const char *flag) {
 
 // An absent tensor contradicts nothing.
 static qt_status compare(const qt_tensor *a, const qt_tensor *b, bool *same, qt_error *err) {
-    *same = !a || !b || qt_tensor_owner(a) == qt_tensor_owner(b);
-    if (*same || a->dtype != b->dtype || !qt_shapes_equal(&a->shape, &b->shape))
-        return QT_OK;
-    QT_AUTO(qt_bytes) first = {0};
-    QT_AUTO(qt_bytes) second = {0};
-    QT_TRY(qt_tensor_open_values(a, &first, err));
-    QT_TRY(qt_tensor_open_values(b, &second, err));
-    *same = memcmp(first.data, second.data, first.size) == 0;
-    return QT_OK;
+    *same = !a || !b;
+    return *same ? QT_OK : qt_tensors_equal(a, b, same, err);
 }
 
 static const char *shared_with(const qt_state_dict *dict, const char *name) {

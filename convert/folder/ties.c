@@ -59,18 +59,6 @@ static bool says_untied(const json_t *config) {
     return !config || json_is_false(json_object_get(config, QT_TIE_KEY));
 }
 
-static qt_status compare(const qt_tensor *a, const qt_tensor *b, bool *equal, qt_error *err) {
-    *equal = qt_tensor_owner(a) == qt_tensor_owner(b);
-    if (*equal || a->dtype != b->dtype || !qt_shapes_equal(&a->shape, &b->shape))
-        return QT_OK;
-    QT_AUTO(qt_bytes) first = {0};
-    QT_AUTO(qt_bytes) second = {0};
-    QT_TRY(qt_tensor_open_values(a, &first, err));
-    QT_TRY(qt_tensor_open_values(b, &second, err));
-    *equal = memcmp(first.data, second.data, first.size) == 0;
-    return QT_OK;
-}
-
 // The earlier of two owners takes over the later one and its ties.
 static void merge(qt_state_dict *dict, const qt_tensor *a, const qt_tensor *b) {
     int64_t first = qt_state_dict_index(dict, qt_tensor_owner(a)->name);
@@ -98,7 +86,7 @@ qt_status qt_restore_tie(qt_state_dict *dict, const char *name, const char *targ
     if (!copy)
         return qt_state_dict_add_tie(dict, name, target, err);
     bool equal = false;
-    QT_TRY(compare(copy, original, &equal, err));
+    QT_TRY(qt_tensors_equal(copy, original, &equal, err));
     if (equal)
         merge(dict, copy, original);
     *differs = !equal;
@@ -135,7 +123,7 @@ qt_status qt_plan_config_ties(const qt_state_dict *dict, const json_t *config, q
         if (!copy || !original)
             continue;
         bool equal = false;
-        QT_TRY(compare(copy, original, &equal, err));
+        QT_TRY(qt_tensors_equal(copy, original, &equal, err));
         if (!equal) {
             *plan = (qt_tie_plan){.flag = "false", .differing = tie->name};
             return QT_OK;

@@ -39,18 +39,6 @@ static qt_status relabel(qt_arena *arena, const qt_tensor *from, qt_shape shape,
     return QT_OK;
 }
 
-qt_status qt_tensors_equal(const qt_tensor *a, const qt_tensor *b, bool *equal, qt_error *err) {
-    *equal = a->dtype == b->dtype && qt_shapes_equal(&a->shape, &b->shape);
-    if (a == b || !*equal)
-        return QT_OK;
-    QT_AUTO(qt_bytes) first = {0};
-    QT_AUTO(qt_bytes) second = {0};
-    QT_TRY(qt_tensor_open_values(a, &first, err));
-    QT_TRY(qt_tensor_open_values(b, &second, err));
-    *equal = memcmp(first.data, second.data, first.size) == 0;
-    return QT_OK;
-}
-
 // ---- Permuting and reshaping
 
 typedef struct permutation {

@@ -24,6 +24,3 @@ qt_status qt_tensor_joined(qt_arena *arena, const qt_slice *slices, size_t count
 // In a wide float or I64.
 qt_status qt_tensor_constant(qt_arena *arena, qt_shape shape, qt_dtype dtype, float value,
                              const qt_tensor **made, qt_error *err);
-
-// In dtype, shape and the bits of their decoded values, which are read unless the two are one.
-qt_status qt_tensors_equal(const qt_tensor *a, const qt_tensor *b, bool *equal, qt_error *err);
