@@ -22,8 +22,24 @@ static void place_as_planned(qt_weight *weight, const qt_noise_options *options,
     }
 }
 
+static bool is_self_attention(const qt_stack *stack, const qt_weight *weight) {
+    for (int64_t i = 0; i < stack->layers; i++) {
+        const qt_attention_layer *self = &stack->blocks[i].self;
+        if (weight == self->q.weight || weight == self->k.weight || weight == self->v.weight ||
+            weight == self->out.weight || weight == self->relative.positions.weight)
+            return true;
+    }
+    return false;
+}
+
+// Dropping blocks of self-attention slows learning, and the model then repeats itself.
+static bool drops_blocks_by_default(const qt_model *model, const qt_weight *weight) {
+    return weight->multiplied && !weight->looked_up && weight != model->output.weight &&
+           !is_self_attention(&model->encoder, weight) && !is_self_attention(&model->body, weight);
+}
+
 static void place_by_default(const qt_model *model, qt_weight *weight, const qt_noise_options *options) {
-    if (weight->multiplied && !weight->looked_up && weight != model->output.weight)
+    if (drops_blocks_by_default(model, weight))
         weight->block_noise = (qt_noise){.rate = (float)options->pq, .block = options->block_size};
     if (weight->multiplied || weight->looked_up)
         weight->scalar_noise = (qt_noise){.rate = (float)options->scalar, .bits = DEFAULT_BITS};

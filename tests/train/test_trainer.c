@@ -60,9 +60,11 @@ static void noise_falls_on_the_layers_by_default(void **state) {
     open_toy_model(&backend, &dict, &model);
     assert_ok(qt_noise_place(&model, &(qt_noise_options){0.25, -1, -1}, NULL, &test_error));
     const qt_block *block = &model.body.blocks[1];
-    const qt_weight *noised[] = {block->self.q.weight, block->cross.out.weight, block->up.weight};
-    const qt_weight *plain[] = {model.body.tokens, model.output.weight, block->up.bias,
-                                block->self.norm.gain};
+    const qt_weight *noised[] = {block->cross.q.weight, block->cross.out.weight, block->up.weight,
+                                 model.encoder.blocks[0].down.weight};
+    const qt_weight *plain[] = {model.body.tokens,    model.output.weight,
+                                block->up.bias,       block->self.norm.gain,
+                                block->self.q.weight, model.encoder.blocks[0].self.out.weight};
     for (size_t i = 0; i < QT_COUNT(noised); i++)
         assert_true(noised[i]->block_noise.rate == 0.25F && noised[i]->block_noise.block == 8);
     for (size_t i = 0; i < QT_COUNT(plain); i++)
