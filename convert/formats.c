@@ -1,7 +1,6 @@
 #include "convert/formats.h"
 
 #include "base/buffer.h"
-#include "base/path.h"
 #include "ckpt/container.h"
 #include "convert/fairseq/fairseq.h"
 #include "convert/folder/folder.h"
@@ -45,6 +44,8 @@ static const qt_format FORMATS[] = {
     {"fairseq-pq", {NULL}, true, NULL, NULL, .write = qt_fairseq_write_pq},
 };
 
+#define IS_JSON "is JSON, such as a configuration or a server's error message; name the file with the weights"
+
 // Things that are often mistaken for a checkpoint, by how they begin after a byte order mark and blank space.
 static const struct {
     const char *opening, *explanation;
@@ -53,7 +54,14 @@ static const struct {
     {"<!doctype", "is a web page, not a checkpoint; download it again from the file's direct link"},
     {"<html", "is a web page, not a checkpoint; download it again from the file's direct link"},
     {"<?xml", "is a web page or a server's error message, not a checkpoint; download it again"},
+    {"{\"", IS_JSON},
+    {"{\n", IS_JSON},
+    {"{\r", IS_JSON},
     {"\x1f\x8b", "is gzipped; unpack it first"},
+    {"BZh", "is compressed with bzip2; unpack it first"},
+    {"\3757zXZ", "is compressed with xz; unpack it first"},
+    {"\x28\xb5\x2f\xfd", "is compressed with zstd; unpack it first"},
+    {"\x89HDF", "is HDF5, which qtool does not read; save the weights as safetensors or npz"},
     {"\x80\x02\x8a\x0a\x6c\xfc", "is the start of a torch file, and truncated; copy or download it again"},
 };
 
@@ -99,10 +107,15 @@ qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_ope
     return refuse_unknown(file, path, err);
 }
 
+static bool ends_in_any_case(const char *path, const char *ending) {
+    size_t length = strlen(path);
+    return length >= strlen(ending) && strcasecmp(path + length - strlen(ending), ending) == 0;
+}
+
 static const qt_format *format_for_name(const char *path) {
     for (const qt_format *format = FORMATS; format < FORMATS + QT_COUNT(FORMATS); format++)
         for (size_t i = 0; i < QT_COUNT(format->endings) && format->endings[i]; i++)
-            if (qt_ends_with(path, format->endings[i]))
+            if (ends_in_any_case(path, format->endings[i]))
                 return format;
     return &FORMATS[0];
 }

@@ -30,6 +30,23 @@ static void lookalikes_are_named(void **state) {
                  QT_ERR_INPUT, "git lfs pull");
     assert_fails(read_everything(write_text("a", "\n\n<!DOCTYPE html>")), QT_ERR_INPUT, "web page");
     assert_fails(read_everything(write_text("a", "12345678{}")), QT_ERR_INPUT, "not a checkpoint");
+    const char *const named[][2] = {{"{\"error\": \"Entry not found\"}", "is JSON"},
+                                    {"{\r\n  \"n_layer\": 6\r\n}", "is JSON"},
+                                    {"BZh91AY&SY", "bzip2"},
+                                    {"\3757zXZ", "xz"},
+                                    {"\x28\xb5\x2f\xfd", "zstd"},
+                                    {"\x89HDF\r\n\x1a\n", "HDF5"}};
+    for (size_t i = 0; i < QT_COUNT(named); i++)
+        assert_fails(read_everything(write_text("a", named[i][0])), QT_ERR_INPUT, named[i][1]);
+}
+
+static void an_ending_in_capitals_chooses_its_format(void **state) {
+    (void)state;
+    const qt_format *format = NULL;
+    assert_ok(qt_choose_format("MODEL.PT", NULL, &format, &test_error));
+    assert_string_equal(format->name, "torch");
+    assert_ok(qt_choose_format("pt", NULL, &format, &test_error));
+    assert_string_equal(format->name, "qtool");
 }
 
 static void cut_files_are_called_truncated(void **state) {
@@ -140,6 +157,7 @@ static void views_are_gathered_swapped_and_bounded(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(lookalikes_are_named),
+        TEST(an_ending_in_capitals_chooses_its_format),
         TEST(cut_files_are_called_truncated),
         TEST(damage_gives_a_message_that_names_the_file),
         TEST(damaged_pickles_are_survived),
