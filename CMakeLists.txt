@@ -26,7 +26,8 @@ endif()
 
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET zlib yaml-0.1 libpcre2-8 jansson libutf8proc openblas)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET zlib yaml-0.1 libpcre2-8 jansson libutf8proc)
+pkg_check_modules(OPENBLAS REQUIRED openblas) # not linked: kernels/blas.c loads it
 
 set(floors base kernels ckpt text regexes convert model train quantize api)
 list(TRANSFORM floors APPEND "/*.c" OUTPUT_VARIABLE patterns)
@@ -35,7 +36,9 @@ add_library(libqtool STATIC ${library_sources})
 set_target_properties(libqtool PROPERTIES OUTPUT_NAME qtool)
 target_include_directories(libqtool PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(libqtool PUBLIC PCRE2_CODE_UNIT_WIDTH=8)
-target_link_libraries(libqtool PUBLIC PkgConfig::LIBRARIES OpenMP::OpenMP_C m)
+target_link_libraries(libqtool PUBLIC PkgConfig::LIBRARIES OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+set_source_files_properties(kernels/blas.c PROPERTIES
+    COMPILE_OPTIONS "-isystem${OPENBLAS_INCLUDEDIR}" COMPILE_DEFINITIONS QT_OPENBLAS_FOLDER="${OPENBLAS_LIBDIR}")
 
 # A part that needs build rules of its own keeps them in cmake/.
 file(GLOB parts CONFIGURE_DEPENDS cmake/*.cmake)

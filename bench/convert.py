@@ -77,7 +77,7 @@ class Bench:
         script = ["sh", "-c", 'cp --reflink=never "$0" "$1" && sync "$1"', str(source), str(copy)]
         floor = self.seconds(lambda: subprocess.run(script, check=True), copy)
         room = 64 * MB + 2 * tensor_bytes
-        for suffix in SUFFIXES:
+        for suffix in self.args.to:
             output = self.folder / f"output{suffix}"
             ours, peak = self.convert_seconds(source, output), self.peak_bytes(source, output)
             text = f"to {suffix}: {ours:.2f} s, {ours / floor:.2f} times cp and sync ({floor:.2f} s)"
@@ -135,6 +135,9 @@ def main() -> int:
     parser.add_argument("--many", type=int, default=100_000, help="tensors, timed against a tenth; 0 skips")
     parser.add_argument(
         "--large-megabytes", type=float, default=4400, help="of the one large tensor; 0 skips"
+    )
+    parser.add_argument(
+        "--to", nargs="*", choices=SUFFIXES, default=SUFFIXES, help="the outputs that are timed"
     )
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()

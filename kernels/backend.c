@@ -10,7 +10,7 @@ static const qt_kernels *reference(void) {
 }
 
 static const qt_kernels *portable(void) {
-    return &qt_kernels_portable;
+    return qt_blas_load() ? &qt_kernels_portable : NULL;
 }
 
 static const qt_kernels *avx2(void) {
@@ -52,18 +52,20 @@ const qt_kernels *qt_kernels_available(size_t index) {
 qt_status qt_kernels_choose(const qt_kernels **kernels, qt_error *err) {
     const char *cap = getenv("QTOOL_CPU");
     bool capped = cap && *cap;
-    for (size_t level = 0; level < QT_COUNT(levels); level++) {
-        const qt_kernels *table = levels[level].if_supported();
-        if (table)
+    // From the fastest down, so that OpenBLAS is loaded only where it is needed.
+    bool allowed = !capped;
+    for (size_t level = QT_COUNT(levels); level-- > 0;) {
+        allowed =
+            allowed || strcasecmp(cap, levels[level].name) == 0 || strcasecmp(cap, levels[level].alias) == 0;
+        const qt_kernels *table = allowed ? levels[level].if_supported() : NULL;
+        if (table) {
             *kernels = table;
-        if (capped && (strcasecmp(cap, levels[level].name) == 0 || strcasecmp(cap, levels[level].alias) == 0))
             return QT_OK;
+        }
     }
-    if (capped)
-        return QT_FAIL(err, QT_ERR_USAGE,
-                       "QTOOL_CPU: there are no kernels called '%s'; use ref, portable, neon, avx2 or avx512",
-                       cap);
-    return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "QTOOL_CPU: there are no kernels called '%s'; use ref, portable, neon, avx2 or avx512",
+                   cap);
 }
 
 qt_status qt_backend_open(qt_backend *backend, int threads, qt_error *err) {

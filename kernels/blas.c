@@ -3,8 +3,34 @@
 #include "kernels/host.h"
 
 #include <cblas.h>
+#include <dlfcn.h>
+#include <pthread.h>
 
 enum { BLOCK_ROWS = 256, BLOCK_COLUMNS = 512 };
+
+// OpenBLAS is loaded on demand. Linked, it would cost every command 7 ms, several times all of `inspect`.
+static struct {
+    __typeof__(cblas_sgemm) *sgemm;
+    __typeof__(openblas_get_num_threads) *get_threads;
+    __typeof__(openblas_set_num_threads) *set_threads;
+} blas;
+
+static void load(void) {
+    void *library = dlopen("libopenblas.so.0", RTLD_LAZY);
+    if (!library)
+        library = dlopen(QT_OPENBLAS_FOLDER "/libopenblas.so.0", RTLD_LAZY);
+    if (!library)
+        return;
+    *(void **)&blas.sgemm = dlsym(library, "cblas_sgemm");
+    *(void **)&blas.get_threads = dlsym(library, "openblas_get_num_threads");
+    *(void **)&blas.set_threads = dlsym(library, "openblas_set_num_threads");
+}
+
+bool qt_blas_load(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return blas.sgemm && blas.get_threads && blas.set_threads;
+}
 
 typedef struct operand {
     enum CBLAS_TRANSPOSE transpose;
@@ -25,9 +51,9 @@ static void multiply_block(const qt_gemm *gemm, int64_t row, int64_t column) {
     operand left = describe(gemm->a, gemm->k);
     operand right = describe(b, gemm->n);
     float *c = gemm->c + row * gemm->c_stride + column;
-    cblas_sgemm(CblasRowMajor, left.transpose, right.transpose, (int)rows, (int)columns, (int)gemm->k, 1,
-                gemm->a.data + row * gemm->a.row_stride, left.stride, b.data + column * b.column_stride,
-                right.stride, gemm->accumulate ? 1 : 0, c, (int)gemm->c_stride);
+    blas.sgemm(CblasRowMajor, left.transpose, right.transpose, (int)rows, (int)columns, (int)gemm->k, 1,
+               gemm->a.data + row * gemm->a.row_stride, left.stride, b.data + column * b.column_stride,
+               right.stride, gemm->accumulate ? 1 : 0, c, (int)gemm->c_stride);
     for (int64_t i = 0; i < rows && (gemm->bias || gemm->relu); i++)
         for (int64_t j = 0; j < columns; j++) {
             float value = c[i * gemm->c_stride + j] + (gemm->bias ? gemm->bias[column + j] : 0);
@@ -38,13 +64,13 @@ static void multiply_block(const qt_gemm *gemm, int64_t row, int64_t column) {
 void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm) {
     // OpenBLAS's own threads would fight ours for the cores. Its OpenMP build stores the count in OpenMP.
     int default_threads = omp_get_max_threads();
-    int blas_threads = openblas_get_num_threads();
-    openblas_set_num_threads(1);
+    int blas_threads = blas.get_threads();
+    blas.set_threads(1);
     int64_t column_blocks = qt_ceil_div(gemm->n, BLOCK_COLUMNS);
     int64_t blocks = qt_ceil_div(gemm->m, BLOCK_ROWS) * column_blocks;
     QT_PARALLEL_FOR(blocks > 1 ? backend->threads : 1)
     for (int64_t block = 0; block < blocks; block++)
         multiply_block(gemm, block / column_blocks * BLOCK_ROWS, block % column_blocks * BLOCK_COLUMNS);
-    openblas_set_num_threads(blas_threads);
+    blas.set_threads(blas_threads);
     omp_set_num_threads(default_threads);
 }

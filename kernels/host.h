@@ -21,7 +21,9 @@ static inline int qt_host_threads(const qt_backend *backend, int64_t steps) {
     return useful < backend->threads ? (int)useful : backend->threads;
 }
 
-// OpenBLAS on our threads. Its packed form is the reference's.
+// False if OpenBLAS is not installed.
+bool qt_blas_load(void);
+// OpenBLAS on our threads, once it is loaded. Its packed form is the reference's.
 void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
 
 extern const qt_kernels qt_kernels_reference, qt_kernels_portable, qt_kernels_avx2, qt_kernels_avx512;
