@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -90,7 +89,7 @@ static qt_status add_item(planner *p, const char *input, const char *failure, qt
 static size_t ending_length(const char *name) {
     size_t length = strlen(name);
     for (size_t i = 0; i < QT_COUNT(ENDINGS); i++)
-        if (length > strlen(ENDINGS[i]) && strcasecmp(name + length - strlen(ENDINGS[i]), ENDINGS[i]) == 0)
+        if (length > strlen(ENDINGS[i]) && qt_path_has_ending(name, ENDINGS[i]))
             return strlen(ENDINGS[i]);
     return 0;
 }

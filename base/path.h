@@ -7,6 +7,8 @@ bool qt_path_exists(const char *path);
 bool qt_path_is_folder(const char *path);
 bool qt_paths_are_one_file(const char *a, const char *b);
 bool qt_ends_with(const char *text, const char *suffix);
+// As that, in capitals or not.
+bool qt_path_has_ending(const char *path, const char *ending);
 
 // The part after the last slash.
 const char *qt_path_name(const char *path);

@@ -1,6 +1,7 @@
 #include "convert/formats.h"
 
 #include "base/buffer.h"
+#include "base/path.h"
 #include "ckpt/container.h"
 #include "convert/fairseq/fairseq.h"
 #include "convert/folder/folder.h"
@@ -107,15 +108,10 @@ qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_ope
     return refuse_unknown(file, path, err);
 }
 
-static bool ends_in_any_case(const char *path, const char *ending) {
-    size_t length = strlen(path);
-    return length >= strlen(ending) && strcasecmp(path + length - strlen(ending), ending) == 0;
-}
-
 static const qt_format *format_for_name(const char *path) {
     for (const qt_format *format = FORMATS; format < FORMATS + QT_COUNT(FORMATS); format++)
         for (size_t i = 0; i < QT_COUNT(format->endings) && format->endings[i]; i++)
-            if (ends_in_any_case(path, format->endings[i]))
+            if (qt_path_has_ending(path, format->endings[i]))
                 return format;
     return &FORMATS[0];
 }

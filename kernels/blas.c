@@ -8,7 +8,7 @@
 
 enum { BLOCK_ROWS = 256, BLOCK_COLUMNS = 512 };
 
-// OpenBLAS is loaded on demand. Linked, it would cost every command 7 ms, several times all of `inspect`.
+// OpenBLAS is loaded on demand. Linked, it would cost every command 7 ms, more than all of `inspect`.
 static struct {
     __typeof__(cblas_sgemm) *sgemm;
     __typeof__(openblas_get_num_threads) *get_threads;
