@@ -5,10 +5,12 @@
 
 static void learns_with_noise_and_gains_no_key(void **state) {
     (void)state;
-    run_result noised = TRAIN_TOY("--quant-noise-pq 0.1 --dropout 0 --max-epoch 25 --validate-interval 25 "
-                                  "--save-interval 25 --eval-bleu --save-dir noised --json");
+    // Long enough to converge: a shorter run's BLEU swings by 20 points with the seed or the rounding.
+    run_result noised = TRAIN_TOY("--quant-noise-pq 0.1 --dropout 0 --max-epoch 50 --validate-interval 50 "
+                                  "--lr-scheduler polynomial_decay --save-interval 50 --eval-bleu "
+                                  "--save-dir noised --json");
     assert_true(last_number(noised, "valid", "bleu") > 80);
-    assert_close(last_number(noised, "done", "update"), 25 * 15, 0);
+    assert_close(last_number(noised, "done", "update"), 50 * 15, 0);
     assert_true(last_number(noised, "update", "tokens_per_second") > 0);
     assert_lacks(noised.err, "warning");
     assert_close(last_number(QTOOL_LINE("eval noised/checkpoint_best.bin data --json"), NULL, "loss"),
