@@ -1,12 +1,43 @@
 #include "api/quantize.h"
 
+#include "api/quantizing/find_samples.h"
+#include "api/quantizing/verdict.h"
 #include "base/path.h"
 #include "convert/formats.h"
+#include "quantize/budget/budget.h"
+#include "quantize/value_check.h"
 #include "regexes/families.h"
 #include "text/pipeline/attached_pipeline.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
+
+// One call of qt_quantize.
+typedef struct job {
+    const qt_quantize_options *options;
+    qt_quantize_result *result;
+    const char *output; // for messages too
+    const qt_format *format;
+    qt_recipe recipe; // borrows from the caller's
+    qt_state_dict in;
+    qt_plan plan;
+    qt_backend backend;
+    qt_quantizer quantizer;
+    qt_budget budget;
+} job;
+
+static void job_release(job *work) {
+    qt_budget_release(&work->budget);
+    qt_backend_release(&work->backend);
+    qt_plan_release(&work->plan);
+    qt_state_dict_release(&work->in);
+}
+
+static bool has_budget(const qt_quantize_options *options) {
+    return options->bits_per_weight > 0 || options->target_bytes;
+}
 
 static qt_status choose_paths(const qt_quantize_options *options, qt_quantize_result *result, qt_error *err) {
     const qt_recipe *recipe = options->recipe;
@@ -22,7 +53,7 @@ static qt_status choose_paths(const qt_quantize_options *options, qt_quantize_re
             err, QT_ERR_USAGE,
             "%s: the output is the input, and quantizing cannot be undone; give another name with -o",
             result->output);
-    if (!recipe->rules.count && recipe->rest == QT_PRECISION_KEEP)
+    if (!recipe->rules.count && !has_budget(options) && recipe->rest == QT_PRECISION_KEEP)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: the recipe changes nothing; add 'rules:' or 'rest: f16'",
                        recipe->name);
     return options->dry_run ? QT_OK : qt_check_writable(result->output, options->overwrite, err);
@@ -41,11 +72,36 @@ static qt_status check_format(const qt_format *format, const char *path, const q
 }
 
 // Finds the size of the output, or why its format cannot take it, without reading a tensor.
-static qt_status rehearse(const qt_format *format, const char *path, const qt_state_dict *in,
-                          const qt_plan *plan, qt_state_dict *preview, uint64_t *file_bytes, qt_error *err) {
-    QT_TRY(qt_preview_plan(in, plan, preview, err));
-    return format->measure ? format->measure(preview, path, file_bytes, err)
-                           : qt_checkpoint_measure(preview, file_bytes, err);
+static qt_status rehearse(const job *work, qt_state_dict *preview, uint64_t *file_bytes, qt_error *err) {
+    QT_TRY(qt_preview_plan(&work->in, &work->plan, preview, err));
+    return work->format->measure ? work->format->measure(preview, work->output, file_bytes, err)
+                                 : qt_checkpoint_measure(preview, file_bytes, err);
+}
+
+static qt_status measure(void *work, uint64_t *file_bytes, qt_error *err) {
+    QT_AUTO(qt_state_dict) preview = {0};
+    return rehearse(work, &preview, file_bytes, err);
+}
+
+static qt_status open_budget(job *work, qt_error *err) {
+    const qt_quantize_options *options = work->options;
+    double parameters = (double)work->result->parameters;
+    uint64_t bytes = options->target_bytes ? options->target_bytes : (uint64_t)(options->bits_per_weight * parameters / 8);
+    work->result->budget_bytes = bytes;
+    work->budget = (qt_budget){bytes, work->recipe.budget == QT_BUDGET_OF_BLOCKS, &work->in, &work->plan,
+                               &work->quantizer, measure, .user = work};
+    uint64_t smallest = 0;
+    QT_TRY(qt_budget_open(&work->budget, &smallest, err));
+    if (smallest <= bytes)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT,
+                   "%s: cannot be made to fit %" PRIu64 " bytes%s; the least is --target-size %" PRIu64
+                   ", or --bits %.2f",
+                   work->result->input, bytes,
+                   work->budget.of_blocks ? " with GGUF's block types"
+                   : work->recipe.rules.count ? " under the recipe's rules"
+                                              : "",
+                   smallest, ceil(800 * (double)smallest / fmax(parameters, 1)) / 100);
 }
 
 static void warn_of_growth(const qt_quantize_options *options, const qt_state_dict *dict,
@@ -55,7 +111,7 @@ static void warn_of_growth(const qt_quantize_options *options, const qt_state_di
     for (size_t i = 0; i < plan->count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
         size_t bytes = qt_encoding_bytes(&plan->entries[i].encoding, &tensor->shape, tensor->dtype);
-        if (plan->entries[i].stage && !tensor->tied_to &&
+        if (plan->entries[i].stage && !plan->entries[i].budgeted && !tensor->tied_to &&
             bytes > qt_shape_bytes(&tensor->shape, tensor->dtype))
             first = count++ ? first : tensor;
     }
@@ -67,17 +123,9 @@ static void warn_of_growth(const qt_quantize_options *options, const qt_state_di
             first->name, count);
 }
 
-static qt_status encode_and_save(const qt_quantize_options *options, qt_state_dict *in, const qt_plan *plan,
-                                 qt_state_dict *out, double *errors, qt_quantize_result *result,
-                                 qt_error *err) {
-    QT_AUTO(qt_backend) backend = {0};
-    QT_TRY(qt_backend_open(&backend, options->threads, err));
-    qt_quantizer quantizer = {.backend = &backend, .seed = options->seed, .reporter = options->reporter};
-    QT_AUTO(qt_tuning) tuning = {0};
-    qt_tuner tuner = {0};
-    if (options->tuning)
-        QT_TRY(qt_tuning_open(&tuning, options->tuning, in, plan, &backend, &tuner, err));
-    QT_TRY(qt_apply_plan(in, plan, &quantizer, &tuner, out, errors, err));
+static qt_status save(const job *work, const qt_state_dict *out, qt_error *err) {
+    const qt_quantize_options *options = work->options;
+    qt_quantize_result *result = work->result;
     qt_write_options writing = {.overwrite = options->overwrite, .reporter = options->reporter};
     QT_TRY(qt_save_checkpoint(out, result->output, options->to, &writing, err));
     struct stat status;
@@ -87,8 +135,10 @@ static qt_status encode_and_save(const qt_quantize_options *options, qt_state_di
     return QT_OK;
 }
 
-static qt_status describe(const qt_state_dict *dict, const qt_plan *plan, const double *errors,
-                          qt_quantize_result *result, qt_error *err) {
+// `losses` is NULL in a dry run.
+static qt_status describe(const job *work, const qt_state_dict *dict, const qt_tensor_loss *losses, qt_error *err) {
+    const qt_plan *plan = &work->plan;
+    qt_quantize_result *result = work->result;
     QT_TRY(QT_NEW(&result->arena, result->tensors, plan->count, err));
     for (size_t i = 0; i < plan->count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
@@ -102,48 +152,108 @@ static qt_status describe(const qt_state_dict *dict, const qt_plan *plan, const 
             .rule = plan->entries[i].rule,
             .stage = plan->entries[i].stage,
             .bytes = qt_tensor_stored_bytes(tensor),
-            .error = errors ? errors[i] : NAN,
+            .budgeted = plan->entries[i].budgeted,
+            .damage = losses && losses[i].damage > 0 && !tensor->tied_to ? losses[i].damage / M_LN2 : NAN,
+            .error = losses ? losses[i].error : NAN,
         };
         if (!result->tensors[i].name)
             return QT_FAIL_MEMORY(err);
-        if (!tensor->tied_to && !qt_tensor_is_mask(tensor))
-            result->parameters += qt_tensor_elements(tensor);
     }
     result->tensor_count = plan->count;
     result->stage_count = plan->stage_count;
     return QT_OK;
 }
 
+static qt_status preview(job *work, qt_error *err) {
+    QT_AUTO(qt_state_dict) out = {0};
+    if (has_budget(work->options)) {
+        qt_report(work->options->reporter, QT_LEVEL_NOTICE,
+                  "a dry run reads no weight, so it spreads the budget evenly; a real run goes by sensitivity");
+        QT_TRY(qt_budget_spend(&work->budget, err));
+    }
+    QT_TRY(rehearse(work, &out, &work->result->file_bytes, err));
+    return describe(work, &out, NULL, err);
+}
+
+static qt_status choose_codes(job *work, const qt_samples *samples, qt_tuner tuner, qt_state_dict *out,
+                              qt_tensor_loss *losses, qt_error *err) {
+    QT_AUTO(qt_calibration) calibration = {0};
+    qt_plan_tools tools = {&work->quantizer, samples->tokens ? &calibration : NULL, tuner};
+    if (tools.calibration)
+        QT_TRY(qt_calibration_open(&calibration, &work->in, samples, &work->quantizer, err));
+    if (has_budget(work->options)) {
+        QT_TRY(qt_budget_survey(&work->budget, tools.calibration, err));
+        QT_TRY(qt_budget_spend(&work->budget, err));
+    }
+    return qt_apply_plan(&work->in, &work->plan, &tools, out, losses, err);
+}
+
+static qt_status quantize(job *work, qt_tuner tuner, qt_error *err) {
+    const qt_quantize_options *options = work->options;
+    qt_quantize_result *result = work->result;
+    if (work->format->measure)
+        QT_TRY(measure(work, &result->file_bytes, err));
+    QT_TRY(qt_check_values(&work->in, &work->plan, options->reporter, err));
+    QT_AUTO(qt_samples) samples = {0};
+    QT_TRY(qt_find_samples(&samples, options, &work->in, &work->plan, &work->backend, err));
+    result->calibration = samples.origin ? qt_arena_string(&result->arena, samples.origin) : NULL;
+    result->calibration_tokens = samples.tokens;
+
+    QT_AUTO(qt_state_dict) out = {0};
+    qt_tensor_loss *losses = NULL;
+    QT_TRY(QT_NEW(&work->plan.arena, losses, work->plan.count, err));
+    QT_TRY(choose_codes(work, &samples, tuner, &out, losses, err));
+    QT_TRY(save(work, &out, err));
+    QT_TRY(describe(work, &out, losses, err));
+    if (samples.tokens)
+        QT_TRY(qt_quality_measure(&result->quality, &work->in, &out, &samples, &work->backend, options->reporter, err));
+    qt_judge_result(result, options->reporter);
+    return QT_OK;
+}
+
+static qt_status open_and_plan(job *work, qt_error *err) {
+    const qt_quantize_options *options = work->options;
+    qt_quantize_result *result = work->result;
+    work->output = result->output ? result->output : "the output";
+    QT_TRY(qt_choose_format(work->output, options->to, &work->format, err));
+    if (has_budget(options)) {
+        bool is_gguf = strcmp(work->format->name, "gguf") == 0;
+        if (!is_gguf && strcmp(work->format->name, "qtool") != 0)
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                           "%s: the %s format cannot hold what a budget chooses; name the output model.bin or model.gguf",
+                           work->output, work->format->name);
+        work->recipe.budget = is_gguf ? QT_BUDGET_OF_BLOCKS : QT_BUDGET_OF_TRELLIS;
+    }
+    qt_open_options opening = {options->reporter, options->select, options->dictionary_folder};
+    QT_TRY(qt_open_checkpoint(&work->in, result->input, &opening, err));
+    result->input_bytes = work->in.file_bytes;
+    for (size_t i = 0; i < work->in.tensors.count; i++) {
+        const qt_tensor *tensor = work->in.tensors.items[i];
+        result->parameters += tensor->tied_to || qt_tensor_is_mask(tensor) ? 0 : qt_tensor_elements(tensor);
+    }
+    if (!options->tuning)
+        QT_TRY(qt_pipeline_store(&options->pipeline, &work->in, options->reporter, err));
+    QT_TRY(qt_plan_make(&work->plan, &work->recipe, &work->in, options->reporter, err));
+    QT_TRY(check_format(work->format, work->output, &work->in, &work->plan, err));
+    warn_of_growth(options, &work->in, &work->plan);
+    return QT_OK;
+}
+
 qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *result, qt_error *err) {
     double start = qt_seconds();
     QT_TRY(choose_paths(options, result, err));
-    const char *output = result->output ? result->output : "the output";
-    const qt_format *format = NULL;
-    QT_TRY(qt_choose_format(output, options->to, &format, err));
-
-    QT_AUTO(qt_state_dict) in = {0};
-    qt_open_options opening = {options->reporter, options->select, options->dictionary_folder};
-    QT_TRY(qt_open_checkpoint(&in, result->input, &opening, err));
-    result->input_bytes = in.file_bytes;
-    if (!options->tuning)
-        QT_TRY(qt_pipeline_store(&options->pipeline, &in, options->reporter, err));
-    QT_AUTO(qt_plan) plan = {0};
-    QT_TRY(qt_plan_make(&plan, options->recipe, &in, options->reporter, err));
-    QT_TRY(check_format(format, output, &in, &plan, err));
-    warn_of_growth(options, &in, &plan);
-
-    QT_AUTO(qt_state_dict) out = {0};
-    double *errors = NULL;
-    if (options->dry_run) {
-        QT_TRY(rehearse(format, output, &in, &plan, &out, &result->file_bytes, err));
-    } else {
-        QT_AUTO(qt_state_dict) preview = {0};
-        if (format->measure)
-            QT_TRY(rehearse(format, output, &in, &plan, &preview, &result->file_bytes, err));
-        QT_TRY(QT_NEW(&plan.arena, errors, plan.count, err));
-        QT_TRY(encode_and_save(options, &in, &plan, &out, errors, result, err));
-    }
-    QT_TRY(describe(&out, &plan, errors, result, err));
+    QT_AUTO(job) work = {options, result, .recipe = *options->recipe};
+    QT_TRY(open_and_plan(&work, err));
+    QT_TRY(qt_backend_open(&work.backend, options->threads, err));
+    work.quantizer = (qt_quantizer){&work.backend, options->seed, options->reporter};
+    // The data may bring vocabularies, and those count towards the budget.
+    QT_AUTO(qt_tuning) tuning = {0};
+    qt_tuner tuner = {0};
+    if (options->tuning && !options->dry_run)
+        QT_TRY(qt_tuning_open(&tuning, options->tuning, &work.in, &work.plan, &work.backend, &tuner, err));
+    if (has_budget(options))
+        QT_TRY(open_budget(&work, err));
+    QT_TRY(options->dry_run ? preview(&work, err) : quantize(&work, tuner, err));
     result->seconds = qt_seconds() - start;
     return QT_OK;
 }

@@ -1,7 +1,16 @@
 // The whole job of `qtool quantize`: open, plan, quantize, write.
 #pragma once
 
+#include "quantize/calibration/quality.h"
 #include "quantize/tuning.h"
+
+typedef struct qt_calibration_options {
+    // Without data, a language model writes its own text: ALWAYS, or for a budget or trellis codes.
+    enum { QT_CALIBRATE_AS_NEEDED, QT_CALIBRATE_ALWAYS, QT_CALIBRATE_NEVER } when;
+    const char *data; // or NULL
+    int64_t tokens;   // 0 leaves the choice open
+    qt_task_options task;
+} qt_calibration_options;
 
 typedef struct qt_quantize_options {
     const qt_recipe *recipe;
@@ -11,6 +20,10 @@ typedef struct qt_quantize_options {
     bool dry_run; // reads no tensor and writes nothing, so it needs no output
     int threads;  // 0 for every core
     uint64_t seed;
+    // The most that the whole file may take, as one of the two; or neither. The recipe may then have no rules.
+    double bits_per_weight;
+    uint64_t target_bytes;
+    qt_calibration_options calibration;
     const char *select;              // one of the input's state dicts; NULL for the likeliest
     const char *dictionary_folder;   // for a fairseq checkpoint; NULL to look beside it
     qt_pipeline_options pipeline;    // steps to store; with fine-tuning, its task has them instead
@@ -27,6 +40,8 @@ typedef struct qt_quantized_tensor {
     const qt_rule *rule; // the recipe's; NULL if none matched
     int stage;           // 0 if no rule quantizes it
     uint64_t bytes;      // 0 if it is tied
+    bool budgeted;       // the budget chose its encoding
+    double damage;       // the KL in bits that calibration expects of it; NaN without calibration
     double error;        // squared error over squared norm; NaN in a dry run
 } qt_quantized_tensor;
 
@@ -37,7 +52,10 @@ typedef struct qt_quantize_result {
     size_t tensor_count;
     int stage_count;
     int64_t parameters; // ties counted once, and attention masks not at all
-    uint64_t input_bytes;
+    uint64_t input_bytes, budget_bytes; // the second is 0 without a budget
+    const char *calibration;            // where its samples came from; or NULL
+    int64_t calibration_tokens;
+    qt_quality quality;
     uint64_t
         file_bytes; // in a dry run, of GGUF or else of qtool's own format, and right to a few dozen bytes
     double seconds;

@@ -56,6 +56,7 @@ qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result
         .overwrite = job->overwrite,
         .threads = job->backend->threads,
         .seed = job->training.seed,
+        .calibration = {.data = job->data, .task = job->task},
         .tuning = &tuning,
         .reporter = job->training.reporter};
     return options.output ? qt_quantize(&options, result, err) : QT_FAIL_MEMORY(err);

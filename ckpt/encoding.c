@@ -1,7 +1,7 @@
 #include "ckpt/encoding_traits.h"
 
 #include "base/json.h"
-#include "base/numbers.h"
+#include "base/transpose.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,6 +15,7 @@ static const qt_encoding_traits *const ENCODINGS[QT_ENCODING_COUNT] = {
     [QT_ENCODING_PQ] = &qt_pq_traits,
     [QT_ENCODING_INT] = &qt_int_traits,
     [QT_ENCODING_GGML] = &qt_ggml_traits,
+    [QT_ENCODING_TRELLIS] = &qt_trellis_traits,
 };
 
 static bool is_dense(const qt_encoding *encoding) {
@@ -75,14 +76,6 @@ size_t qt_encoding_bytes(const qt_encoding *encoding, const qt_shape *shape, qt_
     return bytes;
 }
 
-static void transpose(const float *matrix, qt_matrix_size size, float *out) {
-    enum { TILE = 16 };
-    for (int64_t top = 0; top < size.rows; top += TILE)
-        for (int64_t column = 0; column < size.columns; column++)
-            for (int64_t row = top; row < qt_min(top + TILE, size.rows); row++)
-                out[column * size.rows + row] = matrix[row * size.columns + column];
-}
-
 qt_status qt_encoding_decode(const qt_tensor *tensor, const qt_bytes *parts, float *values, qt_error *err) {
     const qt_encoding *encoding = &tensor->encoding;
     qt_matrix_size matrix = qt_encoding_matrix(encoding, &tensor->shape);
@@ -93,7 +86,7 @@ qt_status qt_encoding_decode(const qt_tensor *tensor, const qt_bytes *parts, flo
     QT_TRY(ENCODINGS[encoding->kind]->decode(encoding, matrix, parts, scratch.owned ? scratch.owned : values,
                                              err));
     if (scratch.owned)
-        transpose(scratch.owned, matrix, values);
+        qt_transpose(scratch.owned, matrix.rows, matrix.columns, values);
     // So that a decoded copy in the tensor's dtype is the same tensor.
     qt_dtype_round(tensor->dtype, values, count);
     return QT_OK;

@@ -10,6 +10,7 @@ typedef enum qt_encoding_kind {
     QT_ENCODING_PQ,
     QT_ENCODING_INT,
     QT_ENCODING_GGML,
+    QT_ENCODING_TRELLIS,
     QT_ENCODING_COUNT,
 } qt_encoding_kind;
 
@@ -30,6 +31,13 @@ typedef struct qt_int_parameters {
     bool f32_scales;    // else f16
 } qt_int_parameters;
 
+enum { QT_TRELLIS_STEPS_PER_BIT = 64, QT_TRELLIS_MIN_STEPS = 8, QT_TRELLIS_MAX_STEPS = 512 };
+
+typedef struct qt_trellis_parameters {
+    int rate;     // the codes' bits per weight on average, times QT_TRELLIS_STEPS_PER_BIT
+    bool centred; // mean rows are stored, and the codes hold what is left
+} qt_trellis_parameters;
+
 // A zeroed value is `dense`.
 typedef struct qt_encoding {
     qt_encoding_kind kind;
@@ -37,6 +45,7 @@ typedef struct qt_encoding {
     union {
         qt_pq_parameters pq;
         qt_int_parameters integer;
+        qt_trellis_parameters trellis;
         const struct qt_ggml_type *ggml; // a row of the table behind ggml.h
     };
 } qt_encoding;

@@ -17,7 +17,7 @@ typedef struct qt_encoding_traits {
     void (*format)(const qt_encoding *encoding, qt_encoding_text *out);
 } qt_encoding_traits;
 
-extern const qt_encoding_traits qt_pq_traits, qt_int_traits, qt_ggml_traits;
+extern const qt_encoding_traits qt_pq_traits, qt_int_traits, qt_ggml_traits, qt_trellis_traits;
 
 // Decodes the opened parts of an untied tensor that is not dense, in the tensor's own order.
 qt_status qt_encoding_decode(const qt_tensor *tensor, const qt_bytes *parts, float *values, qt_error *err);

@@ -159,8 +159,9 @@ static bool needs_f32(const qt_int_parameters *integer, const float *scales, siz
     return integer->f32_scales || largest > QT_F16_MAX || (largest > 0 && largest < QT_F16_MIN_NORMAL);
 }
 
-void qt_int_round_scales(const qt_encoding *encoding, float *scales, size_t count) {
-    qt_dtype_round(qt_table_dtype(needs_f32(&encoding->integer, scales, count)), scales, count);
+void qt_int_round_scales(qt_encoding *encoding, float *scales, size_t count) {
+    encoding->integer.f32_scales = needs_f32(&encoding->integer, scales, count);
+    qt_dtype_round(qt_table_dtype(encoding->integer.f32_scales), scales, count);
 }
 
 static qt_status pack_zero_points(qt_state_dict *dict, int bits, const uint8_t *zero_points, size_t count,

@@ -15,8 +15,8 @@ int64_t qt_int_scale_count(const qt_encoding *encoding, const qt_shape *shape);
 qt_status qt_tensor_set_int(qt_state_dict *dict, qt_tensor *tensor, const qt_encoding *encoding,
                             const float *values, const float *scales, const uint8_t *zero_points,
                             qt_error *err);
-// Rounds qt_int_scale_count() scales in place to what will be stored.
-void qt_int_round_scales(const qt_encoding *encoding, float *scales, size_t count);
+// Rounds qt_int_scale_count() scales in place to what will be stored, and sets `f32_scales` if they need it.
+void qt_int_round_scales(qt_encoding *encoding, float *scales, size_t count);
 
 // One code per weight, in the order of the matrix.
 qt_status qt_tensor_read_int_codes(const qt_tensor *tensor, uint8_t *codes, qt_error *err);

@@ -13,6 +13,9 @@ static struct {
     __typeof__(cblas_sgemm) *sgemm;
     __typeof__(openblas_get_num_threads) *get_threads;
     __typeof__(openblas_set_num_threads) *set_threads;
+    // LAPACK's, for column-major matrices. Each ends with the lengths of its strings.
+    void (*potrf)(const char *, const int *, float *, const int *, int *, size_t);
+    void (*trtri)(const char *, const char *, const int *, float *, const int *, int *, size_t, size_t);
 } blas;
 
 static void load(void) {
@@ -24,6 +27,8 @@ static void load(void) {
     *(void **)&blas.sgemm = dlsym(library, "cblas_sgemm");
     *(void **)&blas.get_threads = dlsym(library, "openblas_get_num_threads");
     *(void **)&blas.set_threads = dlsym(library, "openblas_set_num_threads");
+    *(void **)&blas.potrf = dlsym(library, "spotrf_");
+    *(void **)&blas.trtri = dlsym(library, "strtri_");
 }
 
 bool qt_blas_load(void) {
@@ -61,16 +66,43 @@ static void multiply_block(const qt_gemm *gemm, int64_t row, int64_t column) {
         }
 }
 
-void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm) {
-    // OpenBLAS's own threads would fight ours for the cores. Its OpenMP build stores the count in OpenMP.
-    int default_threads = omp_get_max_threads();
-    int blas_threads = blas.get_threads();
+typedef struct thread_counts {
+    int openmp, blas;
+} thread_counts;
+
+// OpenBLAS's own threads would fight ours for the cores. Its OpenMP build stores the count in OpenMP.
+static thread_counts use_one_thread(void) {
+    thread_counts before = {omp_get_max_threads(), blas.get_threads()};
     blas.set_threads(1);
+    return before;
+}
+
+static void restore_threads(thread_counts before) {
+    blas.set_threads(before.blas);
+    omp_set_num_threads(before.openmp);
+}
+
+void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    thread_counts before = use_one_thread();
     int64_t column_blocks = qt_ceil_div(gemm->n, BLOCK_COLUMNS);
     int64_t blocks = qt_ceil_div(gemm->m, BLOCK_ROWS) * column_blocks;
     QT_PARALLEL_FOR(blocks > 1 ? backend->threads : 1)
     for (int64_t block = 0; block < blocks; block++)
         multiply_block(gemm, block / column_blocks * BLOCK_ROWS, block % column_blocks * BLOCK_COLUMNS);
-    blas.set_threads(blas_threads);
-    omp_set_num_threads(default_threads);
+    restore_threads(before);
+}
+
+qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err) {
+    if (!qt_blas_load() || !blas.potrf || !blas.trtri)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "calibration needs OpenBLAS with LAPACK; install it, or pass --no-calibration");
+    thread_counts before = use_one_thread();
+    int order = (int)size;
+    int failure = 0;
+    blas.potrf("U", &order, matrix, &order, &failure, 1);
+    if (!failure)
+        blas.trtri("U", "N", &order, matrix, &order, &failure, 1, 1);
+    restore_threads(before);
+    *positive = !failure;
+    return QT_OK;
 }

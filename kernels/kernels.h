@@ -56,6 +56,7 @@ typedef struct qt_kernels {
     void (*sgd)(qt_backend *, const qt_update *);
 
     void (*nearest)(qt_backend *, const qt_nearest *);
+    void (*viterbi)(qt_backend *, const qt_viterbi *);
 } qt_kernels;
 
 // One caller at a time. `QT_AUTO(qt_backend) backend = {.kernels = table, .threads = 1};` is a valid one.

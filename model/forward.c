@@ -9,16 +9,26 @@ static int32_t *staged(qt_tape *tape, int64_t count) {
     return qt_tape_host(tape, (size_t)count * sizeof(int32_t));
 }
 
-static qt_value *run_stacks(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+static qt_stack_input body_input(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                 qt_value *memory) {
     qt_stack_input target = qt_stack_input_of(tape, &model->body, input->target);
     if (input->segments && model->body.segment_count)
         target.segments = qt_tape_upload(tape, input->segments, target.rows);
     if (model->has_encoder) {
-        qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
-        target.memory = qt_stack_forward(tape, &model->encoder, &source);
-        target.cross = source.self;
+        target.memory = memory;
+        target.cross = qt_stack_input_of(tape, &model->encoder, input->source).self;
         target.cross.query_offsets = target.self.query_offsets;
     }
+    return target;
+}
+
+static qt_value *run_stacks(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+    qt_value *memory = NULL;
+    if (model->has_encoder) {
+        qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
+        memory = qt_stack_forward(tape, &model->encoder, &source);
+    }
+    qt_stack_input target = body_input(model, tape, input, memory);
     return qt_stack_forward(tape, &model->body, &target);
 }
 
@@ -29,9 +39,8 @@ static qt_value *pool(const qt_head *head, qt_tape *tape, qt_sequences sequences
     return qt_op_select(tape, x, qt_tape_upload(tape, rows, sequences.count), sequences.count);
 }
 
-qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+static qt_value *run_head(const qt_model *model, qt_tape *tape, const qt_model_input *input, qt_value *x) {
     const qt_head *head = &model->head;
-    qt_value *x = run_stacks(model, tape, input);
     if (head->pooling != QT_POOL_NONE)
         x = pool(head, tape, input->target, x);
     else if (input->scored)
@@ -41,6 +50,38 @@ qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model
     if (head->transform.weight)
         x = qt_op_linear(tape, x, &head->transform, head->activation, head->output_dropout);
     return qt_op_norm(tape, x, NULL, 0, &head->norm);
+}
+
+qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+    return run_head(model, tape, input, run_stacks(model, tape, input));
+}
+
+int64_t qt_model_encoder_steps(const qt_model *model) {
+    return model->has_encoder ? qt_stack_step_count(&model->encoder) : 0;
+}
+
+int64_t qt_model_step_count(const qt_model *model) {
+    return qt_model_encoder_steps(model) + qt_stack_step_count(&model->body) + 1;
+}
+
+const qt_weight *qt_model_step_closer(const qt_model *model, int64_t step) {
+    int64_t within_body = step - qt_model_encoder_steps(model);
+    if (within_body < 0)
+        return qt_stack_step_closer(&model->encoder, step);
+    return within_body < qt_stack_step_count(&model->body) ? qt_stack_step_closer(&model->body, within_body) : NULL;
+}
+
+qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,
+                        qt_value *x, qt_value *memory) {
+    int64_t within_body = step - qt_model_encoder_steps(model);
+    if (within_body < 0) {
+        qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
+        return qt_stack_step(tape, &model->encoder, &source, step, x);
+    }
+    if (within_body == qt_stack_step_count(&model->body))
+        return qt_model_logits(model, tape, run_head(model, tape, input, x));
+    qt_stack_input target = body_input(model, tape, input, memory);
+    return qt_stack_step(tape, &model->body, &target, within_body, x);
 }
 
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features) {

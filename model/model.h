@@ -94,6 +94,14 @@ qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_inp
 qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const qt_model_input *input,
                                     qt_value *features, float smoothing);
 
+// The way to the logits a step at a time: those of each stack, then the head. `x` is the result of the step
+// before, and `memory` that of the encoder's last.
+int64_t qt_model_step_count(const qt_model *model);
+int64_t qt_model_encoder_steps(const qt_model *model);
+qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,
+                        qt_value *x, qt_value *memory);
+const qt_weight *qt_model_step_closer(const qt_model *model, int64_t step); // as qt_stack_step_closer
+
 // XLNet's full SQuAD head scores ends only once a start is chosen, so its logits have column 0 alone.
 bool qt_model_ends_follow_starts(const qt_model *model);
 // For such a head: [tokens, 1], given one start for each sequence, counted from the sequence's own.

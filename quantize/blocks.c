@@ -1,8 +1,12 @@
-// ggml's block types, without data: every column counts the same, and each value takes its nearest level.
+// ggml's block types. Without data, every column counts the same and each value takes its nearest level.
+#include "base/half.h"
 #include "base/numbers.h"
 #include "base/threads.h"
 #include "quantize/block_scales.h"
 #include "quantize/methods.h"
+#include "quantize/sweep.h"
+
+#include <math.h>
 
 enum { ROWS_PER_TASK = 16 };
 
@@ -48,5 +52,52 @@ qt_status qt_quantize_blocks(const qt_quantizer *quantizer, qt_state_dict *dict,
             for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, work.size.rows); row++)
                 encode_block(&work, row, column);
     qt_source part = qt_source_borrowed(work.blocks, bytes);
+    return qt_tensor_set_parts(tensor, encoding, &part, err);
+}
+
+typedef struct coder {
+    const qt_ggml_type *type;
+    qt_ggml_block *open; // one for each row
+    uint8_t *blocks;
+} coder;
+
+static void code_weight(const qt_sweep *sweep, const coder *c, int64_t row, int64_t step) {
+    const qt_ggml_type *type = c->type;
+    qt_ggml_block *block = &c->open[row];
+    int place = (int)(step % type->block_values);
+    float *target = &sweep->targets[step * sweep->rows + row];
+    float values[QT_GGML_MAX_BLOCK_VALUES];
+    for (int64_t i = place; i < (place ? place + 1 : type->block_values); i++)
+        values[i] = fminf(fmaxf(target[(i - place) * sweep->rows], -QT_F16_MAX), QT_F16_MAX);
+    if (place == 0)
+        qt_choose_block_scales(type, values, sweep->inputs->weights + step, block);
+    qt_ggml_round(type, values, place, place + 1, block);
+    int group = place / type->grid->group_values;
+    *target -= block->scale_unit * (float)block->scales[group] * (float)block->codes[place] +
+               block->offset_unit * (float)block->offsets[group];
+    if (place == type->block_values - 1)
+        qt_ggml_pack(type, block,
+                     c->blocks + (row * sweep->inputs->size + step) / type->block_values * type->block_bytes);
+}
+
+static void code_column(const qt_sweep *sweep, int64_t step) {
+    QT_PARALLEL_FOR(sweep->quantizer->backend->threads)
+    for (int64_t top = 0; top < sweep->rows; top += ROWS_PER_TASK)
+        for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, sweep->rows); row++)
+            code_weight(sweep, sweep->user, row, step);
+}
+
+qt_status qt_quantize_blocks_guided(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
+                                    const qt_encoding *encoding, const qt_guide *guide, double *loss,
+                                    qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    coder c = {.type = encoding->ggml};
+    size_t bytes = qt_encoding_bytes(encoding, &tensor->shape, tensor->dtype);
+    QT_TRY(QT_NEW(&dict->arena, c.blocks, bytes, err));
+    QT_TRY(QT_NEW(&scratch, c.open, guide->size.rows, err));
+    qt_sweep sweep = {.lookahead = c.type->block_values, .code = code_column, .user = &c};
+    QT_TRY(qt_sweep_prepare(&sweep, quantizer, guide, &scratch, err));
+    QT_TRY(qt_sweep_run(&sweep, loss, err));
+    qt_source part = qt_source_borrowed(c.blocks, bytes);
     return qt_tensor_set_parts(tensor, encoding, &part, err);
 }

@@ -1,9 +1,11 @@
 // Integer quantization. Spanning the extremes wastes levels on a few outliers, so each scale is searched for.
 #include "ckpt/int.h"
 
-#include "base/numbers.h"
+#include "base/half.h"
 #include "base/threads.h"
+#include "base/transpose.h"
 #include "quantize/methods.h"
+#include "quantize/sweep.h"
 
 #include <float.h>
 #include <math.h>
@@ -161,12 +163,78 @@ qt_status qt_quantize_int(const qt_quantizer *quantizer, qt_state_dict *dict, qt
     } else if (encoding->transposed) {
         float *turned = NULL;
         QT_TRY(QT_NEW(&scratch, turned, size.rows * size.columns, err));
-        for (int64_t r = 0; r < size.rows; r++)
-            for (int64_t c = 0; c < size.columns; c++)
-                turned[r * size.columns + c] = values[c * size.rows + r];
+        qt_transpose(values, size.columns, size.rows, turned);
         matrix = turned;
     }
     search_rows(encoding, size, matrix, quantizer->backend->threads, scales, zero_points);
     return qt_tensor_set_int(dict, tensor, encoding, values, scales,
                              encoding->integer.zero_point ? zero_points : NULL, err);
+}
+
+typedef struct coder {
+    const qt_encoding *encoding;
+    qt_matrix_size size;
+    int64_t width, row_stride; // of a group, and from one row's scales to the next
+    bool scales_follow_targets; // else they are chosen beforehand
+    float *scales;
+    uint8_t *zero_points;
+    float *values; // as rounded, in the tensor's own order
+} coder;
+
+static void choose_scales(const qt_sweep *sweep, const coder *c, int64_t first) {
+    QT_PARALLEL_FOR(sweep->quantizer->backend->threads)
+    for (int64_t top = 0; top < sweep->rows; top += ROWS_PER_TASK)
+        for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, sweep->rows); row++) {
+            float targets[QT_MAX_LOOKAHEAD];
+            group weights = {targets, qt_min(c->width, c->size.columns - first),
+                             (1 << c->encoding->integer.bits) - 1, .zero_point = c->encoding->integer.zero_point};
+            for (int64_t i = 0; i < weights.count; i++)
+                targets[i] = sweep->targets[(first + i) * sweep->rows + row];
+            grid best = search_grid(&weights);
+            int64_t index = row * c->row_stride + first / c->width;
+            c->scales[index] = (float)fmin(best.scale, c->encoding->integer.f32_scales ? FLT_MAX : QT_F16_MAX);
+            qt_dtype_round(c->encoding->integer.f32_scales ? QT_F32 : QT_F16, &c->scales[index], 1);
+            c->zero_points[index] = (uint8_t)best.zero;
+        }
+}
+
+static void code_column(const qt_sweep *sweep, int64_t step) {
+    const coder *c = sweep->user;
+    const qt_int_parameters *integer = &c->encoding->integer;
+    if (c->scales_follow_targets && step % c->width == 0)
+        choose_scales(sweep, c, step);
+    float *targets = sweep->targets + step * sweep->rows;
+    for (int64_t row = 0; row < sweep->rows; row++) {
+        int64_t index = row * c->row_stride + step / c->width;
+        float scale = c->scales[index];
+        float zero = (float)(integer->zero_point ? c->zero_points[index] : 1 << (integer->bits - 1));
+        float level = scale != 0 ? rintf(targets[row] / scale) : 0;
+        float value = scale * fminf(fmaxf(level, -zero), (float)((1 << integer->bits) - 1) - zero);
+        c->values[c->encoding->transposed ? step * sweep->rows + row : row * c->size.columns + step] = value;
+        targets[row] -= value;
+    }
+}
+
+qt_status qt_quantize_int_guided(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
+                                 const qt_encoding *encoding, const qt_guide *guide, double *loss,
+                                 qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_matrix_size size = guide->size;
+    qt_encoding stored = *encoding;
+    qt_int_scope scope = encoding->integer.scope;
+    coder c = {&stored, size, .width = scope == QT_INT_PER_GROUP ? encoding->integer.group_size : size.columns};
+    c.row_stride = scope == QT_INT_PER_TENSOR ? 0 : qt_ceil_div(size.columns, c.width);
+    c.scales_follow_targets = scope == QT_INT_PER_GROUP && c.width <= QT_MAX_LOOKAHEAD;
+    int64_t scale_count = qt_int_scale_count(encoding, &tensor->shape);
+    QT_TRY(QT_NEW(&scratch, c.scales, scale_count, err));
+    QT_TRY(QT_NEW(&scratch, c.zero_points, scale_count, err));
+    QT_TRY(QT_NEW(&scratch, c.values, size.rows * size.columns, err));
+    search_rows(encoding, scope == QT_INT_PER_TENSOR ? (qt_matrix_size){1, size.rows * size.columns} : size,
+                guide->matrix, quantizer->backend->threads, c.scales, c.zero_points);
+    qt_int_round_scales(&stored, c.scales, (size_t)scale_count);
+    qt_sweep sweep = {.lookahead = c.scales_follow_targets ? c.width : 1, .code = code_column, .user = &c};
+    QT_TRY(qt_sweep_prepare(&sweep, quantizer, guide, &scratch, err));
+    QT_TRY(qt_sweep_run(&sweep, loss, err));
+    return qt_tensor_set_int(dict, tensor, &stored, c.values, c.scales,
+                             encoding->integer.zero_point ? c.zero_points : NULL, err);
 }

@@ -1,15 +1,15 @@
-// A way to choose codes for each encoding. tensor.c has the table.
+// Ways to choose codes for each encoding. tensor.c has the table.
 #pragma once
 
-#include "quantize/tensor.h"
+#include "quantize/guide.h"
 
-// `values` are the tensor's, finite and in its own order.
-typedef qt_status (*qt_method)(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
-                               const qt_encoding *encoding, const float *values, qt_error *err);
+// Without data. `values` are the tensor's, finite and in its own order.
+typedef qt_status qt_plain_method(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
+                                  const qt_encoding *encoding, const float *values, qt_error *err);
+qt_plain_method qt_quantize_pq, qt_quantize_int, qt_quantize_blocks;
 
-qt_status qt_quantize_pq(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
-                         const qt_encoding *encoding, const float *values, qt_error *err);
-qt_status qt_quantize_int(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
-                          const qt_encoding *encoding, const float *values, qt_error *err);
-qt_status qt_quantize_blocks(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
-                             const qt_encoding *encoding, const float *values, qt_error *err);
+// With error feedback. Adds the guide's loss to `loss`.
+typedef qt_status qt_guided_method(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
+                                   const qt_encoding *encoding, const qt_guide *guide, double *loss,
+                                   qt_error *err);
+qt_guided_method qt_quantize_pq_guided, qt_quantize_int_guided, qt_quantize_blocks_guided, qt_quantize_trellis;

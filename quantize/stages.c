@@ -11,7 +11,7 @@ typedef struct job {
     const qt_plan *plan;
     const qt_quantizer *quantizer;
     qt_state_dict *dict;
-    double *errors;
+    qt_tensor_loss *losses;
 } job;
 
 static qt_status start_output(const qt_state_dict *in, qt_state_dict *out, qt_error *err) {
@@ -35,27 +35,51 @@ static bool needs_cast(const qt_tensor *tensor, const qt_plan_entry *entry) {
            (tensor->dtype != entry->dtype || tensor->encoding.kind != QT_ENCODING_DENSE);
 }
 
-static qt_status quantize_stage(const job *work, int stage, qt_error *err) {
-    const qt_plan_entry *entries = work->plan->entries;
-    qt_tensor **tensors = work->dict->tensors.items;
-    int64_t total = 0;
-    for (size_t i = 0; i < work->plan->count; i++)
-        if (entries[i].stage == stage && needs_codes(tensors[i], &entries[i]))
-            total += qt_tensor_elements(tensors[i]);
-
+typedef struct stage_progress {
+    const job *work;
     char task[64];
-    snprintf(task, sizeof task, "quantizing, stage %d of %d", stage, work->plan->stage_count);
-    int64_t done = 0;
-    for (size_t i = 0; i < work->plan->count; i++) {
-        if (entries[i].stage != stage || !needs_codes(tensors[i], &entries[i]))
-            continue;
-        QT_TRY(qt_check_stop(work->quantizer->reporter, err));
-        QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, tensors[i], &entries[i].encoding,
-                                  &work->errors[i], err));
-        done += qt_tensor_elements(tensors[i]);
-        qt_report_progress(work->quantizer->reporter, task, done, total, "weights");
-    }
+    int64_t done, total;
+} stage_progress;
+
+static qt_status quantize_one(void *user, size_t index, const qt_encoding *encoding, const qt_evidence *evidence,
+                              qt_error *err) {
+    stage_progress *progress = user;
+    const job *work = progress->work;
+    qt_tensor *tensor = work->dict->tensors.items[index];
+    QT_TRY(qt_check_stop(work->quantizer->reporter, err));
+    QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, tensor, encoding, evidence, &work->losses[index], err));
+    progress->done += qt_tensor_elements(tensor);
+    qt_report_progress(work->quantizer->reporter, progress->task, progress->done, progress->total, "weights");
     return QT_OK;
+}
+
+static qt_status quantize_stages(const job *work, int first, int last, qt_calibration *calibration,
+                                 qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    stage_progress progress = {work, .task = "quantizing"};
+    qt_layer_visitor visitor = {.count = work->plan->count, .visit = quantize_one, .user = &progress};
+    QT_TRY(QT_NEW(&scratch, visitor.wanted, visitor.count, err));
+    for (size_t i = 0; i < visitor.count; i++) {
+        const qt_plan_entry *entry = &work->plan->entries[i];
+        if (entry->stage < first || entry->stage > last || !needs_codes(work->dict->tensors.items[i], entry))
+            continue;
+        visitor.wanted[i] = &entry->encoding;
+        progress.total += qt_tensor_elements(work->dict->tensors.items[i]);
+    }
+    if (first == last)
+        snprintf(progress.task, sizeof progress.task, "quantizing, stage %d of %d", first, work->plan->stage_count);
+    return qt_calibration_walk(calibration, work->dict, &visitor, err);
+}
+
+// Fine-tuning has changed the model, so the stage answers to the model as it is now.
+static qt_status quantize_tuned_stage(const job *work, int stage, const qt_calibration *original, qt_error *err) {
+    QT_AUTO(qt_state_dict) before = {0};
+    QT_AUTO(qt_calibration) calibration = {0};
+    if (original) {
+        QT_TRY(qt_state_dict_derive(&before, work->dict, err));
+        QT_TRY(qt_calibration_open(&calibration, &before, original->samples, work->quantizer, err));
+    }
+    return quantize_stages(work, stage, stage, original ? &calibration : NULL, err);
 }
 
 // Gives `tensor`, of `dict`, its own copy of what `from` stores.
@@ -109,9 +133,9 @@ static qt_status tune_stage(const job *work, const qt_tuner *tuner, int stage, q
 // A tensor that only looks like a causal mask stays as it was.
 static qt_status pack_mask(const job *work, qt_tensor *mask, const qt_encoding *encoding, qt_error *err) {
     qt_tensor before = *mask;
-    double error = 0;
-    QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, mask, encoding, &error, err));
-    if (error > 0)
+    qt_tensor_loss loss;
+    QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, mask, encoding, NULL, &loss, err));
+    if (loss.error > 0)
         *mask = before;
     return QT_OK;
 }
@@ -123,26 +147,27 @@ static qt_status finish(const job *work, qt_error *err) {
         if (entry->packs_mask && !tensor->tied_to)
             QT_TRY(pack_mask(work, tensor, &entry->encoding, err));
         if (needs_cast(tensor, entry))
-            QT_TRY(qt_cast_tensor(work->dict, tensor, entry->dtype, &work->errors[i], err));
+            QT_TRY(qt_cast_tensor(work->dict, tensor, entry->dtype, &work->losses[i].error, err));
         // Fine-tuning leaves f32 behind; an encoded tensor goes back to decoding as it did.
         tensor->dtype = entry->dtype;
         if (tensor->tied_to)
-            work->errors[i] = work->errors[qt_state_dict_index(work->dict, tensor->tied_to->name)];
+            work->losses[i] = work->losses[qt_state_dict_index(work->dict, tensor->tied_to->name)];
     }
     return QT_OK;
 }
 
-qt_status qt_apply_plan(const qt_state_dict *in, const qt_plan *plan, const qt_quantizer *quantizer,
-                        const qt_tuner *tuner, qt_state_dict *out, double *errors, qt_error *err) {
-    QT_TRY(qt_check_values(in, plan, quantizer->reporter, err));
+qt_status qt_apply_plan(const qt_state_dict *in, const qt_plan *plan, const qt_plan_tools *tools,
+                        qt_state_dict *out, qt_tensor_loss *losses, qt_error *err) {
     QT_TRY(start_output(in, out, err));
     for (size_t i = 0; i < plan->count; i++)
-        errors[i] = 0;
-    job work = {in, plan, quantizer, out, errors};
-    for (int stage = 1; stage <= plan->stage_count; stage++) {
-        QT_TRY(quantize_stage(&work, stage, err));
-        if (tuner && tuner->tune)
-            QT_TRY(tune_stage(&work, tuner, stage, err));
+        losses[i] = (qt_tensor_loss){0};
+    job work = {in, plan, tools->quantizer, out, losses};
+    // Stages mean nothing without fine-tuning between them.
+    QT_TRY(quantize_stages(&work, 1, tools->tuner.tune ? 1 : plan->stage_count, tools->calibration, err));
+    for (int stage = 1; tools->tuner.tune && stage <= plan->stage_count; stage++) {
+        if (stage > 1)
+            QT_TRY(quantize_tuned_stage(&work, stage, tools->calibration, err));
+        QT_TRY(tune_stage(&work, &tools->tuner, stage, err));
     }
     return finish(&work, err);
 }

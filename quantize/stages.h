@@ -1,7 +1,7 @@
 // Applies a plan to a state dict, a stage at a time, with optional fine-tuning after each (iPQ).
 #pragma once
 
-#include "quantize/tensor.h"
+#include "quantize/calibration/calibration.h"
 #include "regexes/plan.h"
 
 // Fills an empty `out` with every tensor of `in`, tuned: the same names and shapes, and the same encodings.
@@ -15,10 +15,16 @@ typedef struct qt_tuner {
     void *user;
 } qt_tuner;
 
-// Fills an empty `out`, which borrows from `in` and has no optimizer state. `errors` gets a value per tensor:
-// squared error over squared norm, at the moment that the tensor was quantized or cast.
-qt_status qt_apply_plan(const qt_state_dict *in, const qt_plan *plan, const qt_quantizer *quantizer,
-                        const qt_tuner *tuner, qt_state_dict *out, double *errors, qt_error *err);
+typedef struct qt_plan_tools {
+    const qt_quantizer *quantizer;
+    qt_calibration *calibration; // of the input; or NULL
+    qt_tuner tuner;
+} qt_plan_tools;
+
+// Fills an empty `out`, which borrows from `in` and has no optimizer state. `losses` gets one per tensor, as
+// of the moment that the tensor was quantized or cast. The values must have passed qt_check_values.
+qt_status qt_apply_plan(const qt_state_dict *in, const qt_plan *plan, const qt_plan_tools *tools,
+                        qt_state_dict *out, qt_tensor_loss *losses, qt_error *err);
 
 // The same `out` without reading a tensor: it can be measured, but not read or written.
 qt_status qt_preview_plan(const qt_state_dict *in, const qt_plan *plan, qt_state_dict *out, qt_error *err);

@@ -208,9 +208,27 @@ static qt_status number_stages(qt_plan *plan, qt_error *err) {
     return QT_OK;
 }
 
+// They share the last stage.
+static void leave_to_budget(const planner *in) {
+    const qt_rule any = {.encoding.kind = QT_ENCODING_TRELLIS};
+    int stage = in->plan->stage_count ? in->plan->stage_count : 1;
+    for (size_t i = 0; in->recipe->budget && i < in->plan->count; i++) {
+        const qt_tensor *tensor = in->dict->tensors.items[i];
+        qt_plan_entry *entry = &in->plan->entries[i];
+        if (entry->rule || tensor->tied_to || !suits(&any, tensor))
+            continue;
+        entry->budgeted = true;
+        entry->stage = in->plan->stage_count = stage;
+        entry->encoding = (qt_encoding){QT_ENCODING_TRELLIS, qt_tensor_is_input_major(in->dict, tensor),
+                                        .trellis.rate = QT_TRELLIS_MAX_STEPS};
+    }
+}
+
 // `rest` never expands what is already encoded; a rule that names the tensor does.
 static void plan_precision(const qt_recipe *recipe, const qt_tensor *tensor, qt_plan_entry *entry) {
     qt_precision precision = entry->rule ? entry->rule->precision : recipe->rest;
+    if (!entry->rule && recipe->budget == QT_BUDGET_OF_TRELLIS && precision == QT_PRECISION_KEEP)
+        precision = tensor->dtype == QT_BF16 ? QT_PRECISION_BF16 : QT_PRECISION_F16;
     if (precision == QT_PRECISION_KEEP || !qt_dtype_is_wide_float(tensor->dtype) ||
         qt_tensor_is_placeholder(tensor) || (!entry->rule && tensor->encoding.kind != QT_ENCODING_DENSE))
         return;
@@ -267,6 +285,7 @@ qt_status qt_plan_make(qt_plan *plan, const qt_recipe *recipe, const qt_state_di
     }
     QT_TRY_AT(apply_rules(&in, err), err, "%s", recipe->name);
     QT_TRY(number_stages(plan, err));
+    leave_to_budget(&in);
     for (size_t i = 0; i < plan->count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
         if (tensor->tied_to)

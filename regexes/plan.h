@@ -10,6 +10,7 @@ typedef struct qt_plan_entry {
     qt_encoding encoding; // how it will be stored
     qt_dtype dtype;
     int stage;       // when it is quantized: 1 to `stage_count`, without gaps. 0 if no rule quantizes it
+    bool budgeted;   // its encoding is a stand-in, until a budget decides
     bool packs_mask; // it gets `encoding` at the end, if that loses nothing
 } qt_plan_entry;
 

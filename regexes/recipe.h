@@ -36,6 +36,8 @@ typedef struct qt_recipe {
     QT_VECTOR(qt_rule) rules;
     qt_precision rest;
     QT_VECTOR(qt_recipe_flag) train;
+    // Set by the caller: the matrices that no rule takes are left for a budget to decide on.
+    enum { QT_NO_BUDGET, QT_BUDGET_OF_TRELLIS, QT_BUDGET_OF_BLOCKS } budget;
     const struct qt_fairseq_tables *fairseq; // NULL in qtool's form
 } qt_recipe;
 

@@ -34,6 +34,15 @@ static qt_status read_int(const qt_yaml *node, qt_encoding *encoding, qt_error *
     return qt_yaml_bool(qt_yaml_field(node, "zero_point"), "zero_point", &integer->zero_point, err);
 }
 
+static qt_status read_trellis(const qt_yaml *node, qt_encoding *encoding, qt_error *err) {
+    const double step = 1.0 / QT_TRELLIS_STEPS_PER_BIT;
+    double bits = 4;
+    QT_TRY(qt_yaml_number(qt_yaml_field(node, "bits"), "bits", QT_TRELLIS_MIN_STEPS * step,
+                          QT_TRELLIS_MAX_STEPS * step, &bits, err));
+    encoding->trellis.rate = (int)(bits / step);
+    return qt_yaml_bool(qt_yaml_field(node, "centred"), "centred", &encoding->trellis.centred, err);
+}
+
 // The values of `encoding:`.
 #define BLOCK_TYPE(name) \
     { name, "a " name " rule", QT_ENCODING_GGML, .precision = QT_PRECISION_F16 }
@@ -47,6 +56,7 @@ static const struct rule_kind {
     {"pq", "a pq rule", QT_ENCODING_PQ, .read = read_pq, .fields = {"block_size", "centroids"}},
     {"int", "an int rule", QT_ENCODING_INT, .read = read_int,
      .fields = {"bits", "scale", "group_size", "zero_point"}},
+    {"trellis", "a trellis rule", QT_ENCODING_TRELLIS, .read = read_trellis, .fields = {"bits", "centred"}},
     {"keep", "a keep rule", QT_ENCODING_DENSE, .precision = QT_PRECISION_KEEP},
     {"f16", "an f16 rule", QT_ENCODING_DENSE, .precision = QT_PRECISION_F16},
     {"bf16", "a bf16 rule", QT_ENCODING_DENSE, .precision = QT_PRECISION_BF16},

@@ -45,6 +45,8 @@ qt_status qt_yaml_check_fields(const qt_yaml *map, const char *what, const char 
 // Typed values. `name` is what messages call the value. A NULL node leaves `*value` at its default.
 qt_status qt_yaml_text(const qt_yaml *node, const char *name, const char **value, qt_error *err);
 qt_status qt_yaml_int(const qt_yaml *node, const char *name, int min, int max, int *value, qt_error *err);
+qt_status qt_yaml_number(const qt_yaml *node, const char *name, double min, double max, double *value,
+                         qt_error *err);
 qt_status qt_yaml_bool(const qt_yaml *node, const char *name, bool *value, qt_error *err);
 // The index in `choices`, which ends with NULL, in any letter case.
 qt_status qt_yaml_choice(const qt_yaml *node, const char *name, const char *const *choices, int *value,

@@ -97,6 +97,21 @@ qt_status qt_yaml_int(const qt_yaml *node, const char *name, int min, int max, i
     return QT_OK;
 }
 
+qt_status qt_yaml_number(const qt_yaml *node, const char *name, double min, double max, double *value,
+                         qt_error *err) {
+    const char *text = NULL;
+    QT_TRY(qt_yaml_text(node, name, &text, err));
+    if (!text)
+        return QT_OK;
+    char *end = NULL;
+    double number = strtod(text, &end);
+    if (*end || !(number >= min && number <= max))
+        return QT_YAML_FAIL(err, node, "%s is '%s'; use a number from %g to %g%s", name, text, min, max,
+                            *end == ',' ? ", with a decimal point" : "");
+    *value = number;
+    return QT_OK;
+}
+
 qt_status qt_yaml_choice(const qt_yaml *node, const char *name, const char *const *choices, int *value,
                          qt_error *err) {
     const char *text = NULL;

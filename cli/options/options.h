@@ -117,5 +117,8 @@ bool cli_was_given(const cli_options *options, const char *name);
 qt_status cli_set_option(cli_options *options, const char *name, const char *value, const char *place,
                          qt_error *err);
 
+// A size such as 20MB or 2GiB, into a uint64_t of bytes.
+cli_value_parser cli_parse_size;
+
 // For custom parsers: the whole of `text` as a finite number.
 qt_status cli_parse_number(const char *text, double *number, qt_error *err);

@@ -159,3 +159,22 @@ void cli_append_value(qt_buffer *out, const cli_option *option, const void *fiel
         qt_buffer_format(out, number == floor(number) ? "%.15g" : "%g", number);
     }
 }
+
+qt_status cli_parse_size(cli_options *options, const char *value, void *field, qt_error *err) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},    {"B", 1},    {"K", 1e3},   {"KB", 1e3},     {"M", 1e6},      {"MB", 1e6},
+                 {"G", 1e9}, {"GB", 1e9}, {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+    (void)options;
+    char *unit = NULL;
+    double number = strtod(value, &unit);
+    for (size_t i = 0; i < QT_COUNT(units); i++) {
+        double bytes = number * units[i].bytes;
+        if (strcasecmp(unit + strspn(unit, " "), units[i].name) == 0 && bytes >= 1 && bytes < 0x1p63) {
+            *(uint64_t *)field = (uint64_t)(bytes + 0.5);
+            return QT_OK;
+        }
+    }
+    return QT_FAIL(err, QT_ERR_USAGE, "'%s' is not a size; write it like 500MB or 2GiB", value);
+}

@@ -13,25 +13,6 @@ typedef struct arguments {
     bool average, keep_going, list_presets;
 } arguments;
 
-static qt_status parse_size(cli_options *options, const char *value, void *field, qt_error *err) {
-    static const struct {
-        const char *name;
-        double bytes;
-    } units[] = {{"", 1},    {"B", 1},    {"K", 1e3},   {"KB", 1e3},     {"M", 1e6},      {"MB", 1e6},
-                 {"G", 1e9}, {"GB", 1e9}, {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
-    (void)options;
-    char *unit = NULL;
-    double number = strtod(value, &unit);
-    for (size_t i = 0; i < QT_COUNT(units); i++) {
-        double bytes = number * units[i].bytes;
-        if (strcasecmp(unit + strspn(unit, " "), units[i].name) == 0 && bytes >= 1 && bytes < 0x1p63) {
-            *(uint64_t *)field = (uint64_t)(bytes + 0.5);
-            return QT_OK;
-        }
-    }
-    return QT_FAIL(err, QT_ERR_USAGE, "'%s' is not a size; write it like 500MB or 2GiB", value);
-}
-
 #define FIELD(member) CLI_FIELD(arguments, member)
 
 static const cli_option options[] = {
@@ -42,7 +23,7 @@ static const cli_option options[] = {
     {"select", FIELD(job.select), "PATH", "one of several state dicts in a file; inspect lists them"},
     {"weights-only", FIELD(job.weights_only), NULL, "leave out optimizer state and a file's other contents"},
     {"dict-dir", FIELD(job.dictionary_folder), "DIR", "the dict.*.txt of a fairseq checkpoint"},
-    {"max-shard-size", CLI_CUSTOM(arguments, job.max_shard_bytes, parse_size), "SIZE",
+    {"max-shard-size", CLI_CUSTOM(arguments, job.max_shard_bytes, cli_parse_size), "SIZE",
      "for --to hf: the most tensor bytes in a file, such as 2GB"},
     {"average", FIELD(average), NULL, "write the mean of all inputs to OUT"},
 };

@@ -5,8 +5,11 @@
 
 typedef struct quantize_arguments {
     cli_run tuning;
-    const char *config, *preset, *output, *to, *data;
-    bool dry_run;
+    const char *config, *preset, *output, *to, *data, *calibration;
+    double bits;
+    uint64_t target_bytes;
+    int64_t calibration_tokens;
+    bool dry_run, no_calibration, self_calibration;
 } quantize_arguments;
 
 static const cli_option options[] = {
@@ -14,15 +17,29 @@ static const cli_option options[] = {
      .aliases = "quantization-config-path"},
     {"preset", CLI_FIELD(quantize_arguments, preset), "NAME",
      "a built-in recipe, such as pq, int8, int4 or q4_k"},
+    {"bits", CLI_FIELD(quantize_arguments, bits), "N", "make the best model that takes N bits a weight, all in",
+     CLI_RANGE(0.01, 64)},
+    {"target-size", CLI_CUSTOM(quantize_arguments, target_bytes, cli_parse_size), "SIZE",
+     "make the best model that fits SIZE, such as 20MB"},
     {"output", CLI_FIELD(quantize_arguments, output), "OUT", "where to write, instead of the recipe's output",
      .short_name = 'o'},
     {"to", CLI_FIELD(quantize_arguments, to), "FORMAT", "the output's format, if its name does not say"},
     {"data", CLI_FIELD(quantize_arguments, data), "DATA",
-     "what to fine-tune on, instead of the recipe's data"},
+     "what to calibrate and fine-tune on, instead of the recipe's data"},
     {"dry-run", CLI_FIELD(quantize_arguments, dry_run), NULL,
      "show each tensor's rule, encoding and size, and write nothing"},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
+
+static const cli_option calibration_options[] = {
+    {"calibration", CLI_FIELD(quantize_arguments, calibration), "FILE", "calibrate on this, and not on --data"},
+    {"calibration-tokens", CLI_FIELD(quantize_arguments, calibration_tokens), "N",
+     "how much to calibrate on; default: 32768, and more for a small model", CLI_RANGE(1, 1 << 24)},
+    {"self-calibration", CLI_FIELD(quantize_arguments, self_calibration), NULL,
+     "have a language model write its own text, as it does anyway for a budget or trellis codes"},
+    {"no-calibration", CLI_FIELD(quantize_arguments, no_calibration), NULL, "choose codes by the weights alone"},
+};
+static const cli_option_group calibration_group = CLI_GROUP("Calibration", calibration_options);
 
 static qt_status load_recipe(const cli_context *context, const quantize_arguments *arguments,
                              qt_recipe *recipe, qt_error *err) {
@@ -32,7 +49,11 @@ static qt_status load_recipe(const cli_context *context, const quantize_argument
         return qt_recipe_read(recipe, arguments->config, context->reporter, err);
     if (arguments->preset)
         return qt_recipe_preset(recipe, arguments->preset, context->reporter, err);
-    return QT_FAIL(err, QT_ERR_USAGE, "no recipe; give --config RECIPE, or --preset int8 for any model");
+    *recipe = (qt_recipe){.name = "the budget"};
+    if (arguments->bits > 0 || arguments->target_bytes)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "no recipe; give --bits 4 or --target-size SIZE, --config RECIPE, or --preset int8");
 }
 
 static bool sets_length(const qt_recipe *recipe, const cli_options *known) {
@@ -50,7 +71,8 @@ static bool sets_length(const qt_recipe *recipe, const cli_options *known) {
 static void notice_tuning_flags(const cli_context *context) {
     static const cli_verb_group groups[] = {CLI_TRAINING_GROUPS(0)};
     for (size_t i = 0; i < QT_COUNT(groups); i++)
-        if (groups[i].group != &cli_fairseq_leftovers_group && groups[i].group != &cli_language_group)
+        if (groups[i].group != &cli_fairseq_leftovers_group && groups[i].group != &cli_language_group &&
+            groups[i].group != &cli_task_group)
             cli_notice_given(context, groups[i].group, "without --finetune-updates or --finetune-epochs");
 }
 
@@ -75,9 +97,9 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
     }
     tuning->task = run->training.task;
     if (!tuning->updates && !tuning->epochs) {
-        if (arguments->data && !length_given)
+        if (arguments->data && !length_given && (arguments->no_calibration || arguments->calibration || arguments->self_calibration))
             qt_report(context->reporter, QT_LEVEL_NOTICE,
-                      "--data has no effect without --finetune-updates or --finetune-epochs");
+                      "--data has no effect here without --finetune-updates or --finetune-epochs");
         return QT_OK;
     }
     tuning->data = arguments->data ? arguments->data : recipe->data;
@@ -94,6 +116,22 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
     return cli_collect_settings(&context->options, &cli_dropout_group, &run->training.model, settings, err);
 }
 
+static qt_status read_calibration(const quantize_arguments *arguments, const qt_recipe *recipe,
+                                  qt_calibration_options *calibration, qt_error *err) {
+    if (arguments->no_calibration + arguments->self_calibration + (arguments->calibration != NULL) > 1)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--calibration, --self-calibration and --no-calibration contradict each other; keep one");
+    const char *data = arguments->data ? arguments->data : recipe->data;
+    *calibration = (qt_calibration_options){.data = arguments->calibration ? arguments->calibration : data,
+                                            .tokens = arguments->calibration_tokens,
+                                            .task = arguments->tuning.training.task};
+    if (arguments->no_calibration || arguments->self_calibration) {
+        calibration->when = arguments->no_calibration ? QT_CALIBRATE_NEVER : QT_CALIBRATE_ALWAYS;
+        calibration->data = NULL;
+    }
+    return QT_OK;
+}
+
 static void set_defaults(void *parsed) {
     quantize_arguments *arguments = parsed;
     cli_run_set_defaults(&arguments->tuning);
@@ -102,6 +140,8 @@ static void set_defaults(void *parsed) {
 
 static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     quantize_arguments *arguments = parsed;
+    if (arguments->bits > 0 && arguments->target_bytes)
+        return QT_FAIL(err, QT_ERR_USAGE, "--bits and --target-size each give a budget; keep one");
     QT_AUTO(qt_recipe) recipe = {0};
     QT_TRY(load_recipe(context, arguments, &recipe, err));
     json_auto_t *settings = json_object();
@@ -116,12 +156,15 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
         .dry_run = arguments->dry_run,
         .threads = context->common.threads,
         .seed = context->common.seed,
+        .bits_per_weight = arguments->bits,
+        .target_bytes = arguments->target_bytes,
         .select = tuning.task.select,
         .dictionary_folder = tuning.task.dictionary_folder,
         .pipeline = tuning.task.vocabulary.pipeline,
         .tuning = tuning.data ? &tuning : NULL,
         .reporter = context->reporter,
     };
+    QT_TRY(read_calibration(arguments, &recipe, &job.calibration, err));
     QT_AUTO(qt_quantize_result) result = {0};
     QT_TRY(qt_quantize(&job, &result, err));
     return cli_print_quantize_result(context, &result, job.dry_run, err);
@@ -129,19 +172,21 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
 
 const cli_verb cli_verb_quantize = {
     .name = "quantize",
-    .summary = "make a checkpoint smaller, following a recipe",
+    .summary = "make a checkpoint smaller, to a size or by a recipe",
     .operands = "[CKPT]",
     .description = "Every tensor keeps its name, and the result runs without the recipe. Optimizer state is "
                    "left out. The error shown is squared error over squared norm.",
     .min_operands = 0,
     .max_operands = 1,
-    .examples = {{"Follow a recipe that names its input and output", "qtool quantize --config pq.yaml"},
+    .examples = {{"Make the best model of 20 MB", "qtool quantize ./model --target-size 20MB --data text.txt -o model.bin"},
+                 {"Follow a recipe that names its input and output", "qtool quantize --config pq.yaml"},
                  {"Store any model in 8-bit integers", "qtool quantize model.pt --preset int8 -o model.bin"},
                  {"Make a file for llama.cpp", "qtool quantize ./SmolLM2-135M --preset q4_k -o model.gguf"},
                  {"Fine-tune between the stages", "qtool quantize run/checkpoint_best.bin --config pq.yaml "
                                                   "--data data --finetune-epochs 3 -o model.bin"},
                  {"See what a recipe would do", "qtool quantize model.pt --config pq.yaml --dry-run"}},
     .groups = {{&group, 0},
+               {&calibration_group, 0},
                {&cli_finetune_group, offsetof(quantize_arguments, tuning)},
                CLI_TRAINING_GROUPS(offsetof(quantize_arguments, tuning.training))},
     .set_defaults = set_defaults,

@@ -309,6 +309,26 @@ static void nearest(qt_trial *t) {
     QT_TRIAL_RUN(t, nearest, &n);
 }
 
+// Likewise: on a grid every cost is exact.
+static void viterbi(qt_trial *t) {
+    enum { RINGS = 3, LONGEST = 256 };
+    const qt_trial_values grid = {.spread = 2, .step = 0.0625F};
+    int64_t length = t->timed ? LONGEST : 24 + qt_trial_size(t, "weights", 33, 0);
+    int quarters = t->timed ? 10 : 2 + qt_trial_option(t, "quarter bits", 31);
+    int32_t offsets[RINGS + 1] = {0, (int32_t)length, (int32_t)length, (int32_t)(2 * length)};
+    int32_t fresh_bits[2 * LONGEST];
+    for (int i = 0; i < 2 * length; i++)
+        fresh_bits[i] = i == length ? 8 : (i + 1) * quarters / 4 - i * quarters / 4;
+    qt_viterbi v = {.rings = RINGS, .longest = length};
+    v.offsets = qt_trial_integers(t, "offsets", RINGS + 1, offsets);
+    v.fresh_bits = qt_trial_integers(t, "fresh_bits", 2 * length, fresh_bits);
+    v.targets = qt_trial_input(t, "targets", 2 * length, grid);
+    v.values = qt_trial_input(t, "values", (int64_t)2 * QT_VITERBI_WINDOWS, grid);
+    v.windows = qt_trial_output(t, "windows", 2 * length, QT_AGREE_EXACTLY);
+    t->flops = 4 * (double)(2 * length * QT_VITERBI_WINDOWS);
+    QT_TRIAL_RUN(t, viterbi, &v);
+}
+
 static void copy_and_zero(qt_trial *t) {
     int64_t count = qt_trial_size(t, "count", LONG, 1 << 18);
     float *from = qt_trial_updated(t, "from", count, unit);
@@ -351,6 +371,7 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"adam", adam, 39, FEW_ROUNDINGS},
     {"sgd", sgd, 39, FEW_ROUNDINGS},
     {"nearest", nearest, 39, EXACT},
+    {"viterbi", viterbi, 31, EXACT},
     {"copy", copy_and_zero, 39, EXACT},
 };
 

@@ -18,6 +18,7 @@ void qt_reference_add_scaled(qt_backend *backend, int64_t count, float scale, co
 void qt_reference_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums);
 void qt_reference_sum_squares(qt_backend *backend, int64_t count, const float *x, float *sum);
 void qt_reference_nearest(qt_backend *backend, const qt_nearest *search);
+void qt_reference_viterbi(qt_backend *backend, const qt_viterbi *search);
 
 void qt_reference_norm(qt_backend *backend, const qt_norm *norm);
 void qt_reference_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *grad);

@@ -30,4 +30,5 @@ const qt_kernels qt_kernels_reference = {
     .adam = qt_reference_adam,
     .sgd = qt_reference_sgd,
     .nearest = qt_reference_nearest,
+    .viterbi = qt_reference_viterbi,
 };

@@ -27,6 +27,12 @@ static operands operands_of(const qt_linear *layer) {
                       .bias_gradient = layer->bias ? advance(layer->bias->gradient, first) : NULL};
 }
 
+static bool announce(qt_tape *tape, const qt_linear *layer, const qt_value *x, const float *gradient) {
+    int64_t outputs = operands_of(layer).rows;
+    return qt_tape_announce(
+        tape, (qt_use){layer->weight, x->rows, x->data, layer->part * outputs, outputs, .gradient = gradient});
+}
+
 // y = x W^T + b
 static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x, bool relu,
                     float *y) {
@@ -101,6 +107,8 @@ static void linear_backward(qt_tape *tape, qt_node *node) {
         QT_RUN(tape->backend, activation_backward, &op->activation);
     if (op->factor)
         qt_tape_pass_gradient(tape, op->factor, op->activation.factor_gradient);
+    if (!announce(tape, &op->layer, x, node->output.gradient))
+        return;
     backward(tape->backend, &op->layer, x->rows, x->data, node->output.gradient, accumulate, x->gradient);
     qt_tape_give_back(tape, node->output.gradient);
 }
@@ -109,7 +117,7 @@ qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
                              qt_activation_kind activation, qt_value *factor, float dropout) {
     int64_t width = operands_of(layer).rows;
     linear_node *op = x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, width) : NULL;
-    if (!op)
+    if (!op || !announce(tape, layer, x, NULL))
         return NULL;
     int64_t count = x->rows * width;
     // The slope of a ReLU can be read from its output, so only the other curves keep their input.
@@ -140,7 +148,7 @@ qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_ac
 qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, const int32_t *targets,
                             float smoothing) {
     qt_node *node = x ? qt_tape_record(tape, sizeof *node, "loss", NULL, x->rows, 2) : NULL;
-    if (!node)
+    if (!node || !announce(tape, layer, x, NULL))
         return NULL;
     node->layer = layer->weight->name;
     int64_t classes = layer->weight->rows;

@@ -16,6 +16,8 @@ static void scatter_gradient(qt_tape *tape, lookup_node *op, float *table_gradie
 
 static void embed_backward(qt_tape *tape, qt_node *node) {
     lookup_node *op = (lookup_node *)node;
+    qt_tape_announce(tape, (qt_use){op->table, op->lookup.count, .scale = op->lookup.scale,
+                                    .gradient = node->output.gradient});
     if (op->table->gradient)
         scatter_gradient(tape, op, op->table->gradient);
     if (op->input)
@@ -27,7 +29,7 @@ static void embed_backward(qt_tape *tape, qt_node *node) {
 qt_value *qt_op_embed(qt_tape *tape, const qt_weight *table, const int32_t *ids, int64_t count, float scale,
                       qt_value *onto) {
     lookup_node *op = qt_tape_record(tape, sizeof *op, "lookup", embed_backward, count, table->columns);
-    if (!op)
+    if (!op || !qt_tape_announce(tape, (qt_use){table, count, .scale = scale}))
         return NULL;
     float *rows = op->node.output.data = onto ? onto->data : qt_tape_floats(tape, count * table->columns);
     if (!rows)

@@ -22,6 +22,20 @@ typedef struct qt_pass {
 
 typedef struct qt_tape qt_tape;
 typedef struct qt_node qt_node;
+
+// A product with a weight, or a lookup in one, just before the weight is read.
+typedef struct qt_use {
+    const struct qt_weight *weight;
+    int64_t rows;
+    const float *inputs;         // [rows, the weight's columns]; NULL for a lookup
+    int64_t first_output, outputs; // of a product: the weight's rows that it reads
+    float scale;                 // of a lookup
+    const float *gradient;       // of the result, on the way back; else NULL
+} qt_use;
+
+// It may stop the pass by setting the tape's `failed`.
+typedef void qt_observer(void *user, qt_tape *tape, const qt_use *use);
+
 typedef void qt_backward(qt_tape *tape, qt_node *node);
 
 // The first member of each operation's record.
@@ -37,6 +51,8 @@ struct qt_tape {
     qt_backend *backend;
     qt_pass pass;
     bool failed;
+    qt_observer *observer; // or NULL
+    void *observer_user;
     char culprit[256];
     const char *layer; // the part of the model that is running, for messages
     uint64_t dropout_sites;
@@ -72,6 +88,13 @@ void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_back
 // The node's output, looked at first if the pass asks for that.
 qt_value *qt_tape_finish(qt_tape *tape, qt_node *node);
 void qt_tape_inspect(qt_tape *tape, const qt_node *node, const char *what, const float *data, int64_t count);
+
+// Tells the observer. False if the pass is not to go on.
+static inline bool qt_tape_announce(qt_tape *tape, qt_use use) {
+    if (tape->observer && !tape->failed)
+        tape->observer(tape->observer_user, tape, &use);
+    return !tape->failed;
+}
 
 // A mask that no other site of the pass has.
 qt_dropout qt_tape_dropout(qt_tape *tape, float rate);

@@ -1,7 +1,7 @@
 #include "model/engine/weights.h"
 
-#include "base/numbers.h"
 #include "base/random.h"
+#include "base/transpose.h"
 #include "ckpt/pq.h"
 #include "model/engine/pool.h"
 
@@ -19,23 +19,15 @@ static bool is_noised(const qt_weight *weight) {
     return weight->block_noise.rate > 0 || weight->scalar_noise.rate > 0;
 }
 
-// to[columns, rows] = the transpose of from[rows, columns]
-static void transpose(const float *from, int64_t rows, int64_t columns, float *to) {
-    for (int64_t first = 0; first < rows; first += ALIGNED_FLOATS)
-        for (int64_t c = 0; c < columns; c++)
-            for (int64_t r = first; r < qt_min(first + ALIGNED_FLOATS, rows); r++)
-                to[c * rows + r] = from[r * columns + c];
-}
-
 typedef qt_status weight_reader(const qt_weight *weight, float *values, qt_error *err);
 
-static qt_status read_values(const qt_weight *weight, float *values, qt_error *err) {
+qt_status qt_weight_read(const qt_weight *weight, float *values, qt_error *err) {
     if (!weight->transposed)
         return qt_tensor_read_f32(weight->tensor, values, err);
     QT_AUTO(qt_bytes) stored = {0};
     QT_TRY(qt_bytes_allocate(&stored, (size_t)elements(weight) * sizeof(float), err));
     QT_TRY(qt_tensor_read_f32(weight->tensor, stored.owned, err));
-    transpose(stored.owned, weight->columns, weight->rows, values);
+    qt_transpose(stored.owned, weight->columns, weight->rows, values);
     return QT_OK;
 }
 
@@ -56,7 +48,7 @@ static qt_status upload(qt_backend *backend, const qt_weight *weight, weight_rea
 
 static qt_status load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *owner, qt_error *err) {
     QT_TRY(QT_NEW_ON(weights->backend, owner, weight->values, elements(weight), err));
-    return upload(weights->backend, weight, read_values, elements(weight), weight->values, err);
+    return upload(weights->backend, weight, qt_weight_read, elements(weight), weight->values, err);
 }
 
 static int64_t part_count(const qt_weight *weight) {
@@ -132,7 +124,7 @@ static qt_status load_trainable(qt_weights *weights, qt_weight *weight, qt_error
         QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->buffer, elements(weight), err));
     if (!has_codebook(weight)) {
         weight->gradient = weights->gradient + weight->offset;
-        return upload(backend, weight, read_values, weight->count, master, err);
+        return upload(backend, weight, qt_weight_read, weight->count, master, err);
     }
     QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->gradient, elements(weight), err));
     QT_TRY(load_codes(weights, weight, err));
@@ -266,7 +258,7 @@ static qt_status transpose_back(void *user, void *out, size_t size, qt_error *er
     QT_AUTO(qt_bytes) values = {0};
     QT_TRY(qt_bytes_allocate(&values, size, err));
     QT_TRY(qt_source_read(&master->values, values.owned, err));
-    transpose(values.owned, master->weight->rows, master->weight->columns, out);
+    qt_transpose(values.owned, master->weight->rows, master->weight->columns, out);
     return QT_OK;
 }
 

@@ -43,6 +43,9 @@ typedef struct qt_weights {
     qt_arena arena;
 } qt_weights;
 
+// Decodes [rows, columns] into host memory.
+qt_status qt_weight_read(const qt_weight *weight, float *values, qt_error *err);
+
 // The bytes of each part's packed form.
 size_t qt_weight_packed_stride(const qt_backend *backend, const qt_weight *weight);
 

@@ -145,18 +145,63 @@ static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_blo
                           &block->feed_forward_norm);
 }
 
-qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
-    qt_value *waves = position_waves(tape, stack, input);
-    int64_t mark = qt_tape_mark(tape);
-    qt_value *x = embed(tape, stack, input);
-    for (int64_t index = 0; index < stack->layers; index++) {
-        x = self_attention(tape, stack, index, input, waves, x);
-        if (stack->blocks[index].cross.q.weight)
-            x = cross_attention(tape, stack, index, input, x);
-        qt_tape_forget(tape, mark, x);
-        x = feed_forward(tape, stack, &stack->blocks[index], x);
-        qt_tape_forget(tape, mark, x);
+typedef struct step_place {
+    enum { EMBEDDING, SELF, CROSS, FEED_FORWARD, FINISH } kind;
+    int64_t block;
+} step_place;
+
+static int64_t steps_per_block(const qt_stack *stack) {
+    return stack->layers && stack->blocks[0].cross.q.weight ? 3 : 2;
+}
+
+int64_t qt_stack_step_count(const qt_stack *stack) {
+    return 2 + stack->layers * steps_per_block(stack);
+}
+
+static step_place place_of(const qt_stack *stack, int64_t step) {
+    if (step == 0 || step == qt_stack_step_count(stack) - 1)
+        return (step_place){step ? FINISH : EMBEDDING, 0};
+    int64_t per_block = steps_per_block(stack);
+    int64_t within = (step - 1) % per_block;
+    return (step_place){within == 0 ? SELF : within == per_block - 1 ? FEED_FORWARD : CROSS, (step - 1) / per_block};
+}
+
+const qt_weight *qt_stack_step_closer(const qt_stack *stack, int64_t step) {
+    step_place place = place_of(stack, step);
+    switch (place.kind) {
+    case SELF: return stack->blocks[place.block].self.out.weight;
+    case CROSS: return stack->blocks[place.block].cross.out.weight;
+    case FEED_FORWARD: return stack->blocks[place.block].down.weight;
+    default: return NULL;
+    }
+}
+
+static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input, qt_value *waves,
+                          step_place place, qt_value *x) {
+    switch (place.kind) {
+    case EMBEDDING: return embed(tape, stack, input);
+    case SELF: return self_attention(tape, stack, place.block, input, waves, x);
+    case CROSS: return cross_attention(tape, stack, place.block, input, x);
+    case FEED_FORWARD: return feed_forward(tape, stack, &stack->blocks[place.block], x);
+    case FINISH: break;
     }
     x = project(tape, qt_op_norm(tape, x, NULL, 0, &stack->final_norm), &stack->final_projection);
     return qt_op_norm(tape, x, NULL, stack->final_dropout, NULL);
+}
+
+qt_value *qt_stack_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input, int64_t step,
+                        qt_value *x) {
+    step_place place = place_of(stack, step);
+    return run_step(tape, stack, input, place.kind == SELF ? position_waves(tape, stack, input) : NULL, place, x);
+}
+
+qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
+    qt_value *waves = position_waves(tape, stack, input);
+    int64_t mark = qt_tape_mark(tape);
+    qt_value *x = NULL;
+    for (int64_t step = 0; step < qt_stack_step_count(stack); step++) {
+        x = run_step(tape, stack, input, waves, place_of(stack, step), x);
+        qt_tape_forget(tape, mark, x);
+    }
+    return x;
 }

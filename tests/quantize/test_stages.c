@@ -1,6 +1,7 @@
 // Stages, with a stand-in for fine-tuning that doubles every codebook and every dense weight.
 #include "ckpt/pq.h"
 #include "quantize/stages.h"
+#include "quantize/value_check.h"
 #include "tests/support/capture.h"
 #include "tests/support/weights.h"
 
@@ -59,7 +60,7 @@ static void make_model(qt_state_dict *dict) {
     assert_ok(qt_state_dict_attach_copy(dict, QT_TRAINING_PREFIX "moments", "b", 1, &test_error));
 }
 
-static double errors[TENSORS];
+static qt_tensor_loss losses[TENSORS];
 
 static qt_status apply(const qt_state_dict *in, tuning *fake, const qt_reporter *reporter,
                        qt_state_dict *out) {
@@ -70,8 +71,9 @@ static qt_status apply(const qt_state_dict *in, tuning *fake, const qt_reporter 
     assert_ok(qt_plan_make(&plan, &recipe, in, NULL, &test_error));
     assert_ok(qt_backend_open(&backend, 1, &test_error));
     qt_quantizer quantizer = {.backend = &backend, .reporter = reporter};
-    return qt_apply_plan(in, &plan, &quantizer, &(qt_tuner){fake ? tune : NULL, fake}, out, errors,
-                         &test_error);
+    QT_TRY(qt_check_values(in, &plan, reporter, &test_error));
+    qt_plan_tools tools = {&quantizer, .tuner = {fake ? tune : NULL, fake}};
+    return qt_apply_plan(in, &plan, &tools, out, losses, &test_error);
 }
 
 static void assert_multiple(const qt_state_dict *dict, float factor, const qt_state_dict *base) {
@@ -102,7 +104,7 @@ static void each_stage_builds_on_the_tuning_before_it(void **state) {
     assert_ptr_equal(qt_state_dict_find(&tuned, "twin")->tied_to, qt_state_dict_find(&tuned, "second"));
     assert_non_null(qt_state_dict_attachment(&tuned, "vocabulary"));
     assert_null(qt_state_dict_attachment(&tuned, QT_TRAINING_PREFIX "moments"));
-    assert_true(errors[1] > 0.1 && errors[3] == errors[1] && errors[2] > 0 && errors[2] < 1e-6);
+    assert_true(losses[1].error > 0.1 && losses[3].error == losses[1].error && losses[2].error > 0 && losses[2].error < 1e-6);
 }
 
 static void quantizing_twice_loses_nothing_more(void **state) {

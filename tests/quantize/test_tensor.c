@@ -24,7 +24,9 @@ static outcome quantize_with(const float *values, qt_shape shape, qt_encoding en
     size_t count = (size_t)qt_shape_elements(&shape);
     outcome out = {.decoded = test_alloc(count, sizeof(float))};
     qt_quantizer quantizer = {.backend = &backend, .seed = seed};
-    assert_ok(qt_quantize_tensor(&quantizer, &dict, tensor, &encoding, &out.error, &test_error));
+    qt_tensor_loss loss;
+    assert_ok(qt_quantize_tensor(&quantizer, &dict, tensor, &encoding, NULL, &loss, &test_error));
+    out.error = loss.error;
     assert_ok(qt_tensor_read_f32(tensor, out.decoded, &test_error));
     if (encoding.kind == QT_ENCODING_PQ) {
         out.codes = test_alloc(count, sizeof(uint32_t));

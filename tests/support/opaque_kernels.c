@@ -126,6 +126,11 @@ static qt_nearest real_nearest(qt_nearest n) {
     return n;
 }
 
+static qt_viterbi real_viterbi(qt_viterbi v) {
+    REVEAL(v.offsets), REVEAL(v.fresh_bits), REVEAL(v.targets), REVEAL(v.values), REVEAL(v.windows);
+    return v;
+}
+
 // A kernel that takes one descriptor, a qt_KIND, which real_KIND translates.
 #define FORWARD(kernel, kind)                                     \
     static void kernel(qt_backend *backend, const qt_##kind *d) { \
@@ -150,6 +155,7 @@ FORWARD(scalar_noise, weight_noise)
 FORWARD(adam, update)
 FORWARD(sgd, update)
 FORWARD(nearest, nearest)
+FORWARD(viterbi, viterbi)
 
 static size_t packed_bytes(int64_t k, int64_t n) {
     return inner->packed_bytes(k, n);
@@ -230,6 +236,7 @@ static const qt_kernels table = {
     adam,
     sgd,
     nearest,
+    viterbi,
 };
 
 const qt_kernels *opaque_kernels(void) {

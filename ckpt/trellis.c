@@ -1,0 +1,249 @@
+#include "ckpt/trellis.h"
+
+#include "base/json.h"
+#include "base/numbers.h"
+#include "ckpt/bit_packing.h"
+#include "ckpt/encoding_traits.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    GROUP = QT_TRELLIS_GROUP_ROWS,
+    BAND_GROUPS = QT_TRELLIS_BAND_ROWS / GROUP,
+    COLUMNS_AT_ONCE = 32, // a band of them stays in the first cache
+    RING_BYTES = BAND_GROUPS * QT_TRELLIS_MOST_RATE + 2,
+};
+
+qt_trellis_map qt_trellis_map_of(const qt_encoding *encoding, qt_matrix_size matrix) {
+    qt_trellis_map map = {.row_scales = sizeof(float)};
+    map.row_shares = map.row_scales + matrix.rows;
+    map.first_section = map.row_shares + qt_packed_bytes(matrix.rows, QT_TRELLIS_RATE_BITS);
+    map.sections = qt_ceil_div(matrix.rows, QT_TRELLIS_SECTION_ROWS);
+    map.column_shares = map.column_scales + matrix.columns;
+    map.means = map.column_shares + qt_packed_bytes(matrix.columns, QT_TRELLIS_RATE_BITS);
+    map.section_bytes = map.means + (encoding->trellis.centred ? 2 * matrix.columns : 0);
+    map.streams = map.first_section + map.sections * map.section_bytes;
+    int64_t tiles = qt_ceil_div(matrix.rows, GROUP) * matrix.columns;
+    map.stream_bytes = tiles * encoding->trellis.rate / (QT_TRELLIS_STEPS_PER_BIT / 4);
+    return map;
+}
+
+static qt_status check(const qt_encoding *encoding, qt_matrix_size matrix, qt_error *err) {
+    int rate = encoding->trellis.rate;
+    if (rate < QT_TRELLIS_MIN_STEPS || rate > QT_TRELLIS_MAX_STEPS)
+        return QT_FAIL(err, QT_ERR_INPUT, "trellis takes 0.125 to 8 bits, not %g",
+                       (double)rate / QT_TRELLIS_STEPS_PER_BIT);
+    if (matrix.rows * matrix.columns > INT64_MAX / QT_TRELLIS_MAX_STEPS)
+        return QT_FAIL(err, QT_ERR_INPUT, "it is too large for trellis");
+    return QT_OK;
+}
+
+static qt_layout layout(const qt_encoding *encoding, qt_matrix_size matrix) {
+    qt_trellis_map map = qt_trellis_map_of(encoding, matrix);
+    return (qt_layout){1, {{"codes", QT_U8, QT_SHAPE(map.streams + map.stream_bytes)}}};
+}
+
+typedef struct decoder {
+    const uint8_t *bytes;
+    qt_trellis_map map;
+    qt_matrix_size matrix;
+    const int64_t *order;
+    float gain, rate_gains[QT_TRELLIS_MOST_RATE + 1];
+    float *column_scales, *means; // of the current section
+    const uint8_t *column_shares;
+    int64_t position; // of the next stream
+    float *block;     // [QT_TRELLIS_BAND_ROWS, COLUMNS_AT_ONCE]
+} decoder;
+
+typedef struct band {
+    int64_t first, rows; // in sorted order
+    int groups, shares[BAND_GROUPS];
+    float scales[QT_TRELLIS_BAND_ROWS];
+} band;
+
+static band band_at(const decoder *in, int64_t first) {
+    band found = {.first = first, .rows = qt_min(QT_TRELLIS_BAND_ROWS, in->matrix.rows - first)};
+    for (int64_t row = 0; row < found.rows; row++) {
+        int64_t source = in->order[first + row];
+        found.scales[row] = in->gain * qt_trellis_scale(in->bytes[in->map.row_scales + source]);
+        if (row % GROUP == 0)
+            found.shares[found.groups++] =
+                (int)qt_packed_get(in->bytes + in->map.row_shares, (size_t)source, QT_TRELLIS_RATE_BITS);
+    }
+    return found;
+}
+
+static void decode_tile(const uint8_t *tile, int rate, float scale, float *out) {
+    const qt_trellis_values *values = qt_trellis_window_values();
+    for (int weight = 0, previous = -1; weight < GROUP; weight++, out += COLUMNS_AT_ONCE) {
+        int start = qt_trellis_window_start(rate, weight);
+        const uint8_t *at = tile + start / 8;
+        unsigned bits = at[0] | (unsigned)at[1] << 8 | (unsigned)at[2] << 16;
+        *out = scale * values->tables[start == previous][(bits >> start % 8) % QT_TRELLIS_WINDOWS];
+        previous = start;
+    }
+}
+
+// False if the stream would pass the end of the part.
+static bool decode_stream(decoder *in, const band *rows, int64_t column, float *out) {
+    int column_share = (int)qt_packed_get(in->column_shares, (size_t)column, QT_TRELLIS_RATE_BITS);
+    int size = 0;
+    for (int group = 0; group < rows->groups; group++)
+        size += qt_trellis_tile_rate(rows->shares[group], column_share);
+    if (size > in->map.stream_bytes - in->position)
+        return false;
+    uint8_t ring[RING_BYTES] = {0};
+    memcpy(ring, in->bytes + in->map.streams + in->position, (size_t)size);
+    in->position += size;
+    ring[size] = ring[0];
+    ring[size + 1] = ring[1];
+    const uint8_t *tile = ring;
+    for (int64_t group = 0; group < rows->groups; group++) {
+        int rate = qt_trellis_tile_rate(rows->shares[group], column_share);
+        decode_tile(rate ? tile : ring, rate, in->rate_gains[rate] * in->column_scales[column],
+                    out + group * GROUP * COLUMNS_AT_ONCE);
+        tile += rate;
+    }
+    return true;
+}
+
+static qt_status decode_band(decoder *in, const band *rows, float *values, qt_error *err) {
+    for (int64_t left = 0; left < in->matrix.columns; left += COLUMNS_AT_ONCE) {
+        int64_t width = qt_min(COLUMNS_AT_ONCE, in->matrix.columns - left);
+        for (int64_t i = 0; i < width; i++)
+            if (!decode_stream(in, rows, left + i, in->block + i))
+                return QT_FAIL(err, QT_ERR_INPUT,
+                               "its rates ask for more codes than it has; quantize the original again");
+        for (int64_t group = 0; group < rows->groups; group++)
+            qt_trellis_unrotate(in->block + group * GROUP * COLUMNS_AT_ONCE, COLUMNS_AT_ONCE, width);
+        for (int64_t row = 0; row < rows->rows; row++) {
+            float *out = values + in->order[rows->first + row] * in->matrix.columns + left;
+#pragma omp simd
+            for (int64_t i = 0; i < width; i++)
+                out[i] = rows->scales[row] * (in->block[row * COLUMNS_AT_ONCE + i] + 0.0F) +
+                         in->gain * in->means[left + i];
+        }
+    }
+    return QT_OK;
+}
+
+static void enter_section(decoder *in, bool centred, int64_t section) {
+    const uint8_t *start = in->bytes + in->map.first_section + section * in->map.section_bytes;
+    in->column_shares = start + in->map.column_shares;
+    for (int64_t column = 0; column < in->matrix.columns; column++)
+        in->column_scales[column] = qt_trellis_scale(start[in->map.column_scales + column]);
+    if (centred)
+        qt_dtype_to_f32(QT_F16, start + in->map.means, 0, (size_t)in->matrix.columns, in->means);
+}
+
+static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
+                        float *values, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    decoder in = {.bytes = parts[0].data, .map = qt_trellis_map_of(encoding, matrix), .matrix = matrix};
+    int64_t *order = NULL;
+    QT_TRY(QT_NEW(&scratch, order, matrix.rows, err));
+    QT_TRY(QT_NEW(&scratch, in.column_scales, matrix.columns, err));
+    QT_TRY(QT_NEW(&scratch, in.means, matrix.columns, err));
+    QT_TRY(QT_NEW(&scratch, in.block, QT_TRELLIS_BAND_ROWS * COLUMNS_AT_ONCE, err));
+    qt_trellis_sort_rows(in.bytes + in.map.row_shares, matrix.rows, order);
+    in.order = order;
+    qt_dtype_to_f32(QT_F32, in.bytes + in.map.gain, 0, 1, &in.gain);
+    for (int rate = 0; rate <= QT_TRELLIS_MOST_RATE; rate++)
+        in.rate_gains[rate] = qt_trellis_rate_gain(rate);
+    for (int64_t first = 0; first < matrix.rows; first += QT_TRELLIS_BAND_ROWS) {
+        if (first % QT_TRELLIS_SECTION_ROWS == 0)
+            enter_section(&in, encoding->trellis.centred, first / QT_TRELLIS_SECTION_ROWS);
+        band rows = band_at(&in, first);
+        QT_TRY(decode_band(&in, &rows, values, err));
+    }
+    return QT_OK;
+}
+
+static bool equal(const qt_encoding *a, const qt_encoding *b) {
+    return a->trellis.rate == b->trellis.rate && a->trellis.centred == b->trellis.centred;
+}
+
+static double bits_of(const qt_encoding *encoding) {
+    return (double)encoding->trellis.rate / QT_TRELLIS_STEPS_PER_BIT;
+}
+
+static json_t *to_json(const qt_encoding *encoding) {
+    return json_pack("{sf sb}", "bits", bits_of(encoding), "centred", encoding->trellis.centred);
+}
+
+static bool from_json(const json_t *object, qt_encoding *encoding) {
+    const json_t *centred = json_object_get(object, "centred");
+    double rate = json_number_value(json_object_get(object, "bits")) * QT_TRELLIS_STEPS_PER_BIT;
+    if (!json_is_boolean(centred) || rate < 1 || rate > INT16_MAX || rate != floor(rate))
+        return false;
+    encoding->trellis = (qt_trellis_parameters){.rate = (int)rate, .centred = json_is_true(centred)};
+    return true;
+}
+
+static void format(const qt_encoding *encoding, qt_encoding_text *out) {
+    snprintf(out->text, sizeof out->text, "trellis %.3g%s", bits_of(encoding),
+             encoding->trellis.centred ? " centred" : "");
+}
+
+const qt_encoding_traits qt_trellis_traits = {
+    .name = "trellis",
+    .parameter_names = (const char *const[]){"bits", "centred", NULL},
+    .check = check,
+    .layout = layout,
+    .decode = decode,
+    .equal = equal,
+    .to_json = to_json,
+    .from_json = from_json,
+    .format = format,
+};
+
+// Keeps the largest of the scales at the top of their range, and returns the factor that this took out.
+static float rescale(uint8_t *codes, int64_t count, int64_t sets, int64_t set_bytes, const float *factors) {
+    float largest = 0;
+    for (int64_t set = 0; set < sets; set++)
+        for (int64_t i = 0; i < count; i++)
+            largest = fmaxf(largest, qt_trellis_scale(codes[set * set_bytes + i]) * factors[i]);
+    float excess = largest > 1 ? exp2f(ceilf(log2f(largest))) : 1;
+    for (int64_t set = 0; set < sets; set++)
+        for (int64_t i = 0; i < count; i++) {
+            uint8_t *code = &codes[set * set_bytes + i];
+            *code = qt_trellis_scale_code(qt_trellis_scale(*code) * factors[i] / excess);
+        }
+    return excess;
+}
+
+// The means count in units of the gain, so they shrink as it grows.
+static void raise_gain(uint8_t *bytes, const qt_trellis_map *map, float factor) {
+    float value = 0;
+    qt_dtype_to_f32(QT_F32, bytes + map->gain, 0, 1, &value);
+    value *= factor;
+    qt_dtype_from_f32(QT_F32, &value, 1, bytes + map->gain);
+    for (int64_t section = 0; section < map->sections; section++) {
+        uint8_t *start = bytes + map->first_section + section * map->section_bytes;
+        for (uint8_t *mean = start + map->means; mean < start + map->section_bytes; mean += 2) {
+            qt_dtype_to_f32(QT_F16, mean, 0, 1, &value);
+            value /= factor;
+            qt_dtype_from_f32(QT_F16, &value, 1, mean);
+        }
+    }
+}
+
+qt_status qt_tensor_rescale_trellis(qt_state_dict *dict, qt_tensor *tensor, const float *row_factors,
+                                    const float *column_factors, qt_error *err) {
+    const qt_encoding encoding = tensor->encoding;
+    assert(encoding.kind == QT_ENCODING_TRELLIS);
+    qt_matrix_size matrix = qt_encoding_matrix(&encoding, &tensor->shape);
+    qt_trellis_map map = qt_trellis_map_of(&encoding, matrix);
+    size_t size = tensor->parts[0].size;
+    uint8_t *bytes = NULL;
+    QT_TRY(QT_NEW(&dict->arena, bytes, size, err));
+    QT_TRY(qt_tensor_locate(tensor, qt_source_read(&tensor->parts[0], bytes, err), err));
+    float excess = rescale(bytes + map.row_scales, matrix.rows, 1, 0, row_factors) *
+                   rescale(bytes + map.first_section + map.column_scales, matrix.columns, map.sections,
+                           map.section_bytes, column_factors);
+    raise_gain(bytes, &map, excess);
+    qt_source part = qt_source_borrowed(bytes, size);
+    return qt_tensor_set_parts(tensor, &encoding, &part, err);
+}

@@ -1,0 +1,199 @@
+#include "quantize/budget/budget.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    BISECTIONS = 40,
+    FILLING_ROUNDS = 64,
+    FITTING_ROUNDS = 16,
+    MEASURING_ERROR = 96, // bytes, and one more for each tensor: checksums deflate as they please
+};
+
+static const double WIDEST_LEVEL = 4400;
+
+static bool is_open(const qt_budget *budget, size_t index) {
+    return budget->plan->entries[index].budgeted && !budget->dict->tensors.items[index]->tied_to;
+}
+
+static uint64_t margin(const qt_budget *budget) {
+    return budget->of_blocks ? 0 : MEASURING_ERROR + budget->plan->count;
+}
+
+static qt_encoding choice_at(const qt_budget *budget, size_t index, double level) {
+    return qt_menu_choose(&budget->menu, budget->dict->tensors.items[index], &budget->likes[index],
+                          &budget->forecasts[index], level);
+}
+
+static int64_t bytes_at(const qt_budget *budget, size_t index, double level) {
+    qt_encoding choice = choice_at(budget, index, level);
+    return qt_menu_bytes(budget->dict->tensors.items[index], &choice);
+}
+
+// `levels` has one for each tensor. Returns the bytes of the open ones.
+static int64_t write_plan(const qt_budget *budget, const double *levels) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < budget->plan->count; i++) {
+        const qt_tensor *tensor = budget->dict->tensors.items[i];
+        qt_plan_entry *entry = &budget->plan->entries[i];
+        if (tensor->tied_to)
+            *entry = budget->plan->entries[qt_state_dict_index(budget->dict, tensor->tied_to->name)];
+        if (!is_open(budget, i))
+            continue;
+        entry->encoding = choice_at(budget, i, levels ? levels[i] : -WIDEST_LEVEL);
+        bool is_dense = entry->encoding.kind == QT_ENCODING_DENSE;
+        entry->stage = is_dense ? 0 : budget->stage;
+        entry->dtype = !is_dense || (tensor->dtype == QT_BF16 && !budget->of_blocks) ? tensor->dtype : QT_F16;
+        bytes += qt_menu_bytes(tensor, &entry->encoding);
+    }
+    return bytes;
+}
+
+// Tables have large mean rows, which are cheaper stored than coded.
+static void centre_tables(const qt_budget *budget) {
+    QT_AUTO(qt_model) model = {0};
+    qt_error ignored;
+    if (qt_model_bind(&model, budget->dict, budget->quantizer->backend, &ignored) != QT_OK)
+        return;
+    for (size_t i = 0; i < model.weights.all.count; i++) {
+        const qt_weight *weight = model.weights.all.items[i];
+        if (weight->looked_up || weight == model.output.weight)
+            budget->likes[qt_tensor_index_of(&model, weight)].trellis.centred = true;
+    }
+}
+
+qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
+    QT_TRY(QT_NEW(&budget->arena, budget->likes, budget->plan->count, err));
+    QT_TRY(QT_NEW(&budget->arena, budget->forecasts, budget->plan->count, err));
+    budget->stage = budget->plan->stage_count;
+    if (budget->of_blocks)
+        QT_TRY(qt_menu_of_blocks(&budget->menu, budget->quantizer, err));
+    for (size_t i = 0; i < budget->plan->count; i++) {
+        budget->likes[i] = budget->plan->entries[i].encoding;
+        budget->forecasts[i] = (qt_forecast){.total = (double)qt_tensor_elements(budget->dict->tensors.items[i]),
+                                             .shares = {1}};
+        if (budget->of_blocks)
+            budget->likes[i] = (qt_encoding){QT_ENCODING_GGML, budget->likes[i].transposed, .ggml = budget->menu.types[0]};
+    }
+    if (!budget->of_blocks)
+        centre_tables(budget);
+    write_plan(budget, NULL);
+    QT_TRY(budget->measure(budget->user, smallest, err));
+    *smallest += margin(budget);
+    return QT_OK;
+}
+
+typedef struct surveyor {
+    qt_budget *budget;
+    int64_t done, total;
+} surveyor;
+
+static qt_status survey_tensor(void *user, size_t index, const qt_encoding *encoding, const qt_evidence *evidence,
+                               qt_error *err) {
+    surveyor *s = user;
+    const qt_quantizer *quantizer = s->budget->quantizer;
+    const qt_tensor *tensor = s->budget->dict->tensors.items[index];
+    QT_TRY(qt_check_stop(quantizer->reporter, err));
+    QT_TRY(qt_forecast_make(&s->budget->forecasts[index], quantizer->backend, tensor, encoding, evidence, err));
+    s->done += qt_tensor_elements(tensor);
+    qt_report_progress(quantizer->reporter, "dividing the budget", s->done, s->total, "weights");
+    return QT_OK;
+}
+
+// A tensor without evidence counts like the typical one that has some.
+static void align_units(const qt_budget *budget) {
+    double logarithms = 0;
+    double count = 0;
+    for (size_t i = 0; i < budget->plan->count; i++)
+        if (budget->forecasts[i].measured && budget->forecasts[i].total > 0) {
+            logarithms += log(budget->forecasts[i].total / (double)qt_tensor_elements(budget->dict->tensors.items[i]));
+            count++;
+        }
+    for (size_t i = 0; count > 0 && i < budget->plan->count; i++)
+        if (!budget->forecasts[i].measured)
+            qt_forecast_scale(&budget->forecasts[i], exp(logarithms / count));
+}
+
+qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_error *err) {
+    surveyor s = {.budget = budget};
+    const qt_encoding **wanted = NULL;
+    QT_TRY(QT_NEW(&budget->arena, wanted, budget->plan->count, err));
+    for (size_t i = 0; i < budget->plan->count; i++)
+        if (is_open(budget, i)) {
+            wanted[i] = &budget->likes[i];
+            s.total += qt_tensor_elements(budget->dict->tensors.items[i]);
+        }
+    QT_TRY(qt_calibration_walk(calibration, NULL, &(qt_layer_visitor){wanted, budget->plan->count, survey_tensor, &s}, err));
+    align_units(budget);
+    return QT_OK;
+}
+
+typedef struct filler {
+    const qt_budget *budget;
+    double *levels;
+    bool *settled;
+} filler;
+
+static int64_t total_at(const filler *f, double level) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < f->budget->plan->count; i++)
+        if (is_open(f->budget, i))
+            bytes += bytes_at(f->budget, i, f->settled[i] ? f->levels[i] : fmax(level, f->levels[i]));
+    return bytes;
+}
+
+// Raises the level until some tensor's next size does not fit. That one settles, and the others go on.
+static void fill(const filler *f, int64_t allowance) {
+    for (size_t i = 0; i < f->budget->plan->count; i++) {
+        f->levels[i] = -WIDEST_LEVEL;
+        f->settled[i] = false;
+    }
+    double low = -WIDEST_LEVEL;
+    for (int round = 0; round < FILLING_ROUNDS; round++) {
+        double high = WIDEST_LEVEL;
+        for (int i = 0; i < BISECTIONS; i++) {
+            double level = (low + high) / 2;
+            *(total_at(f, level) <= allowance ? &low : &high) = level;
+        }
+        int64_t spare = allowance - total_at(f, low);
+        for (size_t i = 0; i < f->budget->plan->count; i++) {
+            if (!is_open(f->budget, i) || f->settled[i])
+                continue;
+            f->levels[i] = fmax(low, f->levels[i]);
+            int64_t step = bytes_at(f->budget, i, fmax(high, f->levels[i])) - bytes_at(f->budget, i, f->levels[i]);
+            f->settled[i] = step > spare;
+            if (!f->settled[i]) {
+                f->levels[i] = fmax(high, f->levels[i]);
+                spare -= step;
+            }
+        }
+        if (high == WIDEST_LEVEL || spare <= allowance / 4096)
+            return;
+    }
+}
+
+qt_status qt_budget_spend(qt_budget *budget, qt_error *err) {
+    filler f = {.budget = budget};
+    QT_TRY(QT_NEW(&budget->arena, f.levels, budget->plan->count, err));
+    QT_TRY(QT_NEW(&budget->arena, f.settled, budget->plan->count, err));
+    int64_t limit = (int64_t)(budget->bytes - margin(budget));
+    uint64_t file_bytes = 0;
+    int64_t spent = write_plan(budget, NULL);
+    QT_TRY(budget->measure(budget->user, &file_bytes, err));
+    // The header and the padding depend a little on the choices.
+    for (int round = 0; round < FITTING_ROUNDS; round++) {
+        fill(&f, spent + limit - (int64_t)file_bytes - (int64_t)round * round * MEASURING_ERROR);
+        spent = write_plan(budget, f.levels);
+        QT_TRY(budget->measure(budget->user, &file_bytes, err));
+        if ((int64_t)file_bytes <= limit)
+            return QT_OK;
+    }
+    write_plan(budget, NULL);
+    return QT_OK;
+}
+
+void qt_budget_release(qt_budget *budget) {
+    qt_arena_release(&budget->arena);
+}

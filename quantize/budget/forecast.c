@@ -1,0 +1,69 @@
+#include "quantize/budget/forecast.h"
+
+#include "base/numbers.h"
+#include "quantize/trellis/importance.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { HALF = QT_FORECAST_BINS / 2 };
+
+// Returns the sum of the values.
+static double sort_into_bins(const double *values, int64_t count, double *top, double *shares) {
+    double largest = DBL_MIN;
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        largest = fmax(largest, values[i]);
+        sum += values[i];
+    }
+    *top = 2 * log2(largest);
+    for (int64_t i = 0; i < count; i++) {
+        double place = fmin(*top - 2 * log2(fmax(values[i], DBL_MIN)), HALF - 1);
+        int bin = (int)qt_min((int64_t)place, HALF - 2);
+        shares[bin] += (bin + 1 - place) / (double)count;
+        shares[bin + 1] += (place - bin) / (double)count;
+    }
+    return sum;
+}
+
+qt_status qt_forecast_make(qt_forecast *forecast, qt_backend *backend, const qt_tensor *tensor,
+                           const qt_encoding *encoding, const qt_evidence *evidence, qt_error *err) {
+    QT_AUTO(qt_bytes) values = {0};
+    QT_AUTO(qt_guide) guide = {0};
+    QT_AUTO(qt_importance) importance = {0};
+    QT_TRY(qt_bytes_allocate(&values, (size_t)qt_tensor_elements(tensor) * sizeof(float), err));
+    QT_TRY(qt_tensor_read_f32(tensor, values.owned, err));
+    QT_TRY(qt_guide_make(&guide, backend, encoding, &tensor->shape, values.owned, evidence, err));
+    bool centred = encoding->kind == QT_ENCODING_TRELLIS && encoding->trellis.centred;
+    QT_TRY(qt_importance_measure(&importance, &guide, centred, err));
+    double *columns = importance.column_powers;
+    double unit = importance.unit;
+    for (int64_t step = 0; step < guide.size.columns; step++)
+        columns[guide.inputs.order[step]] *= guide.inputs.weights[step] / unit / unit;
+
+    double tops[2];
+    double shares[2][HALF] = {{0}};
+    sort_into_bins(importance.groups, importance.group_count, &tops[0], shares[0]);
+    double column_sum = sort_into_bins(columns, guide.size.columns, &tops[1], shares[1]);
+    *forecast = (qt_forecast){.measured = evidence != NULL, .top = tops[0] + tops[1]};
+    for (int64_t row = 0; row < guide.size.rows; row++)
+        forecast->total += guide.row_weights[row] * importance.row_energies[row] * column_sum;
+    for (int i = 0; i < HALF; i++)
+        for (int j = 0; j < HALF; j++)
+            forecast->shares[i + j] += shares[0][i] * shares[1][j];
+    if (!evidence && forecast->total > 0)
+        qt_forecast_scale(forecast, (double)qt_tensor_elements(tensor) / forecast->total);
+    return QT_OK;
+}
+
+void qt_forecast_scale(qt_forecast *forecast, double factor) {
+    forecast->total *= factor;
+    forecast->top += 2 * log2(factor);
+}
+
+double qt_forecast_bits(const qt_forecast *forecast, double level) {
+    double quarters = 0;
+    for (int bin = 0; bin < QT_FORECAST_BINS && forecast->top - bin + level > 0; bin++)
+        quarters += forecast->shares[bin] * (forecast->top - bin + level);
+    return quarters / 4;
+}

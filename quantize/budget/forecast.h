@@ -1,0 +1,22 @@
+// What a tensor would lose at any size, without choosing its codes.
+#pragma once
+
+#include "quantize/guide.h"
+
+enum { QT_FORECAST_BINS = 128 };
+
+typedef struct qt_forecast {
+    bool measured;  // else its unit is its own
+    double total;   // the loss if every weight's error were as large as the weight
+    // The shares of the weights by importance. Bin k holds those of importance 2^((top - k) / 2).
+    double top, shares[QT_FORECAST_BINS];
+} qt_forecast;
+
+// `evidence` may be NULL. The forecast then has errors count against the tensor's own power.
+qt_status qt_forecast_make(qt_forecast *forecast, qt_backend *backend, const qt_tensor *tensor,
+                           const qt_encoding *encoding, const qt_evidence *evidence, qt_error *err);
+void qt_forecast_scale(qt_forecast *forecast, double factor);
+
+// The bits per weight that water-filling gives a trellis code at a level, in quarter bits, that all tensors
+// share. It does not stop at what a tile can hold.
+double qt_forecast_bits(const qt_forecast *forecast, double level);

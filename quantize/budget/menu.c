@@ -1,0 +1,56 @@
+#include "quantize/budget/menu.h"
+
+#include "base/random.h"
+
+#include <math.h>
+
+enum { PROBE_ROWS = 32, PROBE_COLUMNS = QT_GGML_MAX_BLOCK_VALUES };
+
+static const double DENSE_BITS = 12; // where doubling the bytes of the largest trellis code starts to pay
+
+qt_status qt_menu_of_blocks(qt_menu *menu, const qt_quantizer *quantizer, qt_error *err) {
+    QT_AUTO(qt_state_dict) dict = {0};
+    float *values = NULL;
+    QT_TRY(QT_NEW(&dict.arena, values, PROBE_ROWS * PROBE_COLUMNS, err));
+    qt_random stream = {0};
+    for (int i = 0; i < PROBE_ROWS * PROBE_COLUMNS; i++)
+        values[i] = (float)qt_random_normal(&stream);
+    for (const qt_ggml_type *type = qt_ggml_types; type < qt_ggml_types + qt_ggml_type_count; type++) {
+        if (!type->grid || menu->type_count == QT_MENU_TYPES)
+            continue;
+        qt_tensor_loss loss;
+        QT_TRY(qt_state_dict_add_f32(&dict, type->name, QT_SHAPE(PROBE_ROWS, PROBE_COLUMNS), values, err));
+        QT_TRY(qt_quantize_tensor(quantizer, &dict, qt_state_dict_find(&dict, type->name),
+                                  &(qt_encoding){QT_ENCODING_GGML, .ggml = type}, NULL, &loss, err));
+        menu->types[menu->type_count] = type;
+        menu->errors[menu->type_count++] = loss.error;
+    }
+    return QT_OK;
+}
+
+static qt_encoding choose_blocks(const qt_menu *menu, const qt_tensor *tensor, const qt_encoding *like,
+                                 const qt_forecast *forecast, double level) {
+    double bytes_per_loss = fmax(forecast->total, 1e-100) * exp2(fmin(level, 1200) / 2);
+    qt_encoding best = {0};
+    double least = (double)qt_menu_bytes(tensor, &best);
+    for (int i = 0; i < menu->type_count; i++) {
+        qt_encoding tried = {QT_ENCODING_GGML, like->transposed, .ggml = menu->types[i]};
+        if (qt_encoding_matrix(&tried, &tensor->shape).columns % tried.ggml->block_values)
+            continue;
+        double cost = (double)qt_menu_bytes(tensor, &tried) + menu->errors[i] * bytes_per_loss;
+        best = cost < least ? tried : best;
+        least = fmin(cost, least);
+    }
+    return best;
+}
+
+qt_encoding qt_menu_choose(const qt_menu *menu, const qt_tensor *tensor, const qt_encoding *like,
+                           const qt_forecast *forecast, double level) {
+    if (menu->type_count)
+        return choose_blocks(menu, tensor, like, forecast, level);
+    double bits = qt_forecast_bits(forecast, level);
+    qt_encoding coded = *like;
+    coded.trellis.rate = (int)fmin(fmax(bits * QT_TRELLIS_STEPS_PER_BIT, QT_TRELLIS_MIN_STEPS), QT_TRELLIS_MAX_STEPS);
+    qt_encoding dense = {0};
+    return bits >= DENSE_BITS || qt_menu_bytes(tensor, &dense) <= qt_menu_bytes(tensor, &coded) ? dense : coded;
+}

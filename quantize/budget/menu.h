@@ -1,0 +1,25 @@
+// The encodings that a budget chooses from, and which suits a tensor when bytes have a given price.
+#pragma once
+
+#include "ckpt/ggml.h"
+#include "quantize/budget/forecast.h"
+
+enum { QT_MENU_TYPES = 16 };
+
+// A zeroed value offers trellis codes.
+typedef struct qt_menu {
+    int type_count;
+    const qt_ggml_type *types[QT_MENU_TYPES];
+    double errors[QT_MENU_TYPES]; // on Gaussian weights, over their power
+} qt_menu;
+
+// Offers GGUF's block types instead.
+qt_status qt_menu_of_blocks(qt_menu *menu, const qt_quantizer *quantizer, qt_error *err);
+
+// The higher the level, the more bytes. `like` gives the axis and the centring. Dense stands for 16 bits.
+qt_encoding qt_menu_choose(const qt_menu *menu, const qt_tensor *tensor, const qt_encoding *like,
+                           const qt_forecast *forecast, double level);
+
+static inline int64_t qt_menu_bytes(const qt_tensor *tensor, const qt_encoding *encoding) {
+    return (int64_t)qt_encoding_bytes(encoding, &tensor->shape, QT_F16);
+}

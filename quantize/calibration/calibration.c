@@ -1,0 +1,166 @@
+#include "quantize/calibration/calibration.h"
+
+#include "base/numbers.h"
+#include "quantize/calibration/site_statistics.h"
+
+enum { LEAST_SURVEY_TOKENS = 8192, SURVEY_TOKENS_PER_INPUT = 4 };
+
+typedef struct walk {
+    qt_calibration *calibration;
+    const qt_layer_visitor *visitor;
+    qt_watched_model quantized_model;
+    qt_stream dense, quantized; // the second may stay empty
+} walk;
+
+static void walk_release(walk *w) {
+    qt_stream_release(&w->dense);
+    qt_stream_release(&w->quantized);
+    qt_watched_model_release(&w->quantized_model);
+    qt_watched_model_unload(&w->calibration->dense);
+}
+
+qt_status qt_calibration_open(qt_calibration *calibration, const qt_state_dict *dense, const qt_samples *samples,
+                              const qt_quantizer *quantizer, qt_error *err) {
+    calibration->samples = samples;
+    calibration->quantizer = quantizer;
+    QT_TRY(qt_watched_model_open(&calibration->dense, dense, quantizer->backend, err));
+    QT_TRY(qt_sensitivity_measure(&calibration->sensitivity, &calibration->dense, samples, quantizer->seed,
+                                  quantizer->reporter, err));
+    qt_watched_model_unload(&calibration->dense);
+    return QT_OK;
+}
+
+void qt_calibration_release(qt_calibration *calibration) {
+    qt_sensitivity_release(&calibration->sensitivity);
+    qt_watched_model_release(&calibration->dense);
+}
+
+static qt_status visit(const qt_layer_visitor *visitor, size_t tensor, const qt_evidence *evidence,
+                       qt_error *err) {
+    const qt_encoding *encoding = visitor->wanted[tensor];
+    visitor->wanted[tensor] = NULL;
+    return visitor->visit(visitor->user, tensor, encoding, evidence, err);
+}
+
+static bool has_evidence(const walk *w, size_t tensor) {
+    const qt_weight *weight = w->calibration->sensitivity.layers[tensor].weight;
+    const qt_encoding *encoding = w->visitor->wanted[tensor];
+    return weight && encoding->transposed == weight->transposed &&
+           qt_encoding_matrix(encoding, &weight->tensor->shape).columns == weight->columns;
+}
+
+static qt_status visit_all_but_layers(const walk *w, qt_error *err) {
+    for (size_t tensor = 0; tensor < w->visitor->count; tensor++) {
+        const qt_layer_sensitivity *layer = &w->calibration->sensitivity.layers[tensor];
+        qt_evidence table = {layer->moments, layer->samples, layer->row_weights, {NULL}};
+        if (w->visitor->wanted[tensor] && (!has_evidence(w, tensor) || layer->moments))
+            QT_TRY(visit(w->visitor, tensor, has_evidence(w, tensor) ? &table : NULL, err));
+    }
+    return QT_OK;
+}
+
+static size_t index_of(const walk *w, const qt_weight *weight) {
+    return (size_t)qt_tensor_index_of(&w->calibration->dense.model, weight);
+}
+
+static bool wants_site(const walk *w, const qt_site *site) {
+    for (int i = 0; i < site->count; i++)
+        if (w->visitor->wanted[index_of(w, site->layers[i])])
+            return true;
+    return false;
+}
+
+static qt_status visit_site(walk *w, int64_t step, const qt_site *site, bool closes, qt_error *err) {
+    QT_AUTO(qt_site_statistics) statistics = {site, &w->calibration->sensitivity, &w->dense,
+                                              w->quantized.count ? &w->quantized : NULL, step, .closes = closes};
+    QT_TRY(qt_site_statistics_gather(&statistics, w->calibration->quantizer->reporter, err));
+    for (int i = 0; i < site->count; i++) {
+        QT_AUTO(qt_arena) scratch = {0};
+        qt_evidence evidence;
+        if (!w->visitor->wanted[index_of(w, site->layers[i])])
+            continue;
+        QT_TRY(qt_site_evidence(&statistics, site->layers[i], &scratch, &evidence, err));
+        QT_TRY(visit(w->visitor, index_of(w, site->layers[i]), &evidence, err));
+    }
+    if (w->quantized.count)
+        qt_watched_model_unload(&w->quantized_model);
+    return QT_OK;
+}
+
+static qt_status advance(const walk *w, qt_stream *stream, int64_t step, qt_error *err) {
+    QT_AUTO(qt_activations) result = {0};
+    for (size_t batch = 0; batch < stream->count; batch++) {
+        QT_TRY(qt_check_stop(w->calibration->quantizer->reporter, err));
+        QT_TRY(qt_stream_run(stream, &(qt_stream_pass){step, batch, -1, NULL, &result}, err));
+        qt_stream_advance(stream, step, batch, &result);
+    }
+    return QT_OK;
+}
+
+static bool wants_more(const walk *w) {
+    for (size_t tensor = 0; tensor < w->visitor->count; tensor++)
+        if (w->visitor->wanted[tensor])
+            return true;
+    return false;
+}
+
+static qt_status take_step(walk *w, int64_t step, qt_error *err) {
+    const qt_model *model = &w->calibration->dense.model;
+    qt_sites sites;
+    QT_TRY(qt_stream_find_sites(&w->dense, step, &sites, err));
+    bool dense_moved = false;
+    for (int i = 0; i < sites.count; i++) {
+        const qt_site *site = &sites.items[i];
+        if (!wants_site(w, site))
+            continue;
+        dense_moved = site->layers[0] == qt_model_step_closer(model, step);
+        QT_TRY(visit_site(w, step, site, dense_moved, err));
+    }
+    if (step + 1 < qt_model_step_count(model) && wants_more(w)) {
+        if (!dense_moved)
+            QT_TRY(advance(w, &w->dense, step, err));
+        QT_TRY(advance(w, &w->quantized, step, err));
+    }
+    qt_watched_model_unload(&w->calibration->dense);
+    if (w->quantized.count)
+        qt_watched_model_unload(&w->quantized_model);
+    return QT_OK;
+}
+
+static size_t survey_batches(const qt_calibration *calibration) {
+    const qt_weights *weights = &calibration->dense.model.weights;
+    int64_t wanted = LEAST_SURVEY_TOKENS;
+    for (size_t i = 0; i < weights->all.count; i++)
+        if (weights->all.items[i]->multiplied)
+            wanted = qt_max(wanted, SURVEY_TOKENS_PER_INPUT * weights->all.items[i]->columns);
+    size_t count = 0;
+    for (int64_t tokens = 0; tokens < wanted && count < calibration->samples->batches.count; count++)
+        tokens += qt_token_count(calibration->samples->batches.items[count].target);
+    return count;
+}
+
+static qt_status walk_model(qt_calibration *calibration, const qt_state_dict *quantized,
+                            const qt_layer_visitor *visitor, qt_error *err) {
+    QT_AUTO(walk) w = {.calibration = calibration, .visitor = visitor};
+    const qt_model_input *batches = calibration->samples->batches.items;
+    size_t count = quantized ? calibration->samples->batches.count : survey_batches(calibration);
+    QT_TRY(visit_all_but_layers(&w, err));
+    QT_TRY(qt_stream_open(&w.dense, &calibration->dense, batches, count, err));
+    if (quantized) {
+        QT_TRY(qt_watched_model_open(&w.quantized_model, quantized, calibration->quantizer->backend, err));
+        QT_TRY(qt_stream_open(&w.quantized, &w.quantized_model, batches, count, err));
+    }
+    for (int64_t step = 0; step < qt_model_step_count(&calibration->dense.model) && wants_more(&w); step++)
+        QT_TRY(take_step(&w, step, err));
+    return QT_OK;
+}
+
+qt_status qt_calibration_walk(qt_calibration *calibration, const qt_state_dict *quantized,
+                              const qt_layer_visitor *visitor, qt_error *err) {
+    if (calibration)
+        QT_TRY(walk_model(calibration, quantized, visitor, err));
+    for (size_t tensor = 0; tensor < visitor->count; tensor++)
+        if (visitor->wanted[tensor])
+            QT_TRY(visit(visitor, tensor, NULL, err));
+    return QT_OK;
+}

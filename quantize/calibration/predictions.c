@@ -1,0 +1,90 @@
+#include "quantize/calibration/predictions.h"
+
+#include "base/random.h"
+#include "base/threads.h"
+
+#include <math.h>
+
+// Logit i is at first + i * stride.
+typedef struct prediction {
+    int64_t first, count, stride;
+} prediction;
+
+static int64_t prediction_count(const qt_model *model, const qt_model_input *input, const qt_value *logits) {
+    return model->head_kind == QT_HEAD_SPAN ? input->target.count * logits->width : logits->rows;
+}
+
+static prediction prediction_at(const qt_model *model, const qt_model_input *input, const qt_value *logits,
+                                int64_t index) {
+    int64_t width = logits->width;
+    if (model->head_kind != QT_HEAD_SPAN)
+        return (prediction){index * width, width, 1};
+    const int32_t *offsets = input->target.offsets + index / width;
+    return (prediction){offsets[0] * width + index % width, offsets[1] - offsets[0], width};
+}
+
+static void take_log_softmax(const qt_model *model, const qt_model_input *input, qt_value *logits) {
+    if (model->head_kind != QT_HEAD_SPAN) {
+        QT_RUN(model->weights.backend, log_softmax, logits->rows, logits->width, 1, logits->data);
+        return;
+    }
+    for (int64_t index = 0; index < prediction_count(model, input, logits); index++) {
+        prediction p = prediction_at(model, input, logits, index);
+        float *x = logits->data + p.first;
+        double largest = -INFINITY;
+        double sum = 0;
+        for (int64_t i = 0; i < p.count; i++)
+            largest = fmax(largest, x[i * p.stride]);
+        for (int64_t i = 0; i < p.count; i++)
+            sum += exp(x[i * p.stride] - largest);
+        for (int64_t i = 0; i < p.count; i++)
+            x[i * p.stride] -= (float)(largest + log(sum));
+    }
+}
+
+static float random_sign(uint64_t key, int64_t index) {
+    return qt_random_bits(key, (uint32_t)index) & 1 ? 1.0F : -1.0F;
+}
+
+// With random signs s, the gradient s √p - p (s . √p) has the covariance diag(p) - p p^T. Unlike the gradient
+// of a sampled label, it has no rare huge values.
+static void probe(float *x, prediction p, uint64_t key) {
+    const float least_log = -40; // keeps denormal numbers out of the backward pass
+    double sum = 0;
+    for (int64_t i = 0; i < p.count; i++)
+        sum += x[i * p.stride] = random_sign(key, i) * expf(fmaxf(x[i * p.stride], least_log) / 2);
+    for (int64_t i = 0; i < p.count; i++)
+        x[i * p.stride] -= x[i * p.stride] * x[i * p.stride] * (float)sum;
+}
+
+int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_value *logits, uint64_t key) {
+    int64_t count = prediction_count(model, input, logits);
+    if (model->head_kind == QT_HEAD_NUMBER) {
+        for (int64_t index = 0; index < count; index++)
+            logits->data[index] = random_sign(key, index);
+        return count;
+    }
+    take_log_softmax(model, input, logits);
+    QT_PARALLEL_FOR(model->weights.backend->threads)
+    for (int64_t index = 0; index < count; index++) {
+        prediction p = prediction_at(model, input, logits, index);
+        probe(logits->data + p.first, p, qt_random_key(key, (uint64_t)index));
+    }
+    return count;
+}
+
+double qt_logits_divergence(const qt_model *model, const qt_model_input *input, qt_value *dense,
+                            qt_value *other, int64_t *predictions) {
+    *predictions = prediction_count(model, input, dense);
+    bool is_number = model->head_kind == QT_HEAD_NUMBER;
+    if (!is_number) {
+        take_log_softmax(model, input, dense);
+        take_log_softmax(model, input, other);
+    }
+    double sum = 0;
+    for (int64_t i = 0; i < dense->rows * dense->width; i++) {
+        float difference = dense->data[i] - other->data[i];
+        sum += difference * (is_number ? difference / 2 : expf(dense->data[i]));
+    }
+    return sum;
+}

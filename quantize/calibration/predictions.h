@@ -1,0 +1,12 @@
+// A head's logits as the distributions that they stand for. A number stands for a Gaussian of variance 1.
+#pragma once
+
+#include "model/model.h"
+
+// Overwrites the logits with a random gradient whose covariance is the Fisher information, so that the mean
+// square of what it becomes in a layer says how far that layer moves the predictions. Returns their number.
+int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_value *logits, uint64_t key);
+
+// The sum of KL(dense, other) over the predictions, in nats. It spoils both logits.
+double qt_logits_divergence(const qt_model *model, const qt_model_input *input, qt_value *dense,
+                            qt_value *other, int64_t *predictions);

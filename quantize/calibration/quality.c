@@ -1,0 +1,59 @@
+#include "quantize/calibration/quality.h"
+
+#include "quantize/calibration/predictions.h"
+#include "quantize/calibration/watched_model.h"
+#include "train/evaluate.h"
+
+#include <math.h>
+
+typedef struct contender {
+    qt_watched_model watched;
+    double loss, scored;
+    qt_value *logits;
+} contender;
+
+static void contender_release(contender *c) {
+    qt_watched_model_release(&c->watched);
+}
+
+static qt_status run(contender *c, const qt_model_input *input, qt_error *err) {
+    const qt_model *model = &c->watched.model;
+    qt_tape *tape = &c->watched.tape;
+    qt_watched_model_start(&c->watched, false, NULL, NULL);
+    qt_value *features = qt_model_features(model, tape, input);
+    const qt_value *losses = qt_model_loss_of_features(model, tape, input, features, 0);
+    c->logits = qt_model_logits(model, tape, features);
+    QT_TRY(qt_watched_model_check(&c->watched, err));
+    for (int64_t row = 0; row < losses->rows; row++)
+        c->loss += losses->data[2 * row + 1];
+    c->scored += (double)losses->rows;
+    return QT_OK;
+}
+
+qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, const qt_state_dict *quantized,
+                             const qt_samples *samples, qt_backend *backend, const qt_reporter *reporter,
+                             qt_error *err) {
+    QT_AUTO(contender) before = {0};
+    QT_AUTO(contender) after = {0};
+    QT_TRY(qt_watched_model_open(&before.watched, dense, backend, err));
+    QT_TRY(qt_watched_model_open(&after.watched, quantized, backend, err));
+    const qt_model *model = &before.watched.model;
+    *quality = (qt_quality){.held_out = samples->held_out.count > 0,
+                            .predicts_tokens = model->head_kind <= QT_HEAD_MASKED_TOKEN};
+    const qt_model_input *batches = quality->held_out ? samples->held_out.items : samples->batches.items;
+    size_t count = quality->held_out ? samples->held_out.count : samples->batches.count;
+    double nats = 0;
+    for (size_t batch = 0; batch < count; batch++) {
+        int64_t predictions = 0;
+        QT_TRY(qt_check_stop(reporter, err));
+        QT_TRY(run(&before, &batches[batch], err));
+        QT_TRY(run(&after, &batches[batch], err));
+        nats += qt_logits_divergence(model, &batches[batch], before.logits, after.logits, &predictions);
+        quality->predictions += predictions;
+        qt_report_progress(reporter, "comparing with the dense model", (int64_t)batch + 1, (int64_t)count, "batches");
+    }
+    quality->divergence = nats / M_LN2 / (double)quality->predictions;
+    quality->losses[0] = before.loss / before.scored / qt_loss_unit(model);
+    quality->losses[1] = after.loss / after.scored / qt_loss_unit(model);
+    return QT_OK;
+}

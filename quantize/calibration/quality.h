@@ -1,0 +1,16 @@
+// Compares a quantized model with the dense one on the samples that were held out.
+#pragma once
+
+#include "quantize/calibration/samples.h"
+
+typedef struct qt_quality {
+    int64_t predictions;     // 0 if nothing was measured
+    bool held_out;           // else the data was so scant that it both chose the codes and judged them
+    double divergence;       // KL(dense, quantized) for a prediction, in bits
+    double losses[2];        // of the dense and the quantized model, in `eval`'s unit
+    bool predicts_tokens;
+} qt_quality;
+
+qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, const qt_state_dict *quantized,
+                             const qt_samples *samples, qt_backend *backend, const qt_reporter *reporter,
+                             qt_error *err);

@@ -1,0 +1,133 @@
+#include "quantize/calibration/samples.h"
+
+#include "base/numbers.h"
+
+#include <string.h>
+
+enum { MOST_COUNTED_TOKENS = 1 << 23, LONGEST_FAIRSEQ_SAMPLE = 4096 };
+
+static qt_status copy_integers(qt_arena *arena, const int32_t **items, int64_t count, qt_error *err) {
+    if (!*items)
+        return QT_OK;
+    int32_t *copy = NULL;
+    QT_TRY(QT_NEW(arena, copy, count, err));
+    *items = memcpy(copy, *items, (size_t)count * sizeof *copy);
+    return QT_OK;
+}
+
+static qt_status copy_sequences(qt_arena *arena, qt_sequences *sequences, qt_error *err) {
+    QT_TRY(copy_integers(arena, &sequences->ids, qt_token_count(*sequences), err));
+    return copy_integers(arena, &sequences->offsets, sequences->count + 1, err);
+}
+
+static int64_t label_count(const qt_model *model, const qt_model_input *input) {
+    if (model->head_kind == QT_HEAD_NEXT_TOKEN || model->head_kind == QT_HEAD_MASKED_TOKEN)
+        return input->scored ? input->scored_count : qt_token_count(input->target);
+    return (int64_t)input->target.count * (model->head_kind == QT_HEAD_SPAN ? 2 : 1);
+}
+
+static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_input *input, qt_error *err) {
+    if (!model->has_encoder)
+        input->source = (qt_sequences){0};
+    if (model->head_kind == QT_HEAD_NUMBER) {
+        input->labels = NULL;
+        input->numbers = (const void *)qt_arena_copy(arena, input->numbers, (size_t)input->target.count * sizeof(float));
+        if (!input->numbers)
+            return QT_FAIL_MEMORY(err);
+    }
+    QT_TRY(copy_sequences(arena, &input->source, err));
+    QT_TRY(copy_sequences(arena, &input->target, err));
+    QT_TRY(copy_integers(arena, &input->segments, qt_token_count(input->target), err));
+    QT_TRY(copy_integers(arena, &input->scored, input->scored_count, err));
+    return copy_integers(arena, &input->labels, label_count(model, input), err);
+}
+
+qt_status qt_samples_start(qt_samples *samples, const qt_model *model, qt_error *err) {
+    if (model->has_encoder)
+        QT_TRY(QT_NEW(&samples->arena, samples->occurrences[QT_SOURCE], model->encoder.tokens->rows, err));
+    return QT_NEW(&samples->arena, samples->occurrences[QT_TARGET], model->body.tokens->rows, err);
+}
+
+static void count_ids(int64_t *occurrences, qt_sequences sequences) {
+    for (int64_t i = 0; occurrences && i < qt_token_count(sequences); i++)
+        occurrences[sequences.ids[i]]++;
+}
+
+qt_status qt_samples_offer(qt_samples *samples, const qt_model *model, const qt_model_input *input,
+                           int64_t tokens, qt_error *err) {
+    bool is_held_out = samples->tokens >= tokens;
+    qt_model_input copy = *input;
+    if (!label_count(model, input))
+        return QT_OK;
+    if (is_held_out && samples->held_out.count * QT_HELD_OUT_SHARE < samples->batches.count) {
+        QT_TRY(copy_input(&samples->arena, model, &copy, err));
+        return QT_PUSH(&samples->arena, &samples->held_out, copy, err);
+    }
+    count_ids(samples->occurrences[QT_SOURCE], input->source);
+    count_ids(samples->occurrences[QT_TARGET], input->target);
+    if (is_held_out)
+        return QT_OK;
+    QT_TRY(copy_input(&samples->arena, model, &copy, err));
+    samples->tokens += qt_token_count(input->target);
+    return QT_PUSH(&samples->arena, &samples->batches, copy, err);
+}
+
+static qt_status choose_split(const qt_task *task, const char **name, qt_error *err) {
+    *name = qt_dataset_has_split(&task->dataset, "train") ? "train" : "valid";
+    if (qt_dataset_has_split(&task->dataset, *name))
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT,
+                   "%s: has no split 'train' or 'valid' to calibrate on; add one, or name a file with --calibration",
+                   task->dataset.path);
+}
+
+// Small batches keep the memory of a backward pass small, and mix more lengths.
+static void shrink_batches(qt_task *task, const qt_model *model) {
+    int64_t longest = task->tokenizer ? task->context
+                                      : qt_max(task->options.tokens_per_sample,
+                                               qt_min(model->body.max_positions, LONGEST_FAIRSEQ_SAMPLE));
+    task->options.max_tokens = qt_max(QT_SAMPLE_BATCH_TOKENS, longest);
+    task->options.batch_size = 0;
+    task->options.batch_size_multiple = 1;
+}
+
+// Data that runs short still spares a batch to judge by, if it has a few.
+static qt_status hold_one_out(qt_samples *samples, qt_error *err) {
+    if (samples->held_out.count || samples->batches.count < QT_HELD_OUT_SHARE / 2)
+        return QT_OK;
+    qt_model_input last = samples->batches.items[--samples->batches.count];
+    samples->tokens -= qt_token_count(last.target);
+    return QT_PUSH(&samples->arena, &samples->held_out, last, err);
+}
+
+qt_status qt_samples_load(qt_samples *samples, const char *data, const qt_task_options *options,
+                          const qt_model *model, int64_t tokens, uint64_t seed, const qt_reporter *reporter,
+                          qt_error *err) {
+    QT_AUTO(qt_task) task = {0};
+    QT_AUTO(qt_split) split = {0};
+    QT_AUTO(qt_feed) feed = {0};
+    const char *name = NULL;
+    QT_TRY(qt_task_open(&task, data, options, model, reporter, err));
+    QT_TRY(qt_task_check_head(&task, model, err));
+    QT_TRY(choose_split(&task, &name, err));
+    shrink_batches(&task, model);
+    QT_TRY(qt_split_load_for_training(&split, &task, model, name, seed, err));
+    QT_TRY(qt_samples_start(samples, model, err));
+    samples->origin = task.dataset.single_file ? data : qt_arena_format(&samples->arena, "%s, split %s", data, name);
+    if (!samples->origin)
+        return QT_FAIL_MEMORY(err);
+    int64_t most = qt_max(MOST_COUNTED_TOKENS, 2 * tokens);
+    for (int64_t i = 0, seen = 0; i < (int64_t)split.plan.batches && seen < most; i++) {
+        QT_TRY(qt_split_fill(&split, 1, i, &feed, err));
+        QT_TRY(qt_samples_offer(samples, model, &feed.input, tokens, err));
+        seen += qt_token_count(feed.input.target);
+    }
+    if (!samples->batches.count)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: has nothing to calibrate on; give more text", samples->origin);
+    return hold_one_out(samples, err);
+}
+
+void qt_samples_release(qt_samples *samples) {
+    qt_arena_release(&samples->arena);
+    *samples = (qt_samples){0};
+}

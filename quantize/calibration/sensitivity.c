@@ -1,0 +1,174 @@
+#include "quantize/calibration/sensitivity.h"
+
+#include "base/random.h"
+#include "quantize/calibration/moments.h"
+#include "quantize/calibration/predictions.h"
+
+#include <math.h>
+
+// A word that the data lacks may well come later, so this much of the lookups is spread over all rows.
+static const double UNSEEN_SHARE = 0.1;
+// Below 1, since a rare word says more than a common one each time that it comes.
+static const double FREQUENCY_POWER = 0.85;
+
+typedef struct table_sums {
+    float *lookups, *products; // the moments of gradients and of inputs
+    double product_rows;
+} table_sums;
+
+typedef struct meter {
+    qt_sensitivity *found;
+    const qt_model *model;
+    const qt_samples *samples;
+    table_sums *tables;
+    size_t batch;
+    qt_arena arena;
+} meter;
+
+static void meter_release(meter *m) {
+    qt_arena_release(&m->arena);
+}
+
+static bool prepare(meter *m, const qt_weight *weight, int64_t index) {
+    qt_layer_sensitivity *layer = &m->found->layers[index];
+    if (layer->weight)
+        return true;
+    qt_arena *arena = &m->found->arena;
+    size_t square = (size_t)(weight->columns * weight->columns);
+    layer->weight = weight;
+    layer->row_weights = qt_arena_alloc(arena, (size_t)weight->rows, sizeof(float));
+    if (weight->looked_up) {
+        m->tables[index].lookups = layer->moments = qt_arena_alloc(arena, square, sizeof(float));
+        m->tables[index].products = qt_arena_alloc(&m->arena, weight->multiplied ? square : 0, sizeof(float));
+        return layer->row_weights && layer->moments && m->tables[index].products;
+    }
+    layer->energies = qt_arena_alloc(arena, m->samples->batches.count, sizeof(float *));
+    layer->energy_counts = qt_arena_alloc(arena, m->samples->batches.count, sizeof(int64_t));
+    return layer->row_weights && layer->energies && layer->energy_counts;
+}
+
+static void add_lookup(meter *m, qt_tape *tape, const qt_use *use, int64_t index) {
+    int64_t width = use->weight->columns;
+    float *scaled = qt_tape_zeros(tape, use->rows * width);
+    if (!scaled)
+        return;
+    QT_RUN(tape->backend, add_scaled, use->rows * width, use->scale, use->gradient, scaled);
+    qt_add_moments(tape->backend, scaled, use->rows, width, m->tables[index].lookups);
+    qt_tape_give_back(tape, scaled);
+    m->found->layers[index].samples += (double)use->rows;
+}
+
+// NULL for a table, and for a second use of another size.
+static float *energies_of(meter *m, qt_tape *tape, const qt_use *use, qt_layer_sensitivity *layer) {
+    if (!layer->energies)
+        return NULL;
+    if (!layer->energies[m->batch]) {
+        layer->energies[m->batch] = qt_arena_alloc(&m->found->arena, (size_t)use->rows, sizeof(float));
+        layer->energy_counts[m->batch] = use->rows;
+        tape->failed |= !layer->energies[m->batch];
+    }
+    return layer->energy_counts[m->batch] == use->rows ? layer->energies[m->batch] : NULL;
+}
+
+static void add_product(meter *m, qt_tape *tape, const qt_use *use, int64_t index) {
+    qt_layer_sensitivity *layer = &m->found->layers[index];
+    float *energies = energies_of(m, tape, use, layer);
+    float *squares = layer->row_weights + use->first_output;
+    for (int64_t row = 0; row < use->rows; row++) {
+        const float *gradient = use->gradient + row * use->outputs;
+        float energy = 0;
+#pragma omp simd reduction(+ : energy)
+        for (int64_t i = 0; i < use->outputs; i++) {
+            squares[i] += gradient[i] * gradient[i];
+            energy += gradient[i] * gradient[i];
+        }
+        layer->energy += energy;
+        if (energies)
+            energies[row] += energy;
+    }
+    if (use->weight->looked_up) {
+        qt_add_moments(tape->backend, use->inputs, use->rows, use->weight->columns, m->tables[index].products);
+        m->tables[index].product_rows += (double)use->rows;
+    }
+}
+
+static void observe(void *user, qt_tape *tape, const qt_use *use) {
+    meter *m = user;
+    int64_t index = use->gradient ? qt_tensor_index_of(m->model, use->weight) : -1;
+    if (index < 0)
+        return;
+    tape->failed |= !prepare(m, use->weight, index);
+    if (!tape->failed)
+        (use->inputs ? add_product : add_lookup)(m, tape, use, index);
+}
+
+static double occurrences_of(const meter *m, const qt_weight *table, int64_t row) {
+    int64_t count = 0;
+    if (table == m->model->body.tokens)
+        count += m->samples->occurrences[QT_TARGET][row];
+    if (m->model->has_encoder && table == m->model->encoder.tokens)
+        count += m->samples->occurrences[QT_SOURCE][row];
+    return pow((double)count, FREQUENCY_POWER);
+}
+
+// Both uses of a tied table follow the frequency of its tokens, so one product of weights and moments serves.
+// Positions and segments have no counts, and their rows all weigh the same.
+static void finish_table(const meter *m, qt_layer_sensitivity *layer, const table_sums *sums, double predictions) {
+    const qt_weight *table = layer->weight;
+    bool is_multiplied = sums->product_rows > 0 && layer->energy > 0;
+    for (int64_t i = 0; is_multiplied && i < table->columns * table->columns; i++)
+        layer->moments[i] += (float)(sums->products[i] * layer->energy / sums->product_rows);
+    qt_finish_moments(layer->moments, table->columns, 1 / predictions);
+    double total = 0;
+    for (int64_t row = 0; row < table->rows; row++)
+        total += occurrences_of(m, table, row);
+    for (int64_t row = 0; row < table->rows; row++) {
+        double even = 1 / (double)table->rows;
+        double seen = total > 0 ? occurrences_of(m, table, row) / total : even;
+        double share = (1 - UNSEEN_SHARE) * seen + UNSEEN_SHARE * even;
+        layer->row_weights[row] =
+            (float)(is_multiplied ? (share + layer->row_weights[row] / layer->energy) / 2 : share);
+    }
+}
+
+static qt_status run_batch(meter *m, qt_watched_model *dense, uint64_t seed, int64_t *predictions,
+                           qt_error *err) {
+    const qt_model_input *input = &m->samples->batches.items[m->batch];
+    qt_watched_model_start(dense, true, observe, m);
+    qt_value *logits = qt_model_logits(m->model, &dense->tape, qt_model_features(m->model, &dense->tape, input));
+    if (logits) {
+        *predictions += qt_probe_logits(m->model, input, logits, qt_random_key(seed, m->batch));
+        logits->gradient = logits->data;
+        qt_tape_backward(&dense->tape);
+    }
+    return qt_watched_model_check(dense, err);
+}
+
+qt_status qt_sensitivity_measure(qt_sensitivity *sensitivity, qt_watched_model *dense, const qt_samples *samples,
+                                 uint64_t seed, const qt_reporter *reporter, qt_error *err) {
+    QT_AUTO(meter) m = {sensitivity, &dense->model, .samples = samples};
+    size_t tensors = dense->model.dict->tensors.count;
+    QT_TRY(QT_NEW(&sensitivity->arena, sensitivity->layers, tensors, err));
+    QT_TRY(QT_NEW(&m.arena, m.tables, tensors, err));
+    int64_t predictions = 0;
+    for (int64_t done = 0; m.batch < samples->batches.count; m.batch++) {
+        QT_TRY(qt_check_stop(reporter, err));
+        QT_TRY(run_batch(&m, dense, qt_random_key_named(seed, "sensitivity"), &predictions, err));
+        done += qt_token_count(samples->batches.items[m.batch].target);
+        qt_report_progress(reporter, "measuring sensitivity", done, samples->tokens, "tokens");
+    }
+    for (size_t i = 0; i < tensors; i++) {
+        qt_layer_sensitivity *layer = &sensitivity->layers[i];
+        if (layer->moments)
+            finish_table(&m, layer, &m.tables[i], (double)predictions);
+        for (int64_t row = 0; layer->energies && row < layer->weight->rows; row++)
+            layer->row_weights[row] /= (float)predictions;
+    }
+    qt_pool_release(&dense->tape.memory);
+    return QT_OK;
+}
+
+void qt_sensitivity_release(qt_sensitivity *sensitivity) {
+    qt_arena_release(&sensitivity->arena);
+    *sensitivity = (qt_sensitivity){0};
+}

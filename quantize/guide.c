@@ -1,0 +1,187 @@
+#include "quantize/guide.h"
+
+#include "base/transpose.h"
+#include "kernels/host.h"
+#include "quantize/ranking.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { DAMPING_TRIES = 6 };
+
+// Shares of an input's own power and of a typical input's. The second also keeps some bits for an input that
+// the data never stirred.
+static const double LEAST_DAMPING = 0.005;
+static const double DAMPING_PER_INPUT_AND_SAMPLE = 0.1;
+static const double LEAST_ROW_WEIGHT = 0.02;
+
+// A mean that a few huge values cannot carry away; 1 if all are 0.
+static double typical(const float *values, int64_t count, int64_t stride) {
+    double roots = 0;
+    for (int64_t i = 0; i < count; i++)
+        roots += sqrt(fmax(values[i * stride], 0));
+    roots /= (double)count;
+    return roots > 0 && isfinite(roots) ? roots * roots : 1;
+}
+
+// The columns that matter most go first, while there are many left to make up for their errors.
+static qt_status order_by_importance(qt_guide *guide, const float *moments, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    int64_t n = guide->size.columns;
+    double *importance = NULL;
+    QT_TRY(QT_NEW(&scratch, importance, n, err));
+    for (int64_t row = 0; row < guide->size.rows; row++)
+        for (int64_t j = 0; j < n; j++)
+            importance[j] += (double)guide->matrix[row * n + j] * guide->matrix[row * n + j];
+    for (int64_t j = 0; j < n; j++)
+        importance[j] *= moments[j * n + j];
+    return qt_rank_falling(importance, n, guide->inputs.order, err);
+}
+
+// The steps run backwards here, since LAPACK's factor starts with the column that is coded last.
+static void fill_reversed(const qt_input_metric *metric, const float *moments, double unit, double damping) {
+    int64_t n = metric->size;
+    for (int64_t i = 0; i < n; i++) {
+        const float *row = moments + metric->order[n - 1 - i] * n;
+        for (int64_t j = 0; j <= i; j++)
+            metric->carry[i * n + j] = (float)(row[metric->order[n - 1 - j]] / unit);
+        metric->carry[i * n + i] += (float)(damping * (metric->carry[i * n + i] + 1));
+    }
+}
+
+// False if the factor is not finite.
+static bool read_factor(const qt_input_metric *metric, double unit) {
+    int64_t n = metric->size;
+    float *carry = metric->carry;
+    double sum = 0;
+    for (int64_t step = 0; step < n; step++) {
+        float *reversed = carry + (n - 1 - step) * n + n - 1;
+        float pivot = reversed[-step];
+        metric->weights[step] = (float)(unit / pivot / pivot);
+        reversed[-step] = 0;
+        sum += metric->weights[step];
+        for (int64_t later = step + 1; later < n; later++) {
+            sum += carry[step * n + later] = -reversed[-later] / pivot;
+            reversed[-later] = 0;
+        }
+    }
+    return isfinite(sum);
+}
+
+// If no damping helps, which takes statistics that are not finite, the inputs count as unknown.
+static qt_status factor(qt_guide *guide, const qt_evidence *evidence, qt_error *err) {
+    qt_input_metric *metric = &guide->inputs;
+    int64_t n = metric->size;
+    QT_TRY(QT_NEW(&guide->arena, metric->carry, n * n, err));
+    double unit = typical(evidence->moments, n, n + 1);
+    double damping = LEAST_DAMPING + DAMPING_PER_INPUT_AND_SAMPLE * (double)n / fmax(evidence->samples, 1);
+    damping = fmin(damping, 1);
+    for (int attempt = 0; attempt < DAMPING_TRIES; attempt++, damping *= 10) {
+        bool positive = false;
+        fill_reversed(metric, evidence->moments, unit, damping);
+        QT_TRY(qt_blas_invert_factor(metric->carry, n, &positive, err));
+        if (positive && read_factor(metric, unit))
+            return QT_OK;
+    }
+    metric->carry = NULL;
+    for (int64_t j = 0; j < n; j++)
+        metric->weights[j] = 1;
+    return QT_OK;
+}
+
+// out = z V^T, where V = I - carry and H^-1 = V^T diag(weights)^-1 V. Columns go by step.
+static void whiten(qt_backend *backend, const qt_guide *guide, const float *z, float *negated, float *out) {
+    int64_t n = guide->size.columns;
+    for (int64_t row = 0; row < guide->size.rows; row++)
+        for (int64_t step = 0; step < n; step++)
+            negated[row * n + step] = -(out[row * n + step] = z[row * n + guide->inputs.order[step]]);
+    QT_RUN(backend, gemm,
+           &(qt_gemm){guide->size.rows, n, n, qt_rows(negated, n), qt_transposed(guide->inputs.carry, n),
+                      .c = out, .c_stride = n, .accumulate = true});
+}
+
+// What the two halves of the data disagree on is noise, and as much again hides in what they agree on.
+static double trusted_share(const qt_guide *guide, const float *first, const float *second) {
+    int64_t n = guide->size.columns;
+    double whole = 0;
+    double noise = 0;
+    for (int64_t i = 0; i < guide->size.rows * n; i++) {
+        double weight = (double)guide->row_weights[i / n] / guide->inputs.weights[i % n];
+        whole += weight * ((double)first[i] + second[i]) * ((double)first[i] + second[i]);
+        noise += weight * ((double)first[i] - second[i]) * ((double)first[i] - second[i]);
+    }
+    return whole > noise && isfinite(whole) ? 1 - noise / whole : 0;
+}
+
+// W += drift H^-1, the least-squares cure for what earlier layers got wrong.
+static qt_status correct_drift(qt_guide *guide, qt_backend *backend, const qt_evidence *evidence,
+                               qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    int64_t n = guide->size.columns;
+    int64_t count = guide->size.rows * n;
+    float *first = NULL;
+    float *second = NULL;
+    float *corrected = NULL;
+    QT_TRY(QT_NEW(&scratch, first, count, err));
+    QT_TRY(QT_NEW(&scratch, second, count, err));
+    QT_TRY(QT_NEW(&guide->arena, corrected, count, err));
+    whiten(backend, guide, evidence->drift[0], corrected, first);
+    whiten(backend, guide, evidence->drift[1], corrected, second);
+    double share = trusted_share(guide, first, second);
+    if (share == 0)
+        return QT_OK;
+    for (int64_t i = 0; i < count; i++)
+        second[i] = -(first[i] = (float)(share * ((double)first[i] + second[i]) / guide->inputs.weights[i % n]));
+    QT_RUN(backend, gemm,
+           &(qt_gemm){guide->size.rows, n, n, qt_rows(second, n), qt_rows(guide->inputs.carry, n), .c = first,
+                      .c_stride = n, .accumulate = true});
+    for (int64_t start = 0; start < count; start += n)
+        for (int64_t step = 0; step < n; step++) {
+            int64_t at = start + guide->inputs.order[step];
+            corrected[at] = guide->matrix[at] + first[start + step];
+        }
+    guide->matrix = corrected;
+    return qt_backend_check(backend, err);
+}
+
+static qt_status weigh_rows(qt_guide *guide, const float *measured, qt_error *err) {
+    float *weights = NULL;
+    QT_TRY(QT_NEW(&guide->arena, weights, guide->size.rows, err));
+    double least = measured ? LEAST_ROW_WEIGHT * typical(measured, guide->size.rows, 1) : 1;
+    for (int64_t row = 0; row < guide->size.rows; row++)
+        weights[row] = (float)(least + (measured && isfinite(measured[row]) ? measured[row] : 0));
+    guide->row_weights = weights;
+    return QT_OK;
+}
+
+qt_status qt_guide_make(qt_guide *guide, qt_backend *backend, const qt_encoding *encoding, const qt_shape *shape,
+                        const float *values, const qt_evidence *evidence, qt_error *err) {
+    guide->size = qt_encoding_matrix(encoding, shape);
+    guide->matrix = values;
+    int64_t n = guide->inputs.size = guide->size.columns;
+    if (encoding->transposed) {
+        float *turned = NULL;
+        QT_TRY(QT_NEW(&guide->arena, turned, guide->size.rows * n, err));
+        qt_transpose(values, n, guide->size.rows, turned);
+        guide->matrix = turned;
+    }
+    QT_TRY(weigh_rows(guide, evidence ? evidence->row_weights : NULL, err));
+    QT_TRY(QT_NEW(&guide->arena, guide->inputs.order, n, err));
+    QT_TRY(QT_NEW(&guide->arena, guide->inputs.weights, n, err));
+    for (int64_t j = 0; j < n; j++) {
+        guide->inputs.order[j] = j;
+        guide->inputs.weights[j] = 1;
+    }
+    if (!evidence)
+        return QT_OK;
+    // The other encodings tie neighbouring columns together.
+    if (encoding->kind == QT_ENCODING_TRELLIS)
+        QT_TRY(order_by_importance(guide, evidence->moments, err));
+    QT_TRY(factor(guide, evidence, err));
+    return evidence->drift[0] && guide->inputs.carry ? correct_drift(guide, backend, evidence, err) : QT_OK;
+}
+
+void qt_guide_release(qt_guide *guide) {
+    qt_arena_release(&guide->arena);
+    *guide = (qt_guide){0};
+}

@@ -1,0 +1,27 @@
+// What codes are chosen for: the least sum of row_weights[i] * e[i] H e[i]^T over the rows' errors e[i].
+#pragma once
+
+#include "quantize/tensor.h"
+
+// H, damped and factored. Column by column in `order`, the loss is the sum of weights[j] * residual[j]^2,
+// once each residual has been carried into the later columns' targets.
+typedef struct qt_input_metric {
+    int64_t size;
+    int64_t *order; // the matrix's column at each step
+    float *weights; // by step
+    float *carry;   // [size, size] by step, above the diagonal; NULL if nothing is known of the inputs
+} qt_input_metric;
+
+typedef struct qt_guide {
+    qt_matrix_size size;
+    const float *matrix; // row by row as the encoding sees it, and corrected for drift
+    const float *row_weights;
+    qt_input_metric inputs;
+    qt_arena arena;
+} qt_guide;
+
+// Fills a zeroed guide. `values` are the tensor's, in its own order, and may be borrowed. Without `evidence`,
+// every weight counts the same.
+qt_status qt_guide_make(qt_guide *guide, qt_backend *backend, const qt_encoding *encoding, const qt_shape *shape,
+                        const float *values, const qt_evidence *evidence, qt_error *err);
+void qt_guide_release(qt_guide *guide);

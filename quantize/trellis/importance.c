@@ -1,0 +1,92 @@
+#include "quantize/trellis/importance.h"
+
+#include "base/numbers.h"
+#include "ckpt/trellis.h"
+#include "quantize/ranking.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+static const double LEAST_POWER = 1e-20; // an empty column's
+
+static float unit_of(const qt_guide *guide) {
+    float largest = 0;
+    for (int64_t i = 0; i < guide->size.rows * guide->size.columns; i++)
+        largest = fabsf(guide->matrix[i]) > largest ? fabsf(guide->matrix[i]) : largest;
+    int exponent = 0;
+    frexpf(largest, &exponent);
+    return ldexpf(1, (int)qt_min(-exponent, FLT_MAX_EXP - 1));
+}
+
+void qt_mean_of_rows(const qt_importance *found, const int64_t *rows, int64_t count, float *means) {
+    int64_t columns = found->guide->size.columns;
+    float share = found->unit / (float)count;
+    memset(means, 0, (size_t)columns * sizeof *means);
+    for (int64_t i = 0; i < count; i++) {
+        const float *row = found->guide->matrix + (rows ? rows[i] : i) * columns;
+#pragma omp simd
+        for (int64_t j = 0; j < columns; j++)
+            means[j] += row[j] * share;
+    }
+}
+
+double qt_row_energy(const qt_importance *found, int64_t row, const float *means) {
+    int64_t columns = found->guide->size.columns;
+    const float *values = found->guide->matrix + row * columns;
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t j = 0; j < columns; j++) {
+        double value = values[j] * found->unit - means[j];
+        sum += value * value / found->column_powers[j];
+    }
+    return sum / (double)columns;
+}
+
+static void measure_columns(const qt_importance *found) {
+    qt_matrix_size size = found->guide->size;
+    for (int64_t row = 0; row < size.rows; row++)
+#pragma omp simd
+        for (int64_t j = 0; j < size.columns; j++) {
+            double value = found->guide->matrix[row * size.columns + j] * found->unit - found->means[j];
+            found->column_powers[j] += value * value;
+        }
+    for (int64_t j = 0; j < size.columns; j++)
+        found->column_powers[j] = fmax(found->column_powers[j] / (double)size.rows, LEAST_POWER);
+}
+
+qt_status qt_importance_measure(qt_importance *found, const qt_guide *guide, bool centred, qt_error *err) {
+    qt_matrix_size size = guide->size;
+    *found = (qt_importance){guide, unit_of(guide), .group_count = qt_ceil_div(size.rows, QT_TRELLIS_GROUP_ROWS)};
+    double *rows = NULL;
+    QT_TRY(QT_NEW(&found->arena, found->means, size.columns, err));
+    QT_TRY(QT_NEW(&found->arena, found->column_powers, size.columns, err));
+    QT_TRY(QT_NEW(&found->arena, found->row_energies, size.rows, err));
+    QT_TRY(QT_NEW(&found->arena, found->ranking, size.rows, err));
+    QT_TRY(QT_NEW(&found->arena, found->groups, found->group_count, err));
+    QT_TRY(QT_NEW(&found->arena, rows, size.rows, err));
+    if (centred)
+        qt_mean_of_rows(found, NULL, size.rows, found->means);
+    measure_columns(found);
+    for (int64_t row = 0; row < size.rows; row++) {
+        found->row_energies[row] = qt_row_energy(found, row, found->means);
+        rows[row] = found->row_energies[row] * guide->row_weights[row];
+    }
+    QT_TRY(qt_rank_falling(rows, size.rows, found->ranking, err));
+    // With the best scales, which trellis.c gives them, rows of importance I cost as if each had mean(√I)².
+    for (int64_t i = 0; i < size.rows; i++)
+        found->groups[i / QT_TRELLIS_GROUP_ROWS] += sqrt(rows[found->ranking[i]]) / QT_TRELLIS_GROUP_ROWS;
+    for (int64_t group = 0; group < found->group_count; group++)
+        found->groups[group] = fmax(found->groups[group] * found->groups[group], FLT_MIN);
+    return QT_OK;
+}
+
+void qt_importance_release(qt_importance *found) {
+    qt_arena_release(&found->arena);
+    *found = (qt_importance){0};
+}
+
+// Measured on Gaussian samples: the code is 1.1 to 1.4 times as far off as an ideal one.
+double qt_trellis_distortion(double rate) {
+    return rate > 0 ? fmin(1, (1.1 + 0.01 * rate) * exp2(-rate / 2)) : 1;
+}
