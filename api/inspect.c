@@ -73,8 +73,11 @@ static qt_status count_shares(qt_inspection *inspection, qt_error *err) {
         if (tensor->tied_to)
             continue;
         qt_encoding_text encoding = qt_encoding_format(&tensor->encoding);
-        const char *storage =
-            tensor->encoding.kind == QT_ENCODING_DENSE ? qt_dtype_name(tensor->dtype) : encoding.text;
+        // A budget gives nearly every trellis tensor a rate of its own.
+        const char *storage = tensor->encoding.kind == QT_ENCODING_DENSE ? qt_dtype_name(tensor->dtype)
+                              : tensor->encoding.kind == QT_ENCODING_TRELLIS
+                                  ? qt_encoding_name(QT_ENCODING_TRELLIS)
+                                  : encoding.text;
         int64_t index = qt_name_map_find(&indices, storage, strlen(storage));
         if (index < 0) {
             index = (int64_t)inspection->shares.count;

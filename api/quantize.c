@@ -1,10 +1,12 @@
 #include "api/quantize.h"
 
 #include "api/quantizing/find_samples.h"
+#include "api/quantizing/fingerprint.h"
 #include "api/quantizing/verdict.h"
 #include "base/path.h"
 #include "convert/formats.h"
 #include "quantize/budget/budget.h"
+#include "quantize/budget/rounds.h"
 #include "quantize/value_check.h"
 #include "regexes/families.h"
 #include "text/pipeline/attached_pipeline.h"
@@ -26,9 +28,11 @@ typedef struct job {
     qt_backend backend;
     qt_quantizer quantizer;
     qt_budget budget;
+    qt_journal journal; // not opened for a run that is sure to be short
 } job;
 
 static void job_release(job *work) {
+    qt_journal_release(&work->journal);
     qt_budget_release(&work->budget);
     qt_backend_release(&work->backend);
     qt_plan_release(&work->plan);
@@ -86,10 +90,16 @@ static qt_status measure(void *work, uint64_t *file_bytes, qt_error *err) {
 static qt_status open_budget(job *work, qt_error *err) {
     const qt_quantize_options *options = work->options;
     double parameters = (double)work->result->parameters;
-    uint64_t bytes = options->target_bytes ? options->target_bytes : (uint64_t)(options->bits_per_weight * parameters / 8);
+    uint64_t bytes =
+        options->target_bytes ? options->target_bytes : (uint64_t)(options->bits_per_weight * parameters / 8);
     work->result->budget_bytes = bytes;
-    work->budget = (qt_budget){bytes, work->recipe.budget == QT_BUDGET_OF_BLOCKS, &work->in, &work->plan,
-                               &work->quantizer, measure, .user = work};
+    work->budget = (qt_budget){bytes,
+                               work->recipe.budget == QT_BUDGET_OF_BLOCKS,
+                               &work->in,
+                               &work->plan,
+                               &work->quantizer,
+                               measure,
+                               .user = work};
     uint64_t smallest = 0;
     QT_TRY(qt_budget_open(&work->budget, &smallest, err));
     if (smallest <= bytes)
@@ -98,7 +108,7 @@ static qt_status open_budget(job *work, qt_error *err) {
                    "%s: cannot be made to fit %" PRIu64 " bytes%s; the least is --target-size %" PRIu64
                    ", or --bits %.2f",
                    work->result->input, bytes,
-                   work->budget.of_blocks ? " with GGUF's block types"
+                   work->budget.of_blocks     ? " with GGUF's block types"
                    : work->recipe.rules.count ? " under the recipe's rules"
                                               : "",
                    smallest, ceil(800 * (double)smallest / fmax(parameters, 1)) / 100);
@@ -136,7 +146,8 @@ static qt_status save(const job *work, const qt_state_dict *out, qt_error *err) 
 }
 
 // `losses` is NULL in a dry run.
-static qt_status describe(const job *work, const qt_state_dict *dict, const qt_tensor_loss *losses, qt_error *err) {
+static qt_status describe(const job *work, const qt_state_dict *dict, const qt_tensor_loss *losses,
+                          qt_error *err) {
     const qt_plan *plan = &work->plan;
     qt_quantize_result *result = work->result;
     QT_TRY(QT_NEW(&result->arena, result->tensors, plan->count, err));
@@ -167,8 +178,9 @@ static qt_status describe(const job *work, const qt_state_dict *dict, const qt_t
 static qt_status preview(job *work, qt_error *err) {
     QT_AUTO(qt_state_dict) out = {0};
     if (has_budget(work->options)) {
-        qt_report(work->options->reporter, QT_LEVEL_NOTICE,
-                  "a dry run reads no weight, so it spreads the budget evenly; a real run goes by sensitivity");
+        qt_report(
+            work->options->reporter, QT_LEVEL_NOTICE,
+            "a dry run reads no weight, so it spreads the budget evenly; a real run goes by sensitivity");
         QT_TRY(qt_budget_spend(&work->budget, err));
     }
     QT_TRY(rehearse(work, &out, &work->result->file_bytes, err));
@@ -178,11 +190,18 @@ static qt_status preview(job *work, qt_error *err) {
 static qt_status choose_codes(job *work, const qt_samples *samples, qt_tuner tuner, qt_state_dict *out,
                               qt_tensor_loss *losses, qt_error *err) {
     QT_AUTO(qt_calibration) calibration = {0};
-    qt_plan_tools tools = {&work->quantizer, samples->tokens ? &calibration : NULL, tuner};
+    qt_plan_tools tools = {&work->quantizer, samples->tokens ? &calibration : NULL, tuner, NULL};
+    if (tools.calibration || tuner.tune || has_budget(work->options)) {
+        uint64_t fingerprint = 0;
+        tools.journal = &work->journal;
+        QT_TRY(qt_run_fingerprint(work->options, &work->in, &work->plan, samples, &fingerprint, err));
+        QT_TRY(qt_journal_open(tools.journal, work->output, fingerprint, work->options->save_interval,
+                               work->options->reporter, err));
+    }
     if (tools.calibration)
-        QT_TRY(qt_calibration_open(&calibration, &work->in, samples, &work->quantizer, err));
+        QT_TRY(qt_calibration_open(&calibration, &work->in, samples, &work->quantizer, tools.journal, err));
     if (has_budget(work->options)) {
-        QT_TRY(qt_budget_survey(&work->budget, tools.calibration, err));
+        QT_TRY(qt_budget_survey(&work->budget, tools.calibration, tools.journal, err));
         QT_TRY(qt_budget_spend(&work->budget, err));
     }
     return qt_apply_plan(&work->in, &work->plan, &tools, out, losses, err);
@@ -204,9 +223,14 @@ static qt_status quantize(job *work, qt_tuner tuner, qt_error *err) {
     QT_TRY(QT_NEW(&work->plan.arena, losses, work->plan.count, err));
     QT_TRY(choose_codes(work, &samples, tuner, &out, losses, err));
     QT_TRY(save(work, &out, err));
+    qt_journal_remove(work->journal.path ? &work->journal : NULL);
     QT_TRY(describe(work, &out, losses, err));
     if (samples.tokens)
-        QT_TRY(qt_quality_measure(&result->quality, &work->in, &out, &samples, &work->backend, options->reporter, err));
+        QT_TRY(qt_quality_measure(&result->quality, &work->in, &out, &samples, &work->backend,
+                                  options->reporter, err));
+    if (samples.tokens && options->wants_examples)
+        QT_TRY(qt_make_examples(&result->examples, &work->in, &out, &samples, &work->backend, &result->arena,
+                                err));
     qt_judge_result(result, options->reporter);
     return QT_OK;
 }
@@ -220,7 +244,8 @@ static qt_status open_and_plan(job *work, qt_error *err) {
         bool is_gguf = strcmp(work->format->name, "gguf") == 0;
         if (!is_gguf && strcmp(work->format->name, "qtool") != 0)
             return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                           "%s: the %s format cannot hold what a budget chooses; name the output model.bin or model.gguf",
+                           "%s: the %s format cannot hold what a budget chooses; name the output model.bin "
+                           "or model.gguf",
                            work->output, work->format->name);
         work->recipe.budget = is_gguf ? QT_BUDGET_OF_BLOCKS : QT_BUDGET_OF_TRELLIS;
     }
@@ -249,8 +274,10 @@ qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *re
     // The data may bring vocabularies, and those count towards the budget.
     QT_AUTO(qt_tuning) tuning = {0};
     qt_tuner tuner = {0};
+    if (options->tuning && has_budget(options))
+        QT_TRY(qt_spread_over_rounds(&work.plan, &work.in, options->tuning->rounds, err));
     if (options->tuning && !options->dry_run)
-        QT_TRY(qt_tuning_open(&tuning, options->tuning, &work.in, &work.plan, &work.backend, &tuner, err));
+        QT_TRY(qt_tuning_open(&tuning, options->tuning, &work.in, &work.plan, &work.quantizer, &tuner, err));
     if (has_budget(options))
         QT_TRY(open_budget(&work, err));
     QT_TRY(options->dry_run ? preview(&work, err) : quantize(&work, tuner, err));

@@ -1,6 +1,7 @@
 // The whole job of `qtool quantize`: open, plan, quantize, write.
 #pragma once
 
+#include "api/quantizing/examples.h"
 #include "quantize/calibration/quality.h"
 #include "quantize/tuning.h"
 
@@ -12,6 +13,8 @@ typedef struct qt_calibration_options {
     qt_task_options task;
 } qt_calibration_options;
 
+enum { QT_USUAL_SAVE_INTERVAL = 30 };
+
 typedef struct qt_quantize_options {
     const qt_recipe *recipe;
     const char *input, *output; // NULL for the recipe's own
@@ -20,7 +23,8 @@ typedef struct qt_quantize_options {
     bool dry_run; // reads no tensor and writes nothing, so it needs no output
     int threads;  // 0 for every core
     uint64_t seed;
-    // The most that the whole file may take, as one of the two; or neither. The recipe may then have no rules.
+    // The most that the whole file may take, as one of the two; or neither. The recipe may then have no
+    // rules.
     double bits_per_weight;
     uint64_t target_bytes;
     qt_calibration_options calibration;
@@ -28,6 +32,8 @@ typedef struct qt_quantize_options {
     const char *dictionary_folder;   // for a fairseq checkpoint; NULL to look beside it
     qt_pipeline_options pipeline;    // steps to store; with fine-tuning, its task has them instead
     const qt_tuning_options *tuning; // NULL for no fine-tuning
+    bool wants_examples;             // they take calibration
+    double save_interval;            // seconds between saves of a long run's progress; 0 for every step
     const qt_reporter *reporter;
 } qt_quantize_options;
 
@@ -51,11 +57,12 @@ typedef struct qt_quantize_result {
     qt_quantized_tensor *tensors;
     size_t tensor_count;
     int stage_count;
-    int64_t parameters; // ties counted once, and attention masks not at all
+    int64_t parameters;                 // ties counted once, and attention masks not at all
     uint64_t input_bytes, budget_bytes; // the second is 0 without a budget
     const char *calibration;            // where its samples came from; or NULL
     int64_t calibration_tokens;
     qt_quality quality;
+    qt_example_list examples;
     uint64_t
         file_bytes; // in a dry run, of GGUF or else of qtool's own format, and right to a few dozen bytes
     double seconds;

@@ -43,8 +43,11 @@ qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result
                        "%s: holds no " QT_LAST_CHECKPOINT
                        " to quantize; train a model first, or name one with --restore-file",
                        job->saving.folder);
-    qt_tuning_options tuning = {
-        .data = job->data, .task = job->task, .training = job->training, .settings = job->settings};
+    qt_tuning_options tuning = {.distillation = 0,
+                                .data = job->data,
+                                .task = job->task,
+                                .training = job->training,
+                                .settings = job->settings};
     QT_TRY(find_length(job, input, resumes, &tuning, err));
     QT_TRY(qt_make_folders(job->saving.folder, err));
     qt_quantize_options options = {
@@ -57,7 +60,9 @@ qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result
         .threads = job->backend->threads,
         .seed = job->training.seed,
         .calibration = {.data = job->data, .task = job->task},
+        .bits_per_weight = job->recipe->bits,
         .tuning = &tuning,
+        .save_interval = QT_USUAL_SAVE_INTERVAL,
         .reporter = job->training.reporter};
     return options.output ? qt_quantize(&options, result, err) : QT_FAIL_MEMORY(err);
 }

@@ -5,7 +5,6 @@
 #include "ckpt/bit_packing.h"
 #include "ckpt/encoding_traits.h"
 
-#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -122,8 +121,8 @@ static qt_status decode_band(decoder *in, const band *rows, float *values, qt_er
             float *out = values + in->order[rows->first + row] * in->matrix.columns + left;
 #pragma omp simd
             for (int64_t i = 0; i < width; i++)
-                out[i] = rows->scales[row] * (in->block[row * COLUMNS_AT_ONCE + i] + 0.0F) +
-                         in->gain * in->means[left + i];
+                out[i] =
+                    rows->scales[row] * in->block[row * COLUMNS_AT_ONCE + i] + in->gain * in->means[left + i];
         }
     }
     return QT_OK;
@@ -198,52 +197,3 @@ const qt_encoding_traits qt_trellis_traits = {
     .from_json = from_json,
     .format = format,
 };
-
-// Keeps the largest of the scales at the top of their range, and returns the factor that this took out.
-static float rescale(uint8_t *codes, int64_t count, int64_t sets, int64_t set_bytes, const float *factors) {
-    float largest = 0;
-    for (int64_t set = 0; set < sets; set++)
-        for (int64_t i = 0; i < count; i++)
-            largest = fmaxf(largest, qt_trellis_scale(codes[set * set_bytes + i]) * factors[i]);
-    float excess = largest > 1 ? exp2f(ceilf(log2f(largest))) : 1;
-    for (int64_t set = 0; set < sets; set++)
-        for (int64_t i = 0; i < count; i++) {
-            uint8_t *code = &codes[set * set_bytes + i];
-            *code = qt_trellis_scale_code(qt_trellis_scale(*code) * factors[i] / excess);
-        }
-    return excess;
-}
-
-// The means count in units of the gain, so they shrink as it grows.
-static void raise_gain(uint8_t *bytes, const qt_trellis_map *map, float factor) {
-    float value = 0;
-    qt_dtype_to_f32(QT_F32, bytes + map->gain, 0, 1, &value);
-    value *= factor;
-    qt_dtype_from_f32(QT_F32, &value, 1, bytes + map->gain);
-    for (int64_t section = 0; section < map->sections; section++) {
-        uint8_t *start = bytes + map->first_section + section * map->section_bytes;
-        for (uint8_t *mean = start + map->means; mean < start + map->section_bytes; mean += 2) {
-            qt_dtype_to_f32(QT_F16, mean, 0, 1, &value);
-            value /= factor;
-            qt_dtype_from_f32(QT_F16, &value, 1, mean);
-        }
-    }
-}
-
-qt_status qt_tensor_rescale_trellis(qt_state_dict *dict, qt_tensor *tensor, const float *row_factors,
-                                    const float *column_factors, qt_error *err) {
-    const qt_encoding encoding = tensor->encoding;
-    assert(encoding.kind == QT_ENCODING_TRELLIS);
-    qt_matrix_size matrix = qt_encoding_matrix(&encoding, &tensor->shape);
-    qt_trellis_map map = qt_trellis_map_of(&encoding, matrix);
-    size_t size = tensor->parts[0].size;
-    uint8_t *bytes = NULL;
-    QT_TRY(QT_NEW(&dict->arena, bytes, size, err));
-    QT_TRY(qt_tensor_locate(tensor, qt_source_read(&tensor->parts[0], bytes, err), err));
-    float excess = rescale(bytes + map.row_scales, matrix.rows, 1, 0, row_factors) *
-                   rescale(bytes + map.first_section + map.column_scales, matrix.columns, map.sections,
-                           map.section_bytes, column_factors);
-    raise_gain(bytes, &map, excess);
-    qt_source part = qt_source_borrowed(bytes, size);
-    return qt_tensor_set_parts(tensor, &encoding, &part, err);
-}

@@ -59,8 +59,3 @@ void qt_trellis_sort_rows(const uint8_t *packed_shares, int64_t rows, int64_t *o
 // The rotation of one group, in place, and its inverse. Row i is `width` floats at rows + i * stride.
 void qt_trellis_rotate(float *rows, int64_t stride, int64_t width);
 void qt_trellis_unrotate(float *rows, int64_t stride, int64_t width);
-
-// Multiplies each row and each column of a trellis tensor by a positive factor, as closely as its scales
-// allow. The means of a centred tensor stay. `dict` owns the result.
-qt_status qt_tensor_rescale_trellis(qt_state_dict *dict, qt_tensor *tensor, const float *row_factors,
-                                    const float *column_factors, qt_error *err);

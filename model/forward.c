@@ -68,7 +68,8 @@ const qt_weight *qt_model_step_closer(const qt_model *model, int64_t step) {
     int64_t within_body = step - qt_model_encoder_steps(model);
     if (within_body < 0)
         return qt_stack_step_closer(&model->encoder, step);
-    return within_body < qt_stack_step_count(&model->body) ? qt_stack_step_closer(&model->body, within_body) : NULL;
+    return within_body < qt_stack_step_count(&model->body) ? qt_stack_step_closer(&model->body, within_body)
+                                                           : NULL;
 }
 
 qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,
@@ -198,7 +199,7 @@ qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const 
     if (model->head_kind == QT_HEAD_NUMBER)
         return number_loss(tape, input, qt_model_logits(model, tape, features));
     return qt_op_output_loss(tape, features, &model->output,
-                             qt_tape_upload(tape, input->labels, features->rows), smoothing);
+                             qt_tape_upload(tape, input->labels, features->rows), smoothing, input->teaching);
 }
 
 qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing) {

@@ -80,7 +80,8 @@ typedef struct qt_model_input {
     // For qt_model_loss: a token for each scored one, a class for each sequence, or for each sequence the
     // first and the last token of its span, counted from the sequence's start.
     const int32_t *labels;
-    const float *numbers; // in their place for QT_HEAD_NUMBER
+    const float *numbers;        // in their place for QT_HEAD_NUMBER
+    const qt_teaching *teaching; // for tokens and classes; or NULL
 } qt_model_input;
 
 // What the output layer reads: a row for each scored token, for each sequence, or for a span's every token.

@@ -12,6 +12,8 @@ typedef struct job {
     const qt_quantizer *quantizer;
     qt_state_dict *dict;
     qt_tensor_loss *losses;
+    qt_journal *journal; // NULL while a save could not be resumed from
+    bool *changed;       // for each tensor, whether it differs from the original's
 } job;
 
 static qt_status start_output(const qt_state_dict *in, qt_state_dict *out, qt_error *err) {
@@ -41,13 +43,16 @@ typedef struct stage_progress {
     int64_t done, total;
 } stage_progress;
 
-static qt_status quantize_one(void *user, size_t index, const qt_encoding *encoding, const qt_evidence *evidence,
-                              qt_error *err) {
+static qt_status quantize_one(void *user, size_t index, const qt_encoding *encoding,
+                              const qt_evidence *evidence, qt_error *err) {
     stage_progress *progress = user;
     const job *work = progress->work;
     qt_tensor *tensor = work->dict->tensors.items[index];
     QT_TRY(qt_check_stop(work->quantizer->reporter, err));
-    QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, tensor, encoding, evidence, &work->losses[index], err));
+    QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, tensor, encoding, evidence, &work->losses[index],
+                              err));
+    work->changed[index] = true;
+    QT_TRY(qt_journal_save(work->journal, work->dict, work->changed, err));
     progress->done += qt_tensor_elements(tensor);
     qt_report_progress(work->quantizer->reporter, progress->task, progress->done, progress->total, "weights");
     return QT_OK;
@@ -61,23 +66,26 @@ static qt_status quantize_stages(const job *work, int first, int last, qt_calibr
     QT_TRY(QT_NEW(&scratch, visitor.wanted, visitor.count, err));
     for (size_t i = 0; i < visitor.count; i++) {
         const qt_plan_entry *entry = &work->plan->entries[i];
-        if (entry->stage < first || entry->stage > last || !needs_codes(work->dict->tensors.items[i], entry))
+        if (entry->stage < first || entry->stage > last ||
+            !needs_codes(work->dict->tensors.items[i], entry) || (work->journal && work->changed[i]))
             continue;
         visitor.wanted[i] = &entry->encoding;
         progress.total += qt_tensor_elements(work->dict->tensors.items[i]);
     }
-    if (first == last)
-        snprintf(progress.task, sizeof progress.task, "quantizing, stage %d of %d", first, work->plan->stage_count);
-    return qt_calibration_walk(calibration, work->dict, &visitor, err);
+    if (work->plan->stage_count > 1 && first == last)
+        snprintf(progress.task, sizeof progress.task, "quantizing, stage %d of %d", first,
+                 work->plan->stage_count);
+    return qt_calibration_walk(progress.total ? calibration : NULL, work->dict, &visitor, err);
 }
 
 // Fine-tuning has changed the model, so the stage answers to the model as it is now.
-static qt_status quantize_tuned_stage(const job *work, int stage, const qt_calibration *original, qt_error *err) {
+static qt_status quantize_tuned_stage(const job *work, int stage, const qt_calibration *original,
+                                      qt_error *err) {
     QT_AUTO(qt_state_dict) before = {0};
     QT_AUTO(qt_calibration) calibration = {0};
     if (original) {
         QT_TRY(qt_state_dict_derive(&before, work->dict, err));
-        QT_TRY(qt_calibration_open(&calibration, &before, original->samples, work->quantizer, err));
+        QT_TRY(qt_calibration_open(&calibration, &before, original->samples, work->quantizer, NULL, err));
     }
     return quantize_stages(work, stage, stage, original ? &calibration : NULL, err);
 }
@@ -156,18 +164,46 @@ static qt_status finish(const job *work, qt_error *err) {
     return QT_OK;
 }
 
+// Returns through `tuned` the number of stages that an earlier run had fine-tuned.
+static qt_status resume(const job *work, const qt_tuner *tuner, int *tuned, qt_error *err) {
+    qt_journal *journal = work->journal;
+    QT_TRY(qt_journal_recall(journal, "losses", work->losses, work->plan->count * sizeof *work->losses, NULL,
+                             err));
+    QT_TRY(qt_journal_recall(journal, "tuned stages", tuned, sizeof *tuned, NULL, err));
+    if (tuner->state)
+        QT_TRY(qt_journal_recall(journal, "tuner", tuner->state, tuner->state_bytes, NULL, err));
+    for (size_t i = 0; journal && i < work->plan->count; i++) {
+        qt_tensor *tensor = work->dict->tensors.items[i];
+        const qt_tensor *saved = qt_state_dict_find(&journal->earlier, tensor->name);
+        work->changed[i] = saved && !tensor->tied_to && qt_shapes_equal(&saved->shape, &tensor->shape);
+        if (work->changed[i])
+            QT_TRY(copy_storage(work->dict, tensor, qt_tensor_owner(saved), err));
+        tensor->dtype = qt_tensor_owner(tensor)->dtype;
+    }
+    return QT_OK;
+}
+
 qt_status qt_apply_plan(const qt_state_dict *in, const qt_plan *plan, const qt_plan_tools *tools,
                         qt_state_dict *out, qt_tensor_loss *losses, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
     QT_TRY(start_output(in, out, err));
     for (size_t i = 0; i < plan->count; i++)
         losses[i] = (qt_tensor_loss){0};
-    job work = {in, plan, tools->quantizer, out, losses};
+    job work = {in, plan, tools->quantizer, out, losses, .journal = tools->journal};
+    int tuned = 0;
+    QT_TRY(QT_NEW(&scratch, work.changed, plan->count, err));
+    QT_TRY(resume(&work, &tools->tuner, &tuned, err));
     // Stages mean nothing without fine-tuning between them.
-    QT_TRY(quantize_stages(&work, 1, tools->tuner.tune ? 1 : plan->stage_count, tools->calibration, err));
-    for (int stage = 1; tools->tuner.tune && stage <= plan->stage_count; stage++) {
-        if (stage > 1)
-            QT_TRY(quantize_tuned_stage(&work, stage, tools->calibration, err));
-        QT_TRY(tune_stage(&work, &tools->tuner, stage, err));
+    if (!tuned)
+        QT_TRY(quantize_stages(&work, 1, tools->tuner.tune ? 1 : plan->stage_count, tools->calibration, err));
+    work.journal = NULL;
+    while (tools->tuner.tune && tuned < plan->stage_count) {
+        if (tuned)
+            QT_TRY(quantize_tuned_stage(&work, tuned + 1, tools->calibration, err));
+        QT_TRY(tune_stage(&work, &tools->tuner, ++tuned, err));
+        for (size_t i = 0; i < plan->count; i++)
+            work.changed[i] = !out->tensors.items[i]->tied_to;
+        QT_TRY(qt_journal_save(tools->journal, out, work.changed, err));
     }
     return finish(&work, err);
 }

@@ -13,12 +13,15 @@ typedef qt_status (*qt_tune)(void *user, int stage, int stage_count, const qt_st
 typedef struct qt_tuner {
     qt_tune tune; // NULL for no fine-tuning
     void *user;
+    void *state; // what it carries from stage to stage, for the journal; or NULL
+    size_t state_bytes;
 } qt_tuner;
 
 typedef struct qt_plan_tools {
     const qt_quantizer *quantizer;
     qt_calibration *calibration; // of the input; or NULL
     qt_tuner tuner;
+    qt_journal *journal; // or NULL. It borrows from the run, so it must not be saved afterwards
 } qt_plan_tools;
 
 // Fills an empty `out`, which borrows from `in` and has no optimizer state. `losses` gets one per tensor, as

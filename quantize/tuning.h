@@ -1,4 +1,5 @@
-// Fine-tuning between the stages of a plan (iPQ). Codes stay; codebooks and what is still dense are trained.
+// Fine-tuning between the stages of a plan (iPQ). Codes stay; codebooks, scales and what is still dense are
+// trained.
 #pragma once
 
 #include "quantize/stages.h"
@@ -9,6 +10,9 @@
 typedef struct qt_tuning_options {
     const char *data;
     int64_t updates, epochs; // one of the two
+    double distillation;     // the dense model's share of the targets; below 0 leaves the choice open
+    bool imitates;           // block noise puts quantized values in a block's place, and not zeros
+    int rounds;              // in which a budget's tensors are quantized; 0 leaves the choice open
     qt_task_options task;
     qt_train_options training;
     const json_t *settings; // rates of dropout; or NULL
@@ -16,8 +20,10 @@ typedef struct qt_tuning_options {
 
 typedef struct qt_tuning {
     qt_train_options options;
-    qt_backend *backend;
+    const qt_quantizer *quantizer;
     const qt_plan *plan;
+    qt_model teacher;
+    bool teacher_is_loaded, imitates, rate_is_open;
     qt_task task;
     qt_training_data data;
     int64_t updates;
@@ -26,5 +32,5 @@ typedef struct qt_tuning {
 
 // Loads the data, and gives `dict` its vocabularies if it came without. The tuner borrows `tuning`.
 qt_status qt_tuning_open(qt_tuning *tuning, const qt_tuning_options *options, qt_state_dict *dict,
-                         const qt_plan *plan, qt_backend *backend, qt_tuner *tuner, qt_error *err);
+                         const qt_plan *plan, const qt_quantizer *quantizer, qt_tuner *tuner, qt_error *err);
 void qt_tuning_release(qt_tuning *tuning);

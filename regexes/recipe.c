@@ -99,7 +99,7 @@ static qt_status read_recipe(qt_recipe *recipe, const char *text, const qt_repor
     static const char *const fields[] = {"rules",       "rest",        "input",
                                          "output",      "data",        "train",
                                          "n_centroids", "block_sizes", "layers_to_quantize",
-                                         NULL};
+                                         "bits",        NULL};
     static const char *const precisions[] = {"keep", "f16", "bf16", NULL};
     const qt_yaml *root = NULL;
     QT_TRY(qt_yaml_parse(&recipe->arena, text, strlen(text), &root, err));
@@ -111,6 +111,8 @@ static qt_status read_recipe(qt_recipe *recipe, const char *text, const qt_repor
     QT_TRY(read_path(recipe, root, "output", &recipe->output, err));
     QT_TRY(read_path(recipe, root, "data", &recipe->data, err));
     QT_TRY(read_train(recipe, qt_yaml_field(root, "train"), err));
+    QT_TRY(qt_yaml_number(qt_yaml_field(root, "bits"), "bits", QT_LEAST_BUDGET_BITS, QT_MOST_BUDGET_BITS,
+                          &recipe->bits, err));
     int rest = QT_PRECISION_KEEP;
     QT_TRY(qt_yaml_choice(qt_yaml_field(root, "rest"), "rest", precisions, &rest, err));
     recipe->rest = (qt_precision)rest;

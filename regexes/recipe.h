@@ -7,6 +7,9 @@
 
 enum { QT_MAX_RULES = 10000, QT_MAX_STAGE = 10000 };
 
+#define QT_LEAST_BUDGET_BITS 0.01
+#define QT_MOST_BUDGET_BITS 64
+
 // What becomes of a tensor that is not quantized.
 typedef enum qt_precision { QT_PRECISION_KEEP, QT_PRECISION_F16, QT_PRECISION_BF16 } qt_precision;
 
@@ -35,6 +38,7 @@ typedef struct qt_recipe {
     const char *input, *output, *data; // already joined to `folder`; or NULL
     QT_VECTOR(qt_rule) rules;
     qt_precision rest;
+    double bits; // a budget for the whole file, per weight; or 0
     QT_VECTOR(qt_recipe_flag) train;
     // Set by the caller: the matrices that no rule takes are left for a budget to decide on.
     enum { QT_NO_BUDGET, QT_BUDGET_OF_TRELLIS, QT_BUDGET_OF_BLOCKS } budget;

@@ -14,6 +14,8 @@ qt_noise_options qt_noise_with_defaults(qt_noise_options options) {
 static void place_as_planned(qt_weight *weight, const qt_noise_options *options, const qt_encoding *planned) {
     if (planned->kind == QT_ENCODING_PQ)
         weight->block_noise = (qt_noise){.rate = (float)options->pq, .block = planned->pq.block_size};
+    if (planned->kind == QT_ENCODING_TRELLIS || planned->kind == QT_ENCODING_GGML)
+        weight->block_noise = (qt_noise){.rate = (float)options->pq, .block = options->block_size};
     if (planned->kind == QT_ENCODING_INT) {
         const qt_int_parameters *integer = &planned->integer;
         int64_t group = integer->scope == QT_INT_PER_GROUP ? integer->group_size : weight->columns;

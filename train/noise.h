@@ -15,9 +15,9 @@ typedef struct qt_noise_options {
 qt_noise_options qt_noise_with_defaults(qt_noise_options options);
 
 // For a model that is bound but not loaded. With a plan for its dict, block noise takes the tensors and
-// blocks of the plan's pq rules, and scalar noise the bits and groups of its int rules. Without one (NULL),
-// block noise takes the matrices of the layers, except self-attention's, and scalar noise every matrix, at 8
-// bits. Encoded tensors get none.
+// blocks of the plan's pq rules and those of its trellis and GGUF rules, and scalar noise the bits and groups
+// of its int rules. Without one (NULL), block noise takes the matrices of the layers, except
+// self-attention's, and scalar noise every matrix, at 8 bits. Encoded tensors get none.
 qt_status qt_noise_place(qt_model *model, const qt_noise_options *options, const qt_plan *plan,
                          qt_error *err);
 

@@ -42,6 +42,9 @@ typedef struct qt_train_options {
     qt_noise_options noise;
     double label_smoothing; // below 0: the model's own
     double clip_norm;
+    const qt_model *teacher; // loaded for inference; or NULL
+    double distillation;     // the teacher's share of the targets
+    bool no_dropout;
     bool sentence_average;
     int64_t update_frequency;
     int64_t max_epoch, max_update, log_interval;

@@ -69,8 +69,12 @@ int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_option
 qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_training_data *data,
                            const qt_train_options *options, const qt_plan *plan, qt_error *err) {
     qt_backend *backend = model->weights.backend;
-    *trainer = (qt_trainer){
-        .options = *options, .data = data, .model = model, .position.epoch = 1, .tape.backend = backend};
+    *trainer = (qt_trainer){.options = *options,
+                            .data = data,
+                            .model = model,
+                            .position.epoch = 1,
+                            .tape.backend = backend,
+                            .teacher_tape.backend = backend};
     qt_train_options *own = &trainer->options;
     own->noise = qt_noise_with_defaults(options->noise);
     QT_TRY(qt_settle_smoothing(model, &own->label_smoothing, own->reporter, err));
@@ -89,6 +93,7 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
 
 void qt_trainer_release(qt_trainer *trainer) {
     qt_tape_release(&trainer->tape);
+    qt_tape_release(&trainer->teacher_tape);
     qt_feed_release(&trainer->feed);
     qt_arena_release(&trainer->arena);
     *trainer = (qt_trainer){0};
@@ -108,9 +113,19 @@ static qt_status run_batch(qt_trainer *trainer, qt_feed *feed, const qt_split *s
                            qt_pass pass, qt_error *err) {
     qt_tape *tape = &trainer->tape;
     QT_TRY(qt_split_fill(split, trainer->position.epoch, index, feed, err));
+    qt_model_input input = feed->input;
+    const qt_model *teacher = trainer->options.teacher;
+    qt_teaching teaching = {.share = (float)trainer->options.distillation};
+    if (teacher && pass.gradients) {
+        qt_tape_start(&trainer->teacher_tape, (qt_pass){0});
+        teaching.features = qt_model_features(teacher, &trainer->teacher_tape, &input);
+        teaching.layer = &teacher->output;
+        input.teaching = &teaching;
+        QT_TRY(qt_tape_check(&trainer->teacher_tape, err));
+    }
     qt_tape_start(tape, pass);
     const qt_value *losses =
-        qt_model_loss(trainer->model, tape, &feed->input, (float)trainer->options.label_smoothing);
+        qt_model_loss(trainer->model, tape, &input, (float)trainer->options.label_smoothing);
     if (losses)
         QT_RUN(tape->backend, add_rows, losses->rows, losses->width, losses->data, trainer->totals);
     qt_tape_backward(tape);
@@ -129,7 +144,7 @@ static qt_status find_gradients(qt_trainer *trainer, bool find_nonfinite, update
     qt_weights_view_for_update(&trainer->model->weights, update_key(trainer, "noise"));
     for (int64_t i = 0; i < size->batches; i++) {
         qt_pass pass = {.gradients = true,
-                        .dropout = true,
+                        .dropout = !trainer->options.no_dropout,
                         .key = qt_random_key(update_key(trainer, "dropout"), (uint64_t)i),
                         .find_nonfinite = find_nonfinite};
         QT_TRY(run_batch(trainer, &trainer->feed, train, first + i, pass, err));

@@ -33,7 +33,7 @@ typedef struct qt_trainer {
     qt_optimizer optimizer;
     qt_position position;
     qt_collapse_watch collapse;
-    qt_tape tape;
+    qt_tape tape, teacher_tape;
     qt_feed feed;
     float *totals; // back-end memory: loss, nll, squared norm
     qt_arena arena;

@@ -71,12 +71,22 @@ static const cli_option finetune[] = {
     {"finetune-updates", FIELD(finetune_updates), "N",
      "fine-tune for N updates in all, shared evenly among the stages", COUNT},
     {"finetune-epochs", FIELD(finetune_epochs), "N", "the same in epochs", CLI_RANGE(0, 1e6)},
+    {"distill", FIELD(distillation), "SHARE",
+     "the dense model's share of the targets, beside the labels; default: 1, or 0.5 for a fairseq model",
+     CLI_RANGE(0, 1)},
+    {"finetune-rounds", FIELD(finetune_rounds), "N",
+     "quantize a budget's tensors in N stages; default: 4 for a model of under 20 million weights, else 1",
+     CLI_RANGE(1, 100)},
+    {"quant-noise-kind", FIELD(noise_kind), "KIND",
+     "whether --quant-noise-pq drops a block, or gives it its quantized values",
+     CLI_CHOICES("drop", "imitate")},
 };
 const cli_option_group cli_finetune_group = CLI_GROUP("Fine-tuning (the groups below apply to it)", finetune);
 
 void cli_run_set_defaults(void *run) {
     cli_run *defaults = run;
     defaults->training.options = qt_train_defaults();
+    defaults->distillation = -1;
     defaults->job.saving = (qt_save_options){.folder = "checkpoints", .interval_epochs = 1};
 }
 

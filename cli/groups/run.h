@@ -10,6 +10,9 @@ typedef struct cli_run {
     qt_train_job job;
     const char *config, *quantization_config;
     int64_t finetune_updates, finetune_epochs;
+    double distillation;
+    int finetune_rounds;
+    enum { CLI_NOISE_DROPS, CLI_NOISE_IMITATES } noise_kind;
 } cli_run;
 
 // Each fills a cli_run.

@@ -1,11 +1,13 @@
 #include "cli/groups/run.h"
+#include "cli/output/chosen_recipe.h"
 #include "cli/output/quantize_result.h"
+#include "cli/report/report.h"
 
 #include <string.h>
 
 typedef struct quantize_arguments {
     cli_run tuning;
-    const char *config, *preset, *output, *to, *data, *calibration;
+    const char *config, *preset, *output, *to, *data, *calibration, *report, *recipe_output;
     double bits;
     uint64_t target_bytes;
     int64_t calibration_tokens;
@@ -16,9 +18,10 @@ static const cli_option options[] = {
     {"config", CLI_FIELD(quantize_arguments, config), "RECIPE", "a YAML recipe, in qtool's form or fairseq's",
      .aliases = "quantization-config-path"},
     {"preset", CLI_FIELD(quantize_arguments, preset), "NAME",
-     "a built-in recipe, such as pq, int8, int4 or q4_k"},
-    {"bits", CLI_FIELD(quantize_arguments, bits), "N", "make the best model that takes N bits a weight, all in",
-     CLI_RANGE(0.01, 64)},
+     "a built-in recipe, such as balanced, tiny, int8, pq or q4_k"},
+    {"bits", CLI_FIELD(quantize_arguments, bits), "N",
+     "make the best model that takes N bits a weight, all in",
+     CLI_RANGE(QT_LEAST_BUDGET_BITS, QT_MOST_BUDGET_BITS)},
     {"target-size", CLI_CUSTOM(quantize_arguments, target_bytes, cli_parse_size), "SIZE",
      "make the best model that fits SIZE, such as 20MB"},
     {"output", CLI_FIELD(quantize_arguments, output), "OUT", "where to write, instead of the recipe's output",
@@ -26,18 +29,24 @@ static const cli_option options[] = {
     {"to", CLI_FIELD(quantize_arguments, to), "FORMAT", "the output's format, if its name does not say"},
     {"data", CLI_FIELD(quantize_arguments, data), "DATA",
      "what to calibrate and fine-tune on, instead of the recipe's data"},
+    {"report", CLI_FIELD(quantize_arguments, report), "FILE",
+     "also write a page of HTML on size, quality and layers"},
+    {"write-recipe", CLI_FIELD(quantize_arguments, recipe_output), "FILE",
+     "also write each tensor's encoding as a recipe"},
     {"dry-run", CLI_FIELD(quantize_arguments, dry_run), NULL,
      "show each tensor's rule, encoding and size, and write nothing"},
 };
 static const cli_option_group group = CLI_GROUP("Options", options);
 
 static const cli_option calibration_options[] = {
-    {"calibration", CLI_FIELD(quantize_arguments, calibration), "FILE", "calibrate on this, and not on --data"},
+    {"calibration", CLI_FIELD(quantize_arguments, calibration), "FILE",
+     "calibrate on this, and not on --data"},
     {"calibration-tokens", CLI_FIELD(quantize_arguments, calibration_tokens), "N",
      "how much to calibrate on; default: 32768, and more for a small model", CLI_RANGE(1, 1 << 24)},
     {"self-calibration", CLI_FIELD(quantize_arguments, self_calibration), NULL,
      "have a language model write its own text, as it does anyway for a budget or trellis codes"},
-    {"no-calibration", CLI_FIELD(quantize_arguments, no_calibration), NULL, "choose codes by the weights alone"},
+    {"no-calibration", CLI_FIELD(quantize_arguments, no_calibration), NULL,
+     "choose codes by the weights alone"},
 };
 static const cli_option_group calibration_group = CLI_GROUP("Calibration", calibration_options);
 
@@ -60,16 +69,16 @@ static bool sets_length(const qt_recipe *recipe, const cli_options *known) {
     for (size_t i = 0; i < recipe->train.count; i++) {
         const char *name = recipe->train.items[i].name;
         const cli_option *option = cli_find_option(known, name + strspn(name, "-"));
-        for (size_t k = 0; k < cli_finetune_group.count; k++)
-            if (option == &cli_finetune_group.options[k])
-                return true;
+        if (option == cli_find_option(known, "finetune-updates") ||
+            option == cli_find_option(known, "finetune-epochs"))
+            return true;
     }
     return false;
 }
 
 // To be called before the recipe's flags are applied, since those may be meant for `train`.
 static void notice_tuning_flags(const cli_context *context) {
-    static const cli_verb_group groups[] = {CLI_TRAINING_GROUPS(0)};
+    static const cli_verb_group groups[] = {{&cli_finetune_group, 0}, CLI_TRAINING_GROUPS(0)};
     for (size_t i = 0; i < QT_COUNT(groups); i++)
         if (groups[i].group != &cli_fairseq_leftovers_group && groups[i].group != &cli_language_group &&
             groups[i].group != &cli_task_group)
@@ -97,7 +106,8 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
     }
     tuning->task = run->training.task;
     if (!tuning->updates && !tuning->epochs) {
-        if (arguments->data && !length_given && (arguments->no_calibration || arguments->calibration || arguments->self_calibration))
+        if (arguments->data && !length_given &&
+            (arguments->no_calibration || arguments->calibration || arguments->self_calibration))
             qt_report(context->reporter, QT_LEVEL_NOTICE,
                       "--data has no effect here without --finetune-updates or --finetune-epochs");
         return QT_OK;
@@ -111,6 +121,9 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
         qt_report(context->reporter, QT_LEVEL_NOTICE,
                   "--quant-noise-pq-block-size has no effect: the noise takes the blocks of %s",
                   recipe->name);
+    tuning->distillation = run->distillation;
+    tuning->rounds = run->finetune_rounds;
+    tuning->imitates = run->noise_kind == CLI_NOISE_IMITATES;
     tuning->training = run->training.options;
     tuning->training.on_event = cli_report_train_event;
     return cli_collect_settings(&context->options, &cli_dropout_group, &run->training.model, settings, err);
@@ -119,8 +132,9 @@ static qt_status read_tuning(cli_context *context, quantize_arguments *arguments
 static qt_status read_calibration(const quantize_arguments *arguments, const qt_recipe *recipe,
                                   qt_calibration_options *calibration, qt_error *err) {
     if (arguments->no_calibration + arguments->self_calibration + (arguments->calibration != NULL) > 1)
-        return QT_FAIL(err, QT_ERR_USAGE,
-                       "--calibration, --self-calibration and --no-calibration contradict each other; keep one");
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "--calibration, --self-calibration and --no-calibration contradict each other; keep one");
     const char *data = arguments->data ? arguments->data : recipe->data;
     *calibration = (qt_calibration_options){.data = arguments->calibration ? arguments->calibration : data,
                                             .tokens = arguments->calibration_tokens,
@@ -128,6 +142,33 @@ static qt_status read_calibration(const quantize_arguments *arguments, const qt_
     if (arguments->no_calibration || arguments->self_calibration) {
         calibration->when = arguments->no_calibration ? QT_CALIBRATE_NEVER : QT_CALIBRATE_ALWAYS;
         calibration->data = NULL;
+    }
+    return QT_OK;
+}
+
+static bool is_same_file(const char *a, const char *b) {
+    return a && b && (strcmp(a, b) == 0 || qt_paths_are_one_file(a, b));
+}
+
+static qt_status check_extra_outputs(const quantize_arguments *arguments, const qt_quantize_options *job,
+                                     qt_error *err) {
+    const char *paths[] = {arguments->report,
+                           arguments->recipe_output,
+                           job->output ? job->output : job->recipe->output,
+                           job->input ? job->input : job->recipe->input,
+                           job->calibration.data,
+                           arguments->config};
+    for (size_t extra = 0; extra < 2; extra++) {
+        if (!paths[extra])
+            continue;
+        if (job->dry_run)
+            return QT_FAIL(err, QT_ERR_USAGE, "%s: --dry-run writes nothing; leave out one of the two",
+                           paths[extra]);
+        for (size_t other = extra + 1; other < QT_COUNT(paths); other++)
+            if (is_same_file(paths[extra], paths[other]))
+                return QT_FAIL(err, QT_ERR_USAGE, "%s: is named for two purposes; give %s another name",
+                               paths[extra], extra ? "--write-recipe" : "--report");
+        QT_TRY(qt_check_writable(paths[extra], job->overwrite, err));
     }
     return QT_OK;
 }
@@ -156,17 +197,24 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
         .dry_run = arguments->dry_run,
         .threads = context->common.threads,
         .seed = context->common.seed,
-        .bits_per_weight = arguments->bits,
+        .bits_per_weight = arguments->bits > 0 || arguments->target_bytes ? arguments->bits : recipe.bits,
         .target_bytes = arguments->target_bytes,
         .select = tuning.task.select,
         .dictionary_folder = tuning.task.dictionary_folder,
         .pipeline = tuning.task.vocabulary.pipeline,
         .tuning = tuning.data ? &tuning : NULL,
+        .wants_examples = arguments->report != NULL,
+        .save_interval = QT_USUAL_SAVE_INTERVAL,
         .reporter = context->reporter,
     };
     QT_TRY(read_calibration(arguments, &recipe, &job.calibration, err));
+    QT_TRY(check_extra_outputs(arguments, &job, err));
     QT_AUTO(qt_quantize_result) result = {0};
     QT_TRY(qt_quantize(&job, &result, err));
+    if (arguments->recipe_output)
+        QT_TRY(cli_write_chosen_recipe(arguments->recipe_output, &result, job.overwrite, err));
+    if (arguments->report)
+        QT_TRY(cli_write_report(arguments->report, &result, job.overwrite, err));
     return cli_print_quantize_result(context, &result, job.dry_run, err);
 }
 
@@ -178,7 +226,8 @@ const cli_verb cli_verb_quantize = {
                    "left out. The error shown is squared error over squared norm.",
     .min_operands = 0,
     .max_operands = 1,
-    .examples = {{"Make the best model of 20 MB", "qtool quantize ./model --target-size 20MB --data text.txt -o model.bin"},
+    .examples = {{"Make the best model of 20 MB",
+                  "qtool quantize ./model --target-size 20MB --data text.txt -o model.bin"},
                  {"Follow a recipe that names its input and output", "qtool quantize --config pq.yaml"},
                  {"Store any model in 8-bit integers", "qtool quantize model.pt --preset int8 -o model.bin"},
                  {"Make a file for llama.cpp", "qtool quantize ./SmolLM2-135M --preset q4_k -o model.gguf"},

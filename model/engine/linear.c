@@ -29,8 +29,8 @@ static operands operands_of(const qt_linear *layer) {
 
 static bool announce(qt_tape *tape, const qt_linear *layer, const qt_value *x, const float *gradient) {
     int64_t outputs = operands_of(layer).rows;
-    return qt_tape_announce(
-        tape, (qt_use){layer->weight, x->rows, x->data, layer->part * outputs, outputs, .gradient = gradient});
+    return qt_tape_announce(tape, (qt_use){layer->weight, x->rows, x->data, layer->part * outputs, outputs,
+                                           .gradient = gradient});
 }
 
 // y = x W^T + b
@@ -145,8 +145,24 @@ qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_ac
     return qt_op_gated_linear(tape, x, layer, activation, NULL, dropout);
 }
 
+// The gradient p - y becomes p - (1 - share) y - share q, and the teacher's own gradient is q - y.
+static void teach(qt_tape *tape, const qt_teaching *teaching, int64_t first, qt_cross_entropy own) {
+    qt_cross_entropy theirs = own;
+    theirs.logits = qt_tape_floats(tape, own.rows * own.classes);
+    theirs.losses = qt_tape_floats(tape, own.rows * 2);
+    if (tape->failed)
+        return;
+    const qt_value *features = teaching->features;
+    forward(tape->backend, teaching->layer, own.rows, features->data + first * features->width, false,
+            theirs.logits);
+    QT_RUN(tape->backend, cross_entropy, &theirs);
+    QT_RUN(tape->backend, add_scaled, own.rows * own.classes, -teaching->share, theirs.logits, own.logits);
+    qt_tape_give_back(tape, theirs.logits);
+    qt_tape_give_back(tape, theirs.losses);
+}
+
 qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, const int32_t *targets,
-                            float smoothing) {
+                            float smoothing, const qt_teaching *teaching) {
     qt_node *node = x ? qt_tape_record(tape, sizeof *node, "loss", NULL, x->rows, 2) : NULL;
     if (!node || !announce(tape, layer, x, NULL))
         return NULL;
@@ -164,9 +180,11 @@ qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, 
         int64_t rows = qt_min(tile_rows, x->rows - first);
         const float *tile = x->data + first * x->width;
         forward(tape->backend, layer, rows, tile, false, logits);
-        QT_RUN(tape->backend, cross_entropy,
-               &(qt_cross_entropy){rows, classes, logits, targets + first, smoothing, dx != NULL,
-                                   losses + 2 * first});
+        qt_cross_entropy loss = {rows,       classes,           logits, targets + first, smoothing,
+                                 dx != NULL, losses + 2 * first};
+        QT_RUN(tape->backend, cross_entropy, &loss);
+        if (dx && teaching)
+            teach(tape, teaching, first, loss);
         if (dx)
             backward(tape->backend, layer, rows, tile, logits, false, dx + first * x->width);
     }

@@ -65,7 +65,16 @@ qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_v
 // if that is not NULL.
 qt_value *qt_op_sequence_loss(qt_tape *tape, qt_value *scores, const qt_sequence_loss *loss, qt_value *onto);
 
+// Another model's view of the same rows. Its distribution takes a share of the targets' place in the
+// gradient.
+typedef struct qt_teaching {
+    const qt_value *features;
+    const qt_linear *layer;
+    float share;
+} qt_teaching;
+
 // The output layer with its cross entropy, a tile of rows at a time, so that the logits are never all held.
 // Yields [rows, 2] as in qt_cross_entropy. The sum of the first column is what qt_tape_backward starts from.
+// `teaching` may be NULL.
 qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, const int32_t *targets,
-                            float smoothing);
+                            float smoothing, const qt_teaching *teaching);

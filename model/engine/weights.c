@@ -4,6 +4,7 @@
 #include "base/transpose.h"
 #include "ckpt/pq.h"
 #include "model/engine/pool.h"
+#include "model/engine/scales.h"
 
 enum { ALIGNED_FLOATS = 16 };
 
@@ -13,6 +14,10 @@ static int64_t elements(const qt_weight *weight) {
 
 static bool has_codebook(const qt_weight *weight) {
     return weight->tensor->encoding.kind == QT_ENCODING_PQ;
+}
+
+static bool is_dense(const qt_weight *weight) {
+    return weight->tensor->encoding.kind == QT_ENCODING_DENSE;
 }
 
 static bool is_noised(const qt_weight *weight) {
@@ -120,32 +125,38 @@ static qt_status load_codes(qt_weights *weights, qt_weight *weight, qt_error *er
 static qt_status load_trainable(qt_weights *weights, qt_weight *weight, qt_error *err) {
     qt_backend *backend = weights->backend;
     float *master = weights->master + weight->offset;
-    if (has_codebook(weight) || is_noised(weight))
+    if (!is_dense(weight) || is_noised(weight))
         QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->buffer, elements(weight), err));
-    if (!has_codebook(weight)) {
+    if (is_dense(weight)) {
         weight->gradient = weights->gradient + weight->offset;
         return upload(backend, weight, qt_weight_read, weight->count, master, err);
     }
     QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->gradient, elements(weight), err));
+    if (!has_codebook(weight)) {
+        QT_TRY(load_decoded(weights, weight, &weights->arena, err));
+        weight->decoded = weight->values;
+        return qt_scales_load(weights, weight, err);
+    }
     QT_TRY(load_codes(weights, weight, err));
     return upload(backend, weight, read_codebook, weight->count, master, err);
 }
 
-// An encoding without a codebook stays as it is.
-static int64_t trained_count(const qt_weight *weight) {
+static int64_t trained_count(const qt_weights *weights, const qt_weight *weight) {
     const qt_encoding *encoding = &weight->tensor->encoding;
     if (weight->frozen)
         return 0;
     if (has_codebook(weight))
         return (int64_t)encoding->pq.centroids * encoding->pq.block_size;
-    return encoding->kind == QT_ENCODING_DENSE ? elements(weight) : 0;
+    if (is_dense(weight))
+        return elements(weight);
+    return weights->trains_scales ? qt_scales_count(weight) : 0;
 }
 
 qt_status qt_weights_load_for_training(qt_weights *weights, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
         weight->offset = weights->count;
-        weight->count = trained_count(weight);
+        weight->count = trained_count(weights, weight);
         weights->count += qt_round_up(weight->count, ALIGNED_FLOATS);
     }
     QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, weights->master, weights->count, err));
@@ -174,6 +185,19 @@ static void view_plainly(qt_weights *weights, qt_weight *weight) {
         decoding.rows = weight->values = weight->buffer;
         QT_RUN(weights->backend, gather, &decoding);
     }
+    if (weight->factors)
+        qt_scales_view(weights, weight);
+}
+
+// A dropped block of (values - imitated) leaves the imitated one. Survivors are scaled back.
+static void imitate(qt_backend *backend, const qt_weight *weight, qt_weight_noise work) {
+    if (work.out != work.weights)
+        QT_RUN(backend, copy, work.out, work.weights, (size_t)elements(weight) * sizeof(float));
+    QT_RUN(backend, add_scaled, elements(weight), -1, weight->imitated, work.out);
+    work.weights = work.out;
+    QT_RUN(backend, block_noise, &work);
+    QT_RUN(backend, add_scaled, elements(weight), -work.dropout.rate, work.out, work.out);
+    QT_RUN(backend, add_scaled, elements(weight), 1, weight->imitated, work.out);
 }
 
 static void add_noise(qt_backend *backend, qt_weight *weight, qt_noise noise, uint64_t key,
@@ -187,7 +211,10 @@ static void add_noise(qt_backend *backend, qt_weight *weight, qt_noise noise, ui
                             .dropout = {noise.rate, key},
                             .weights = weight->values,
                             .out = weight->buffer};
-    kernel(backend, &work);
+    if (weight->imitated && kernel == backend->kernels->block_noise)
+        imitate(backend, weight, work);
+    else
+        kernel(backend, &work);
     weight->values = weight->buffer;
 }
 
@@ -218,12 +245,15 @@ qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err) {
 void qt_weights_collect_gradients(qt_weights *weights) {
     for (size_t i = 0; i < weights->all.count; i++) {
         const qt_weight *weight = weights->all.items[i];
-        if (!has_codebook(weight) || !weight->count)
+        if (is_dense(weight) || !weight->count)
             continue;
         qt_lookup members = weight->decoding;
         members.table = weights->gradient + weight->offset;
         members.rows = weight->gradient;
-        QT_RUN(weights->backend, scatter, &members);
+        if (weight->factors)
+            qt_scales_collect_gradient(weights, weight);
+        else
+            QT_RUN(weights->backend, scatter, &members);
         QT_RUN(weights->backend, zero, weight->gradient, (size_t)elements(weight) * sizeof(float));
     }
 }
@@ -264,6 +294,8 @@ static qt_status transpose_back(void *user, void *out, size_t size, qt_error *er
 
 static qt_status export_weight(const qt_weights *weights, const qt_weight *weight, qt_state_dict *dict,
                                bool copy, qt_error *err) {
+    if (weight->factors)
+        return qt_scales_export(weights, weight, dict, err);
     qt_tensor *tensor = qt_state_dict_find(dict, weight->name);
     qt_source source = {0};
     QT_TRY(qt_source_on_backend(&dict->arena, weights->backend, weights->master + weight->offset,

@@ -21,22 +21,25 @@ typedef struct qt_weight {
     bool transposed; // the checkpoint holds [columns, rows], as GPT-2's do
     int parts;       // unless 0, that many layers of one size lie one below the other
     qt_noise block_noise, scalar_noise;
+    const float *imitated; // block noise puts these values in a block's place, and not zeros; or NULL
 
     // The view.
     float *values;      // NULL where only `packed` is needed
     const void *packed; // each part's transpose, for products; NULL while training
     float *gradient;    // of `values`, which all uses add to; NULL unless it is trained
 
-    // What is trained: [offset, offset + count) of the set's arrays. Values, a codebook, or nothing.
+    // What is trained: [offset, offset + count) of the set's arrays. Values, a codebook, scales or nothing.
     int64_t offset, count;
     float *buffer; // for a view that differs from the master
     void *packed_buffer;
-    qt_lookup decoding; // from codebook to view
+    qt_lookup decoding;       // from codebook to view
+    float *decoded, *factors; // for scales; see scales.h
 } qt_weight;
 
 typedef struct qt_weights {
     qt_backend *backend;
     QT_VECTOR(qt_weight *) all; // in the checkpoint's order
+    bool trains_scales;         // of encoded weights, which are otherwise frozen unless they have a codebook
     // While training, everything that is trained, end to end.
     int64_t count;
     float *master, *gradient;

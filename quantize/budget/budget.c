@@ -44,7 +44,7 @@ static int64_t write_plan(const qt_budget *budget, const double *levels) {
             continue;
         entry->encoding = choice_at(budget, i, levels ? levels[i] : -WIDEST_LEVEL);
         bool is_dense = entry->encoding.kind == QT_ENCODING_DENSE;
-        entry->stage = is_dense ? 0 : budget->stage;
+        entry->stage = is_dense ? 0 : budget->stages[i];
         entry->dtype = !is_dense || (tensor->dtype == QT_BF16 && !budget->of_blocks) ? tensor->dtype : QT_F16;
         bytes += qt_menu_bytes(tensor, &entry->encoding);
     }
@@ -67,15 +67,17 @@ static void centre_tables(const qt_budget *budget) {
 qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
     QT_TRY(QT_NEW(&budget->arena, budget->likes, budget->plan->count, err));
     QT_TRY(QT_NEW(&budget->arena, budget->forecasts, budget->plan->count, err));
-    budget->stage = budget->plan->stage_count;
+    QT_TRY(QT_NEW(&budget->arena, budget->stages, budget->plan->count, err));
     if (budget->of_blocks)
         QT_TRY(qt_menu_of_blocks(&budget->menu, budget->quantizer, err));
     for (size_t i = 0; i < budget->plan->count; i++) {
         budget->likes[i] = budget->plan->entries[i].encoding;
-        budget->forecasts[i] = (qt_forecast){.total = (double)qt_tensor_elements(budget->dict->tensors.items[i]),
-                                             .shares = {1}};
+        budget->stages[i] = budget->plan->entries[i].stage;
+        budget->forecasts[i] =
+            (qt_forecast){.total = (double)qt_tensor_elements(budget->dict->tensors.items[i]), .shares = {1}};
         if (budget->of_blocks)
-            budget->likes[i] = (qt_encoding){QT_ENCODING_GGML, budget->likes[i].transposed, .ggml = budget->menu.types[0]};
+            budget->likes[i] =
+                (qt_encoding){QT_ENCODING_GGML, budget->likes[i].transposed, .ggml = budget->menu.types[0]};
     }
     if (!budget->of_blocks)
         centre_tables(budget);
@@ -90,13 +92,14 @@ typedef struct surveyor {
     int64_t done, total;
 } surveyor;
 
-static qt_status survey_tensor(void *user, size_t index, const qt_encoding *encoding, const qt_evidence *evidence,
-                               qt_error *err) {
+static qt_status survey_tensor(void *user, size_t index, const qt_encoding *encoding,
+                               const qt_evidence *evidence, qt_error *err) {
     surveyor *s = user;
     const qt_quantizer *quantizer = s->budget->quantizer;
     const qt_tensor *tensor = s->budget->dict->tensors.items[index];
     QT_TRY(qt_check_stop(quantizer->reporter, err));
-    QT_TRY(qt_forecast_make(&s->budget->forecasts[index], quantizer->backend, tensor, encoding, evidence, err));
+    QT_TRY(
+        qt_forecast_make(&s->budget->forecasts[index], quantizer->backend, tensor, encoding, evidence, err));
     s->done += qt_tensor_elements(tensor);
     qt_report_progress(quantizer->reporter, "dividing the budget", s->done, s->total, "weights");
     return QT_OK;
@@ -108,7 +111,8 @@ static void align_units(const qt_budget *budget) {
     double count = 0;
     for (size_t i = 0; i < budget->plan->count; i++)
         if (budget->forecasts[i].measured && budget->forecasts[i].total > 0) {
-            logarithms += log(budget->forecasts[i].total / (double)qt_tensor_elements(budget->dict->tensors.items[i]));
+            logarithms +=
+                log(budget->forecasts[i].total / (double)qt_tensor_elements(budget->dict->tensors.items[i]));
             count++;
         }
     for (size_t i = 0; count > 0 && i < budget->plan->count; i++)
@@ -116,7 +120,11 @@ static void align_units(const qt_budget *budget) {
             qt_forecast_scale(&budget->forecasts[i], exp(logarithms / count));
 }
 
-qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_error *err) {
+qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_journal *journal,
+                           qt_error *err) {
+    size_t size = budget->plan->count * sizeof *budget->forecasts;
+    if (qt_journal_note_size(journal, "forecasts") >= 0)
+        return qt_journal_recall(journal, "forecasts", budget->forecasts, size, NULL, err);
     surveyor s = {.budget = budget};
     const qt_encoding **wanted = NULL;
     QT_TRY(QT_NEW(&budget->arena, wanted, budget->plan->count, err));
@@ -125,9 +133,11 @@ qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_er
             wanted[i] = &budget->likes[i];
             s.total += qt_tensor_elements(budget->dict->tensors.items[i]);
         }
-    QT_TRY(qt_calibration_walk(calibration, NULL, &(qt_layer_visitor){wanted, budget->plan->count, survey_tensor, &s}, err));
+    QT_TRY(qt_calibration_walk(calibration, NULL,
+                               &(qt_layer_visitor){wanted, budget->plan->count, survey_tensor, &s}, err));
     align_units(budget);
-    return QT_OK;
+    QT_TRY(qt_journal_keep(journal, "forecasts", budget->forecasts, size, err));
+    return qt_journal_save(journal, NULL, NULL, err);
 }
 
 typedef struct filler {
@@ -162,7 +172,8 @@ static void fill(const filler *f, int64_t allowance) {
             if (!is_open(f->budget, i) || f->settled[i])
                 continue;
             f->levels[i] = fmax(low, f->levels[i]);
-            int64_t step = bytes_at(f->budget, i, fmax(high, f->levels[i])) - bytes_at(f->budget, i, f->levels[i]);
+            int64_t step =
+                bytes_at(f->budget, i, fmax(high, f->levels[i])) - bytes_at(f->budget, i, f->levels[i]);
             f->settled[i] = step > spare;
             if (!f->settled[i]) {
                 f->levels[i] = fmax(high, f->levels[i]);

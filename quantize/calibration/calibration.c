@@ -19,15 +19,20 @@ static void walk_release(walk *w) {
     qt_watched_model_unload(&w->calibration->dense);
 }
 
-qt_status qt_calibration_open(qt_calibration *calibration, const qt_state_dict *dense, const qt_samples *samples,
-                              const qt_quantizer *quantizer, qt_error *err) {
+qt_status qt_calibration_open(qt_calibration *calibration, const qt_state_dict *dense,
+                              const qt_samples *samples, const qt_quantizer *quantizer, qt_journal *journal,
+                              qt_error *err) {
     calibration->samples = samples;
     calibration->quantizer = quantizer;
     QT_TRY(qt_watched_model_open(&calibration->dense, dense, quantizer->backend, err));
+    const qt_model *model = &calibration->dense.model;
+    if (qt_journal_note_size(journal, "sensitivity") >= 0)
+        return qt_sensitivity_recall(&calibration->sensitivity, model, samples, journal, err);
     QT_TRY(qt_sensitivity_measure(&calibration->sensitivity, &calibration->dense, samples, quantizer->seed,
                                   quantizer->reporter, err));
     qt_watched_model_unload(&calibration->dense);
-    return QT_OK;
+    QT_TRY(qt_sensitivity_keep(&calibration->sensitivity, model, samples, journal, err));
+    return qt_journal_save(journal, NULL, NULL, err);
 }
 
 void qt_calibration_release(qt_calibration *calibration) {
@@ -71,8 +76,13 @@ static bool wants_site(const walk *w, const qt_site *site) {
 }
 
 static qt_status visit_site(walk *w, int64_t step, const qt_site *site, bool closes, qt_error *err) {
-    QT_AUTO(qt_site_statistics) statistics = {site, &w->calibration->sensitivity, &w->dense,
-                                              w->quantized.count ? &w->quantized : NULL, step, .closes = closes};
+    QT_AUTO(qt_site_statistics) statistics = {site,
+                                              w->calibration->samples,
+                                              &w->calibration->sensitivity,
+                                              &w->dense,
+                                              w->quantized.count ? &w->quantized : NULL,
+                                              step,
+                                              .closes = closes};
     QT_TRY(qt_site_statistics_gather(&statistics, w->calibration->quantizer->reporter, err));
     for (int i = 0; i < site->count; i++) {
         QT_AUTO(qt_arena) scratch = {0};

@@ -1,5 +1,6 @@
 #include "quantize/calibration/sensitivity.h"
 
+#include "base/numbers.h"
 #include "base/random.h"
 #include "quantize/calibration/moments.h"
 #include "quantize/calibration/predictions.h"
@@ -12,7 +13,7 @@ static const double UNSEEN_SHARE = 0.1;
 static const double FREQUENCY_POWER = 0.85;
 
 typedef struct table_sums {
-    float *lookups, *products; // the moments of gradients and of inputs
+    float *products; // the moments of inputs; those of the lookups' gradients go straight to the layer
     double product_rows;
 } table_sums;
 
@@ -29,22 +30,44 @@ static void meter_release(meter *m) {
     qt_arena_release(&m->arena);
 }
 
-static bool prepare(meter *m, const qt_weight *weight, int64_t index) {
-    qt_layer_sensitivity *layer = &m->found->layers[index];
-    if (layer->weight)
-        return true;
-    qt_arena *arena = &m->found->arena;
-    size_t square = (size_t)(weight->columns * weight->columns);
+static int64_t room_of(const qt_model_input *batch) {
+    return qt_max(qt_token_count(batch->source), qt_token_count(batch->target));
+}
+
+static int64_t room_before(const qt_samples *samples, size_t batch) {
+    int64_t room = 0;
+    for (size_t i = 0; i < batch; i++)
+        room += room_of(&samples->batches.items[i]);
+    return room;
+}
+
+int64_t qt_energy_count(const qt_samples *samples) {
+    return room_before(samples, samples->batches.count);
+}
+
+float *qt_energies_of(const qt_layer_sensitivity *layer, const qt_samples *samples, size_t batch,
+                      int64_t inputs) {
+    bool fits = layer->energies && inputs <= room_of(&samples->batches.items[batch]);
+    return fits ? layer->energies + room_before(samples, batch) : NULL;
+}
+
+bool qt_sensitivity_add_layer(qt_sensitivity *sensitivity, const qt_weight *weight, int64_t tensor,
+                              const qt_samples *samples) {
+    qt_layer_sensitivity *layer = &sensitivity->layers[tensor];
     layer->weight = weight;
-    layer->row_weights = qt_arena_alloc(arena, (size_t)weight->rows, sizeof(float));
-    if (weight->looked_up) {
-        m->tables[index].lookups = layer->moments = qt_arena_alloc(arena, square, sizeof(float));
-        m->tables[index].products = qt_arena_alloc(&m->arena, weight->multiplied ? square : 0, sizeof(float));
-        return layer->row_weights && layer->moments && m->tables[index].products;
-    }
-    layer->energies = qt_arena_alloc(arena, m->samples->batches.count, sizeof(float *));
-    layer->energy_counts = qt_arena_alloc(arena, m->samples->batches.count, sizeof(int64_t));
-    return layer->row_weights && layer->energies && layer->energy_counts;
+    layer->row_weights = qt_arena_alloc(&sensitivity->arena, (size_t)weight->rows, sizeof(float));
+    int64_t count = weight->looked_up ? weight->columns * weight->columns : qt_energy_count(samples);
+    float *array = qt_arena_alloc(&sensitivity->arena, (size_t)count, sizeof(float));
+    *(weight->looked_up ? &layer->moments : &layer->energies) = array;
+    return layer->row_weights && array;
+}
+
+static bool prepare(meter *m, const qt_weight *weight, int64_t index) {
+    if (m->found->layers[index].weight)
+        return true;
+    size_t square = weight->looked_up && weight->multiplied ? (size_t)(weight->columns * weight->columns) : 0;
+    m->tables[index].products = qt_arena_alloc(&m->arena, square, sizeof(float));
+    return m->tables[index].products && qt_sensitivity_add_layer(m->found, weight, index, m->samples);
 }
 
 static void add_lookup(meter *m, qt_tape *tape, const qt_use *use, int64_t index) {
@@ -53,26 +76,14 @@ static void add_lookup(meter *m, qt_tape *tape, const qt_use *use, int64_t index
     if (!scaled)
         return;
     QT_RUN(tape->backend, add_scaled, use->rows * width, use->scale, use->gradient, scaled);
-    qt_add_moments(tape->backend, scaled, use->rows, width, m->tables[index].lookups);
+    qt_add_moments(tape->backend, scaled, use->rows, width, m->found->layers[index].moments);
     qt_tape_give_back(tape, scaled);
     m->found->layers[index].samples += (double)use->rows;
 }
 
-// NULL for a table, and for a second use of another size.
-static float *energies_of(meter *m, qt_tape *tape, const qt_use *use, qt_layer_sensitivity *layer) {
-    if (!layer->energies)
-        return NULL;
-    if (!layer->energies[m->batch]) {
-        layer->energies[m->batch] = qt_arena_alloc(&m->found->arena, (size_t)use->rows, sizeof(float));
-        layer->energy_counts[m->batch] = use->rows;
-        tape->failed |= !layer->energies[m->batch];
-    }
-    return layer->energy_counts[m->batch] == use->rows ? layer->energies[m->batch] : NULL;
-}
-
 static void add_product(meter *m, qt_tape *tape, const qt_use *use, int64_t index) {
     qt_layer_sensitivity *layer = &m->found->layers[index];
-    float *energies = energies_of(m, tape, use, layer);
+    float *energies = qt_energies_of(layer, m->samples, m->batch, use->rows);
     float *squares = layer->row_weights + use->first_output;
     for (int64_t row = 0; row < use->rows; row++) {
         const float *gradient = use->gradient + row * use->outputs;
@@ -87,7 +98,8 @@ static void add_product(meter *m, qt_tape *tape, const qt_use *use, int64_t inde
             energies[row] += energy;
     }
     if (use->weight->looked_up) {
-        qt_add_moments(tape->backend, use->inputs, use->rows, use->weight->columns, m->tables[index].products);
+        qt_add_moments(tape->backend, use->inputs, use->rows, use->weight->columns,
+                       m->tables[index].products);
         m->tables[index].product_rows += (double)use->rows;
     }
 }
@@ -113,7 +125,8 @@ static double occurrences_of(const meter *m, const qt_weight *table, int64_t row
 
 // Both uses of a tied table follow the frequency of its tokens, so one product of weights and moments serves.
 // Positions and segments have no counts, and their rows all weigh the same.
-static void finish_table(const meter *m, qt_layer_sensitivity *layer, const table_sums *sums, double predictions) {
+static void finish_table(const meter *m, qt_layer_sensitivity *layer, const table_sums *sums,
+                         double predictions) {
     const qt_weight *table = layer->weight;
     bool is_multiplied = sums->product_rows > 0 && layer->energy > 0;
     for (int64_t i = 0; is_multiplied && i < table->columns * table->columns; i++)
@@ -135,7 +148,8 @@ static qt_status run_batch(meter *m, qt_watched_model *dense, uint64_t seed, int
                            qt_error *err) {
     const qt_model_input *input = &m->samples->batches.items[m->batch];
     qt_watched_model_start(dense, true, observe, m);
-    qt_value *logits = qt_model_logits(m->model, &dense->tape, qt_model_features(m->model, &dense->tape, input));
+    qt_value *logits =
+        qt_model_logits(m->model, &dense->tape, qt_model_features(m->model, &dense->tape, input));
     if (logits) {
         *predictions += qt_probe_logits(m->model, input, logits, qt_random_key(seed, m->batch));
         logits->gradient = logits->data;
@@ -144,8 +158,9 @@ static qt_status run_batch(meter *m, qt_watched_model *dense, uint64_t seed, int
     return qt_watched_model_check(dense, err);
 }
 
-qt_status qt_sensitivity_measure(qt_sensitivity *sensitivity, qt_watched_model *dense, const qt_samples *samples,
-                                 uint64_t seed, const qt_reporter *reporter, qt_error *err) {
+qt_status qt_sensitivity_measure(qt_sensitivity *sensitivity, qt_watched_model *dense,
+                                 const qt_samples *samples, uint64_t seed, const qt_reporter *reporter,
+                                 qt_error *err) {
     QT_AUTO(meter) m = {sensitivity, &dense->model, .samples = samples};
     size_t tensors = dense->model.dict->tensors.count;
     QT_TRY(QT_NEW(&sensitivity->arena, sensitivity->layers, tensors, err));

@@ -19,7 +19,8 @@ static void gatherer_release(gatherer *g) {
     qt_bytes_release(&g->gaps);
 }
 
-static const qt_layer_sensitivity *sensitivity_of(const qt_site_statistics *statistics, const qt_weight *layer) {
+static const qt_layer_sensitivity *sensitivity_of(const qt_site_statistics *statistics,
+                                                  const qt_weight *layer) {
     return &statistics->sensitivity->layers[qt_tensor_index_of(&statistics->dense->watched->model, layer)];
 }
 
@@ -29,14 +30,28 @@ static int64_t drift_rows(const qt_site_statistics *statistics) {
 }
 
 // An input counts by the gradient that meets it. One probe is a noisy measure of that, hence the root.
-static double emphasis(const qt_site_statistics *statistics, size_t batch, int64_t row, int64_t rows) {
-    double share = 0;
+typedef struct emphases {
+    int count;
+    const float *energies[QT_MAX_SITE_LAYERS];
+    double totals[QT_MAX_SITE_LAYERS];
+} emphases;
+
+static emphases emphases_of(const qt_site_statistics *statistics, size_t batch, int64_t rows) {
+    emphases found = {0};
     for (int i = 0; i < statistics->site->count; i++) {
         const qt_layer_sensitivity *layer = sensitivity_of(statistics, statistics->site->layers[i]);
-        if (layer->energies && layer->energy_counts[batch] == rows && layer->energy > 0)
-            share += layer->energies[batch][row] / layer->energy;
+        found.energies[found.count] = qt_energies_of(layer, statistics->data, batch, rows);
+        found.totals[found.count] = layer->energy;
+        found.count += found.energies[found.count] && layer->energy > 0 && isfinite(layer->energy);
     }
-    return isfinite(share) ? sqrt(share) + 1e-12 : 1;
+    return found;
+}
+
+static double emphasis(const emphases *of, int64_t row) {
+    double share = 0;
+    for (int i = 0; i < of->count; i++)
+        share += of->energies[i][row] / of->totals[i];
+    return of->count ? sqrt(share) : 1;
 }
 
 static void scale_row(float *row, int64_t width, float factor) {
@@ -61,7 +76,8 @@ static qt_status find_gaps(gatherer *g, size_t batch, float **gaps, qt_error *er
     QT_TRY(qt_watched_model_load(found->dense->watched, layer, err));
     QT_RUN(g->backend, gemm,
            &(qt_gemm){g->exact.rows, layer->rows, layer->columns, qt_rows(*gaps, layer->columns),
-                      qt_transposed(layer->values, layer->columns), .c = g->gaps.owned, .c_stride = layer->rows});
+                      qt_transposed(layer->values, layer->columns), .c = g->gaps.owned,
+                      .c_stride = layer->rows});
     *gaps = g->gaps.owned;
     QT_RUN(g->backend, add_scaled, count, 1, found->dense->x[batch].bytes.owned, *gaps);
     QT_RUN(g->backend, add_scaled, count, -1, found->quantized->x[batch].bytes.owned, *gaps);
@@ -72,8 +88,9 @@ static void add_batch(gatherer *g, size_t batch, const qt_activations *inputs, f
     const qt_site_statistics *found = g->found;
     float *x = inputs->bytes.owned;
     int64_t gap_width = drift_rows(found);
+    emphases of = emphases_of(found, batch, inputs->rows);
     for (int64_t row = 0; row < inputs->rows; row++) {
-        double weight = emphasis(found, batch, row, inputs->rows);
+        double weight = emphasis(&of, row);
         g->weight += weight;
         g->squared_weight += weight * weight;
         scale_row(x + row * inputs->width, inputs->width, (float)sqrt(weight));
@@ -95,7 +112,8 @@ static qt_status gather_batch(gatherer *g, size_t batch, qt_error *err) {
     QT_TRY(qt_stream_run(found->dense, &pass, err));
     float *gaps = NULL;
     if (found->quantized) {
-        QT_TRY(qt_stream_run(found->quantized, &(qt_stream_pass){found->step, batch, tensor, &g->drifted, NULL}, err));
+        QT_TRY(qt_stream_run(found->quantized,
+                             &(qt_stream_pass){found->step, batch, tensor, &g->drifted, NULL}, err));
         QT_TRY(find_gaps(g, batch, &gaps, err));
     }
     add_batch(g, batch, found->quantized ? &g->drifted : &g->exact, gaps);
@@ -104,7 +122,8 @@ static qt_status gather_batch(gatherer *g, size_t batch, qt_error *err) {
     return QT_OK;
 }
 
-qt_status qt_site_statistics_gather(qt_site_statistics *statistics, const qt_reporter *reporter, qt_error *err) {
+qt_status qt_site_statistics_gather(qt_site_statistics *statistics, const qt_reporter *reporter,
+                                    qt_error *err) {
     QT_AUTO(gatherer) g = {.found = statistics, .backend = statistics->dense->watched->tape.backend};
     int64_t width = statistics->site->layers[0]->columns;
     int64_t drift_count = drift_rows(statistics) * width;
@@ -130,7 +149,9 @@ void qt_site_statistics_release(qt_site_statistics *statistics) {
 
 qt_status qt_site_evidence(const qt_site_statistics *statistics, const qt_weight *layer, qt_arena *arena,
                            qt_evidence *evidence, qt_error *err) {
-    *evidence = (qt_evidence){statistics->moments, statistics->samples, sensitivity_of(statistics, layer)->row_weights,
+    *evidence = (qt_evidence){statistics->moments,
+                              statistics->samples,
+                              sensitivity_of(statistics, layer)->row_weights,
                               {statistics->drift[0], statistics->drift[1]}};
     if (!statistics->quantized || statistics->closes)
         return QT_OK;
@@ -141,7 +162,8 @@ qt_status qt_site_evidence(const qt_site_statistics *statistics, const qt_weight
         QT_TRY(QT_NEW(arena, drift, layer->rows * layer->columns, err));
         QT_RUN(dense->tape.backend, gemm,
                &(qt_gemm){layer->rows, layer->columns, layer->columns, qt_rows(layer->values, layer->columns),
-                          qt_rows(statistics->drift[half], layer->columns), .c = drift, .c_stride = layer->columns});
+                          qt_rows(statistics->drift[half], layer->columns), .c = drift,
+                          .c_stride = layer->columns});
         evidence->drift[half] = drift;
     }
     return QT_OK;

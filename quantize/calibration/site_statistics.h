@@ -7,6 +7,7 @@
 
 typedef struct qt_site_statistics {
     const qt_site *site;
+    const qt_samples *data;
     const qt_sensitivity *sensitivity;
     qt_stream *dense, *quantized; // without the second there is no drift
     int64_t step;
@@ -20,7 +21,8 @@ typedef struct qt_site_statistics {
     qt_arena arena;
 } qt_site_statistics;
 
-qt_status qt_site_statistics_gather(qt_site_statistics *statistics, const qt_reporter *reporter, qt_error *err);
+qt_status qt_site_statistics_gather(qt_site_statistics *statistics, const qt_reporter *reporter,
+                                    qt_error *err);
 void qt_site_statistics_release(qt_site_statistics *statistics);
 
 // For one of the site's layers. It borrows from the statistics and from `arena`.

@@ -318,7 +318,7 @@ static qt_value *output_loss(subject *s) {
     for (int64_t i = 0; i < x->rows; i++)
         targets[i] = (int32_t)(i * 7 % weight(s, 1)->rows);
     return qt_op_output_loss(&s->tape, x, &(qt_linear){.weight = weight(s, 1), .bias = weight(s, 2)},
-                             qt_tape_upload(&s->tape, targets, x->rows), s->option ? 0.1F : 0);
+                             qt_tape_upload(&s->tape, targets, x->rows), s->option ? 0.1F : 0, NULL);
 }
 
 static void loss_with_and_without_smoothing(void **state) {

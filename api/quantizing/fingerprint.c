@@ -1,0 +1,80 @@
+#include "api/quantizing/fingerprint.h"
+
+#include "base/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+static void mix_bytes(uint64_t *hash, const void *bytes, size_t size) {
+    *hash = qt_random_key(*hash, bytes ? crc32_z(0, bytes, size) : 0);
+}
+
+static void mix_text(uint64_t *hash, const char *text) {
+    *hash = qt_random_key_named(*hash, text ? text : "");
+}
+
+static qt_status mix_tensor(uint64_t *hash, const qt_tensor *tensor, const qt_plan_entry *entry,
+                            qt_error *err) {
+    mix_text(hash, tensor->name);
+    mix_text(hash, qt_shape_format(&tensor->shape).text);
+    mix_text(hash, qt_encoding_format(&entry->encoding).text);
+    const int64_t choices[] = {entry->stage, entry->dtype, entry->budgeted};
+    mix_bytes(hash, choices, sizeof choices);
+    int parts =
+        tensor->tied_to ? 0 : qt_encoding_layout(&tensor->encoding, &tensor->shape, tensor->dtype).count;
+    for (int part = 0; part < parts && !qt_tensor_is_placeholder(tensor); part++) {
+        QT_AUTO(qt_bytes) bytes = {0};
+        QT_TRY(qt_tensor_open_part(tensor, part, &bytes, err));
+        mix_bytes(hash, bytes.data, bytes.size);
+    }
+    return QT_OK;
+}
+
+static void mix_tuning(uint64_t *hash, const qt_tuning_options *tuning) {
+    const qt_train_options *t = &tuning->training;
+    const double numbers[] = {(double)tuning->updates,
+                              (double)tuning->epochs,
+                              tuning->distillation,
+                              tuning->imitates,
+                              (double)tuning->task.max_tokens,
+                              (double)tuning->task.batch_size,
+                              (double)tuning->task.tokens_per_sample,
+                              t->optimizer.kind,
+                              t->optimizer.betas[0],
+                              t->optimizer.betas[1],
+                              t->optimizer.weight_decay,
+                              t->schedule.kind,
+                              t->schedule.lr,
+                              (double)t->schedule.warmup_updates,
+                              t->noise.pq,
+                              t->noise.scalar,
+                              t->label_smoothing,
+                              t->clip_norm,
+                              (double)t->update_frequency,
+                              tuning->rounds};
+    mix_bytes(hash, numbers, sizeof numbers);
+    mix_text(hash, tuning->data);
+}
+
+qt_status qt_run_fingerprint(const qt_quantize_options *options, const qt_state_dict *dict,
+                             const qt_plan *plan, const qt_samples *samples, uint64_t *hash, qt_error *err) {
+    *hash = qt_random_key_named(options->seed, QTOOL_VERSION);
+    const double budget[] = {options->bits_per_weight, (double)options->target_bytes};
+    mix_bytes(hash, budget, sizeof budget);
+    char *architecture = json_dumps(dict->architecture, JSON_SORT_KEYS); // with the rates of dropout
+    mix_text(hash, architecture);
+    free(architecture);
+    for (size_t i = 0; i < plan->count; i++)
+        QT_TRY(mix_tensor(hash, dict->tensors.items[i], &plan->entries[i], err));
+    for (size_t i = 0; i < samples->batches.count; i++) {
+        const qt_sequences sides[] = {samples->batches.items[i].source, samples->batches.items[i].target};
+        for (size_t side = 0; side < QT_COUNT(sides); side++) {
+            mix_bytes(hash, sides[side].ids, (size_t)qt_token_count(sides[side]) * sizeof(int32_t));
+            mix_bytes(hash, sides[side].offsets, (size_t)(sides[side].count + 1) * sizeof(int32_t));
+        }
+    }
+    if (options->tuning)
+        mix_tuning(hash, options->tuning);
+    return QT_OK;
+}

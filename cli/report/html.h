@@ -1,0 +1,15 @@
+// The parts of a self-contained page. It has no script, and its policy lets it load nothing.
+#pragma once
+
+#include "base/buffer.h"
+
+// Text that stays text, within an element or a quoted attribute.
+void cli_html_text(qt_buffer *page, const char *text);
+// <TAG>text</TAG>
+void cli_html_element(qt_buffer *page, const char *tag, const char *text);
+
+void cli_html_start(qt_buffer *page, const char *title);
+void cli_html_finish(qt_buffer *page);
+
+// A table's cell with a bar of `value` over `most`, and a label. NaN gives a dash.
+void cli_html_bar(qt_buffer *page, const char *kind, double value, double most, const char *label);

@@ -1,0 +1,2 @@
+# For any model, when the loss must be too small to notice.
+bits: 5.5
