@@ -11,10 +11,8 @@ static const qt_encoding_traits DENSE_TRAITS = {.name = "dense",
                                                 .parameter_names = (const char *const[]){NULL}};
 
 static const qt_encoding_traits *const ENCODINGS[QT_ENCODING_COUNT] = {
-    [QT_ENCODING_DENSE] = &DENSE_TRAITS,
-    [QT_ENCODING_PQ] = &qt_pq_traits,
-    [QT_ENCODING_INT] = &qt_int_traits,
-    [QT_ENCODING_GGML] = &qt_ggml_traits,
+    [QT_ENCODING_DENSE] = &DENSE_TRAITS,        [QT_ENCODING_PQ] = &qt_pq_traits,
+    [QT_ENCODING_INT] = &qt_int_traits,         [QT_ENCODING_GGML] = &qt_ggml_traits,
     [QT_ENCODING_TRELLIS] = &qt_trellis_traits,
 };
 

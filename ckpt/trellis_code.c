@@ -13,11 +13,13 @@ enum { SCALE_STEPS_PER_OCTAVE = 16 };
 
 static qt_trellis_values values;
 
-// The curve bends even numbers towards a Gaussian with multiplications alone, so that a kernel needs no table.
+// The curve bends even numbers towards a Gaussian with multiplications alone, so that a kernel needs no
+// table.
 static void fill_values(void) {
     for (int table = 0; table < 2; table++)
         for (unsigned window = 0; window < QT_TRELLIS_WINDOWS; window++) {
-            double u = (2.0 * (window * MULTIPLIERS[table] % QT_TRELLIS_WINDOWS) + 1) / QT_TRELLIS_WINDOWS - 1;
+            double u =
+                (2.0 * (window * MULTIPLIERS[table] % QT_TRELLIS_WINDOWS) + 1) / QT_TRELLIS_WINDOWS - 1;
             double u2 = u * u;
             double u8 = (u2 * u2) * (u2 * u2);
             values.tables[table][window] = (float)(CURVE_GAIN * u * (1 + u2 / 2 + u8 * u8));

@@ -131,7 +131,8 @@ static qt_status correct_drift(qt_guide *guide, qt_backend *backend, const qt_ev
     if (share == 0)
         return QT_OK;
     for (int64_t i = 0; i < count; i++)
-        second[i] = -(first[i] = (float)(share * ((double)first[i] + second[i]) / guide->inputs.weights[i % n]));
+        second[i] =
+            -(first[i] = (float)(share * ((double)first[i] + second[i]) / guide->inputs.weights[i % n]));
     QT_RUN(backend, gemm,
            &(qt_gemm){guide->size.rows, n, n, qt_rows(second, n), qt_rows(guide->inputs.carry, n), .c = first,
                       .c_stride = n, .accumulate = true});
@@ -154,8 +155,9 @@ static qt_status weigh_rows(qt_guide *guide, const float *measured, qt_error *er
     return QT_OK;
 }
 
-qt_status qt_guide_make(qt_guide *guide, qt_backend *backend, const qt_encoding *encoding, const qt_shape *shape,
-                        const float *values, const qt_evidence *evidence, qt_error *err) {
+qt_status qt_guide_make(qt_guide *guide, qt_backend *backend, const qt_encoding *encoding,
+                        const qt_shape *shape, const float *values, const qt_evidence *evidence,
+                        qt_error *err) {
     guide->size = qt_encoding_matrix(encoding, shape);
     guide->matrix = values;
     int64_t n = guide->inputs.size = guide->size.columns;

@@ -22,6 +22,7 @@ typedef struct qt_guide {
 
 // Fills a zeroed guide. `values` are the tensor's, in its own order, and may be borrowed. Without `evidence`,
 // every weight counts the same.
-qt_status qt_guide_make(qt_guide *guide, qt_backend *backend, const qt_encoding *encoding, const qt_shape *shape,
-                        const float *values, const qt_evidence *evidence, qt_error *err);
+qt_status qt_guide_make(qt_guide *guide, qt_backend *backend, const qt_encoding *encoding,
+                        const qt_shape *shape, const float *values, const qt_evidence *evidence,
+                        qt_error *err);
 void qt_guide_release(qt_guide *guide);

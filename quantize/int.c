@@ -174,7 +174,7 @@ qt_status qt_quantize_int(const qt_quantizer *quantizer, qt_state_dict *dict, qt
 typedef struct coder {
     const qt_encoding *encoding;
     qt_matrix_size size;
-    int64_t width, row_stride; // of a group, and from one row's scales to the next
+    int64_t width, row_stride;  // of a group, and from one row's scales to the next
     bool scales_follow_targets; // else they are chosen beforehand
     float *scales;
     uint8_t *zero_points;
@@ -187,12 +187,14 @@ static void choose_scales(const qt_sweep *sweep, const coder *c, int64_t first) 
         for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, sweep->rows); row++) {
             float targets[QT_MAX_LOOKAHEAD];
             group weights = {targets, qt_min(c->width, c->size.columns - first),
-                             (1 << c->encoding->integer.bits) - 1, .zero_point = c->encoding->integer.zero_point};
+                             (1 << c->encoding->integer.bits) - 1,
+                             .zero_point = c->encoding->integer.zero_point};
             for (int64_t i = 0; i < weights.count; i++)
                 targets[i] = sweep->targets[(first + i) * sweep->rows + row];
             grid best = search_grid(&weights);
             int64_t index = row * c->row_stride + first / c->width;
-            c->scales[index] = (float)fmin(best.scale, c->encoding->integer.f32_scales ? FLT_MAX : QT_F16_MAX);
+            c->scales[index] =
+                (float)fmin(best.scale, c->encoding->integer.f32_scales ? FLT_MAX : QT_F16_MAX);
             qt_dtype_round(c->encoding->integer.f32_scales ? QT_F32 : QT_F16, &c->scales[index], 1);
             c->zero_points[index] = (uint8_t)best.zero;
         }
@@ -222,7 +224,8 @@ qt_status qt_quantize_int_guided(const qt_quantizer *quantizer, qt_state_dict *d
     qt_matrix_size size = guide->size;
     qt_encoding stored = *encoding;
     qt_int_scope scope = encoding->integer.scope;
-    coder c = {&stored, size, .width = scope == QT_INT_PER_GROUP ? encoding->integer.group_size : size.columns};
+    coder c = {&stored, size,
+               .width = scope == QT_INT_PER_GROUP ? encoding->integer.group_size : size.columns};
     c.row_stride = scope == QT_INT_PER_TENSOR ? 0 : qt_ceil_div(size.columns, c.width);
     c.scales_follow_targets = scope == QT_INT_PER_GROUP && c.width <= QT_MAX_LOOKAHEAD;
     int64_t scale_count = qt_int_scale_count(encoding, &tensor->shape);

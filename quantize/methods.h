@@ -12,4 +12,5 @@ qt_plain_method qt_quantize_pq, qt_quantize_int, qt_quantize_blocks;
 typedef qt_status qt_guided_method(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
                                    const qt_encoding *encoding, const qt_guide *guide, double *loss,
                                    qt_error *err);
-qt_guided_method qt_quantize_pq_guided, qt_quantize_int_guided, qt_quantize_blocks_guided, qt_quantize_trellis;
+qt_guided_method qt_quantize_pq_guided, qt_quantize_int_guided, qt_quantize_blocks_guided,
+    qt_quantize_trellis;

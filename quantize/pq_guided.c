@@ -51,8 +51,8 @@ static void choose_block(const qt_sweep *sweep, coder *c, int64_t first) {
     move_to_metric(sweep->inputs, first, width, unit, c->moved_centroids, c->centroids);
     if (c->status == QT_OK)
         c->status = qt_kmeans_assign(sweep->quantizer->backend, (qt_points){c->points, sweep->rows, width},
-                                     (qt_points){c->moved_centroids, c->centroids, width}, c->block_codes, NULL,
-                                     c->err);
+                                     (qt_points){c->moved_centroids, c->centroids, width}, c->block_codes,
+                                     NULL, c->err);
     for (int64_t row = 0; row < sweep->rows; row++) {
         c->codes[row * c->blocks_per_row + first / c->block] = c->block_codes[row];
         for (int64_t j = 0; j < width; j++) {
@@ -68,7 +68,8 @@ static void code_column(const qt_sweep *sweep, int64_t step) {
     if (step % c->block == 0)
         choose_block(sweep, c, step);
     for (int64_t row = 0; row < sweep->rows; row++)
-        sweep->targets[step * sweep->rows + row] -= c->codebook[c->block_codes[row] * c->block + step % c->block];
+        sweep->targets[step * sweep->rows + row] -=
+            c->codebook[c->block_codes[row] * c->block + step % c->block];
 }
 
 static void move_centroids(const coder *c, const qt_encoding *encoding) {
@@ -95,8 +96,8 @@ qt_status qt_quantize_pq_guided(const qt_quantizer *quantizer, qt_state_dict *di
                                 qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
     qt_matrix_size size = guide->size;
-    coder c = {encoding->pq.block_size, encoding->pq.centroids, qt_ceil_div(size.columns, encoding->pq.block_size),
-               .err = err};
+    coder c = {encoding->pq.block_size, encoding->pq.centroids,
+               qt_ceil_div(size.columns, encoding->pq.block_size), .err = err};
     qt_sweep sweep = {.lookahead = c.block, .code = code_column, .user = &c};
     QT_TRY(allocate(&c, size.rows, &scratch, err));
     QT_TRY(qt_sweep_prepare(&sweep, quantizer, guide, &scratch, err));
@@ -105,8 +106,8 @@ qt_status qt_quantize_pq_guided(const qt_quantizer *quantizer, qt_state_dict *di
     QT_AUTO(qt_state_dict) trials = {0};
     qt_tensor *best = NULL;
     QT_TRY(qt_state_dict_add_empty(&trials, tensor->name, tensor->shape, tensor->dtype, &best, err));
-    QT_TRY(qt_quantize_pq(quantizer, &trials, best, encoding, encoding->transposed ? sweep.targets : guide->matrix,
-                          err));
+    QT_TRY(qt_quantize_pq(quantizer, &trials, best, encoding,
+                          encoding->transposed ? sweep.targets : guide->matrix, err));
     const qt_encoding stored = best->encoding;
     QT_TRY(qt_tensor_read_pq_codebook(best, c.codebook, err));
     double least = INFINITY;

@@ -11,8 +11,9 @@ typedef struct qt_quantizer {
     const qt_reporter *reporter;
 } qt_quantizer;
 
-// What calibration has learned about one layer, as its encoding sees the matrix. With errors e[i] in its rows,
-// the model's predictions move by about half the sum of row_weights[i] * e[i] moments e[i]^T, in nats of KL.
+// What calibration has learned about one layer, as its encoding sees the matrix. With errors e[i] in its
+// rows, the model's predictions move by about half the sum of row_weights[i] * e[i] moments e[i]^T, in nats
+// of KL.
 typedef struct qt_evidence {
     const float *moments; // [columns, columns]: the mean of x x^T over the inputs x
     double samples;       // how many evenly weighted inputs that is worth

@@ -36,7 +36,8 @@ static void warn_of_collapse(const qt_quantize_result *result, const qt_verdict 
                              const qt_reporter *reporter) {
     QT_AUTO(qt_buffer) blame = {0};
     for (int i = 0; i < verdict->blamed_count; i++)
-        qt_buffer_format(&blame, "%s%.200s (%.0f%%)", i ? ", " : "; most to blame: ", verdict->blamed[i]->name,
+        qt_buffer_format(&blame, "%s%.200s (%.0f%%)",
+                         i ? ", " : "; most to blame: ", verdict->blamed[i]->name,
                          100 * verdict->blamed[i]->damage / verdict->total_damage);
     qt_report(reporter, QT_LEVEL_WARNING,
               "%s: quality has collapsed, with a loss of %.3g where the dense model has %.3g%s. %s, or add "
@@ -51,6 +52,7 @@ void qt_judge_result(const qt_quantize_result *result, const qt_reporter *report
         warn_of_collapse(result, &verdict, reporter);
     if ((double)result->file_bytes < LEAST_SHARE_OF_BUDGET * (double)result->budget_bytes)
         qt_report(reporter, QT_LEVEL_NOTICE,
-                  "%s: takes %" PRIu64 " of the %" PRIu64 " bytes allowed; no tensor has a larger encoding that fits",
+                  "%s: takes %" PRIu64 " of the %" PRIu64
+                  " bytes allowed; no tensor has a larger encoding that fits",
                   result->output, result->file_bytes, result->budget_bytes);
 }

@@ -18,8 +18,8 @@ static json_t *tensor_json(const qt_quantized_tensor *tensor) {
     return json_pack("{s:o, s:s, s:o, s:I, s:o, s:o, s:o, s:o, s:o}", "name", cli_json_string(tensor->name),
                      "dtype", qt_dtype_name(tensor->dtype), "encoding",
                      qt_encoding_to_json(&tensor->encoding), "bytes", (json_int_t)tensor->bytes, "error",
-                     cli_json_number(tensor->error), "expected_kl", cli_json_number(tensor->damage), "rule", rule, "stage",
-                     tensor->stage ? json_integer(tensor->stage) : json_null(), "tied_to",
+                     cli_json_number(tensor->error), "expected_kl", cli_json_number(tensor->damage), "rule",
+                     rule, "stage", tensor->stage ? json_integer(tensor->stage) : json_null(), "tied_to",
                      cli_json_string(tensor->tied_to));
 }
 
@@ -27,10 +27,11 @@ static json_t *calibration_json(const qt_quantize_result *result) {
     const qt_quality *quality = &result->quality;
     if (!result->calibration)
         return json_null();
-    return json_pack("{s:o, s:I, s:b, s:I, s:o, s:o, s:o, s:b}", "data", cli_json_string(result->calibration), "tokens",
-                     (json_int_t)result->calibration_tokens, "held_out", quality->held_out, "predictions",
-                     (json_int_t)quality->predictions, "kl", cli_json_number(quality->divergence), "dense_loss",
-                     cli_json_number(quality->losses[0]), "loss", cli_json_number(quality->losses[1]), "collapsed",
+    return json_pack("{s:o, s:I, s:b, s:I, s:o, s:o, s:o, s:b}", "data", cli_json_string(result->calibration),
+                     "tokens", (json_int_t)result->calibration_tokens, "held_out", quality->held_out,
+                     "predictions", (json_int_t)quality->predictions, "kl",
+                     cli_json_number(quality->divergence), "dense_loss", cli_json_number(quality->losses[0]),
+                     "loss", cli_json_number(quality->losses[1]), "collapsed",
                      qt_verdict_of(result).collapsed);
 }
 
@@ -43,16 +44,22 @@ static qt_status print_json(const qt_quantize_result *result, bool dry_run, qt_e
         }
     }
     return cli_print_json(
-        json_pack("{s:o, s:b, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "output", cli_json_string(result->output), "dry_run",
-                  dry_run, "file_bytes", (json_int_t)result->file_bytes, "parameters",
+        json_pack("{s:o, s:b, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "output", cli_json_string(result->output),
+                  "dry_run", dry_run, "file_bytes", (json_int_t)result->file_bytes, "parameters",
                   (json_int_t)result->parameters, "bits_per_weight", cli_json_number(bits_per_weight(result)),
-                  "seconds", cli_json_number(result->seconds), "budget_bytes", result->budget_bytes ? json_integer((json_int_t)result->budget_bytes) : json_null(), "calibration", calibration_json(result), "tensors", tensors),
+                  "seconds", cli_json_number(result->seconds), "budget_bytes",
+                  result->budget_bytes ? json_integer((json_int_t)result->budget_bytes) : json_null(),
+                  "calibration", calibration_json(result), "tensors", tensors),
         err);
 }
 
 static void add_row(cli_table *table, const qt_quantized_tensor *tensor, bool dry_run) {
     CLI_TABLE_ROW(table, tensor->name, qt_shape_format(&tensor->shape).text);
-    cli_table_cell(table, tensor->rule ? "line %d" : tensor->budgeted ? "budget" : "rest", tensor->rule ? tensor->rule->line : 0);
+    cli_table_cell(table,
+                   tensor->rule       ? "line %d"
+                   : tensor->budgeted ? "budget"
+                                      : "rest",
+                   tensor->rule ? tensor->rule->line : 0);
     cli_table_cell(table, tensor->stage ? "%d" : "-", tensor->stage);
     if (tensor->tied_to)
         cli_table_cell(table, "tied to %s", tensor->tied_to);
@@ -95,8 +102,8 @@ static void print_summary(const qt_quantize_result *result, bool dry_run) {
     const qt_quality *quality = &result->quality;
     if (quality->predictions)
         cli_print_line("on %s data: loss %.4g, from %.4g; KL divergence %.3g bits",
-                       quality->held_out ? "held-out" : "the calibration", quality->losses[1], quality->losses[0],
-                       quality->divergence);
+                       quality->held_out ? "held-out" : "the calibration", quality->losses[1],
+                       quality->losses[0], quality->divergence);
 }
 
 qt_status cli_print_quantize_result(const cli_context *context, const qt_quantize_result *result,

@@ -24,5 +24,5 @@
         .add_rows = simd_add_rows, .sum_squares = simd_sum_squares, .cross_entropy = simd_cross_entropy, \
         .log_softmax = simd_log_softmax, .divergence = simd_divergence, .top_k = simd_top_k,             \
         .block_noise = simd_block_noise, .scalar_noise = simd_scalar_noise, .adam = simd_adam,           \
-        .sgd = simd_sgd, .nearest = simd_nearest, .viterbi = simd_viterbi, .rotate = simd_rotate,                                 \
+        .sgd = simd_sgd, .nearest = simd_nearest, .viterbi = simd_viterbi, .rotate = simd_rotate,        \
         .sinusoids = qt_reference_sinusoids, .sequence_loss = qt_reference_sequence_loss

@@ -19,7 +19,8 @@ INLINE vec pick_lanes(vec value, vec_int lanes) {
 }
 
 // Neighbouring windows share their later cost; `uniform` says that a whole vector does.
-INLINE vec window_costs(vec target, const float *values, const float *later, vec_int lanes, const bool uniform) {
+INLINE vec window_costs(vec target, const float *values, const float *later, vec_int lanes,
+                        const bool uniform) {
     vec error = target - load(values);
     return error * error + (uniform ? splat(*later) : pick_lanes(load(later), lanes));
 }
@@ -35,8 +36,10 @@ INLINE void take_minima(float target, const float *values, const int fresh_bits,
         vec least[2] = {window_costs(wanted, values + r, own, lanes, uniform), splat(INFINITY)};
         QT_UNROLL(16)
         for (int64_t j = 1; j < 1 << fresh_bits; j++) {
-            const float *next = later_step ? own + j * later_step : later + ((r + j * kept) >> next_fresh_bits);
-            least[j % 2] = smaller(least[j % 2], window_costs(wanted, values + r + j * kept, next, lanes, uniform));
+            const float *next =
+                later_step ? own + j * later_step : later + ((r + j * kept) >> next_fresh_bits);
+            least[j % 2] =
+                smaller(least[j % 2], window_costs(wanted, values + r + j * kept, next, lanes, uniform));
         }
         store(costs + r, fresh_bits ? smaller(least[0], least[1]) : least[0]);
     }
@@ -53,12 +56,23 @@ INLINE void step_of_width(float target, const float *values, const int fresh_bit
 static void viterbi_step(float target, const float *values, int fresh_bits, const float *later,
                          int next_fresh_bits, float *costs) {
     switch (fresh_bits) {
-    case 0: step_of_width(target, values, 0, later, next_fresh_bits, costs); break;
-    case 1: step_of_width(target, values, 1, later, next_fresh_bits, costs); break;
-    case 2: step_of_width(target, values, 2, later, next_fresh_bits, costs); break;
-    case 3: step_of_width(target, values, 3, later, next_fresh_bits, costs); break;
-    case 4: step_of_width(target, values, 4, later, next_fresh_bits, costs); break;
-    default: step_of_width(target, values, fresh_bits, later, next_fresh_bits, costs);
+    case 0:
+        step_of_width(target, values, 0, later, next_fresh_bits, costs);
+        break;
+    case 1:
+        step_of_width(target, values, 1, later, next_fresh_bits, costs);
+        break;
+    case 2:
+        step_of_width(target, values, 2, later, next_fresh_bits, costs);
+        break;
+    case 3:
+        step_of_width(target, values, 3, later, next_fresh_bits, costs);
+        break;
+    case 4:
+        step_of_width(target, values, 4, later, next_fresh_bits, costs);
+        break;
+    default:
+        step_of_width(target, values, fresh_bits, later, next_fresh_bits, costs);
     }
 }
 

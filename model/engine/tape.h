@@ -27,10 +27,10 @@ typedef struct qt_node qt_node;
 typedef struct qt_use {
     const struct qt_weight *weight;
     int64_t rows;
-    const float *inputs;         // [rows, the weight's columns]; NULL for a lookup
+    const float *inputs;           // [rows, the weight's columns]; NULL for a lookup
     int64_t first_output, outputs; // of a product: the weight's rows that it reads
-    float scale;                 // of a lookup
-    const float *gradient;       // of the result, on the way back; else NULL
+    float scale;                   // of a lookup
+    const float *gradient;         // of the result, on the way back; else NULL
 } qt_use;
 
 // It may stop the pass by setting the tape's `failed`.

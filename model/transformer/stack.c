@@ -163,27 +163,39 @@ static step_place place_of(const qt_stack *stack, int64_t step) {
         return (step_place){step ? FINISH : EMBEDDING, 0};
     int64_t per_block = steps_per_block(stack);
     int64_t within = (step - 1) % per_block;
-    return (step_place){within == 0 ? SELF : within == per_block - 1 ? FEED_FORWARD : CROSS, (step - 1) / per_block};
+    return (step_place){within == 0               ? SELF
+                        : within == per_block - 1 ? FEED_FORWARD
+                                                  : CROSS,
+                        (step - 1) / per_block};
 }
 
 const qt_weight *qt_stack_step_closer(const qt_stack *stack, int64_t step) {
     step_place place = place_of(stack, step);
     switch (place.kind) {
-    case SELF: return stack->blocks[place.block].self.out.weight;
-    case CROSS: return stack->blocks[place.block].cross.out.weight;
-    case FEED_FORWARD: return stack->blocks[place.block].down.weight;
-    default: return NULL;
+    case SELF:
+        return stack->blocks[place.block].self.out.weight;
+    case CROSS:
+        return stack->blocks[place.block].cross.out.weight;
+    case FEED_FORWARD:
+        return stack->blocks[place.block].down.weight;
+    default:
+        return NULL;
     }
 }
 
 static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input, qt_value *waves,
                           step_place place, qt_value *x) {
     switch (place.kind) {
-    case EMBEDDING: return embed(tape, stack, input);
-    case SELF: return self_attention(tape, stack, place.block, input, waves, x);
-    case CROSS: return cross_attention(tape, stack, place.block, input, x);
-    case FEED_FORWARD: return feed_forward(tape, stack, &stack->blocks[place.block], x);
-    case FINISH: break;
+    case EMBEDDING:
+        return embed(tape, stack, input);
+    case SELF:
+        return self_attention(tape, stack, place.block, input, waves, x);
+    case CROSS:
+        return cross_attention(tape, stack, place.block, input, x);
+    case FEED_FORWARD:
+        return feed_forward(tape, stack, &stack->blocks[place.block], x);
+    case FINISH:
+        break;
     }
     x = project(tape, qt_op_norm(tape, x, NULL, 0, &stack->final_norm), &stack->final_projection);
     return qt_op_norm(tape, x, NULL, stack->final_dropout, NULL);
@@ -192,7 +204,8 @@ static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_i
 qt_value *qt_stack_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input, int64_t step,
                         qt_value *x) {
     step_place place = place_of(stack, step);
-    return run_step(tape, stack, input, place.kind == SELF ? position_waves(tape, stack, input) : NULL, place, x);
+    return run_step(tape, stack, input, place.kind == SELF ? position_waves(tape, stack, input) : NULL, place,
+                    x);
 }
 
 qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {

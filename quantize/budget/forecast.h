@@ -6,8 +6,8 @@
 enum { QT_FORECAST_BINS = 128 };
 
 typedef struct qt_forecast {
-    bool measured;  // else its unit is its own
-    double total;   // the loss if every weight's error were as large as the weight
+    bool measured; // else its unit is its own
+    double total;  // the loss if every weight's error were as large as the weight
     // The shares of the weights by importance. Bin k holds those of importance 2^((top - k) / 2).
     double top, shares[QT_FORECAST_BINS];
 } qt_forecast;

@@ -50,7 +50,9 @@ qt_encoding qt_menu_choose(const qt_menu *menu, const qt_tensor *tensor, const q
         return choose_blocks(menu, tensor, like, forecast, level);
     double bits = qt_forecast_bits(forecast, level);
     qt_encoding coded = *like;
-    coded.trellis.rate = (int)fmin(fmax(bits * QT_TRELLIS_STEPS_PER_BIT, QT_TRELLIS_MIN_STEPS), QT_TRELLIS_MAX_STEPS);
+    coded.trellis.rate =
+        (int)fmin(fmax(bits * QT_TRELLIS_STEPS_PER_BIT, QT_TRELLIS_MIN_STEPS), QT_TRELLIS_MAX_STEPS);
     qt_encoding dense = {0};
-    return bits >= DENSE_BITS || qt_menu_bytes(tensor, &dense) <= qt_menu_bytes(tensor, &coded) ? dense : coded;
+    return bits >= DENSE_BITS || qt_menu_bytes(tensor, &dense) <= qt_menu_bytes(tensor, &coded) ? dense
+                                                                                                : coded;
 }

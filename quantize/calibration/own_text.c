@@ -27,7 +27,8 @@ static qt_status find_start(const qt_model *model, qt_arena *arena, int32_t *sta
 }
 
 static int batch_size(const qt_stack *body, int64_t length) {
-    double cache_bytes = 2.0 * sizeof(float) * (double)(body->layers * body->key_heads * body->head_width * length);
+    double cache_bytes =
+        2.0 * sizeof(float) * (double)(body->layers * body->key_heads * body->head_width * length);
     return (int)qt_max(1, qt_min(QT_DEFAULT_SEARCH_BATCH, (int64_t)(MOST_CACHE_BYTES / (cache_bytes + 1))));
 }
 
@@ -50,12 +51,17 @@ qt_status qt_samples_generate(qt_samples *samples, const qt_model *model, int64_
     int32_t start = 0;
     QT_TRY(find_start(model, &scratch, &start, err));
     QT_TRY(qt_model_open(&writer, model->dict, tape.backend, err));
-    int64_t length = qt_min(qt_min(context ? context : QT_SAMPLE_BATCH_TOKENS, tokens), model->body.max_positions);
+    int64_t length =
+        qt_min(qt_min(context ? context : QT_SAMPLE_BATCH_TOKENS, tokens), model->body.max_positions);
     length = qt_max(length - (length == model->body.max_positions), 1);
     int64_t count = qt_ceil_div(tokens, length);
     count += qt_ceil_div(count, QT_HELD_OUT_SHARE);
-    qt_searcher searcher = {&writer,  &tape, QT_SEARCH_DEFAULTS, {start, QT_NO_ID, QT_NO_ID, QT_NO_ID, {0}, 0},
-                            reporter, {"writing calibration text", 0, count}};
+    qt_searcher searcher = {&writer,
+                            &tape,
+                            QT_SEARCH_DEFAULTS,
+                            {start, QT_NO_ID, QT_NO_ID, QT_NO_ID, {0}, 0},
+                            reporter,
+                            {"writing calibration text", 0, count}};
     searcher.options.sampling = searcher.options.stops_at_limit = true;
     searcher.options.max_len_b = (int)length;
     searcher.options.seed = seed;

@@ -50,7 +50,8 @@ qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, co
         QT_TRY(run(&after, &batches[batch], err));
         nats += qt_logits_divergence(model, &batches[batch], before.logits, after.logits, &predictions);
         quality->predictions += predictions;
-        qt_report_progress(reporter, "comparing with the dense model", (int64_t)batch + 1, (int64_t)count, "batches");
+        qt_report_progress(reporter, "comparing with the dense model", (int64_t)batch + 1, (int64_t)count,
+                           "batches");
     }
     quality->divergence = nats / M_LN2 / (double)quality->predictions;
     quality->losses[0] = before.loss / before.scored / qt_loss_unit(model);

@@ -4,10 +4,10 @@
 #include "quantize/calibration/samples.h"
 
 typedef struct qt_quality {
-    int64_t predictions;     // 0 if nothing was measured
-    bool held_out;           // else the data was so scant that it both chose the codes and judged them
-    double divergence;       // KL(dense, quantized) for a prediction, in bits
-    double losses[2];        // of the dense and the quantized model, in `eval`'s unit
+    int64_t predictions; // 0 if nothing was measured
+    bool held_out;       // else the data was so scant that it both chose the codes and judged them
+    double divergence;   // KL(dense, quantized) for a prediction, in bits
+    double losses[2];    // of the dense and the quantized model, in `eval`'s unit
     bool predicts_tokens;
 } qt_quality;
 

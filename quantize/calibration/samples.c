@@ -31,7 +31,8 @@ static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_inp
         input->source = (qt_sequences){0};
     if (model->head_kind == QT_HEAD_NUMBER) {
         input->labels = NULL;
-        input->numbers = (const void *)qt_arena_copy(arena, input->numbers, (size_t)input->target.count * sizeof(float));
+        input->numbers =
+            (const void *)qt_arena_copy(arena, input->numbers, (size_t)input->target.count * sizeof(float));
         if (!input->numbers)
             return QT_FAIL_MEMORY(err);
     }
@@ -76,9 +77,10 @@ static qt_status choose_split(const qt_task *task, const char **name, qt_error *
     *name = qt_dataset_has_split(&task->dataset, "train") ? "train" : "valid";
     if (qt_dataset_has_split(&task->dataset, *name))
         return QT_OK;
-    return QT_FAIL(err, QT_ERR_INPUT,
-                   "%s: has no split 'train' or 'valid' to calibrate on; add one, or name a file with --calibration",
-                   task->dataset.path);
+    return QT_FAIL(
+        err, QT_ERR_INPUT,
+        "%s: has no split 'train' or 'valid' to calibrate on; add one, or name a file with --calibration",
+        task->dataset.path);
 }
 
 // Small batches keep the memory of a backward pass small, and mix more lengths.
@@ -113,7 +115,8 @@ qt_status qt_samples_load(qt_samples *samples, const char *data, const qt_task_o
     shrink_batches(&task, model);
     QT_TRY(qt_split_load_for_training(&split, &task, model, name, seed, err));
     QT_TRY(qt_samples_start(samples, model, err));
-    samples->origin = task.dataset.single_file ? data : qt_arena_format(&samples->arena, "%s, split %s", data, name);
+    samples->origin =
+        task.dataset.single_file ? data : qt_arena_format(&samples->arena, "%s, split %s", data, name);
     if (!samples->origin)
         return QT_FAIL_MEMORY(err);
     int64_t most = qt_max(MOST_COUNTED_TOKENS, 2 * tokens);

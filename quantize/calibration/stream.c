@@ -38,14 +38,17 @@ void qt_stream_release(qt_stream *stream) {
 }
 
 static qt_value value_of(const qt_activations *activations) {
-    return (qt_value){.rows = activations->rows, .width = activations->width, .data = activations->bytes.owned};
+    return (qt_value){
+        .rows = activations->rows, .width = activations->width, .data = activations->bytes.owned};
 }
 
-static qt_status run_step(qt_stream *stream, int64_t step, size_t batch, qt_activations *result, qt_error *err) {
+static qt_status run_step(qt_stream *stream, int64_t step, size_t batch, qt_activations *result,
+                          qt_error *err) {
     qt_watched_model *watched = stream->watched;
     qt_value x = value_of(&stream->x[batch]);
     qt_value memory = value_of(&stream->memory[batch]);
-    const qt_value *y = qt_model_step(&watched->model, &watched->tape, &stream->batches[batch], step, &x, &memory);
+    const qt_value *y =
+        qt_model_step(&watched->model, &watched->tape, &stream->batches[batch], step, &x, &memory);
     QT_TRY(qt_watched_model_check(watched, err));
     return result && y ? keep(result, y->data, y->rows, y->width, err) : QT_OK;
 }

@@ -27,9 +27,9 @@ void qt_stream_release(qt_stream *stream);
 typedef struct qt_stream_pass {
     int64_t step;
     size_t batch;
-    int64_t tensor;          // whose inputs are wanted; -1 for none
-    qt_activations *inputs;  // gets them, or no rows if the step does not multiply by that tensor
-    qt_activations *result;  // gets the step's; with NULL the pass stops at the inputs
+    int64_t tensor;         // whose inputs are wanted; -1 for none
+    qt_activations *inputs; // gets them, or no rows if the step does not multiply by that tensor
+    qt_activations *result; // gets the step's; with NULL the pass stops at the inputs
 } qt_stream_pass;
 
 qt_status qt_stream_run(qt_stream *stream, const qt_stream_pass *pass, qt_error *err);

@@ -17,7 +17,8 @@ typedef struct qt_watched_model {
     qt_error error;
 } qt_watched_model;
 
-// It must not be moved afterwards. A tensor that changes in `dict` is read anew after qt_watched_model_unload.
+// It must not be moved afterwards. A tensor that changes in `dict` is read anew after
+// qt_watched_model_unload.
 qt_status qt_watched_model_open(qt_watched_model *watched, const qt_state_dict *dict, qt_backend *backend,
                                 qt_error *err);
 void qt_watched_model_release(qt_watched_model *watched);

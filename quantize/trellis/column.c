@@ -103,6 +103,7 @@ void qt_code_trellis_column(const qt_sweep *sweep, int64_t step) {
             bytes = coder->streams + coder->stream_starts[tile / BAND_GROUPS * sweep->inputs->size + index];
         write_tile(coder->windows + tile * GROUP, in.rates[tile], bytes);
         for (int64_t i = tile * GROUP; i < (tile + 1) * GROUP; i++)
-            in.targets[i] -= scale * in.gains[tile] * values->tables[!coder->fresh_bits[i]][coder->windows[i]];
+            in.targets[i] -=
+                scale * in.gains[tile] * values->tables[!coder->fresh_bits[i]][coder->windows[i]];
     }
 }

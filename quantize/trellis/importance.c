@@ -57,7 +57,8 @@ static void measure_columns(const qt_importance *found) {
 
 qt_status qt_importance_measure(qt_importance *found, const qt_guide *guide, bool centred, qt_error *err) {
     qt_matrix_size size = guide->size;
-    *found = (qt_importance){guide, unit_of(guide), .group_count = qt_ceil_div(size.rows, QT_TRELLIS_GROUP_ROWS)};
+    *found =
+        (qt_importance){guide, unit_of(guide), .group_count = qt_ceil_div(size.rows, QT_TRELLIS_GROUP_ROWS)};
     double *rows = NULL;
     QT_TRY(QT_NEW(&found->arena, found->means, size.columns, err));
     QT_TRY(QT_NEW(&found->arena, found->column_powers, size.columns, err));

@@ -70,7 +70,8 @@ static section describe_section(const qt_rate_problem *problem, int64_t index) {
         unclamped_count += is_free;
         for (int share = 0; share < SHARES; share++) {
             found.bytes[share] += qt_trellis_tile_rate(own, share);
-            found.distortion[share] += qt_trellis_distortion(qt_trellis_tile_rate(own, share)) / (double)count;
+            found.distortion[share] +=
+                qt_trellis_distortion(qt_trellis_tile_rate(own, share)) / (double)count;
         }
     }
     found.offset = unclamped_count ? unclamped / (double)unclamped_count : all / (double)count;

@@ -24,9 +24,9 @@ typedef struct encoder {
     int64_t *order; // the sorted rows
     // In the units of `importance`.
     double gain;
-    float *means;      // [sections, columns]
-    double *scales;    // by sorted row
-    double *powers;    // [sections, columns] by step
+    float *means;   // [sections, columns]
+    double *scales; // by sorted row
+    double *powers; // [sections, columns] by step
     double *group_importances;
     uint8_t *group_shares, *column_shares;
     int64_t written; // of the streams
@@ -125,13 +125,15 @@ static qt_status choose_scales(encoder *e, bool centred, qt_error *err) {
     qt_dtype_from_f32(QT_F32, &stored, 1, e->bytes + e->map.gain);
     for (int64_t i = 0; centred && i < e->map.sections * size.columns; i++) {
         float mean = (float)(e->means[i] / e->gain);
-        qt_dtype_from_f32(QT_F16, &mean, 1, section_start(e, i / size.columns) + e->map.means + i % size.columns * 2);
+        qt_dtype_from_f32(QT_F16, &mean, 1,
+                          section_start(e, i / size.columns) + e->map.means + i % size.columns * 2);
     }
     return QT_OK;
 }
 
 // `block` is [GROUP, columns].
-static void load_section(const encoder *e, int64_t first, const qt_sweep *sweep, float *block, float *weights) {
+static void load_section(const encoder *e, int64_t first, const qt_sweep *sweep, float *block,
+                         float *weights) {
     qt_matrix_size size = e->guide->size;
     for (int64_t top = 0; top < sweep->rows; top += GROUP) {
         double weight = 0;
@@ -144,7 +146,8 @@ static void load_section(const encoder *e, int64_t first, const qt_sweep *sweep,
         qt_trellis_rotate(block, size.columns, size.columns);
         for (int64_t step = 0; step < size.columns; step++)
             for (int64_t i = 0; i < GROUP; i++)
-                sweep->targets[step * sweep->rows + top + i] = block[i * size.columns + sweep->inputs->order[step]];
+                sweep->targets[step * sweep->rows + top + i] =
+                    block[i * size.columns + sweep->inputs->order[step]];
         for (int64_t i = 0; i < GROUP; i++)
             weights[top + i] = (float)(weight / GROUP);
     }
@@ -213,8 +216,9 @@ qt_status qt_quantize_trellis(const qt_quantizer *quantizer, qt_state_dict *dict
     QT_TRY(allocate(&e, err));
     QT_TRY(sort_rows(&e, encoding->trellis.centred, err));
     QT_TRY_AT(choose_scales(&e, encoding->trellis.centred, err), err, "tensor %s", tensor->name);
-    qt_rate_problem problem = {&guide->inputs, e.map.stream_bytes,  e.importance.group_count, e.map.sections,
-                               e.group_shares, e.group_importances, e.powers};
+    qt_rate_problem problem = {&guide->inputs, e.map.stream_bytes, e.importance.group_count,
+                               e.map.sections, e.group_shares,     e.group_importances,
+                               e.powers};
     QT_TRY_AT(qt_choose_column_shares(&problem, e.column_shares, err), err, "tensor %s", tensor->name);
     for (int64_t section = 0; section < e.map.sections; section++)
         QT_TRY(code_section(&e, section, loss, err));

@@ -31,7 +31,8 @@ static outcome quantize(const float *values, const char *type, bool transposed, 
     qt_encoding encoding = {QT_ENCODING_GGML, transposed, .ggml = qt_ggml_type_named(type)};
     outcome out = {.decoded = test_alloc(COUNT, sizeof(float))};
     qt_tensor_loss loss;
-    assert_ok(qt_quantize_tensor(&(qt_quantizer){.backend = &backend}, &dict, tensor, &encoding, NULL, &loss, &test_error));
+    assert_ok(qt_quantize_tensor(&(qt_quantizer){.backend = &backend}, &dict, tensor, &encoding, NULL, &loss,
+                                 &test_error));
     out.error = loss.error;
     assert_ok(qt_tensor_read_f32(tensor, out.decoded, &test_error));
     out.bytes = tensor->parts[0].size;

@@ -104,7 +104,8 @@ static void each_stage_builds_on_the_tuning_before_it(void **state) {
     assert_ptr_equal(qt_state_dict_find(&tuned, "twin")->tied_to, qt_state_dict_find(&tuned, "second"));
     assert_non_null(qt_state_dict_attachment(&tuned, "vocabulary"));
     assert_null(qt_state_dict_attachment(&tuned, QT_TRAINING_PREFIX "moments"));
-    assert_true(losses[1].error > 0.1 && losses[3].error == losses[1].error && losses[2].error > 0 && losses[2].error < 1e-6);
+    assert_true(losses[1].error > 0.1 && losses[3].error == losses[1].error && losses[2].error > 0 &&
+                losses[2].error < 1e-6);
 }
 
 static void quantizing_twice_loses_nothing_more(void **state) {
