@@ -28,12 +28,14 @@ BASE_SIZES = {
 
 
 def make_model(family: str, folder: Path) -> None:
+    import tokenizers
     import transformers
 
     config = transformers.AutoConfig.for_model(family, **BASE_SIZES[family])
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{i}" for i in range(WORDS))]
-    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
+    tokenizer = tokenizers.BertWordPieceTokenizer({word: index for index, word in enumerate(words)})
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def train_in_transformers(folder: Path, args: argparse.Namespace) -> None:

@@ -61,6 +61,21 @@ static void the_golden_file_reads_and_survives_a_rewrite(void **state) {
     assert_is_golden(&again);
 }
 
+static void golden_trellis_codes_decode_as_the_format_says(void **state) {
+    (void)state;
+    QT_AUTO(qt_state_dict) dict = {0};
+    assert_ok(qt_checkpoint_read(&dict, golden("trellis"), &test_error));
+    assert_int_equal(dict.tensors.count, 4);
+    for (size_t i = 0; i < dict.tensors.count; i += 2) {
+        size_t count = (size_t)qt_tensor_elements(dict.tensors.items[i]);
+        float *values = test_alloc(2 * count, sizeof(float));
+        assert_ok(qt_tensor_read_f32(dict.tensors.items[i], values, &test_error));
+        assert_ok(qt_tensor_read_f32(dict.tensors.items[i + 1], values + count, &test_error));
+        for (size_t j = 0; j < count; j++)
+            assert_close(values[j], values[count + j], 2e-6);
+    }
+}
+
 static void bad_golden_files_are_refused_by_name(void **state) {
     (void)state;
     assert_fails(read_everything(golden("newer_version")), QT_ERR_UNSUPPORTED, "version 2", "newer qtool");
@@ -173,6 +188,7 @@ static void two_hundred_tensors_cost_little_and_a_dry_run_knows_the_size(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_golden_file_reads_and_survives_a_rewrite),
+        TEST(golden_trellis_codes_decode_as_the_format_says),
         TEST(bad_golden_files_are_refused_by_name),
         TEST(every_cut_and_every_flipped_byte_is_noticed),
         TEST(a_failed_or_stopped_write_keeps_the_old_file),

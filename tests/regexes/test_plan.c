@@ -123,7 +123,7 @@ static void mistakes_give_the_line_and_the_nearest_names(void **state) {
         {"{match: .*, encoding: int, bits: 9}", "bits is '9'", "2 to 8"},
         {"{match: .*, encoding: pq, centroids: 1.024}", "'1.024'", "whole number"},
         {"{match: .*, encoding: int, scale: row, group_size: 8}", "contradicts", "scale: row"},
-        {"{match: .*, encoding: vq}", "'vq'", "pq, int, keep"},
+        {"{match: .*, encoding: vq}", "'vq'", "pq, int, trellis, keep"},
         {"{match: .*}", "no encoding", "encoding: pq"},
         {"{encoding: pq}", "no pattern", "match:"},
         {"just text", "a rule is made of", "match:"},
@@ -184,13 +184,20 @@ static void the_reference_recipe_is_read_as_it_is(void **state) {
     assert_string_equal(captured_text(reports), "");
 }
 
+static bool is_budget(const qt_preset *preset) {
+    QT_AUTO(qt_recipe) parsed = {0};
+    assert_ok(qt_recipe_preset(&parsed, preset->name, NULL, &test_error));
+    return parsed.bits > 0;
+}
+
 static void every_preset_is_its_file_and_fits_a_transformer(void **state) {
     (void)state;
     for (const qt_preset *preset = qt_recipe_presets; preset->name; preset++) {
         const char *path = source_path(test_format("regexes/presets/%s.yaml", preset->name));
         assert_string_equal(preset->text, read_bytes(path, NULL));
         assert_ok(make_plan(preset->text));
-        assert_int_not_equal(entry("output_projection.weight")->rule->encoding.kind, QT_ENCODING_DENSE);
+        if (!is_budget(preset))
+            assert_int_not_equal(entry("output_projection.weight")->rule->encoding.kind, QT_ENCODING_DENSE);
     }
     const qt_preset *found = NULL;
     assert_fails(qt_preset_find(qt_recipe_presets, "int3", &found, &test_error), QT_ERR_USAGE, "int4, int8");

@@ -1,6 +1,8 @@
 """Writes the golden checkpoints from docs/format.md alone, without qtool. Existing files are kept."""
 
 import json
+import math
+import random
 import struct
 import zlib
 from collections.abc import Callable
@@ -54,6 +56,10 @@ def checkpoint(edit: Callable[[Json], object] = len, version: int = 1, last_code
         "later_section": [1, 2],
     }
     edit(manifest)
+    return container(manifest, arrays, version)
+
+
+def container(manifest: Json, arrays: dict[str, Array], version: int = 1) -> bytes:
     text = json.dumps(manifest).encode()
     arrays["qtool/manifest"] = ("U8", [len(deflate(text))], deflate(text))
     metadata = {
@@ -74,9 +80,76 @@ def checkpoint(edit: Callable[[Json], object] = len, version: int = 1, last_code
     return header.replace(b"00000000", b"%08x" % zlib.crc32(header), 1) + data
 
 
+def tile_values(ring: bytes, start: int, rate: int) -> list[float]:
+    bits = int.from_bytes(ring * 2, "little") >> 8 * start
+    values = []
+    for e in range(32):
+        multiplier = 4049 if e and e * rate // 4 == (e - 1) * rate // 4 else 1591
+        u = (2 * ((bits >> e * rate // 4) % 4096 * multiplier % 4096) + 1) / 4096 - 1
+        gain = math.sqrt(1 - 2 ** (-rate / 2)) * (1.04 + 0.0004 * rate**2)
+        values.append(1.1543 * u * (1 + u**2 / 2 + u**16) * gain)
+    return values
+
+
+def trellis(rows: int, columns: int, bits: float, centred: bool) -> tuple[bytes, list[list[float]]]:
+    """Random codes, and the matrix that they stand for."""
+
+    def scale(byte: int) -> float:
+        return float(byte and 2 ** ((byte - 255) / 16))
+
+    def parity(number: int) -> int:
+        return -1 if number.bit_count() % 2 else 1
+
+    draw = random.Random(rows)
+    gain, row_scales = 0.75, [0] + [draw.randrange(200, 256) for _ in range(rows - 1)]
+    shares = [draw.randrange(32) for _ in range(rows)]
+    order = sorted(range(rows), key=lambda row: -shares[row])
+    head, streams = struct.pack("<f", gain) + bytes(row_scales) + pack(shares, 5)[2], b""
+    matrix = [[0.0] * columns for _ in range(rows)]
+    for band in range(0, rows, 256):
+        if band % 2048 == 0:
+            column_scales = [draw.randrange(230, 256) for _ in range(columns)]
+            column_shares = [(31 - 11 * column - band // 2048) % 32 for column in range(columns)]
+            means = [draw.randrange(-8, 8) / 8 * centred for _ in range(columns)]
+            head += bytes(column_scales) + pack(column_shares, 5)[2]
+            head += struct.pack(f"<{columns}e", *means) * centred
+        groups = [order[top : top + 32] for top in range(band, min(band + 256, rows), 32)]
+        for column in range(columns):
+            sums = [shares[group[0]] + column_shares[column] - 24 for group in groups]
+            rates = [0 if rate < 2 else min(rate, 32) for rate in sums]
+            ring = draw.randbytes(sum(rates))
+            streams += ring
+            for index, group in enumerate(groups):
+                tile = tile_values(ring, sum(rates[:index]), rates[index])
+                for i, row in enumerate(group):
+                    mixed = sum(parity(i & e) * tile[e] for e in range(32)) * parity(i & i >> 1) / math.sqrt(32)
+                    scaled = mixed * scale(column_scales[column]) * scale(row_scales[row])
+                    matrix[row][column] = gain * (means[column] + scaled)
+    return head + streams.ljust(int(math.ceil(rows / 32) * columns * 4 * bits), b"\0"), matrix
+
+
+def trellis_checkpoint() -> bytes:
+    """Each encoded tensor is followed by a dense one with its values."""
+    dense: dict[str, Array] = {}
+    coded: dict[str, Array] = {}
+    tensors: list[Json] = []
+    for name, rows, columns, bits, axis in [("table", 2100, 2, 4.515625, 1), ("turned", 70, 5, 5.0, 0)]:
+        codes, matrix = trellis(rows, columns, bits, centred=axis == 1)
+        lines = matrix if axis else zip(*matrix, strict=True)
+        values = struct.pack(f"<{rows * columns}f", *(value for line in lines for value in line))
+        shape = [rows, columns] if axis else [columns, rows]
+        coded[f"{name}:codes"], dense[f"{name}.decoded"] = ("U8", [len(codes)], codes), ("F32", shape, values)
+        encoding = {"kind": "trellis", "input_axis": axis, "bits": bits, "centred": axis == 1}
+        for key, kind, stored in [(name, encoding, codes), (f"{name}.decoded", {"kind": "dense"}, values)]:
+            tensors += [{"name": key, "shape": shape, "dtype": "F32", "encoding": kind}]
+            tensors[-1]["crc32"] = [zlib.crc32(stored)]
+    return container({"tensors": tensors, "attachments": []}, dense | coded)
+
+
 def main() -> None:
     files = {
         "valid": checkpoint(),
+        "trellis": trellis_checkpoint(),
         "newer_version": checkpoint(version=2),
         "unknown_encoding": checkpoint(lambda m: m["tensors"][0]["encoding"].update(kind="lattice")),
         "unknown_parameter": checkpoint(lambda m: m["tensors"][0]["encoding"].update(twist=4)),

@@ -1,0 +1,5 @@
+if(QTOOL_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    add_executable(trellis_kernel bench/trellis_kernel.c)
+    target_compile_options(trellis_kernel PRIVATE -O3 -mavx2 -mfma)
+    target_link_libraries(trellis_kernel PRIVATE libqtool)
+endif()

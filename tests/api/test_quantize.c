@@ -1,0 +1,74 @@
+// A run of qt_quantize that is stopped, and goes on from its journal.
+#include "api/quantize.h"
+#include "base/path.h"
+#include "tests/support/capture.h"
+#include "tests/support/toy_run.h"
+
+#define JOURNAL "out.bin" QT_JOURNAL_ENDING
+
+static qt_status quantize(const char *output, double bits, captured_reports *reports) {
+    QT_AUTO(qt_quantize_result) result = {0};
+    qt_quantize_options options = {.recipe = &(qt_recipe){.name = "none"},
+                                   .input = "checkpoints/checkpoint_last.bin",
+                                   .output = output,
+                                   .overwrite = true,
+                                   .threads = 1,
+                                   .bits_per_weight = bits,
+                                   .calibration = {.data = "data", .tokens = 1500},
+                                   .reporter = &reports->reporter};
+    return qt_quantize(&options, &result, &test_error);
+}
+
+static void stop_at(int64_t poll, double bits) {
+    captured_reports *reports = capture_reports();
+    reports->stop_at_poll = poll;
+    assert_int_equal(quantize("out.bin", bits, reports), QT_ERR_INTERRUPTED);
+    assert_true(qt_path_exists(JOURNAL));
+}
+
+static captured_reports *assert_finishes_like_the_whole_run(void) {
+    captured_reports *reports = capture_reports();
+    assert_ok(quantize("out.bin", 10, reports));
+    assert_exit(QTOOL_LINE("diff whole.bin out.bin"), 0);
+    assert_false(qt_path_exists(JOURNAL));
+    return reports;
+}
+
+static int64_t polls_of_the_whole_run(void) {
+    assert_exit(TRAIN_TOY("--max-epoch 2"), 0);
+    captured_reports *reports = capture_reports();
+    assert_ok(quantize("whole.bin", 10, reports));
+    return reports->stop_polls;
+}
+
+static void a_stopped_run_goes_on_to_the_same_file(void **state) {
+    (void)state;
+    int64_t polls = polls_of_the_whole_run();
+    for (int64_t left = 20; left < 150; left += 30) {
+        stop_at(polls - left, 10);
+        captured_reports *reports = assert_finishes_like_the_whole_run();
+        assert_contains(captured_text(reports), "resuming from " JOURNAL);
+        assert_true(reports->stop_polls < polls);
+    }
+}
+
+static void a_journal_of_another_run_or_a_damaged_one_is_set_aside(void **state) {
+    (void)state;
+    int64_t polls = polls_of_the_whole_run();
+    stop_at(polls - 50, 11);
+    assert_contains(captured_text(assert_finishes_like_the_whole_run()), "another model, data or flags", "anew");
+    stop_at(polls - 50, 10);
+    size_t size = 0;
+    char *bytes = read_bytes(JOURNAL, &size);
+    bytes[size / 2] ^= 1;
+    write_bytes(JOURNAL, bytes, size);
+    assert_contains(captured_text(assert_finishes_like_the_whole_run()), JOURNAL, "anew");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_stopped_run_goes_on_to_the_same_file),
+        TEST(a_journal_of_another_run_or_a_damaged_one_is_set_aside),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
