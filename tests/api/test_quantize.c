@@ -56,7 +56,8 @@ static void a_journal_of_another_run_or_a_damaged_one_is_set_aside(void **state)
     (void)state;
     int64_t polls = polls_of_the_whole_run();
     stop_at(polls - 50, 11);
-    assert_contains(captured_text(assert_finishes_like_the_whole_run()), "another model, data or flags", "anew");
+    assert_contains(captured_text(assert_finishes_like_the_whole_run()), "another model, data or flags",
+                    "anew");
     stop_at(polls - 50, 10);
     size_t size = 0;
     char *bytes = read_bytes(JOURNAL, &size);

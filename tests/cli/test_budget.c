@@ -6,8 +6,9 @@
 #include <string.h>
 
 #define DENSE "checkpoints/checkpoint_last.bin"
-#define QUANTIZE(flags, ...) \
-    QTOOL_LINE("quantize " DENSE " --force --json --threads 1 --calibration-tokens 2000 " flags, ##__VA_ARGS__)
+#define QUANTIZE(flags, ...)                                                                     \
+    QTOOL_LINE("quantize " DENSE " --force --json --threads 1 --calibration-tokens 2000 " flags, \
+               ##__VA_ARGS__)
 
 enum { SLACK = 350 }; // for the checksums, which the budget cannot foresee, and the last step of a rate
 
@@ -54,9 +55,11 @@ static void the_file_lands_just_below_any_budget_from_the_least_on(void **state)
 static void the_written_recipe_makes_the_same_file(void **state) {
     (void)state;
     assert_exit(TRAIN_TOY("--max-epoch 2"), 0);
-    write_text("some.yaml", "rules: [{match: .*fc1, encoding: int, bits: 4}, {match: .*fc2, encoding: keep}]\n");
+    write_text("some.yaml",
+               "rules: [{match: .*fc1, encoding: int, bits: 4}, {match: .*fc2, encoding: keep}]\n");
     assert_exit(QUANTIZE("--config some.yaml --bits 14 --data data -o a.bin --write-recipe all.yaml"), 0);
-    assert_contains(read_bytes("all.yaml", NULL), "fc1\\.weight', encoding: int, bits: 4", "encoding: trellis");
+    assert_contains(read_bytes("all.yaml", NULL), "fc1\\.weight', encoding: int, bits: 4",
+                    "encoding: trellis");
     assert_exit(QUANTIZE("--config all.yaml --data data -o b.bin"), 0);
     assert_exit(QTOOL_LINE("diff a.bin b.bin"), 0);
     assert_int_equal(size_of("a.bin"), size_of("b.bin"));
@@ -67,16 +70,20 @@ static void tuning_improves_on_the_same_budget_with_or_without_labels(void **sta
     assert_exit(TRAIN_TOY("--max-epoch 10 --dropout 0"), 0);
     int size = least_size() + 1200;
     double untuned = divergence(QUANTIZE("--target-size %d --data data -o untuned.bin", size));
-    static const char *const ways[] = {"--finetune-rounds 1 --distill 1", "--distill 0", "--quant-noise-pq 0.1",
+    static const char *const ways[] = {"--finetune-rounds 1 --distill 1", "--distill 0",
+                                       "--quant-noise-pq 0.1",
                                        "--quant-noise-pq 0.3 --quant-noise-kind imitate"};
     for (size_t i = 0; i < QT_COUNT(ways); i++) {
-        run_result result = QUANTIZE("--target-size %d --data data -o tuned.bin --finetune-epochs 5 --batch-size 16 "
-                                     "--lr 0.005 %s", size, ways[i]);
+        run_result result =
+            QUANTIZE("--target-size %d --data data -o tuned.bin --finetune-epochs 5 --batch-size 16 "
+                     "--lr 0.005 %s",
+                     size, ways[i]);
         assert_exit(result, 0);
         assert_in_range(size_of("tuned.bin"), size - SLACK, size);
         assert_true(loss_of("tuned.bin") < 0.9 * loss_of("untuned.bin"));
         const json_t *lines = json_lines(result);
-        const json_t *calibration = json_object_get(json_array_get(lines, json_array_size(lines) - 1), "calibration");
+        const json_t *calibration =
+            json_object_get(json_array_get(lines, json_array_size(lines) - 1), "calibration");
         assert_true(json_number_value(json_object_get(calibration, "kl")) < untuned);
     }
 }

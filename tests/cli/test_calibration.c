@@ -8,10 +8,13 @@
 
 #define DENSE "checkpoints/checkpoint_last.bin"
 
-static const char *const ENCODINGS[] = {"trellis, bits: 2", "pq, block_size: 2, centroids: 16", "int, bits: 2", "q4_0"};
+static const char *const ENCODINGS[] = {"trellis, bits: 2", "pq, block_size: 2, centroids: 16",
+                                        "int, bits: 2", "q4_0"};
 
 static void write_recipe(const char *encoding) {
-    write_text("r.yaml", test_format("rules: [{match: '.*(fc.|_proj|c_fc|c_attn|dense|query|wte)', encoding: %s}]\n", encoding));
+    write_text("r.yaml",
+               test_format("rules: [{match: '.*(fc.|_proj|c_fc|c_attn|dense|query|wte)', encoding: %s}]\n",
+                           encoding));
 }
 
 static const json_t *calibration_field(run_result result, const char *name) {
@@ -88,7 +91,8 @@ static void a_language_model_writes_its_own_text_and_others_say_what_they_lack(v
     run_result result = QTOOL_LINE("quantize gpt2 --config r.yaml -o a.bin --json --calibration-tokens 500");
     assert_contains(json_string_value(calibration_field(result, "data")), "own text");
     assert_true(json_is_true(calibration_field(result, "held_out")));
-    assert_null(calibration_field(QTOOL_LINE("quantize gpt2 --config r.yaml -o b.bin --json --no-calibration"), "kl"));
+    assert_null(calibration_field(
+        QTOOL_LINE("quantize gpt2 --config r.yaml -o b.bin --json --no-calibration"), "kl"));
     assert_contains(QTOOL_LINE("quantize bert --config r.yaml -o c.bin").err, "without --data");
     result = QTOOL_LINE("quantize bert --config r.yaml -o d.bin --self-calibration");
     assert_exit(result, 2);
@@ -108,10 +112,12 @@ static void every_task_calibrates_tunes_and_shows_examples(void **state) {
     for (size_t i = 0; i < QT_COUNT(cases); i++) {
         write_toy_pretrained(cases[i][0], cases[i][0], "\"id2label\": {\"0\": \"bad\", \"1\": \"good\"}");
         const char *line = test_format("quantize %s --config r.yaml --data %s -o out.bin --force --json "
-                                       "--calibration-tokens 1000 --report out.html", cases[i][0], cases[i][1]);
+                                       "--calibration-tokens 1000 --report out.html",
+                                       cases[i][0], cases[i][1]);
         double divergence = json_number_value(calibration_field(run_qtool_line(line), "kl"));
         assert_true(divergence > 0 && divergence < 0.02);
-        assert_contains(read_bytes("out.html", NULL), "Sample outputs", "Where the bytes go", "KL divergence");
+        assert_contains(read_bytes("out.html", NULL), "Sample outputs", "Where the bytes go",
+                        "KL divergence");
         assert_exit(QTOOL_LINE("%s --finetune-updates 2", line), 0);
     }
 }
@@ -119,9 +125,11 @@ static void every_task_calibrates_tunes_and_shows_examples(void **state) {
 static void a_collapse_is_called_out_with_the_layer_to_blame(void **state) {
     (void)state;
     assert_exit(TRAIN_TOY("--max-epoch 10 --dropout 0"), 0);
-    write_text("r.yaml", "rules: [{match: decoder.embed_tokens, encoding: pq, block_size: 32, centroids: 2},\n"
-                         "        {match: .*, encoding: int, bits: 8}]\n");
-    run_result result = QTOOL_LINE("quantize " DENSE " --config r.yaml --data data -o <b>&.bin --report out.html");
+    write_text("r.yaml",
+               "rules: [{match: decoder.embed_tokens, encoding: pq, block_size: 32, centroids: 2},\n"
+               "        {match: .*, encoding: int, bits: 8}]\n");
+    run_result result =
+        QTOOL_LINE("quantize " DENSE " --config r.yaml --data data -o <b>&.bin --report out.html");
     assert_exit(result, 0);
     assert_contains(result.err, "quality has collapsed", "most to blame: decoder.embed_tokens.weight");
     const char *page = read_bytes("out.html", NULL);

@@ -198,6 +198,17 @@ def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset
     assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(decoded, tokenizer), abs=0.02)
 
 
+@pytest.mark.parametrize("name", ["gpt2", "smollm"])
+def test_llama_cpp_runs_what_a_budget_chooses(run, peer, tiny, llama, tmp_path, name):
+    folder, model, tokenizer = tiny(name)
+    output = tmp_path / "a.gguf"
+    flags = ["--bits=7", "--calibration-tokens=1000", "--json"]
+    assert 6.86 < json.loads(run("quantize", folder, *flags, "-o", output).stdout)["bits_per_weight"] <= 7
+    assert len({each.tensor_type for each in peer("gguf").GGUFReader(output).tensors}) > 2
+    assert their_loss(llama, output) == pytest.approx(loss_of(model, tokenizer), rel=0.03)
+    assert "GGUF's block types" in run("quantize", folder, "--bits=3", "-o", "b.gguf", status=1).stderr
+
+
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"])
 def test_our_codes_are_no_worse_than_llama_quantizes(run, peer, tiny, llama, tmp_path, kind):
     gguf, folder = peer("gguf"), tiny("gpt2")[0]

@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -144,6 +145,23 @@ def test_classification_of_truncated_pairs(reference, make, check, tmp_path, fam
     for context in (32, 33):
         logits = reference.sequence_logits(model, tokenizer, texts, context)
         check(reference.class_scores(logits, labels), path, "--context", context)
+
+
+@pytest.mark.parametrize("family", ["Roberta", "DistilBert", "XLNet", "Llama"])
+def test_calibration_reaches_every_layer(run, make, tmp_path, family):
+    make(family + ("ForCausalLM" if family == "Llama" else "ForSequenceClassification"))
+    draw = random.Random(3)
+    texts = [prose(draw, 10) for _ in range(300)]
+    data = write_table(tmp_path / "train.csv", {"text": texts, "label": [0, 1] * 150}, ",")
+    if family == "Llama":
+        data = data.rename(tmp_path / "train.txt")
+    (tmp_path / "a.yaml").write_text("rules: [{match: .*, encoding: trellis, bits: 5}]")
+    flags = ["--config", tmp_path / "a.yaml", "--data", data, "--json", "-o", tmp_path / "a.bin"]
+    result = json.loads(run("quantize", tmp_path / "model", *flags).stdout)
+    missed = [each["name"] for each in result["tensors"] if each["stage"] and not each["expected_kl"]]
+    assert [name for name in missed if not re.search("_bias|seg_embed|mask_emb|lm_head", name)] == []
+    assert 0 < result["calibration"]["kl"] < 0.1
+    run("quantize", tmp_path / "model", *flags, "--force", "--finetune-updates=2")
 
 
 def test_regression(reference, make, check, tmp_path):

@@ -72,7 +72,8 @@ static void drift_is_cancelled_as_far_as_both_halves_agree(void **state) {
     float *opposite = test_alloc((size_t)ROWS * COLUMNS, sizeof(float));
     for (int i = 0; i < ROWS * COLUMNS; i++) {
         for (int k = 0, first = i - i % COLUMNS; k < COLUMNS; k++)
-            half[i] += (wanted[first + k] - values[first + k]) * evidence.moments[k * COLUMNS + i % COLUMNS] / 2;
+            half[i] +=
+                (wanted[first + k] - values[first + k]) * evidence.moments[k * COLUMNS + i % COLUMNS] / 2;
         opposite[i] = -0.5F * half[i];
     }
     double gap = output_error(wanted, values, evidence.moments);

@@ -47,7 +47,8 @@ static void zeros_stay_zero_and_outliers_do_no_harm(void **state) {
     (void)state;
     qt_shape shape = QT_SHAPE(256, 64);
     float *values = test_alloc(256 * 64, sizeof(float));
-    assert_memory_equal(quantize_values(values, shape, trellis(2), NULL, 1).decoded, values, 256 * 64 * sizeof(float));
+    assert_memory_equal(quantize_values(values, shape, trellis(2), NULL, 1).decoded, values,
+                        256 * 64 * sizeof(float));
     values = normal_weights(256 * 64, 1);
     for (int64_t i = 0; i < 256 * 64; i++)
         values[i] *= i / 64 == 7 || i % 64 == 9 ? 0 : i % 64 == 3 ? 50 : 1;
@@ -94,11 +95,12 @@ static void rescaling_multiplies_rows_and_columns(void **state) {
     assert_ok(qt_backend_open(&backend, 1, &test_error));
     for (size_t i = 0; i < QT_COUNT(encodings); i++) {
         QT_AUTO(qt_state_dict) dict = {0};
-        assert_ok(qt_state_dict_add_f32(&dict, "w", QT_SHAPE(ROWS, COLUMNS), normal_weights(ROWS * COLUMNS, 1), &test_error));
+        assert_ok(qt_state_dict_add_f32(&dict, "w", QT_SHAPE(ROWS, COLUMNS),
+                                        normal_weights(ROWS * COLUMNS, 1), &test_error));
         qt_tensor *tensor = dict.tensors.items[0];
         qt_tensor_loss loss;
-        assert_ok(qt_quantize_tensor(&(qt_quantizer){.backend = &backend}, &dict, tensor, &encodings[i], NULL, &loss,
-                                     &test_error));
+        assert_ok(qt_quantize_tensor(&(qt_quantizer){.backend = &backend}, &dict, tensor, &encodings[i], NULL,
+                                     &loss, &test_error));
         float before[ROWS * COLUMNS];
         float after[ROWS * COLUMNS];
         float factors[ROWS];
@@ -109,18 +111,16 @@ static void rescaling_multiplies_rows_and_columns(void **state) {
         assert_ok(qt_tensor_read_f32(tensor, after, &test_error));
         bool has_columns = qt_encoding_scaled_axes(&encodings[i]).columns;
         for (int j = 0; j < ROWS * COLUMNS; j++)
-            assert_close(after[j], before[j] * factors[j / COLUMNS] * (has_columns ? factors[j % COLUMNS] : 1), 0.005);
+            assert_close(after[j],
+                         before[j] * factors[j / COLUMNS] * (has_columns ? factors[j % COLUMNS] : 1), 0.005);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(gaussian_weights_come_near_the_bound),
-        TEST(every_shape_and_magnitude_is_coded_alike),
-        TEST(zeros_stay_zero_and_outliers_do_no_harm),
-        TEST(the_thread_count_does_not_change_the_codes),
-        TEST(frequent_rows_take_bits_from_rare_ones),
-        TEST(rescaling_multiplies_rows_and_columns),
+        TEST(gaussian_weights_come_near_the_bound),    TEST(every_shape_and_magnitude_is_coded_alike),
+        TEST(zeros_stay_zero_and_outliers_do_no_harm), TEST(the_thread_count_does_not_change_the_codes),
+        TEST(frequent_rows_take_bits_from_rare_ones),  TEST(rescaling_multiplies_rows_and_columns),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

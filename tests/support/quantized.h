@@ -16,8 +16,8 @@ static inline quantized_values quantize_values(const float *values, qt_shape sha
     assert_ok(qt_backend_open(&backend, threads, &test_error));
     assert_ok(qt_state_dict_add_f32(&dict, "w", shape, values, &test_error));
     quantized_values out = {.decoded = test_alloc((size_t)qt_shape_elements(&shape), sizeof(float))};
-    assert_ok(qt_quantize_tensor(&(qt_quantizer){.backend = &backend}, &dict, dict.tensors.items[0], &encoding,
-                                 evidence, &out.loss, &test_error));
+    assert_ok(qt_quantize_tensor(&(qt_quantizer){.backend = &backend}, &dict, dict.tensors.items[0],
+                                 &encoding, evidence, &out.loss, &test_error));
     assert_ok(qt_tensor_read_f32(dict.tensors.items[0], out.decoded, &test_error));
     return out;
 }

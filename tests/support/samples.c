@@ -131,8 +131,9 @@ static qt_status save_sample(const char *format, const char *path, qt_buffer *fi
             add_encoded(&dict, "int", (qt_encoding){.kind = QT_ENCODING_INT, .integer = {.bits = 3}}, err));
         QT_TRY(
             add_encoded(&dict, "ggml", (qt_encoding){.kind = QT_ENCODING_GGML, .ggml = qt_ggml_types}, err));
-        QT_TRY(add_encoded(&dict, "trellis",
-                           (qt_encoding){.kind = QT_ENCODING_TRELLIS, .trellis = {.rate = 32, .centred = true}}, err));
+        QT_TRY(add_encoded(
+            &dict, "trellis",
+            (qt_encoding){.kind = QT_ENCODING_TRELLIS, .trellis = {.rate = 32, .centred = true}}, err));
     }
     QT_TRY(qt_save_checkpoint(&dict, path, format, &(qt_write_options){.overwrite = true}, err));
     QT_AUTO(qt_mapped_file) saved = {0};
