@@ -147,7 +147,7 @@ def test_classification_of_truncated_pairs(reference, make, check, tmp_path, fam
         check(reference.class_scores(logits, labels), path, "--context", context)
 
 
-@pytest.mark.parametrize("family", ["Roberta", "DistilBert", "XLNet", "Llama"])
+@pytest.mark.parametrize("family", ["Roberta", "Bert", "XLNet", "Llama"])
 def test_calibration_reaches_every_layer(run, make, tmp_path, family):
     make(family + ("ForCausalLM" if family == "Llama" else "ForSequenceClassification"))
     draw = random.Random(3)
