@@ -37,32 +37,21 @@ static bool needs_cast(const qt_tensor *tensor, const qt_plan_entry *entry) {
            (tensor->dtype != entry->dtype || tensor->encoding.kind != QT_ENCODING_DENSE);
 }
 
-typedef struct stage_progress {
-    const job *work;
-    char task[64];
-    int64_t done, total;
-} stage_progress;
-
 static qt_status quantize_one(void *user, size_t index, const qt_encoding *encoding,
                               const qt_evidence *evidence, qt_error *err) {
-    stage_progress *progress = user;
-    const job *work = progress->work;
+    const job *work = user;
     qt_tensor *tensor = work->dict->tensors.items[index];
-    QT_TRY(qt_check_stop(work->quantizer->reporter, err));
     QT_TRY(qt_quantize_tensor(work->quantizer, work->dict, tensor, encoding, evidence, &work->losses[index],
                               err));
     work->changed[index] = true;
-    QT_TRY(qt_journal_save(work->journal, work->dict, work->changed, err));
-    progress->done += qt_tensor_elements(tensor);
-    qt_report_progress(work->quantizer->reporter, progress->task, progress->done, progress->total, "weights");
-    return QT_OK;
+    return qt_journal_save(work->journal, work->dict, work->changed, err);
 }
 
 static qt_status quantize_stages(const job *work, int first, int last, qt_calibration *calibration,
                                  qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
-    stage_progress progress = {work, .task = "quantizing"};
-    qt_layer_visitor visitor = {.count = work->plan->count, .visit = quantize_one, .user = &progress};
+    char task[64] = "quantizing";
+    qt_layer_visitor visitor = {NULL, work->plan->count, quantize_one, (void *)work, work->dict, work->quantizer->reporter, task};
     QT_TRY(QT_NEW(&scratch, visitor.wanted, visitor.count, err));
     for (size_t i = 0; i < visitor.count; i++) {
         const qt_plan_entry *entry = &work->plan->entries[i];
@@ -70,12 +59,11 @@ static qt_status quantize_stages(const job *work, int first, int last, qt_calibr
             !needs_codes(work->dict->tensors.items[i], entry) || (work->journal && work->changed[i]))
             continue;
         visitor.wanted[i] = &entry->encoding;
-        progress.total += qt_tensor_elements(work->dict->tensors.items[i]);
     }
     if (work->plan->stage_count > 1 && first == last)
-        snprintf(progress.task, sizeof progress.task, "quantizing, stage %d of %d", first,
+        snprintf(task, sizeof task, "quantizing, stage %d of %d", first,
                  work->plan->stage_count);
-    return qt_calibration_walk(progress.total ? calibration : NULL, work->dict, &visitor, err);
+    return qt_calibration_walk(calibration, work->dict, &visitor, err);
 }
 
 // Fine-tuning has changed the model, so the stage answers to the model as it is now.

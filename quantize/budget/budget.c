@@ -87,22 +87,10 @@ qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
     return QT_OK;
 }
 
-typedef struct surveyor {
-    qt_budget *budget;
-    int64_t done, total;
-} surveyor;
-
 static qt_status survey_tensor(void *user, size_t index, const qt_encoding *encoding,
                                const qt_evidence *evidence, qt_error *err) {
-    surveyor *s = user;
-    const qt_quantizer *quantizer = s->budget->quantizer;
-    const qt_tensor *tensor = s->budget->dict->tensors.items[index];
-    QT_TRY(qt_check_stop(quantizer->reporter, err));
-    QT_TRY(
-        qt_forecast_make(&s->budget->forecasts[index], quantizer->backend, tensor, encoding, evidence, err));
-    s->done += qt_tensor_elements(tensor);
-    qt_report_progress(quantizer->reporter, "dividing the budget", s->done, s->total, "weights");
-    return QT_OK;
+    qt_budget *budget = user;
+    return qt_forecast_make(&budget->forecasts[index], budget->quantizer->backend, budget->dict->tensors.items[index], encoding, evidence, err);
 }
 
 // A tensor without evidence counts like the typical one that has some.
@@ -125,16 +113,12 @@ qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_jo
     size_t size = budget->plan->count * sizeof *budget->forecasts;
     if (qt_journal_note_size(journal, "forecasts") >= 0)
         return qt_journal_recall(journal, "forecasts", budget->forecasts, size, NULL, err);
-    surveyor s = {.budget = budget};
     const qt_encoding **wanted = NULL;
     QT_TRY(QT_NEW(&budget->arena, wanted, budget->plan->count, err));
     for (size_t i = 0; i < budget->plan->count; i++)
-        if (is_open(budget, i)) {
-            wanted[i] = &budget->likes[i];
-            s.total += qt_tensor_elements(budget->dict->tensors.items[i]);
-        }
-    QT_TRY(qt_calibration_walk(calibration, NULL,
-                               &(qt_layer_visitor){wanted, budget->plan->count, survey_tensor, &s}, err));
+        wanted[i] = is_open(budget, i) ? &budget->likes[i] : NULL;
+    qt_layer_visitor visitor = {wanted, budget->plan->count, survey_tensor, budget, budget->dict, budget->quantizer->reporter, "dividing the budget"};
+    QT_TRY(qt_calibration_walk(calibration, NULL, &visitor, err));
     align_units(budget);
     QT_TRY(qt_journal_keep(journal, "forecasts", budget->forecasts, size, err));
     return qt_journal_save(journal, NULL, NULL, err);

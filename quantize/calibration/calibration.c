@@ -3,6 +3,8 @@
 #include "base/numbers.h"
 #include "quantize/calibration/site_statistics.h"
 
+#include <stdio.h>
+
 enum { LEAST_SURVEY_TOKENS = 8192, SURVEY_TOKENS_PER_INPUT = 4 };
 
 typedef struct walk {
@@ -10,13 +12,16 @@ typedef struct walk {
     const qt_layer_visitor *visitor;
     qt_watched_model quantized_model;
     qt_stream dense, quantized; // the second may stay empty
+    char task[96];
+    int64_t done, total;
 } walk;
 
 static void walk_release(walk *w) {
     qt_stream_release(&w->dense);
     qt_stream_release(&w->quantized);
     qt_watched_model_release(&w->quantized_model);
-    qt_watched_model_unload(&w->calibration->dense);
+    if (w->calibration)
+        qt_watched_model_unload(&w->calibration->dense);
 }
 
 qt_status qt_calibration_open(qt_calibration *calibration, const qt_state_dict *dense,
@@ -40,11 +45,15 @@ void qt_calibration_release(qt_calibration *calibration) {
     qt_watched_model_release(&calibration->dense);
 }
 
-static qt_status visit(const qt_layer_visitor *visitor, size_t tensor, const qt_evidence *evidence,
-                       qt_error *err) {
+static qt_status visit(walk *w, size_t tensor, const qt_evidence *evidence, qt_error *err) {
+    const qt_layer_visitor *visitor = w->visitor;
     const qt_encoding *encoding = visitor->wanted[tensor];
     visitor->wanted[tensor] = NULL;
-    return visitor->visit(visitor->user, tensor, encoding, evidence, err);
+    QT_TRY(qt_check_stop(visitor->reporter, err));
+    QT_TRY(visitor->visit(visitor->user, tensor, encoding, evidence, err));
+    w->done += qt_tensor_elements(visitor->dict->tensors.items[tensor]);
+    qt_report_progress(visitor->reporter, w->task, w->done, w->total, "weights");
+    return QT_OK;
 }
 
 static bool has_evidence(const walk *w, size_t tensor) {
@@ -54,12 +63,32 @@ static bool has_evidence(const walk *w, size_t tensor) {
            qt_encoding_matrix(encoding, &weight->tensor->shape).columns == weight->columns;
 }
 
-static qt_status visit_all_but_layers(const walk *w, qt_error *err) {
+// A layer's evidence takes a run of the model, where a table's is at hand.
+static bool is_layer(const walk *w, size_t tensor) {
+    return w->calibration && has_evidence(w, tensor) && !w->calibration->sensitivity.layers[tensor].moments;
+}
+
+// Layers take far longer than the rest, so each kind has its own estimate of the time left.
+static void start_progress(walk *w, bool of_layers) {
+    snprintf(w->task, sizeof w->task, "%s%s", w->visitor->task,
+             of_layers ? " (layers)" : w->calibration ? " (tables)" : "");
+    w->done = w->total = 0;
+    for (size_t tensor = 0; tensor < w->visitor->count; tensor++)
+        if (w->visitor->wanted[tensor] && is_layer(w, tensor) == of_layers)
+            w->total += qt_tensor_elements(w->visitor->dict->tensors.items[tensor]);
+    if (w->total)
+        qt_report_progress(w->visitor->reporter, w->task, 0, w->total, "weights");
+}
+
+static qt_status visit_all_but_layers(walk *w, qt_error *err) {
+    start_progress(w, false);
     for (size_t tensor = 0; tensor < w->visitor->count; tensor++) {
-        const qt_layer_sensitivity *layer = &w->calibration->sensitivity.layers[tensor];
-        qt_evidence table = {layer->moments, layer->samples, layer->row_weights, {NULL}};
-        if (w->visitor->wanted[tensor] && (!has_evidence(w, tensor) || layer->moments))
-            QT_TRY(visit(w->visitor, tensor, has_evidence(w, tensor) ? &table : NULL, err));
+        if (!w->visitor->wanted[tensor] || is_layer(w, tensor))
+            continue;
+        const qt_layer_sensitivity *layer =
+            w->calibration && has_evidence(w, tensor) ? &w->calibration->sensitivity.layers[tensor] : NULL;
+        QT_TRY(visit(w, tensor,
+                     layer ? &(qt_evidence){layer->moments, layer->samples, layer->row_weights, {NULL}} : NULL, err));
     }
     return QT_OK;
 }
@@ -90,7 +119,7 @@ static qt_status visit_site(walk *w, int64_t step, const qt_site *site, bool clo
         if (!w->visitor->wanted[index_of(w, site->layers[i])])
             continue;
         QT_TRY(qt_site_evidence(&statistics, site->layers[i], &scratch, &evidence, err));
-        QT_TRY(visit(w->visitor, index_of(w, site->layers[i]), &evidence, err));
+        QT_TRY(visit(w, index_of(w, site->layers[i]), &evidence, err));
     }
     if (w->quantized.count)
         qt_watched_model_unload(&w->quantized_model);
@@ -149,28 +178,29 @@ static size_t survey_batches(const qt_calibration *calibration) {
     return count;
 }
 
-static qt_status walk_model(qt_calibration *calibration, const qt_state_dict *quantized,
-                            const qt_layer_visitor *visitor, qt_error *err) {
-    QT_AUTO(walk) w = {.calibration = calibration, .visitor = visitor};
+static qt_status visit_layers(walk *w, const qt_state_dict *quantized, qt_error *err) {
+    qt_calibration *calibration = w->calibration;
     const qt_model_input *batches = calibration->samples->batches.items;
     size_t count = quantized ? calibration->samples->batches.count : survey_batches(calibration);
-    QT_TRY(visit_all_but_layers(&w, err));
-    QT_TRY(qt_stream_open(&w.dense, &calibration->dense, batches, count, err));
+    start_progress(w, true);
+    QT_TRY(qt_stream_open(&w->dense, &calibration->dense, batches, count, err));
     if (quantized) {
-        QT_TRY(qt_watched_model_open(&w.quantized_model, quantized, calibration->quantizer->backend, err));
-        QT_TRY(qt_stream_open(&w.quantized, &w.quantized_model, batches, count, err));
+        QT_TRY(qt_watched_model_open(&w->quantized_model, quantized, calibration->quantizer->backend, err));
+        QT_TRY(qt_stream_open(&w->quantized, &w->quantized_model, batches, count, err));
     }
-    for (int64_t step = 0; step < qt_model_step_count(&calibration->dense.model) && wants_more(&w); step++)
-        QT_TRY(take_step(&w, step, err));
+    for (int64_t step = 0; step < qt_model_step_count(&calibration->dense.model) && wants_more(w); step++)
+        QT_TRY(take_step(w, step, err));
     return QT_OK;
 }
 
 qt_status qt_calibration_walk(qt_calibration *calibration, const qt_state_dict *quantized,
                               const qt_layer_visitor *visitor, qt_error *err) {
-    if (calibration)
-        QT_TRY(walk_model(calibration, quantized, visitor, err));
+    QT_AUTO(walk) w = {.calibration = calibration, .visitor = visitor};
+    QT_TRY(visit_all_but_layers(&w, err));
+    if (calibration && wants_more(&w))
+        QT_TRY(visit_layers(&w, quantized, err));
     for (size_t tensor = 0; tensor < visitor->count; tensor++)
         if (visitor->wanted[tensor])
-            QT_TRY(visit(visitor, tensor, NULL, err));
+            QT_TRY(visit(&w, tensor, NULL, err));
     return QT_OK;
 }

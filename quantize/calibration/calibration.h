@@ -25,6 +25,9 @@ typedef struct qt_layer_visitor {
     qt_status (*visit)(void *user, size_t tensor, const qt_encoding *encoding, const qt_evidence *evidence,
                        qt_error *err);
     void *user;
+    const qt_state_dict *dict; // these three are for progress
+    const qt_reporter *reporter;
+    const char *task;
 } qt_layer_visitor;
 
 // Visits the wanted tensors in the order in which the model runs. `quantized` has the dense model's tensors,
