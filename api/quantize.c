@@ -28,11 +28,13 @@ typedef struct job {
     qt_backend backend;
     qt_quantizer quantizer;
     qt_budget budget;
-    qt_journal journal; // not opened for a run that is sure to be short
+    qt_journal journal;      // not opened for a run that is sure to be short
+    qt_journal measurements; // if the user keeps them
 } job;
 
 static void job_release(job *work) {
     qt_journal_release(&work->journal);
+    qt_journal_release(&work->measurements);
     qt_budget_release(&work->budget);
     qt_backend_release(&work->backend);
     qt_plan_release(&work->plan);
@@ -187,21 +189,35 @@ static qt_status preview(job *work, qt_error *err) {
     return describe(work, &out, NULL, err);
 }
 
+static qt_status open_journals(job *work, const qt_samples *samples, qt_error *err) {
+    const qt_quantize_options *options = work->options;
+    const char *measurements = options->calibration.measurements;
+    uint64_t of_input = 0;
+    QT_TRY(qt_input_fingerprint(&work->in, samples, options->seed, &of_input, err));
+    if (measurements)
+        QT_TRY(qt_journal_open_named(&work->measurements, measurements, of_input, options->reporter, err));
+    return qt_journal_open(&work->journal, work->output,
+                           qt_run_fingerprint(of_input, options, &work->in, &work->plan),
+                           options->save_interval, options->reporter, err);
+}
+
 static qt_status choose_codes(job *work, const qt_samples *samples, qt_tuner tuner, qt_state_dict *out,
                               qt_tensor_loss *losses, qt_error *err) {
     QT_AUTO(qt_calibration) calibration = {0};
     qt_plan_tools tools = {&work->quantizer, samples->tokens ? &calibration : NULL, tuner, NULL};
+    if (work->options->calibration.measurements && !tools.calibration)
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "--measurements has nothing to keep without calibration; give --data, or leave it out");
     if (tools.calibration || tuner.tune || has_budget(work->options)) {
-        uint64_t fingerprint = 0;
         tools.journal = &work->journal;
-        QT_TRY(qt_run_fingerprint(work->options, &work->in, &work->plan, samples, &fingerprint, err));
-        QT_TRY(qt_journal_open(tools.journal, work->output, fingerprint, work->options->save_interval,
-                               work->options->reporter, err));
+        QT_TRY(open_journals(work, samples, err));
     }
+    qt_journal *notes = work->measurements.path ? &work->measurements : tools.journal;
     if (tools.calibration)
-        QT_TRY(qt_calibration_open(&calibration, &work->in, samples, &work->quantizer, tools.journal, err));
+        QT_TRY(qt_calibration_open(&calibration, &work->in, samples, &work->quantizer, notes, err));
     if (has_budget(work->options)) {
-        QT_TRY(qt_budget_survey(&work->budget, tools.calibration, tools.journal, err));
+        QT_TRY(qt_budget_survey(&work->budget, tools.calibration, notes, err));
         QT_TRY(qt_budget_spend(&work->budget, err));
     }
     return qt_apply_plan(&work->in, &work->plan, &tools, out, losses, err);

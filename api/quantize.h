@@ -8,8 +8,9 @@
 typedef struct qt_calibration_options {
     // Without data, a language model writes its own text: ALWAYS, or for a budget or trellis codes.
     enum { QT_CALIBRATE_AS_NEEDED, QT_CALIBRATE_ALWAYS, QT_CALIBRATE_NEVER } when;
-    const char *data; // or NULL
-    int64_t tokens;   // 0 leaves the choice open
+    const char *data;         // or NULL
+    int64_t tokens;           // 0 leaves the choice open
+    const char *measurements; // a file that keeps them for later runs; or NULL
     qt_task_options task;
 } qt_calibration_options;
 

@@ -58,7 +58,8 @@ def make(args: argparse.Namespace, tool: str, kind: str, output: Path) -> int:
         run(PROGRAMS / "llama-quantize", *flags, args.work / "dense.gguf", output, name, args.threads)
     elif kind == "Q4_0":
         (args.work / "q4_0.yaml").write_text(Q4_0_RECIPE)
-        flags = ["--config", str(args.work / "q4_0.yaml"), "--force", "-o", str(output), "--data"]
+        flags = ["--config", str(args.work / "q4_0.yaml"), "--force", "-o", str(output)]
+        flags += ["--measurements", str(args.work / "smollm2.measurements"), "--data"]
         per_byte.qtool(args, "quantize", per_byte.source(args, "smollm2"), *flags, *per_byte.training_data(args, "smollm2"))
     else:
         coded = per_byte.make(args, per_byte.Row("smollm2", kind))

@@ -32,13 +32,33 @@ static qt_status read_earlier(qt_journal *journal, uint64_t fingerprint, qt_erro
     return QT_OK;
 }
 
+static qt_status start(qt_journal *journal, const char *path, const char *ending, uint64_t fingerprint,
+                       qt_error *err) {
+    journal->path = qt_arena_format(&journal->notes.arena, "%s%s", path, ending);
+    if (!journal->path)
+        return QT_FAIL_MEMORY(err);
+    return qt_state_dict_attach_copy(&journal->notes, "fingerprint", &fingerprint, sizeof fingerprint, err);
+}
+
+qt_status qt_journal_open_named(qt_journal *journal, const char *path, uint64_t fingerprint,
+                                const qt_reporter *reporter, qt_error *err) {
+    *journal = (qt_journal){.reporter = reporter};
+    QT_TRY(start(journal, path, "", fingerprint, err));
+    if (access(path, F_OK) != 0)
+        return qt_check_writable(path, false, err);
+    qt_error cause;
+    if (read_earlier(journal, fingerprint, &cause) != QT_OK)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: holds no measurements of this model with this data and seed; name a new file",
+                       path);
+    qt_report(reporter, QT_LEVEL_INFO, "reusing the measurements in %s", path);
+    return QT_OK;
+}
+
 qt_status qt_journal_open(qt_journal *journal, const char *output, uint64_t fingerprint, double interval,
                           const qt_reporter *reporter, qt_error *err) {
     *journal = (qt_journal){.reporter = reporter, .interval = interval, .due = qt_seconds() + interval};
-    journal->path = qt_arena_format(&journal->notes.arena, "%s" QT_JOURNAL_ENDING, output);
-    if (!journal->path)
-        return QT_FAIL_MEMORY(err);
-    QT_TRY(qt_state_dict_attach_copy(&journal->notes, "fingerprint", &fingerprint, sizeof fingerprint, err));
+    QT_TRY(start(journal, output, QT_JOURNAL_ENDING, fingerprint, err));
     if (access(journal->path, F_OK) != 0)
         return QT_OK;
     qt_error cause;
@@ -90,12 +110,12 @@ static qt_status write_file(const qt_journal *journal, const qt_state_dict *dict
 // A full disk should cost the ability to resume, and not the run.
 qt_status qt_journal_save(qt_journal *journal, const qt_state_dict *dict, const bool *finished,
                           qt_error *err) {
-    double start = qt_seconds();
-    if (!journal || start < journal->due)
+    double begun = qt_seconds();
+    if (!journal || begun < journal->due)
         return QT_OK;
     qt_status status = write_file(journal, dict, finished, err);
     double end = qt_seconds();
-    journal->due = end + (journal->interval > 0 ? fmax(journal->interval, WORK_PER_SAVE * (end - start)) : 0);
+    journal->due = end + (journal->interval > 0 ? fmax(journal->interval, WORK_PER_SAVE * (end - begun)) : 0);
     if (status != QT_ERR_IO)
         return status;
     qt_report(journal->reporter, QT_LEVEL_NOTICE, "%s; the run goes on, but cannot resume from here",

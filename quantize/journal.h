@@ -19,6 +19,10 @@ typedef struct qt_journal {
 // `fingerprint` stands for all that decides the result. A journal with another is set aside, with a notice.
 qt_status qt_journal_open(qt_journal *journal, const char *output, uint64_t fingerprint, double interval,
                           const qt_reporter *reporter, qt_error *err);
+// One that the user has named, to keep measurements for later runs. Every save is due. A file that does not
+// match is an error, and is never replaced.
+qt_status qt_journal_open_named(qt_journal *journal, const char *path, uint64_t fingerprint,
+                                const qt_reporter *reporter, qt_error *err);
 void qt_journal_release(qt_journal *journal);
 
 // Borrows the bytes, and saves them as they are at the time of each save.

@@ -51,7 +51,8 @@ static qt_status quantize_stages(const job *work, int first, int last, qt_calibr
                                  qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
     char task[64] = "quantizing";
-    qt_layer_visitor visitor = {NULL, work->plan->count, quantize_one, (void *)work, work->dict, work->quantizer->reporter, task};
+    qt_layer_visitor visitor = {NULL,       work->plan->count,         quantize_one, (void *)work,
+                                work->dict, work->quantizer->reporter, task};
     QT_TRY(QT_NEW(&scratch, visitor.wanted, visitor.count, err));
     for (size_t i = 0; i < visitor.count; i++) {
         const qt_plan_entry *entry = &work->plan->entries[i];
@@ -61,8 +62,7 @@ static qt_status quantize_stages(const job *work, int first, int last, qt_calibr
         visitor.wanted[i] = &entry->encoding;
     }
     if (work->plan->stage_count > 1 && first == last)
-        snprintf(task, sizeof task, "quantizing, stage %d of %d", first,
-                 work->plan->stage_count);
+        snprintf(task, sizeof task, "quantizing, stage %d of %d", first, work->plan->stage_count);
     return qt_calibration_walk(calibration, work->dict, &visitor, err);
 }
 

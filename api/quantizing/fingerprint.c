@@ -14,13 +14,9 @@ static void mix_text(uint64_t *hash, const char *text) {
     *hash = qt_random_key_named(*hash, text ? text : "");
 }
 
-static qt_status mix_tensor(uint64_t *hash, const qt_tensor *tensor, const qt_plan_entry *entry,
-                            qt_error *err) {
+static qt_status mix_tensor(uint64_t *hash, const qt_tensor *tensor, qt_error *err) {
     mix_text(hash, tensor->name);
     mix_text(hash, qt_shape_format(&tensor->shape).text);
-    mix_text(hash, qt_encoding_format(&entry->encoding).text);
-    const int64_t choices[] = {entry->stage, entry->dtype, entry->budgeted};
-    mix_bytes(hash, choices, sizeof choices);
     int parts =
         tensor->tied_to ? 0 : qt_encoding_layout(&tensor->encoding, &tensor->shape, tensor->dtype).count;
     for (int part = 0; part < parts && !qt_tensor_is_placeholder(tensor); part++) {
@@ -57,16 +53,11 @@ static void mix_tuning(uint64_t *hash, const qt_tuning_options *tuning) {
     mix_text(hash, tuning->data);
 }
 
-qt_status qt_run_fingerprint(const qt_quantize_options *options, const qt_state_dict *dict,
-                             const qt_plan *plan, const qt_samples *samples, uint64_t *hash, qt_error *err) {
-    *hash = qt_random_key_named(options->seed, QTOOL_VERSION);
-    const double budget[] = {options->bits_per_weight, (double)options->target_bytes};
-    mix_bytes(hash, budget, sizeof budget);
-    char *architecture = json_dumps(dict->architecture, JSON_SORT_KEYS); // with the rates of dropout
-    mix_text(hash, architecture);
-    free(architecture);
-    for (size_t i = 0; i < plan->count; i++)
-        QT_TRY(mix_tensor(hash, dict->tensors.items[i], &plan->entries[i], err));
+qt_status qt_input_fingerprint(const qt_state_dict *dict, const qt_samples *samples, uint64_t seed,
+                               uint64_t *hash, qt_error *err) {
+    *hash = qt_random_key_named(seed, QTOOL_VERSION);
+    for (size_t i = 0; i < dict->tensors.count; i++)
+        QT_TRY(mix_tensor(hash, dict->tensors.items[i], err));
     for (size_t i = 0; i < samples->batches.count; i++) {
         const qt_sequences sides[] = {samples->batches.items[i].source, samples->batches.items[i].target};
         for (size_t side = 0; side < QT_COUNT(sides); side++) {
@@ -74,7 +65,25 @@ qt_status qt_run_fingerprint(const qt_quantize_options *options, const qt_state_
             mix_bytes(hash, sides[side].offsets, (size_t)(sides[side].count + 1) * sizeof(int32_t));
         }
     }
-    if (options->tuning)
-        mix_tuning(hash, options->tuning);
     return QT_OK;
+}
+
+uint64_t qt_run_fingerprint(uint64_t of_input, const qt_quantize_options *options, const qt_state_dict *dict,
+                            const qt_plan *plan) {
+    uint64_t hash = of_input;
+    char *architecture = json_dumps(dict->architecture, JSON_SORT_KEYS); // with the rates of dropout
+    mix_text(&hash, architecture);
+    free(architecture);
+    const double budget[] = {options->bits_per_weight, (double)options->target_bytes};
+    mix_bytes(&hash, budget, sizeof budget);
+    for (const qt_plan_entry *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
+        const qt_encoding *encoding = &entry->encoding;
+        const int64_t choices[] = {entry->stage, entry->dtype, entry->budgeted, encoding->transposed,
+                                   encoding->kind == QT_ENCODING_TRELLIS ? encoding->trellis.rate : 0};
+        mix_bytes(&hash, choices, sizeof choices);
+        mix_text(&hash, qt_encoding_format(encoding).text);
+    }
+    if (options->tuning)
+        mix_tuning(&hash, options->tuning);
+    return hash;
 }

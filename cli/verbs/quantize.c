@@ -7,7 +7,7 @@
 
 typedef struct quantize_arguments {
     cli_run tuning;
-    const char *config, *preset, *output, *to, *data, *calibration, *report, *recipe_output;
+    const char *config, *preset, *output, *to, *data, *calibration, *measurements, *report, *recipe_output;
     double bits;
     uint64_t target_bytes;
     int64_t calibration_tokens;
@@ -43,6 +43,8 @@ static const cli_option calibration_options[] = {
      "calibrate on this, and not on --data"},
     {"calibration-tokens", CLI_FIELD(quantize_arguments, calibration_tokens), "N",
      "how much to calibrate on; default: 32768, and more for a small model", CLI_RANGE(1, 1 << 24)},
+    {"measurements", CLI_FIELD(quantize_arguments, measurements), "FILE",
+     "keep the model's sensitivity here, or reuse it: trying another size is then faster"},
     {"self-calibration", CLI_FIELD(quantize_arguments, self_calibration), NULL,
      "have a language model write its own text, as it does anyway for a budget or trellis codes"},
     {"no-calibration", CLI_FIELD(quantize_arguments, no_calibration), NULL,
@@ -138,6 +140,7 @@ static qt_status read_calibration(const quantize_arguments *arguments, const qt_
     const char *data = arguments->data ? arguments->data : recipe->data;
     *calibration = (qt_calibration_options){.data = arguments->calibration ? arguments->calibration : data,
                                             .tokens = arguments->calibration_tokens,
+                                            .measurements = arguments->measurements,
                                             .task = arguments->tuning.training.task};
     if (arguments->no_calibration || arguments->self_calibration) {
         calibration->when = arguments->no_calibration ? QT_CALIBRATE_NEVER : QT_CALIBRATE_ALWAYS;
@@ -152,13 +155,15 @@ static bool is_same_file(const char *a, const char *b) {
 
 static qt_status check_extra_outputs(const quantize_arguments *arguments, const qt_quantize_options *job,
                                      qt_error *err) {
+    static const char *const flags[] = {"--report", "--write-recipe", "--measurements"};
     const char *paths[] = {arguments->report,
                            arguments->recipe_output,
+                           arguments->measurements,
                            job->output ? job->output : job->recipe->output,
                            job->input ? job->input : job->recipe->input,
                            job->calibration.data,
                            arguments->config};
-    for (size_t extra = 0; extra < 2; extra++) {
+    for (size_t extra = 0; extra < QT_COUNT(flags); extra++) {
         if (!paths[extra])
             continue;
         if (job->dry_run)
@@ -167,8 +172,9 @@ static qt_status check_extra_outputs(const quantize_arguments *arguments, const 
         for (size_t other = extra + 1; other < QT_COUNT(paths); other++)
             if (is_same_file(paths[extra], paths[other]))
                 return QT_FAIL(err, QT_ERR_USAGE, "%s: is named for two purposes; give %s another name",
-                               paths[extra], extra ? "--write-recipe" : "--report");
-        QT_TRY(qt_check_writable(paths[extra], job->overwrite, err));
+                               paths[extra], flags[extra]);
+        QT_TRY(
+            qt_check_writable(paths[extra], job->overwrite || paths[extra] == arguments->measurements, err));
     }
     return QT_OK;
 }

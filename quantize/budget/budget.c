@@ -1,8 +1,12 @@
 #include "quantize/budget/budget.h"
 
+#include "base/random.h"
+
 #include "base/numbers.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -90,7 +94,8 @@ qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
 static qt_status survey_tensor(void *user, size_t index, const qt_encoding *encoding,
                                const qt_evidence *evidence, qt_error *err) {
     qt_budget *budget = user;
-    return qt_forecast_make(&budget->forecasts[index], budget->quantizer->backend, budget->dict->tensors.items[index], encoding, evidence, err);
+    return qt_forecast_make(&budget->forecasts[index], budget->quantizer->backend,
+                            budget->dict->tensors.items[index], encoding, evidence, err);
 }
 
 // A tensor without evidence counts like the typical one that has some.
@@ -108,19 +113,30 @@ static void align_units(const qt_budget *budget) {
             qt_forecast_scale(&budget->forecasts[i], exp(logarithms / count));
 }
 
+// A journal may be from a run that left other tensors to the budget, or had other encodings to choose from.
+static uint64_t survey_key(const qt_budget *budget) {
+    uint64_t key = budget->of_blocks;
+    for (size_t i = 0; i < budget->plan->count; i++)
+        key = qt_random_key(key, is_open(budget, i) ? 1 + budget->likes[i].transposed : 0);
+    return key;
+}
+
 qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_journal *journal,
                            qt_error *err) {
     size_t size = budget->plan->count * sizeof *budget->forecasts;
-    if (qt_journal_note_size(journal, "forecasts") >= 0)
-        return qt_journal_recall(journal, "forecasts", budget->forecasts, size, NULL, err);
+    char note[32];
+    snprintf(note, sizeof note, "forecasts/%" PRIx64, survey_key(budget));
+    if (qt_journal_note_size(journal, note) >= 0)
+        return qt_journal_recall(journal, note, budget->forecasts, size, NULL, err);
     const qt_encoding **wanted = NULL;
     QT_TRY(QT_NEW(&budget->arena, wanted, budget->plan->count, err));
     for (size_t i = 0; i < budget->plan->count; i++)
         wanted[i] = is_open(budget, i) ? &budget->likes[i] : NULL;
-    qt_layer_visitor visitor = {wanted, budget->plan->count, survey_tensor, budget, budget->dict, budget->quantizer->reporter, "dividing the budget"};
+    qt_layer_visitor visitor = {wanted,       budget->plan->count,         survey_tensor,        budget,
+                                budget->dict, budget->quantizer->reporter, "dividing the budget"};
     QT_TRY(qt_calibration_walk(calibration, NULL, &visitor, err));
     align_units(budget);
-    QT_TRY(qt_journal_keep(journal, "forecasts", budget->forecasts, size, err));
+    QT_TRY(qt_journal_keep(journal, note, budget->forecasts, size, err));
     return qt_journal_save(journal, NULL, NULL, err);
 }
 

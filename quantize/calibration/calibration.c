@@ -71,7 +71,9 @@ static bool is_layer(const walk *w, size_t tensor) {
 // Layers take far longer than the rest, so each kind has its own estimate of the time left.
 static void start_progress(walk *w, bool of_layers) {
     snprintf(w->task, sizeof w->task, "%s%s", w->visitor->task,
-             of_layers ? " (layers)" : w->calibration ? " (tables)" : "");
+             of_layers        ? " (layers)"
+             : w->calibration ? " (tables)"
+                              : "");
     w->done = w->total = 0;
     for (size_t tensor = 0; tensor < w->visitor->count; tensor++)
         if (w->visitor->wanted[tensor] && is_layer(w, tensor) == of_layers)
@@ -87,8 +89,9 @@ static qt_status visit_all_but_layers(walk *w, qt_error *err) {
             continue;
         const qt_layer_sensitivity *layer =
             w->calibration && has_evidence(w, tensor) ? &w->calibration->sensitivity.layers[tensor] : NULL;
-        QT_TRY(visit(w, tensor,
-                     layer ? &(qt_evidence){layer->moments, layer->samples, layer->row_weights, {NULL}} : NULL, err));
+        QT_TRY(visit(
+            w, tensor,
+            layer ? &(qt_evidence){layer->moments, layer->samples, layer->row_weights, {NULL}} : NULL, err));
     }
     return QT_OK;
 }

@@ -65,6 +65,24 @@ static void the_written_recipe_makes_the_same_file(void **state) {
     assert_int_equal(size_of("a.bin"), size_of("b.bin"));
 }
 
+static void kept_measurements_serve_another_size_and_no_other_data(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-epoch 2"), 0);
+    assert_exit(QUANTIZE("--bits 9 --data data -o fresh.bin"), 0);
+    write_text("some.yaml", "rules: [{match: .*fc1, encoding: int}]\n");
+    static const char *const first_runs[] = {"--bits 11 --config some.yaml", "--bits 11"};
+    for (size_t i = 0; i < QT_COUNT(first_runs); i++) {
+        assert_exit(QUANTIZE("%s --data data -o other.bin --measurements kept", first_runs[i]), 0);
+        assert_contains(QUANTIZE("--bits 9 --data data -o reused.bin --measurements kept").err, "reusing");
+        assert_exit(QTOOL_LINE("diff fresh.bin reused.bin"), 0);
+    }
+    assert_contains(QUANTIZE("--bits 9 --data data -o a.bin --measurements kept --seed 2").err,
+                    "kept: holds no");
+    assert_exit(QUANTIZE("--bits 9 --data data -o a.bin --measurements fresh.bin"), 1);
+    assert_exit(QTOOL_LINE("diff fresh.bin reused.bin"), 0);
+    assert_exit(QUANTIZE("--bits 9 -o a.bin --measurements kept"), 2);
+}
+
 static void tuning_improves_on_the_same_budget_with_or_without_labels(void **state) {
     (void)state;
     assert_exit(TRAIN_TOY("--max-epoch 10 --dropout 0"), 0);
@@ -92,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_file_lands_just_below_any_budget_from_the_least_on),
         TEST(the_written_recipe_makes_the_same_file),
+        TEST(kept_measurements_serve_another_size_and_no_other_data),
         TEST(tuning_improves_on_the_same_budget_with_or_without_labels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
