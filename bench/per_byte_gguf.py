@@ -26,7 +26,8 @@ Q4_0_RECIPE = "rules: [{match: .*embed_tokens, encoding: q8_0}, {match: .*, enco
 
 
 def llama(args: argparse.Namespace, program: str, model: Path, *flags: object) -> str:
-    common = ["-c", CONTEXT, "-b", CONTEXT, "-t", args.threads, "--no-warmup", "--no-escape"]
+    common = ["-c", CONTEXT, "-b", CONTEXT, "-t", args.threads]
+    common += ["--no-warmup", "--no-escape"] if program == "perplexity" else []
     result = run(PROGRAMS / f"llama-{program}", "-m", model, *common, *flags)
     return str(result.stdout + result.stderr)
 
