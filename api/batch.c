@@ -8,7 +8,7 @@
 
 typedef struct batch {
     const qt_convert_options *each;
-    const qt_batch_options *options;
+    const qt_convert_batch_options *options;
     qt_reporter without_progress; // the batch's own progress counts files
     atomic_bool stopped;
     // Written by one thread at a time.
@@ -72,7 +72,7 @@ static void run_item(batch *b, const qt_batch_item *item) {
     record(b, &event);
 }
 
-qt_status qt_convert_batch(const qt_convert_options *each, const qt_batch_options *options,
+qt_status qt_convert_batch(const qt_convert_options *each, const qt_convert_batch_options *options,
                            qt_batch_summary *summary, qt_error *err) {
     double started = qt_seconds();
     QT_TRY(qt_convert_check(each, err));

@@ -12,7 +12,7 @@ typedef struct qt_batch_event {
     const qt_error *error; // if it failed
 } qt_batch_event;
 
-typedef struct qt_batch_options {
+typedef struct qt_convert_batch_options {
     const char *out_folder;
     int jobs; // files at a time; 0 is 1
     bool skip_existing;
@@ -20,7 +20,7 @@ typedef struct qt_batch_options {
     // Hears of each file as it ends, one call at a time. If it fails, so does the batch.
     qt_status (*on_file)(void *user, const qt_batch_event *event, qt_error *err);
     void *user;
-} qt_batch_options;
+} qt_convert_batch_options;
 
 typedef struct qt_batch_summary {
     size_t total, converted, skipped, failed;
@@ -30,5 +30,5 @@ typedef struct qt_batch_summary {
 
 // Converts each of `each->inputs`, or what is found in it. A file that fails is counted, and is no error
 // here.
-qt_status qt_convert_batch(const qt_convert_options *each, const qt_batch_options *options,
+qt_status qt_convert_batch(const qt_convert_options *each, const qt_convert_batch_options *options,
                            qt_batch_summary *summary, qt_error *err);

@@ -3,10 +3,16 @@
 #include "api/average.h"
 #include "api/fairseq_pipeline.h"
 #include "api/keys/renamed.h"
+#include "api/recurrent/adopt.h"
+#include "api/recurrent/vocab_file.h"
+#include "base/file.h"
 #include "base/half.h"
 #include "convert/description.h"
 #include "convert/formats.h"
+#include "model/architectures/presets.h"
+#include "model/architectures/recurrent/settings.h"
 #include "text/pipeline/attached_pipeline.h"
+#include "text/word_list.h"
 
 #include <math.h>
 #include <string.h>
@@ -17,12 +23,13 @@ typedef struct conversion {
     const qt_convert_options *options;
     qt_arena arena;
     qt_state_dict *inputs;
-    qt_state_dict mean, renamed;
+    qt_state_dict mean, renamed, adopted;
     qt_state_dict *current; // the last stage so far
     bool target_is_bare;    // that of `like` has nothing around its weights
 } conversion;
 
 static void conversion_release(conversion *c) {
+    qt_state_dict_release(&c->adopted);
     qt_state_dict_release(&c->renamed);
     qt_state_dict_release(&c->mean);
     for (size_t i = 0; c->inputs && i < c->options->inputs.count; i++)
@@ -165,6 +172,38 @@ static qt_status rename_tensors(conversion *c, qt_fit *fit, qt_error *err) {
     return QT_OK;
 }
 
+static qt_status make_runnable(conversion *c, const qt_format *format, qt_error *err) {
+    const qt_convert_options *options = c->options;
+    const qt_task_options *task = &options->task;
+    bool describes = json_object_size(options->settings) || task->vocab_file || task->classes ||
+                     task->label_column || task->sequence_column || task->window || task->features;
+    if (!options->arch && !describes)
+        return QT_OK;
+    if (!c->current->path)
+        c->current->path = options->inputs.items[0];
+    if (options->arch ? !qt_is_recurrent_name(options->arch) : !qt_is_recurrent(c->current))
+        return QT_FAIL(err, QT_ERR_USAGE, "%s: name its architecture with --arch, one of " QT_RECURRENT_NAMES,
+                       c->current->path);
+    if (qt_needs_adoption(c->current, options->arch)) {
+        QT_TRY(qt_adopt(&c->adopted, c->current,
+                        &(qt_adoption){options->arch, options->settings, task, options->reporter}, err));
+        c->current = &c->adopted;
+    } else {
+        QT_TRY(qt_architecture_retune(c->current, options->settings, err));
+        QT_TRY(qt_architecture_apply_flags(c->current, options->arch, options->settings, err));
+    }
+    QT_TRY(qt_record_data_flags(c->current, task, err));
+    if (strcmp(format->name, "qtool") != 0)
+        qt_report(options->reporter, QT_LEVEL_NOTICE,
+                  "%s: only qtool's format records the architecture; name the output model.bin to run it",
+                  options->output);
+    else if (json_integer_value(json_object_get(c->current->architecture, "vocab_size")) &&
+             !qt_state_dict_attachment(c->current, QT_WORD_LIST))
+        qt_report(options->reporter, QT_LEVEL_NOTICE,
+                  "%s: cannot read text without its vocabulary; add --vocab FILE", options->output);
+    return QT_OK;
+}
+
 // A folder's size is that of the files directly in it.
 static uint64_t size_on_disk(const char *path, bool may_be_folder) {
     struct stat status;
@@ -222,9 +261,14 @@ qt_status qt_convert(const qt_convert_options *options, qt_convert_result *resul
         QT_TRY(rename_tensors(&c, &result->fit, err));
     if (result->fit.leftovers.count || !options->output)
         return QT_OK;
+    QT_TRY(make_runnable(&c, format, err));
     if (options->dtype)
         QT_TRY(cast_floats(c.current, dtype, format, options->reporter, err));
     QT_TRY(qt_pipeline_store(&options->pipeline, c.current, options->reporter, err));
+    if (options->vocab_output) {
+        QT_TRY(qt_check_writable(options->output, options->overwrite, err));
+        QT_TRY(qt_write_vocab_file(c.current, options->vocab_output, options->overwrite, err));
+    }
     QT_TRY(write_output(&c, format, err));
     result->output_format = format->name;
     result->output_bytes = size_on_disk(options->output, true);

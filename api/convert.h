@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/keys/like.h"
-#include "text/pipeline/pipeline.h"
+#include "train/task.h"
 
 typedef struct qt_convert_options {
     qt_names inputs;    // one, or several to average
@@ -15,6 +15,10 @@ typedef struct qt_convert_options {
     const char *like;                       // a checkpoint to fit, after `renames`
     bool weights_only;                      // leaves out training state and a foreign file's other contents
     qt_pipeline_options pipeline;           // steps to store
+    const char *arch;                       // a recurrent architecture to give a bare state dict; or NULL
+    const json_t *settings;                 // of that, as far as flags gave them; or NULL
+    qt_task_options task;                   // what is recorded of its data
+    const char *vocab_output;               // gets a recurrent model's words; or NULL
     uint64_t max_shard_bytes;
     bool overwrite;
     bool makes_folders; // those that lead to the output

@@ -1,6 +1,8 @@
 #include "api/eval.h"
 
 #include "convert/formats.h"
+#include "model/architectures/recurrent/settings.h"
+#include "model/recurrent/recurrent.h"
 #include "train/divergence.h"
 #include "train/pretrained/labels.h"
 
@@ -27,6 +29,7 @@ static qt_status bind_checkpoint(subject *s, const char *path, qt_backend *backe
     if (path != options->checkpoint)
         opening.select = NULL; // it speaks of the model that is scored
     QT_TRY(qt_open_checkpoint(&s->dict, path, &opening, err));
+    QT_TRY(qt_choose_head(&s->dict, options->task.head, err));
     return qt_model_bind(&s->model, &s->dict, backend, err);
 }
 
@@ -95,6 +98,27 @@ static qt_status check_positions(const qt_eval_options *options, const qt_stack 
                    options->against, stack->max_positions, longest);
 }
 
+// The two must be fed the very same batches.
+static qt_status check_same_inputs(const qt_eval_options *options, const qt_model *ours,
+                                   const qt_model *theirs, qt_error *err) {
+    static const char *const settings[] = {"input_size", "feature_means",   "feature_deviations",
+                                           "label_mean", "label_deviation", "pairs"};
+    bool same = !ours->recurrent == !theirs->recurrent;
+    if (same && ours->recurrent)
+        same = ours->recurrent->reads_spelling == theirs->recurrent->reads_spelling &&
+               !ours->body.tokens == !theirs->body.tokens;
+    for (size_t i = 0; ours->recurrent && i < QT_COUNT(settings); i++) {
+        const json_t *a = json_object_get(ours->head_settings, settings[i]);
+        const json_t *b = json_object_get(theirs->head_settings, settings[i]);
+        same &= a == b || json_equal(a, b);
+    }
+    if (same)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT,
+                   "%s and %s: read their data in different ways; --against needs two of a kind",
+                   options->checkpoint, options->against);
+}
+
 static qt_status open_original(subject *original, const subject *scored, const qt_split *split,
                                const qt_eval_options *options, qt_error *err) {
     const qt_model *model = &original->model;
@@ -108,6 +132,7 @@ static qt_status open_original(subject *original, const subject *scored, const q
         return QT_FAIL(err, QT_ERR_INPUT, "%s %s, and %s %s; --against needs two of a kind",
                        options->checkpoint, qt_head_purpose(scored->model.head_kind), options->against,
                        qt_head_purpose(model->head_kind));
+    QT_TRY(check_same_inputs(options, &scored->model, model, err));
     qt_task_options task = options->task;
     task.name = qt_task_name(scored->task.kind);
     task.dataset.source_language = scored->task.dataset.languages[QT_SOURCE];

@@ -5,6 +5,7 @@
 #include "api/quantizing/verdict.h"
 #include "base/path.h"
 #include "convert/formats.h"
+#include "model/architectures/recurrent/settings.h"
 #include "quantize/budget/budget.h"
 #include "quantize/budget/rounds.h"
 #include "quantize/value_check.h"
@@ -267,6 +268,13 @@ static qt_status open_and_plan(job *work, qt_error *err) {
     }
     qt_open_options opening = {options->reporter, options->select, options->dictionary_folder};
     QT_TRY(qt_open_checkpoint(&work->in, result->input, &opening, err));
+    if (qt_is_architecture(&work->in, "quant_lstm"))
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "%s: a quant_lstm rounds its own weights, and training stores them as integers; train it with "
+            "other --weight-bits, or quantize its float twin",
+            result->input);
+    QT_TRY(qt_choose_head(&work->in, options->calibration.task.head, err));
     result->input_bytes = work->in.file_bytes;
     for (size_t i = 0; i < work->in.tensors.count; i++) {
         const qt_tensor *tensor = work->in.tensors.items[i];

@@ -1,9 +1,11 @@
 #include "api/train.h"
 
+#include "api/recurrent/start.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "convert/formats.h"
 #include "model/architectures/presets.h"
+#include "model/architectures/recurrent/settings.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -13,6 +15,7 @@
 typedef struct run {
     qt_train_job job;
     qt_state_dict original, fitted; // as it was opened or made, and under a new head if it needs one
+    qt_state_dict stages[2];        // in between, for a recurrent model
     qt_state_dict *dict;            // the one that is trained
     qt_task task;
     qt_model model;
@@ -28,6 +31,8 @@ static void run_release(run *r) {
     qt_model_release(&r->model);
     qt_task_release(&r->task);
     qt_state_dict_release(&r->fitted);
+    qt_state_dict_release(&r->stages[1]);
+    qt_state_dict_release(&r->stages[0]);
     qt_state_dict_release(&r->original);
 }
 
@@ -110,8 +115,21 @@ static qt_status check_fits_in_memory(const qt_state_dict *dict, qt_error *err) 
     return QT_OK;
 }
 
+static qt_status bind_and_open_task(run *r, qt_error *err) {
+    const qt_train_job *job = &r->job;
+    if (!job->task.part_count)
+        QT_TRY(qt_choose_head(r->dict, job->task.head, err));
+    QT_TRY(qt_model_bind(&r->model, r->dict, job->backend, err));
+    return qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err);
+}
+
 static qt_status make_model(run *r, qt_error *err) {
     qt_train_job *job = &r->job;
+    if (qt_is_recurrent_name(job->preset)) {
+        QT_TRY(qt_make_recurrent(r->dict, job, err));
+        QT_TRY(check_fits_in_memory(r->dict, err));
+        return bind_and_open_task(r, err);
+    }
     if (job->preset) {
         bool has_encoder = false;
         QT_TRY(qt_preset_has_encoder(job->preset, &has_encoder, err));
@@ -138,11 +156,13 @@ static qt_status open_model(run *r, const char *path, bool same_run, qt_error *e
     if (path != job->finetune_from && path != job->restore_file)
         opening.select = NULL; // a repeated command resumes from qtool's own file
     QT_TRY(qt_open_checkpoint(r->dict, path, &opening, err));
+    if (!same_run)
+        QT_TRY(qt_fit_recurrent(&r->dict, r->stages, job, err));
     QT_TRY(qt_architecture_apply_flags(r->dict, job->preset, job->settings, err));
-    QT_TRY(qt_model_bind(&r->model, r->dict, job->backend, err));
-    QT_TRY(qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err));
+    QT_TRY(bind_and_open_task(r, err));
     if (same_run)
-        QT_TRY(qt_check_resumed_pipeline(r->dict, r->task.vocabularies.pipeline, err));
+        QT_TRY(qt_check_resumed_pipeline(
+            r->dict, (r->task.part_count ? r->task.parts : &r->task)->vocabularies.pipeline, err));
     return qt_task_describe(&r->task, r->dict, err);
 }
 
@@ -182,7 +202,7 @@ static void introduce(const run *r, const char *start, bool resumes) {
               "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64
               " updates an epoch; cpu, %s kernels, %d thread%s",
               qt_state_dict_parameters(r->dict), r->data.train.plan.tokens[QT_TARGET],
-              r->task.tokenizer ? "" : "target ", qt_updates_per_epoch(&r->data, options),
+              r->task.source == &qt_corpus_source ? "target " : "", qt_updates_per_epoch(&r->data, options),
               r->job.backend->kernels->name, r->job.backend->threads,
               r->job.backend->threads == 1 ? "" : "s");
     if (resumes)
@@ -229,6 +249,8 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
 
 qt_status qt_train(const qt_train_job *job, qt_error *err) {
     QT_AUTO(run) r = {.job = *job};
+    if (job->task.part_count && job->recipe && !job->recipe->rules.count)
+        r.job.recipe = NULL; // it says nothing of the noise
     r.dict = &r.original;
     qt_saver saver;
     QT_TRY(prepare(&r, &saver, err));

@@ -52,7 +52,7 @@ typedef struct cli_verb {
 } cli_verb;
 
 extern const cli_verb cli_verb_train, cli_verb_quantize, cli_verb_inspect, cli_verb_convert, cli_verb_diff,
-    cli_verb_eval, cli_verb_generate, cli_verb_selftest;
+    cli_verb_eval, cli_verb_generate, cli_verb_predict, cli_verb_selftest;
 
 // In the order of the help, then NULL.
 extern const cli_verb *const cli_verbs[];

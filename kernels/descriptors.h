@@ -78,6 +78,8 @@ typedef enum qt_activation_kind {
     QT_GELU_TANH, // its tanh approximation
     QT_TANH,
     QT_SILU,
+    QT_SIGMOID,
+    QT_ABS,
 } qt_activation_kind;
 
 // forward:  y = dropout(f(x) factor?)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "kernels/descriptors.h"
+#include "kernels/recurrent_descriptors.h"
 
 typedef struct qt_backend qt_backend;
 
@@ -57,6 +58,17 @@ typedef struct qt_kernels {
 
     void (*nearest)(qt_backend *, const qt_nearest *);
     void (*viterbi)(qt_backend *, const qt_viterbi *);
+
+    void (*copy_block)(qt_backend *, const qt_block_copy *);
+    void (*unfold)(qt_backend *, const qt_unfolding *);
+    void (*pool)(qt_backend *, const qt_pooling *);
+    void (*pool_backward)(qt_backend *, const qt_pooling *);
+    void (*batch_norm)(qt_backend *, const qt_batch_norm *);
+    void (*batch_norm_backward)(qt_backend *, const qt_batch_norm *);
+    void (*round)(qt_backend *, const qt_rounding *);
+    void (*round_backward)(qt_backend *, const qt_rounding *);
+    void (*lstm)(qt_backend *, const qt_lstm *);
+    void (*lstm_backward)(qt_backend *, const qt_lstm *);
 } qt_kernels;
 
 // One caller at a time. `QT_AUTO(qt_backend) backend = {.kernels = table, .threads = 1};` is a valid one.
@@ -64,6 +76,7 @@ struct qt_backend {
     const qt_kernels *kernels;
     int threads;
     bool out_of_memory; // a kernel could not get its work space and did nothing; see qt_backend_check
+    double flops;       // of the engine's products so far, for a profile
     void *scratch;
     size_t scratch_bytes;
 };

@@ -1,12 +1,8 @@
 // From a batch through the stacks and the head, to logits or a loss.
-#include "model/model.h"
+#include "model/recurrent/recurrent.h"
 
 static int32_t token_count(const qt_model_input *input) {
     return input->target.offsets[input->target.count];
-}
-
-static int32_t *staged(qt_tape *tape, int64_t count) {
-    return qt_tape_host(tape, (size_t)count * sizeof(int32_t));
 }
 
 static qt_stack_input body_input(const qt_model *model, qt_tape *tape, const qt_model_input *input,
@@ -25,15 +21,17 @@ static qt_stack_input body_input(const qt_model *model, qt_tape *tape, const qt_
 static qt_value *run_stacks(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
     qt_value *memory = NULL;
     if (model->has_encoder) {
+        tape->part = "encoder";
         qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
         memory = qt_stack_forward(tape, &model->encoder, &source);
     }
+    tape->part = model->body.causal ? "decoder" : "encoder";
     qt_stack_input target = body_input(model, tape, input, memory);
     return qt_stack_forward(tape, &model->body, &target);
 }
 
 static qt_value *pool(const qt_head *head, qt_tape *tape, qt_sequences sequences, qt_value *x) {
-    int32_t *rows = staged(tape, sequences.count);
+    int32_t *rows = qt_tape_integers(tape, sequences.count);
     for (int32_t s = 0; rows && s < sequences.count; s++)
         rows[s] = head->pooling == QT_POOL_FIRST ? sequences.offsets[s] : sequences.offsets[s + 1] - 1;
     return qt_op_select(tape, x, qt_tape_upload(tape, rows, sequences.count), sequences.count);
@@ -41,6 +39,7 @@ static qt_value *pool(const qt_head *head, qt_tape *tape, qt_sequences sequences
 
 static qt_value *run_head(const qt_model *model, qt_tape *tape, const qt_model_input *input, qt_value *x) {
     const qt_head *head = &model->head;
+    tape->part = "head";
     if (head->pooling != QT_POOL_NONE)
         x = pool(head, tape, input->target, x);
     else if (input->scored)
@@ -53,6 +52,8 @@ static qt_value *run_head(const qt_model *model, qt_tape *tape, const qt_model_i
 }
 
 qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
+    if (model->recurrent)
+        return model->recurrent->features(model, tape, input);
     return run_head(model, tape, input, run_stacks(model, tape, input));
 }
 
@@ -61,19 +62,22 @@ int64_t qt_model_encoder_steps(const qt_model *model) {
 }
 
 int64_t qt_model_step_count(const qt_model *model) {
-    return qt_model_encoder_steps(model) + qt_stack_step_count(&model->body) + 1;
+    return model->recurrent ? 1 : qt_model_encoder_steps(model) + qt_stack_step_count(&model->body) + 1;
 }
 
 const qt_weight *qt_model_step_closer(const qt_model *model, int64_t step) {
     int64_t within_body = step - qt_model_encoder_steps(model);
     if (within_body < 0)
         return qt_stack_step_closer(&model->encoder, step);
-    return within_body < qt_stack_step_count(&model->body) ? qt_stack_step_closer(&model->body, within_body)
-                                                           : NULL;
+    return !model->recurrent && within_body < qt_stack_step_count(&model->body)
+               ? qt_stack_step_closer(&model->body, within_body)
+               : NULL;
 }
 
 qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,
                         qt_value *x, qt_value *memory) {
+    if (model->recurrent)
+        return qt_model_logits(model, tape, qt_model_features(model, tape, input));
     int64_t within_body = step - qt_model_encoder_steps(model);
     if (within_body < 0) {
         qt_stack_input source = qt_stack_input_of(tape, &model->encoder, input->source);
@@ -85,8 +89,13 @@ qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_inp
     return qt_stack_step(tape, &model->body, &target, within_body, x);
 }
 
+qt_linear qt_model_output_layer(const qt_model *model, qt_tape *tape) {
+    return model->output.weight->derived ? qt_derived_output_layer(model, tape) : model->output;
+}
+
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features) {
-    return qt_op_linear(tape, features, &model->output, QT_IDENTITY, 0);
+    qt_linear output = qt_model_output_layer(model, tape);
+    return qt_op_linear(tape, features, &output, QT_IDENTITY, 0);
 }
 
 bool qt_model_ends_follow_starts(const qt_model *model) {
@@ -97,7 +106,7 @@ qt_value *qt_model_end_logits(const qt_model *model, qt_tape *tape, const qt_mod
                               qt_value *features, const int32_t *starts) {
     const int32_t *offsets = input->target.offsets;
     int64_t tokens = token_count(input);
-    int32_t *pairs = staged(tape, 2 * tokens);
+    int32_t *pairs = qt_tape_integers(tape, 2 * tokens);
     for (int32_t s = 0; pairs && s < input->target.count; s++)
         for (int64_t token = offsets[s]; token < offsets[s + 1]; token++) {
             pairs[2 * token] = (int32_t)token;
@@ -119,7 +128,7 @@ qt_value *qt_model_no_answer_logits(const qt_model *model, qt_tape *tape, const 
                                     qt_value *features, const float *start_probabilities) {
     const int32_t *offsets = input->target.offsets;
     int64_t count = input->target.count;
-    int32_t *pairs = staged(tape, 2 * count);
+    int32_t *pairs = qt_tape_integers(tape, 2 * count);
     for (int64_t i = 0; pairs && i < 2 * count; i++)
         pairs[i] = offsets[i / 2 + 1] - 1;
     const float *weights = qt_tape_upload_floats(tape, start_probabilities, token_count(input));
@@ -152,7 +161,7 @@ static qt_value *span_loss(qt_tape *tape, qt_sequences sequences, qt_value *scor
 static qt_value *answerable_loss(const qt_head *head, qt_tape *tape, qt_sequences sequences,
                                  qt_value *features, const int32_t *starts, qt_value *onto) {
     int64_t count = sequences.count;
-    int32_t *pairs = staged(tape, 2 * count);
+    int32_t *pairs = qt_tape_integers(tape, 2 * count);
     float *impossible = qt_tape_host(tape, (size_t)count * sizeof *impossible);
     for (int64_t s = 0; pairs && impossible && s < count; s++) {
         pairs[2 * s] = sequences.offsets[s] + starts[s];
@@ -168,8 +177,8 @@ static qt_value *answerable_loss(const qt_head *head, qt_tape *tape, qt_sequence
 
 static qt_value *start_then_end_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input,
                                      qt_value *features) {
-    int32_t *starts = staged(tape, input->target.count);
-    int32_t *ends = staged(tape, input->target.count);
+    int32_t *starts = qt_tape_integers(tape, input->target.count);
+    int32_t *ends = qt_tape_integers(tape, input->target.count);
     if (!starts || !ends)
         return NULL;
     for (int64_t s = 0; s < input->target.count; s++) {
@@ -198,8 +207,9 @@ qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const 
         return span_loss(tape, input->target, qt_model_logits(model, tape, features), input->labels, NULL);
     if (model->head_kind == QT_HEAD_NUMBER)
         return number_loss(tape, input, qt_model_logits(model, tape, features));
-    return qt_op_output_loss(tape, features, &model->output,
-                             qt_tape_upload(tape, input->labels, features->rows), smoothing, input->teaching);
+    qt_linear output = qt_model_output_layer(model, tape);
+    return qt_op_output_loss(tape, features, &output, qt_tape_upload(tape, input->labels, features->rows),
+                             smoothing, input->teaching);
 }
 
 qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing) {

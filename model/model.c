@@ -17,7 +17,7 @@ qt_status qt_model_initialise(qt_state_dict *dict, uint64_t seed, qt_error *err)
 }
 
 qt_status qt_model_bind(qt_model *model, const qt_state_dict *dict, qt_backend *backend, qt_error *err) {
-    *model = (qt_model){.dict = dict, .weights.backend = backend};
+    *model = (qt_model){.dict = dict, .weights.backend = backend, .head_settings = dict->architecture};
     qt_status status = build(model, &(qt_binder){.dict = dict, .weights = &model->weights}, err);
     if (status != QT_OK && dict->path)
         qt_error_locate(err, "%s", dict->path);
@@ -27,6 +27,14 @@ qt_status qt_model_bind(qt_model *model, const qt_state_dict *dict, qt_backend *
 qt_status qt_model_open(qt_model *model, const qt_state_dict *dict, qt_backend *backend, qt_error *err) {
     QT_TRY(qt_model_bind(model, dict, backend, err));
     return qt_weights_load_for_inference(&model->weights, err);
+}
+
+qt_standard qt_model_number_standard(const qt_model *model) {
+    const json_t *deviation = json_object_get(model->head_settings, "label_deviation");
+    if (!model->recurrent || !deviation)
+        return (qt_standard){0, 1};
+    return (qt_standard){json_number_value(json_object_get(model->head_settings, "label_mean")),
+                         json_number_value(deviation)};
 }
 
 void qt_model_release(qt_model *model) {

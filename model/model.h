@@ -40,6 +40,11 @@ typedef struct qt_model {
     qt_head_kind head_kind;
     qt_head head;
     qt_linear output;
+    const json_t *head_settings; // with the names of its classes; the architecture's, or one task's
+    // NULL for a transformer. Of `body`, such a model sets only `max_positions`, and `tokens` if it has a
+    // table.
+    struct qt_recurrent *recurrent;
+    int head_index;
 } qt_model;
 
 // Adds freshly initialised tensors to an empty dict that has an `architecture`.
@@ -64,10 +69,18 @@ typedef struct qt_head_request {
 qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_request head,
                             uint64_t seed, const qt_reporter *reporter, qt_error *err);
 
-// The rows of the output layer: tokens, classes, or 1 for a number.
+// The columns of the logits: tokens, classes, or 1 for a number.
 static inline int64_t qt_model_classes(const qt_model *model) {
-    return model->output.weight ? model->output.weight->rows : 0;
+    int64_t rows = model->output.weight ? model->output.weight->rows : 0;
+    return rows == 1 && model->recurrent && model->head_kind == QT_HEAD_CLASSES ? 2 : rows;
 }
+
+// A head that predicts a number may work in standard units: number = mean + deviation * output.
+typedef struct qt_standard {
+    double mean, deviation;
+} qt_standard;
+
+qt_standard qt_model_number_standard(const qt_model *model);
 
 // No sequence is empty or longer than its stack's `max_positions`, and every id has its embedding.
 typedef struct qt_model_input {
@@ -82,10 +95,20 @@ typedef struct qt_model_input {
     const int32_t *labels;
     const float *numbers;        // in their place for QT_HEAD_NUMBER
     const qt_teaching *teaching; // for tokens and classes; or NULL
+
+    // For recurrent models.
+    const float *series;      // [tokens, channels], in place of ids
+    const char *const *words; // each token as it is written, for a character CNN
+    // With streams, a language model takes sequence i as the sequel of sequence i of the batch before.
+    enum { QT_NO_STREAMS, QT_STREAMS_START, QT_STREAMS_GO_ON } streams;
+    float
+        *state; // without: back-end memory, a row for each sequence, that it starts from and updates; or NULL
 } qt_model_input;
 
 // What the output layer reads: a row for each scored token, for each sequence, or for a span's every token.
 qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input);
+// As it is applied in this pass.
+qt_linear qt_model_output_layer(const qt_model *model, qt_tape *tape);
 // [rows, classes]. For a span, column 0 scores each token as its start and column 1 as its end.
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features);
 // [predictions, 2], as qt_op_output_loss: a row for each scored token, or else for each sequence.
@@ -96,7 +119,7 @@ qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const 
                                     qt_value *features, float smoothing);
 
 // The way to the logits a step at a time: those of each stack, then the head. `x` is the result of the step
-// before, and `memory` that of the encoder's last.
+// before, and `memory` that of the encoder's last. A recurrent model is a single step.
 int64_t qt_model_step_count(const qt_model *model);
 int64_t qt_model_encoder_steps(const qt_model *model);
 qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,

@@ -130,6 +130,7 @@ qt_status qt_tuning_open(qt_tuning *tuning, const qt_tuning_options *options, qt
             "the recipe quantizes nothing, so there is no stage to fine-tune; add a pq or int rule");
     qt_train_options *training = &tuning->options;
     training->max_epoch = 0;
+    training->tunes_stages = true;
     training->left_open.length = false;
     training->stop_min_lr = training->stop_time_hours = 0;
     QT_AUTO(qt_model) model = {0};

@@ -5,6 +5,7 @@
 #include "base/text_file.h"
 #include "regexes/fairseq_recipe.h"
 #include "regexes/presets.h"
+#include "regexes/recipe_tasks.h"
 #include "regexes/rule.h"
 
 #include <ctype.h>
@@ -12,10 +13,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static qt_status read_path(qt_recipe *recipe, const qt_yaml *root, const char *field, const char **path,
-                           qt_error *err) {
+qt_status qt_recipe_read_path(qt_recipe *recipe, const qt_yaml *map, const char *field, const char **path,
+                              qt_error *err) {
     const char *text = NULL;
-    QT_TRY(qt_yaml_text(qt_yaml_field(root, field), field, &text, err));
+    QT_TRY(qt_yaml_text(qt_yaml_field(map, field), field, &text, err));
     if (!text)
         return QT_OK;
     const char *home = getenv("HOME");
@@ -59,7 +60,7 @@ static qt_status spell_collection(qt_buffer *text, const qt_yaml *node, qt_error
     return qt_buffer_check(text, err);
 }
 
-static qt_status read_flag_value(qt_arena *arena, const qt_yaml *node, const char **value, qt_error *err) {
+qt_status qt_recipe_read_flag_value(qt_arena *arena, const qt_yaml *node, const char **value, qt_error *err) {
     if (qt_yaml_is_null(node))
         return QT_OK;
     if (node->text) {
@@ -88,7 +89,7 @@ static qt_status read_train(qt_recipe *recipe, const qt_yaml *map, qt_error *err
         for (char *c = name; *c; c++)
             *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
         qt_recipe_flag flag = {.name = name, .line = entry->line};
-        QT_TRY(read_flag_value(&recipe->arena, entry->value, &flag.value, err));
+        QT_TRY(qt_recipe_read_flag_value(&recipe->arena, entry->value, &flag.value, err));
         QT_TRY(QT_PUSH(&recipe->arena, &recipe->train, flag, err));
     }
     return QT_OK;
@@ -99,7 +100,7 @@ static qt_status read_recipe(qt_recipe *recipe, const char *text, const qt_repor
     static const char *const fields[] = {"rules",       "rest",        "input",
                                          "output",      "data",        "train",
                                          "n_centroids", "block_sizes", "layers_to_quantize",
-                                         "bits",        NULL};
+                                         "bits",        "tasks",       NULL};
     static const char *const precisions[] = {"keep", "f16", "bf16", NULL};
     const qt_yaml *root = NULL;
     QT_TRY(qt_yaml_parse(&recipe->arena, text, strlen(text), &root, err));
@@ -107,10 +108,11 @@ static qt_status read_recipe(qt_recipe *recipe, const char *text, const qt_repor
         return QT_FAIL(err, QT_ERR_INPUT, "the recipe is empty; add 'rules:', or use a --preset");
     QT_TRY(qt_yaml_check_fields(root, "a recipe", fields, err));
 
-    QT_TRY(read_path(recipe, root, "input", &recipe->input, err));
-    QT_TRY(read_path(recipe, root, "output", &recipe->output, err));
-    QT_TRY(read_path(recipe, root, "data", &recipe->data, err));
+    QT_TRY(qt_recipe_read_path(recipe, root, "input", &recipe->input, err));
+    QT_TRY(qt_recipe_read_path(recipe, root, "output", &recipe->output, err));
+    QT_TRY(qt_recipe_read_path(recipe, root, "data", &recipe->data, err));
     QT_TRY(read_train(recipe, qt_yaml_field(root, "train"), err));
+    QT_TRY(qt_recipe_read_tasks(recipe, qt_yaml_field(root, "tasks"), err));
     QT_TRY(qt_yaml_number(qt_yaml_field(root, "bits"), "bits", QT_LEAST_BUDGET_BITS, QT_MOST_BUDGET_BITS,
                           &recipe->bits, err));
     int rest = QT_PRECISION_KEEP;

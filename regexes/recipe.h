@@ -31,6 +31,19 @@ typedef struct qt_recipe_flag {
     int line;
 } qt_recipe_flag;
 
+// One entry of `tasks:`. NULL leaves a choice open.
+typedef struct qt_recipe_task {
+    const char *name, *data;
+    const char *kind, *label, *texts[2],
+        *head_dims; // as --task, --label, --text, --text-pair and --head-dims
+    bool sets_attention, attention;
+} qt_recipe_task;
+
+// It becomes part of tensors' names.
+enum { QT_MAX_TASK_NAME = 64 };
+#define QT_TASK_NAME_RULE "a task's name has up to 64 letters, digits, dashes and underscores; choose another"
+bool qt_is_task_name(const char *name);
+
 typedef struct qt_recipe {
     qt_arena arena;
     const char *name;                  // the path, or "preset NAME", for messages
@@ -40,6 +53,7 @@ typedef struct qt_recipe {
     qt_precision rest;
     double bits; // a budget for the whole file, per weight; or 0
     QT_VECTOR(qt_recipe_flag) train;
+    QT_VECTOR(qt_recipe_task) tasks;
     // Set by the caller: the matrices that no rule takes are left for a budget to decide on.
     enum { QT_NO_BUDGET, QT_BUDGET_OF_TRELLIS, QT_BUDGET_OF_BLOCKS } budget;
     const struct qt_fairseq_tables *fairseq; // NULL in qtool's form

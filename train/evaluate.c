@@ -1,6 +1,7 @@
 #include "train/evaluate.h"
 
 #include "base/numbers.h"
+#include "model/recurrent/recurrent.h"
 #include "train/pretrained/answers.h"
 
 #include <math.h>
@@ -151,7 +152,7 @@ bool qt_model_has_metric(const qt_model *model, qt_metric metric) {
 }
 
 double qt_loss_unit(const qt_model *model) {
-    return model->head_kind == QT_HEAD_NUMBER ? 1 : M_LN2;
+    return model->head_kind == QT_HEAD_NUMBER ? pow(qt_model_number_standard(model).deviation, -2) : M_LN2;
 }
 
 qt_status qt_settle_smoothing(const qt_model *model, double *smoothing, const qt_reporter *reporter,
@@ -188,8 +189,8 @@ qt_value *qt_logits_of_tile(const qt_model *model, qt_tape *tape, const qt_value
     return qt_model_logits(model, tape, &tile);
 }
 
-qt_status qt_evaluate(const qt_model *model, qt_tape *tape, const qt_split *split, float smoothing,
-                      const qt_reporter *reporter, qt_scores *scores, qt_error *err) {
+static qt_status evaluate_one(const qt_model *model, qt_tape *tape, const qt_split *split, float smoothing,
+                              const qt_reporter *reporter, qt_scores *scores, qt_error *err) {
     QT_AUTO(scoring) s = {.model = model, .tape = tape, .split = split, .smoothing = smoothing};
     *scores = qt_no_scores();
     for (int64_t index = 0; index < split->plan.batches; index++) {
@@ -204,4 +205,40 @@ qt_status qt_evaluate(const qt_model *model, qt_tape *tape, const qt_split *spli
     double divisor = (double)s.predictions * qt_loss_unit(model);
     qt_set_losses(scores, model, s.loss / divisor, s.nll_loss / divisor);
     return judges[model->head_kind].finish ? judges[model->head_kind].finish(&s, scores, err) : QT_OK;
+}
+
+static void report_part(const qt_model *head, const qt_scores *scores, const qt_reporter *reporter) {
+    QT_AUTO(qt_buffer) line = {0};
+    for (qt_metric metric = QT_METRIC_ACCURACY; metric < QT_METRICS; metric++)
+        if (!isnan(scores->of[metric]))
+            qt_buffer_format(&line, "  %s %.4g", qt_metric_name(metric), scores->of[metric]);
+    qt_report(reporter, QT_LEVEL_INFO, "%s: loss %.3f%s", head->recurrent->heads[head->head_index].name,
+              scores->of[QT_METRIC_LOSS], qt_buffer_text(&line));
+}
+
+// Each score is the mean over the tasks that have it. A number's loss counts in standard units, as in
+// training.
+qt_status qt_evaluate(const qt_model *model, qt_tape *tape, const qt_split *split, float smoothing,
+                      const qt_reporter *reporter, qt_scores *scores, qt_error *err) {
+    if (!split->part_count)
+        return evaluate_one(model, tape, split, smoothing, reporter, scores, err);
+    int counts[QT_METRICS] = {0};
+    *scores = (qt_scores){0};
+    for (const qt_split *part = split->parts; part < split->parts + split->part_count; part++) {
+        qt_model head = qt_model_with_head(model, part->task->head);
+        qt_scores own;
+        QT_TRY(evaluate_one(&head, tape, part, smoothing, reporter, &own, err));
+        report_part(&head, &own, reporter);
+        scores->tokens += own.tokens;
+        for (qt_metric metric = 0; metric < QT_METRICS; metric++) {
+            if (isnan(own.of[metric]) && metric > QT_METRIC_NLL_LOSS)
+                continue;
+            scores->of[metric] +=
+                own.of[metric] * (metric <= QT_METRIC_NLL_LOSS ? qt_loss_unit(&head) / M_LN2 : 1);
+            counts[metric]++;
+        }
+    }
+    for (qt_metric metric = 0; metric < QT_METRICS; metric++)
+        scores->of[metric] = counts[metric] ? scores->of[metric] / counts[metric] : NAN;
+    return QT_OK;
 }

@@ -24,7 +24,8 @@ qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split 
                            qt_error *err);
 
 bool qt_model_has_metric(const qt_model *model, qt_metric metric);
-// What the model's losses are divided by when they are shown: ln 2 for bits, or 1 for a squared error.
+// What the model's losses are divided by when they are shown: ln 2 for bits, or for a squared error what
+// undoes the standard units.
 double qt_loss_unit(const qt_model *model);
 // A negative smoothing becomes the one that the model records. It becomes 0, with a notice, for a head whose
 // loss cannot be smoothed.

@@ -93,7 +93,8 @@ static qt_status validate(loop *run, bool scheduled, bool *best, qt_error *err) 
 }
 
 static qt_status save(loop *run, qt_save_request request, qt_error *err) {
-    QT_TRY(qt_trainer_check_weights(run->trainer, err));
+    qt_profile_begin(run->trainer->options.profile, "", "saving", false);
+    QT_TRY(qt_trainer_show_result(run->trainer, err));
     QT_TRY(run->saver->save(run->saver->user, run->trainer, request, err));
     run->unsaved = false;
     return QT_OK;

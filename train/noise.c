@@ -1,6 +1,7 @@
 #include "train/noise.h"
 
 #include "base/random.h"
+#include "model/recurrent/recurrent.h"
 
 #include <math.h>
 
@@ -34,9 +35,16 @@ static bool is_self_attention(const qt_stack *stack, const qt_weight *weight) {
     return false;
 }
 
+static bool is_output(const qt_model *model, const qt_weight *weight) {
+    for (int i = 0; model->recurrent && i < model->recurrent->head_count; i++)
+        if (weight == model->recurrent->heads[i].output.weight)
+            return true;
+    return weight == model->output.weight;
+}
+
 // Dropping blocks of self-attention slows learning, and the model then repeats itself.
 static bool drops_blocks_by_default(const qt_model *model, const qt_weight *weight) {
-    return weight->multiplied && !weight->looked_up && weight != model->output.weight &&
+    return weight->multiplied && !weight->looked_up && !is_output(model, weight) &&
            !is_self_attention(&model->encoder, weight) && !is_self_attention(&model->body, weight);
 }
 
@@ -55,7 +63,7 @@ qt_status qt_noise_place(qt_model *model, const qt_noise_options *options, const
     bool any_encoded = false;
     for (size_t i = 0; i < model->weights.all.count; i++) {
         qt_weight *weight = model->weights.all.items[i];
-        if (weight->tensor->encoding.kind != QT_ENCODING_DENSE)
+        if (weight->tensor->encoding.kind != QT_ENCODING_DENSE && !weight->bits)
             any_encoded = true;
         else if (plan)
             place_as_planned(weight, &chosen,

@@ -4,7 +4,7 @@ qt_train_options qt_train_defaults(void) {
     return (qt_train_options){
         .seed = 1,
         .train_subset = "train",
-        .optimizer = {.betas = {0.9, 0.999}, .epsilon = 1e-8},
+        .optimizer = {.betas = {0.9, 0.999}, .epsilon = 1e-8, .patience = 5},
         .schedule = {.lr = 5e-4,
                      .warmup_updates = -1,
                      .warmup_init_lr = -1,

@@ -29,9 +29,9 @@ typedef struct qt_train_event {
     const char *reason; // done
 } qt_train_event;
 
-// What no flag gave. A pretrained model gets values that suit it there; a fairseq model keeps the options'.
+// What no flag gave. A fairseq model keeps the options' values there, and any other gets some that suit it.
 typedef struct qt_left_open {
-    bool lr, schedule, length, update_frequency, weight_decay, clip_norm, metric;
+    bool lr, schedule, length, update_frequency, weight_decay, clip_norm, metric, betas, epsilon;
 } qt_left_open;
 
 typedef struct qt_train_options {
@@ -45,6 +45,7 @@ typedef struct qt_train_options {
     const qt_model *teacher; // loaded for inference; or NULL
     double distillation;     // the teacher's share of the targets
     bool no_dropout;
+    bool tunes_stages; // between those of quantizing
     bool sentence_average;
     int64_t update_frequency;
     int64_t max_epoch, max_update, log_interval;
@@ -52,6 +53,7 @@ typedef struct qt_train_options {
     qt_validation_options validation;
     qt_left_open left_open;
 
+    qt_profile *profile; // or NULL
     const qt_reporter *reporter;
     qt_status (*on_event)(void *user, const qt_train_event *event, qt_error *err); // or NULL
     void (*on_settled)(void *user, const struct qt_train_options *options); // with nothing left open; or NULL

@@ -1,6 +1,7 @@
 #include "train/resume.h"
 
 #include "base/json.h"
+#include "model/recurrent/recurrent.h"
 #include "text/pipeline/attached_pipeline.h"
 
 #include <inttypes.h>
@@ -9,6 +10,7 @@
 #define STATE QT_TRAINING_PREFIX "state"
 #define FIRST_MOMENTS QT_TRAINING_PREFIX "first_moments"
 #define SECOND_MOMENTS QT_TRAINING_PREFIX "second_moments"
+#define CARRIED_STATE QT_TRAINING_PREFIX "carried_state"
 #define CODEBOOK_OF QT_TRAINING_PREFIX "codebook/"
 
 // The attachment STATE, a JSON object of these numbers.
@@ -18,6 +20,7 @@ typedef struct run_record {
     int64_t optimizer, optimizer_steps, metric;
     qt_noise_options noise;
     int64_t noise_fingerprint;
+    int64_t averaged; // the last field, and absent from older files
 } run_record;
 
 #define FIELD(name, member)                            \
@@ -51,6 +54,7 @@ static const struct {
     FIELD("noise_scalar", noise.scalar),
     FIELD("noise_block_size", noise.block_size),
     FIELD("noise_fingerprint", noise_fingerprint),
+    FIELD("averaged", averaged),
 };
 
 static const int64_t largest_count = INT64_C(1) << 48;
@@ -58,7 +62,7 @@ static const int64_t largest_count = INT64_C(1) << 48;
 static run_record record_of(const qt_trainer *trainer) {
     const qt_train_options *options = &trainer->options;
     const qt_schedule *schedule = &options->schedule;
-    bool ends = schedule->kind == QT_SCHEDULE_POLYNOMIAL ||
+    bool ends = schedule->kind == QT_SCHEDULE_POLYNOMIAL || schedule->kind == QT_SCHEDULE_ONE_CYCLE ||
                 (schedule->kind == QT_SCHEDULE_COSINE && schedule->period <= 0);
     return (run_record){.position = trainer->position,
                         .batches = trainer->data->train.plan.batches,
@@ -67,7 +71,8 @@ static run_record record_of(const qt_trainer *trainer) {
                         .optimizer_steps = trainer->optimizer.steps,
                         .metric = options->validation.metric,
                         .noise = options->noise,
-                        .noise_fingerprint = qt_noise_fingerprint(trainer->model)};
+                        .noise_fingerprint = qt_noise_fingerprint(trainer->model),
+                        .averaged = trainer->optimizer.averaged};
 }
 
 static qt_status attach_record(qt_state_dict *dict, const run_record *record, qt_error *err) {
@@ -99,7 +104,7 @@ static qt_status read_record(const qt_state_dict *dict, run_record *record, qt_e
         void *field = (char *)record + fields[i].offset;
         if (fields[i].is_real)
             *(double *)field = json_number_value(json_object_get(object, fields[i].name));
-        else
+        else if (i + 1 < QT_COUNT(fields) || json_object_get(object, fields[i].name))
             valid &= qt_json_get_integer(object, fields[i].name, 0, largest_count, field);
     }
     if (!valid || record->position.epoch < 1 || record->batches < 1 ||
@@ -120,8 +125,9 @@ static qt_status attach_floats(qt_state_dict *dict, const char *name, qt_backend
     return qt_state_dict_attach(dict, name, source, false, err);
 }
 
-static bool is_codebook(const qt_weight *weight) {
-    return weight->count && weight->tensor->encoding.kind != QT_ENCODING_DENSE;
+// A tensor holds its codebook in f16, and a rounded weight as integers.
+static bool is_stored_roughly(const qt_weight *weight) {
+    return weight->count && (weight->tensor->encoding.kind != QT_ENCODING_DENSE || weight->bits);
 }
 
 qt_status qt_trainer_snapshot(const qt_trainer *trainer, bool with_moments, qt_state_dict *dict,
@@ -137,6 +143,8 @@ qt_status qt_trainer_snapshot(const qt_trainer *trainer, bool with_moments, qt_s
     else
         json_object_del(dict->architecture, "label_smoothing");
     QT_TRY(qt_weights_export(weights, dict, false, err));
+    if (trainer->model->recurrent)
+        QT_TRY(qt_recurrent_export(trainer->model, dict, err));
     run_record record = record_of(trainer);
     QT_TRY(attach_record(dict, &record, err));
     if (!with_moments)
@@ -147,10 +155,13 @@ qt_status qt_trainer_snapshot(const qt_trainer *trainer, bool with_moments, qt_s
     if (trainer->optimizer.second)
         QT_TRY(attach_floats(dict, SECOND_MOMENTS, weights->backend, trainer->optimizer.second,
                              weights->count, err));
-    // A tensor's own codebook is rounded to f16.
+    const qt_recurrent *recurrent = trainer->model->recurrent;
+    if (recurrent && recurrent->carried[true].streams)
+        QT_TRY(attach_floats(dict, CARRIED_STATE, weights->backend, recurrent->carried[true].values,
+                             recurrent->carried[true].streams * recurrent->state_width, err));
     for (size_t i = 0; i < weights->all.count; i++) {
         const qt_weight *weight = weights->all.items[i];
-        if (is_codebook(weight))
+        if (is_stored_roughly(weight))
             QT_TRY(attach_floats(dict, qt_arena_format(&dict->arena, CODEBOOK_OF "%s", weight->name),
                                  weights->backend, weights->master + weight->offset, weight->count, err));
     }
@@ -236,19 +247,34 @@ static qt_status restore_optimizer(qt_trainer *trainer, const qt_state_dict *dic
         return QT_OK;
     }
     optimizer->steps = record->optimizer_steps;
+    optimizer->averaged =
+        optimizer->second && qt_state_dict_attachment(dict, SECOND_MOMENTS) ? record->averaged : 0;
+    optimizer->shows_average = optimizer->averaged > 0;
     QT_TRY(restore_floats(first, weights->backend, optimizer->first, weights->count, err));
     QT_TRY(restore_floats(qt_state_dict_attachment(dict, SECOND_MOMENTS), weights->backend, optimizer->second,
                           weights->count, err));
     for (size_t i = 0; i < weights->all.count; i++) {
         const qt_weight *weight = weights->all.items[i];
         const char *name =
-            is_codebook(weight) ? qt_arena_format(&trainer->arena, CODEBOOK_OF "%s", weight->name) : "";
+            is_stored_roughly(weight) ? qt_arena_format(&trainer->arena, CODEBOOK_OF "%s", weight->name) : "";
         if (!name)
             return QT_FAIL_MEMORY(err);
         QT_TRY(restore_floats(qt_state_dict_attachment(dict, name), weights->backend,
                               weights->master + weight->offset, weight->count, err));
     }
     return QT_OK;
+}
+
+// With another number of streams, each starts from zeros.
+static qt_status restore_streams(const qt_trainer *trainer, const qt_state_dict *dict, qt_error *err) {
+    const qt_attachment *saved = qt_state_dict_attachment(dict, CARRIED_STATE);
+    const qt_model *model = trainer->model;
+    int64_t streams = trainer->data->train.plan.most_samples;
+    int64_t count = model->recurrent ? streams * model->recurrent->state_width : 0;
+    if (!saved || !count || saved->source.size != (size_t)count * sizeof(float))
+        return QT_OK;
+    float *state = qt_carried_state(model, true, streams);
+    return state ? restore_floats(saved, model->weights.backend, state, count, err) : QT_FAIL_MEMORY(err);
 }
 
 static void restore_place_in_data(qt_trainer *trainer, const run_record *record) {
@@ -310,5 +336,5 @@ qt_status qt_trainer_resume(qt_trainer *trainer, const qt_state_dict *dict, qt_r
     }
     if (!resets.dataloader)
         restore_place_in_data(trainer, &record);
-    return QT_OK;
+    return restore_streams(trainer, dict, err);
 }

@@ -12,10 +12,11 @@ int64_t qt_schedule_warmup(const qt_schedule *schedule) {
 
 qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err) {
     bool ends = schedule->total_updates > qt_schedule_warmup(schedule);
-    if (schedule->kind == QT_SCHEDULE_POLYNOMIAL && !ends)
+    if ((schedule->kind == QT_SCHEDULE_POLYNOMIAL || schedule->kind == QT_SCHEDULE_ONE_CYCLE) && !ends)
         return QT_FAIL(err, QT_ERR_USAGE,
-                       "--lr-scheduler polynomial_decay needs an end after the warm-up; pass "
-                       "--total-num-update, --max-update or --max-epoch");
+                       "--lr-scheduler %s needs an end after the warm-up; pass "
+                       "--total-num-update, --max-update or --max-epoch",
+                       schedule->kind == QT_SCHEDULE_ONE_CYCLE ? "one_cycle" : "polynomial_decay");
     if (schedule->kind == QT_SCHEDULE_COSINE && !ends && schedule->period <= 0)
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--lr-scheduler cosine needs a period; pass --lr-period-updates, or a --max-update or "
@@ -42,10 +43,32 @@ static double warming(const qt_schedule *schedule, int64_t updates, int64_t warm
     return start + (schedule->lr - start) * (double)updates / (double)warmup;
 }
 
+// Half a cosine from 0 up to 1, over the warm-up or else a quarter of the run, and another back down.
+static double cycle_height(const qt_schedule *schedule, int64_t updates, bool *rises) {
+    double total = (double)schedule->total_updates;
+    double peak = schedule->warmup_updates >= 0 ? (double)schedule->warmup_updates : total / 4;
+    *rises = (double)updates < peak;
+    double left = *rises ? (double)updates / peak : fmax(0, (total - (double)updates) / (total - peak));
+    return (1 - cos(M_PI * left)) / 2;
+}
+
+static double one_cycle(const qt_schedule *schedule, int64_t updates) {
+    bool rises = false;
+    double height = cycle_height(schedule, updates, &rises);
+    double first = schedule->warmup_init_lr >= 0 ? schedule->warmup_init_lr : schedule->lr / 25;
+    double lowest = rises ? first : schedule->lr / 1e5;
+    return lowest + (schedule->lr - lowest) * height;
+}
+
+double qt_schedule_momentum_dip(const qt_schedule *schedule, int64_t updates) {
+    return schedule->kind == QT_SCHEDULE_ONE_CYCLE ? 0.1 * cycle_height(schedule, updates, &(bool){false})
+                                                   : 0;
+}
+
 double qt_schedule_rate(const qt_schedule *schedule, int64_t updates, int64_t epoch,
                         const qt_plateau *plateau) {
     int64_t warmup = qt_schedule_warmup(schedule);
-    if (updates < warmup)
+    if (updates < warmup && schedule->kind != QT_SCHEDULE_ONE_CYCLE)
         return warming(schedule, updates, warmup);
     switch (schedule->kind) {
     case QT_SCHEDULE_INVERSE_SQRT:
@@ -58,6 +81,8 @@ double qt_schedule_rate(const qt_schedule *schedule, int64_t updates, int64_t ep
         return cosine(schedule, (double)(updates - warmup), warmup);
     case QT_SCHEDULE_PLATEAU:
         return schedule->lr * pow(schedule->shrink, (double)plateau->reductions);
+    case QT_SCHEDULE_ONE_CYCLE:
+        return one_cycle(schedule, updates);
     case QT_SCHEDULE_FIXED:
         break;
     }

@@ -10,6 +10,7 @@ typedef enum qt_schedule_kind {
     QT_SCHEDULE_POLYNOMIAL,
     QT_SCHEDULE_COSINE,
     QT_SCHEDULE_PLATEAU,
+    QT_SCHEDULE_ONE_CYCLE, // fastai's
 } qt_schedule_kind;
 
 typedef struct qt_schedule {
@@ -19,7 +20,7 @@ typedef struct qt_schedule {
     double warmup_init_lr;  // below 0: the floor for cosine, else 0
     double shrink;          // per epoch from `force_anneal` on, per cosine period, or per plateau
     int64_t force_anneal;   // an epoch; 0 for never
-    int64_t total_updates;  // where polynomial decay ends, and a cosine without a period
+    int64_t total_updates;  // where polynomial decay and one cycle end, and a cosine without a period
     double power, end_lr;   // polynomial decay
     int64_t period;         // cosine; each is `period_growth` times the last
     double period_growth, min_lr;
@@ -39,6 +40,9 @@ qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err);
 // For the update that follows `updates` completed ones. Epochs count from 1.
 double qt_schedule_rate(const qt_schedule *schedule, int64_t updates, int64_t epoch,
                         const qt_plateau *plateau);
+
+// By how much Adam's first beta is lowered for that update. In one cycle it falls as the rate rises.
+double qt_schedule_momentum_dip(const qt_schedule *schedule, int64_t updates);
 
 // After each epoch's validation, with a score for which lower is better.
 void qt_plateau_observe(qt_plateau *plateau, const qt_schedule *schedule, double score);

@@ -12,15 +12,22 @@ typedef struct qt_feed {
     int64_t predictions;     // the rows of qt_model_loss
     int64_t tokens;          // as in qt_scores
     const uint32_t *samples; // [input.target.count] their indices in the split
+    int head;                // of the model, among several tasks
+    double rate_change;      // the learning rate is multiplied by 1 plus this
     // Storage.
     qt_batch batch;
     qt_ids ids, offsets, segments, scored, labels;
-    qt_buffer numbers;
-    uint32_t *order; // of the batches or the samples in `epoch`
+    qt_buffer numbers, inputs; // the second for a series or for words
+    uint32_t *order;           // of the batches or the samples in `epoch`
+    uint32_t *batch_order;     // where it has both
     int64_t epoch;
+    struct qt_feed *parts; // one for each of the split's
+    size_t part_count;
     qt_arena arena;
 } qt_feed;
 
+// Empties the arrays of ids, and gives each room for two entries for each token.
+qt_status qt_feed_clear(qt_feed *feed, size_t tokens, qt_error *err);
 void qt_feed_release(qt_feed *feed);
 
 // What differs between sources of data.
@@ -42,7 +49,9 @@ struct qt_split {
     int64_t samples;
     qt_batch_plan plan;
     qt_corpus corpus;     // of a fairseq model; only an evaluation split keeps its reference text
-    qt_examples examples; // of a pretrained model
+    qt_examples examples; // of any other
+    qt_split *parts;      // of several tasks
+    size_t part_count;
 };
 
 qt_status qt_split_load_for_training(qt_split *split, const qt_task *task, const qt_model *model,
@@ -59,3 +68,4 @@ static inline qt_status qt_split_fill(const qt_split *split, int64_t epoch, int6
 
 // In bits, of how often each of `kinds` things occurs.
 double qt_entropy_of_counts(const int64_t *counts, int64_t kinds);
+qt_status qt_entropy_of_ids(const qt_ids *ids, int64_t kinds, double *bits, qt_error *err);

@@ -1,8 +1,10 @@
 #include "train/task.h"
 
 #include "base/numbers.h"
+#include "model/recurrent/recurrent.h"
 #include "text/pipeline/attached_pipeline.h"
 #include "train/pretrained/open.h"
+#include "train/recurrent/open.h"
 #include "train/task_vocabularies.h"
 
 #include <string.h>
@@ -19,9 +21,9 @@ const char *qt_task_name(qt_task_kind kind) {
     return task_names[kind];
 }
 
-static qt_task_kind kind_asked_for(const qt_task_options *options) {
-    for (size_t i = 0; options->name && i < QT_COUNT(task_names); i++)
-        if (strcmp(options->name, task_names[i]) == 0)
+qt_task_kind qt_task_kind_named(const char *name) {
+    for (size_t i = 0; name && i < QT_COUNT(task_names); i++)
+        if (strcmp(name, task_names[i]) == 0)
             return (qt_task_kind)i;
     return QT_TASK_ANY;
 }
@@ -35,7 +37,8 @@ qt_dataset_options qt_task_dataset_options(const qt_task_options *options, const
     if (model)
         chosen.kind = model->has_encoder ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
     else if (options->name)
-        chosen.kind = kind_asked_for(options) == QT_TASK_TRANSLATION ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
+        chosen.kind =
+            qt_task_kind_named(options->name) == QT_TASK_TRANSLATION ? QT_DATA_PARALLEL : QT_DATA_MONOLINGUAL;
     if (!chosen.source_language && !chosen.target_language) {
         chosen.source_language = recorded_text(model, "source_lang");
         chosen.target_language = recorded_text(model, "target_lang");
@@ -62,7 +65,7 @@ static qt_corpus_options corpus_options(const qt_task_options *options, const qt
 qt_status qt_task_check_fairseq(const qt_task_options *options, const char *model, bool has_encoder,
                                 qt_error *err) {
     if (!options->name ||
-        kind_asked_for(options) == (has_encoder ? QT_TASK_TRANSLATION : QT_TASK_LANGUAGE_MODELING))
+        qt_task_kind_named(options->name) == (has_encoder ? QT_TASK_TRANSLATION : QT_TASK_LANGUAGE_MODELING))
         return QT_OK;
     return QT_FAIL(err, QT_ERR_USAGE, "%s is a %s model; leave out --task, or choose another", model,
                    has_encoder ? "translation" : "language");
@@ -74,8 +77,10 @@ static qt_status open_fairseq(qt_task *task, const char *path, const qt_model *m
         QT_TRY(qt_task_check_fairseq(options, qt_model_path(model), model->has_encoder, err));
     else if (task->kind > QT_TASK_LANGUAGE_MODELING)
         return QT_FAIL(err, QT_ERR_USAGE,
-                       "--task %s needs a pretrained model; name its folder with --finetune-from-model",
+                       "--task %s needs a pretrained model or a recurrent one; name a folder with "
+                       "--finetune-from-model, or give an --arch such as lstm or bilstm",
                        options->name);
+    task->source = &qt_corpus_source;
     task->corpus = corpus_options(options, model);
     if (!options->max_tokens && !options->batch_size)
         options->max_tokens = qt_max(QT_DEFAULT_MAX_TOKENS, task->corpus.tokens_per_sample);
@@ -96,13 +101,17 @@ static bool shapes_vocabulary(const qt_vocabulary_options *words) {
     return shapes;
 }
 
-static void notice_unused(const qt_task *task) {
+static void notice_unused(const qt_task *task, const qt_model *model) {
     const qt_task_options *options = &task->options;
     const qt_vocabulary_options *words = &options->vocabulary;
     bool pretrained = task->tokenizer;
+    bool recurrent = model && model->recurrent;
+    bool fairseq = !pretrained && !recurrent;
+    bool series = recurrent && model->recurrent->channels;
+    bool of_words = !pretrained && !series;
     bool text = pretrained && qt_task_predicts_tokens(task);
     bool labelled = task->kind == QT_TASK_CLASSIFICATION || task->kind == QT_TASK_REGRESSION;
-    bool table = labelled || (text && task->format == QT_DATA_TABLE);
+    bool table = !series && (labelled || task->format == QT_DATA_TABLE);
     const struct {
         const char *flag;
         bool given, used;
@@ -115,29 +124,49 @@ static void notice_unused(const qt_task *task) {
         {"text-pair", options->text_columns[1], table},
         {"doc-stride", options->doc_stride, task->kind == QT_TASK_SQUAD},
         {"max-answer-length", options->max_answer_length, task->kind == QT_TASK_SQUAD},
-        {"sample-break-mode", options->break_mode, !pretrained},
-        {"required-batch-size-multiple", options->batch_size_multiple, !pretrained},
-        {"skip-invalid-size-inputs-valid-test", options->skip_overlong, !pretrained},
+        {"sample-break-mode", options->break_mode, fairseq},
+        {"required-batch-size-multiple", options->batch_size_multiple, fairseq},
+        {"skip-invalid-size-inputs-valid-test", options->skip_overlong, fairseq},
         {"tokenizer, like the other flags for raw text,", qt_pipeline_is_asked_for(&words->pipeline),
-         !pretrained},
-        {"pretokenized", words->pipeline.pretokenized, !pretrained},
-        {"source-lang", options->dataset.source_language, !pretrained},
-        {"target-lang", options->dataset.target_language, !pretrained},
-        {"srcdict, like the other flags for vocabularies,", shapes_vocabulary(words), !pretrained},
-        {"dict-dir", options->dictionary_folder, !pretrained},
+         of_words},
+        {"pretokenized", words->pipeline.pretokenized, of_words},
+        {"source-lang", options->dataset.source_language, fairseq},
+        {"target-lang", options->dataset.target_language, of_words},
+        {"srcdict, like the other flags for vocabularies,", shapes_vocabulary(words),
+         fairseq || (of_words && !words->paths[QT_SOURCE] && !words->paths[QT_TARGET])},
+        {"dict-dir", options->dictionary_folder, fairseq},
+        {"context", options->tokens_per_sample, !series},
+        {"sequence", options->sequence_column, series},
+        {"window", options->window, series},
+        {"features", options->features, series},
+        {"no-standardize", options->no_standardise, series},
+        {"variable-windows", options->variable_windows, recurrent && !labelled},
+        {"vocab", options->vocab_file, recurrent},
+        {"classes", options->classes, recurrent},
+        {"word-vectors", options->word_vectors, recurrent},
+        {"head", options->head, recurrent && model->recurrent->heads->name},
     };
     for (size_t i = 0; i < QT_COUNT(flags); i++)
         if (flags[i].given && !flags[i].used)
             qt_report(task->reporter, QT_LEVEL_NOTICE, "--%s has no effect on the task %s of a %s model",
-                      flags[i].flag, qt_task_name(task->kind), pretrained ? "Hugging Face" : "fairseq");
+                      flags[i].flag, qt_task_name(task->kind),
+                      pretrained ? "Hugging Face"
+                      : fairseq  ? "fairseq"
+                                 : "recurrent");
 }
 
 qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *options, const qt_model *model,
                        const qt_reporter *reporter, qt_error *err) {
-    *task = (qt_task){.kind = kind_asked_for(options), .options = *options, .reporter = reporter};
-    QT_TRY((!model || qt_model_reads_words(model->dict) ? open_fairseq
-                                                        : qt_task_open_pretrained)(task, path, model, err));
-    notice_unused(task);
+    *task = (qt_task){.kind = qt_task_kind_named(options->name), .options = *options, .reporter = reporter};
+    if (model && model->recurrent)
+        QT_TRY(qt_task_open_recurrent(task, path, model, err));
+    else if (options->part_count)
+        return QT_FAIL(err, QT_ERR_USAGE, "a recipe's tasks are for --arch bilstm; name that, or give DATA");
+    else
+        QT_TRY((!model || qt_model_reads_words(model->dict) ? open_fairseq : qt_task_open_pretrained)(
+            task, path, model, err));
+    if (!task->part_count)
+        notice_unused(task, model);
     if (options->mask_probability <= 0)
         task->options.mask_probability = default_mask_probability;
     if (!options->max_answer_length)
@@ -145,7 +174,16 @@ qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *o
     return QT_OK;
 }
 
+bool qt_task_has_split(const qt_task *task, const char *name) {
+    for (size_t i = 0; i < task->part_count; i++)
+        if (qt_dataset_has_split(&task->parts[i].dataset, name))
+            return true;
+    return !task->part_count && qt_dataset_has_split(&task->dataset, name);
+}
+
 void qt_task_release(qt_task *task) {
+    for (size_t i = 0; i < task->part_count; i++)
+        qt_task_release(&task->parts[i]);
     qt_vocabularies_release(&task->vocabularies);
     qt_dataset_release(&task->dataset);
     qt_arena_release(&task->arena);
@@ -153,7 +191,7 @@ void qt_task_release(qt_task *task) {
 }
 
 qt_status qt_task_describe(const qt_task *task, qt_state_dict *dict, qt_error *err) {
-    if (task->tokenizer)
+    if (task->source != &qt_corpus_source)
         return QT_OK;
     const qt_vocabularies *words = &task->vocabularies;
     json_t *fields =
@@ -177,8 +215,10 @@ qt_batch_options qt_task_batch_options(const qt_task *task, bool for_training) {
     return (qt_batch_options){
         .max_tokens =
             !for_training && options->max_tokens_valid ? options->max_tokens_valid : options->max_tokens,
-        .batch_size =
-            !for_training && options->batch_size_valid ? options->batch_size_valid : options->batch_size,
+        .batch_size = !for_training && options->batch_size_valid ? options->batch_size_valid
+                      : for_training && !options->batch_size && !options->max_tokens
+                          ? options->training_batch_size
+                          : options->batch_size,
         .batch_size_multiple = options->batch_size_multiple,
         .skip_overlong = for_training || options->skip_overlong,
         .shuffle = for_training};

@@ -3,6 +3,7 @@
 
 #include "convert/formats.h"
 #include "model/model.h"
+#include "regexes/recipe.h"
 #include "text/tokenizer/tokenizer.h"
 #include "train/data/batch.h"
 
@@ -20,6 +21,7 @@ typedef enum qt_task_kind {
 #define QT_TASK_NAMES "translation", "language_modeling", "masked_lm", "classification", "regression", "squad"
 
 const char *qt_task_name(qt_task_kind kind);
+qt_task_kind qt_task_kind_named(const char *name); // QT_TASK_ANY for NULL
 
 typedef struct qt_task_options {
     const char *name;   // --task; NULL follows the model and the data
@@ -39,6 +41,16 @@ typedef struct qt_task_options {
     double mask_probability;
     const char *label_column, *text_columns[2];
     int64_t doc_stride, max_answer_length;
+    bool unlabelled; // labels are not read, and need not be there
+
+    // For a recurrent model, likewise.
+    const char *sequence_column, *features; // the second with commas between its names
+    int64_t window;
+    bool no_standardise, variable_windows;
+    const char *head, *vocab_file, *classes, *word_vectors;
+    const qt_recipe_task *parts; // several tasks, in place of DATA
+    size_t part_count;
+    int64_t training_batch_size; // where neither limit of batches is given; the task sets it
 } qt_task_options;
 
 enum { QT_DEFAULT_MAX_TOKENS = 4096 };
@@ -55,14 +67,20 @@ typedef struct qt_task {
     qt_task_options options;
     qt_dataset dataset;
     const qt_reporter *reporter;
-    // A fairseq model's.
+    const struct qt_split_source *source;
+    // A fairseq model's. A recurrent model keeps its words and its pipeline here too.
     qt_vocabularies vocabularies;
     qt_corpus_options corpus;
     // A pretrained model's.
-    qt_tokenizer *tokenizer; // NULL for a fairseq model
+    qt_tokenizer *tokenizer; // NULL for any other
     qt_data_format format;
     int64_t context;    // the most tokens in a sequence
     int64_t usable_ids; // those below it have both a token and an embedding
+    // A recurrent model's.
+    bool takes_arrays; // .npz files
+    int head;
+    struct qt_task *parts;
+    size_t part_count;
     qt_arena arena;
 } qt_task;
 
@@ -71,8 +89,11 @@ qt_status qt_task_open(qt_task *task, const char *path, const qt_task_options *o
                        const qt_reporter *reporter, qt_error *err);
 void qt_task_release(qt_task *task);
 
+// For several tasks, whether any has it.
+bool qt_task_has_split(const qt_task *task, const char *name);
+
 static inline bool qt_task_predicts_tokens(const qt_task *task) {
-    return task->kind <= QT_TASK_MASKED_LM;
+    return task->kind != QT_TASK_ANY && task->kind <= QT_TASK_MASKED_LM;
 }
 
 static inline const char *qt_model_path(const qt_model *model) {

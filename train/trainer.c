@@ -2,7 +2,9 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
+#include "model/recurrent/recurrent.h"
 #include "train/pretrained/defaults.h"
+#include "train/recurrent/open.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,14 +33,22 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
     QT_TRY(qt_split_load_for_training(&data->train, task, model, options->train_subset, options->seed, err));
     if (task->tokenizer)
         qt_choose_fine_tuning(options, &data->train);
+    if (model->recurrent)
+        qt_choose_recurrent_training(options, &data->train, model);
     if (options->on_settled)
         options->on_settled(options->user, options);
-    QT_TRY(check_metric(task, model, validation->metric, err));
-    bool needed =
-        validation->bleu || validation->patience > 0 || options->schedule.kind == QT_SCHEDULE_PLATEAU;
+    if (!task->part_count)
+        QT_TRY(check_metric(task, model, validation->metric, err));
+    for (size_t i = 0; i < task->part_count; i++) {
+        qt_model head = qt_model_with_head(model, task->parts[i].head);
+        QT_TRY(check_metric(&task->parts[i], &head, validation->metric, err));
+    }
+    bool needed = validation->bleu || validation->patience > 0 ||
+                  options->schedule.kind == QT_SCHEDULE_PLATEAU ||
+                  (options->optimizer.kind == QT_OPTIMIZER_ASGD && options->optimizer.patience > 0);
     bool named = strcmp(validation->subset, qt_train_defaults().validation.subset) != 0;
-    data->has_valid = !validation->disabled &&
-                      (needed || named || qt_dataset_has_split(&task->dataset, validation->subset));
+    data->has_valid =
+        !validation->disabled && (needed || named || qt_task_has_split(task, validation->subset));
     if (data->has_valid && task->dataset.single_file && strcmp(validation->subset, "train") != 0)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: one file leaves nothing to validate on; give a folder with %s",
                        task->dataset.path,
@@ -48,7 +58,7 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
         return qt_split_load_for_evaluation(&data->valid, task, model, validation->subset, err);
     if (needed)
         return QT_FAIL(err, QT_ERR_USAGE,
-                       "--eval-bleu, --patience and reduce_lr_on_plateau need validation; leave out "
+                       "--eval-bleu, --patience, asgd and reduce_lr_on_plateau need validation; leave out "
                        "--disable-validation");
     if (!validation->disabled)
         qt_report(options->reporter, QT_LEVEL_NOTICE,
@@ -112,23 +122,29 @@ static uint64_t update_key(const qt_trainer *trainer, const char *purpose) {
 static qt_status run_batch(qt_trainer *trainer, qt_feed *feed, const qt_split *split, int64_t index,
                            qt_pass pass, qt_error *err) {
     qt_tape *tape = &trainer->tape;
+    qt_profile_begin(trainer->options.profile, "", "loading data", false);
     QT_TRY(qt_split_fill(split, trainer->position.epoch, index, feed, err));
     qt_model_input input = feed->input;
+    qt_model model = split->part_count ? qt_model_with_head(trainer->model, feed->head) : *trainer->model;
     const qt_model *teacher = trainer->options.teacher;
     qt_teaching teaching = {.share = (float)trainer->options.distillation};
+    qt_linear teachers_output;
     if (teacher && pass.gradients) {
+        qt_profile_begin(trainer->options.profile, "", "teacher", false);
         qt_tape_start(&trainer->teacher_tape, (qt_pass){0});
         teaching.features = qt_model_features(teacher, &trainer->teacher_tape, &input);
-        teaching.layer = &teacher->output;
+        teachers_output = qt_model_output_layer(teacher, &trainer->teacher_tape);
+        teaching.layer = &teachers_output;
         input.teaching = &teaching;
         QT_TRY(qt_tape_check(&trainer->teacher_tape, err));
     }
     qt_tape_start(tape, pass);
-    const qt_value *losses =
-        qt_model_loss(trainer->model, tape, &input, (float)trainer->options.label_smoothing);
+    tape->profile = trainer->options.profile;
+    const qt_value *losses = qt_model_loss(&model, tape, &input, (float)trainer->options.label_smoothing);
     if (losses)
         QT_RUN(tape->backend, add_rows, losses->rows, losses->width, losses->data, trainer->totals);
     qt_tape_backward(tape);
+    tape->profile = NULL;
     return qt_tape_check(tape, err);
 }
 
@@ -141,6 +157,7 @@ static qt_status find_gradients(qt_trainer *trainer, bool find_nonfinite, update
     const qt_split *train = &trainer->data->train;
     int64_t first = trainer->position.batch;
     *size = (update_size){.batches = qt_min(trainer->options.update_frequency, train->plan.batches - first)};
+    qt_profile_begin(trainer->options.profile, "", "noise and views", false);
     qt_weights_view_for_update(&trainer->model->weights, update_key(trainer, "noise"));
     for (int64_t i = 0; i < size->batches; i++) {
         qt_pass pass = {.gradients = true,
@@ -154,6 +171,7 @@ static qt_status find_gradients(qt_trainer *trainer, bool find_nonfinite, update
         size->predictions += trainer->feed.predictions;
         size->sentences += trainer->feed.input.target.count;
     }
+    qt_profile_begin(trainer->options.profile, "", "noise and views", true);
     qt_weights_collect_gradients(&trainer->model->weights);
     return QT_OK;
 }
@@ -197,30 +215,48 @@ static qt_status explain_bad_update(qt_trainer *trainer, qt_error *err) {
                           worst_weight(trainer, trainer->model->weights.gradient), err);
 }
 
+static void consider_averaging(qt_trainer *trainer) {
+    const qt_optimizer_options *options = &trainer->options.optimizer;
+    if (options->kind != QT_OPTIMIZER_ASGD || trainer->optimizer.averaged ||
+        trainer->position.validations_since_best < options->patience)
+        return;
+    qt_optimizer_begin_averaging(&trainer->optimizer, &trainer->model->weights);
+    qt_report(trainer->options.reporter, QT_LEVEL_INFO,
+              "from update %" PRId64 " on, the mean of the weights is what is validated and saved",
+              trainer->position.update);
+}
+
 qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_error *err) {
     const qt_train_options *options = &trainer->options;
     qt_weights *weights = &trainer->model->weights;
     update_size size;
     float totals[TOTALS];
+    qt_optimizer_show_average(&trainer->optimizer, weights, false);
+    consider_averaging(trainer);
     QT_RUN(weights->backend, zero, trainer->totals, sizeof totals);
     QT_TRY(find_gradients(trainer, false, &size, err));
+    qt_profile_begin(options->profile, "", "gradient norm and NaN check", false);
     QT_RUN(weights->backend, sum_squares, weights->count, weights->gradient, trainer->totals + TOTAL_SQUARES);
+    qt_profile_begin(options->profile, "", "waiting for the device", false);
     QT_RUN(weights->backend, download, totals, trainer->totals, sizeof totals);
     QT_TRY(qt_backend_check(weights->backend, err));
     if (!isfinite(totals[TOTAL_LOSS]) || !isfinite(totals[TOTAL_SQUARES]))
         return explain_bad_update(trainer, err);
 
     double scale = 1 / (double)(options->sentence_average ? size.sentences : size.predictions);
-    double unit = qt_loss_unit(trainer->model);
+    double unit = trainer->data->train.part_count ? M_LN2 : qt_loss_unit(trainer->model);
     *result = (qt_update_result){size.tokens,
                                  size.predictions,
                                  totals[TOTAL_LOSS] / unit,
                                  totals[TOTAL_NLL] / unit,
-                                 qt_trainer_rate(trainer),
+                                 qt_trainer_rate(trainer) * (1 + trainer->feed.rate_change),
                                  scale * sqrt((double)totals[TOTAL_SQUARES])};
     if (options->clip_norm > 0)
         scale *= fmin(1, options->clip_norm / (result->gradient_norm + 1e-6));
+    qt_profile_begin(options->profile, "", "optimizer", false);
+    trainer->optimizer.momentum_dip = qt_schedule_momentum_dip(&options->schedule, trainer->position.update);
     qt_optimizer_step(&trainer->optimizer, weights, result->rate, scale);
+    qt_profile_begin(options->profile, "", "logging", false);
     trainer->position.update++;
     trainer->position.batch += size.batches;
     if (trainer->position.update > qt_schedule_warmup(&options->schedule) / 4)
@@ -240,6 +276,8 @@ static qt_status explain_bad_validation(qt_trainer *trainer, qt_error *err) {
 qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *err) {
     const qt_train_options *options = &trainer->options;
     const qt_split *valid = &trainer->data->valid;
+    qt_profile_begin(options->profile, "", "validation", false);
+    qt_optimizer_show_average(&trainer->optimizer, &trainer->model->weights, true);
     QT_TRY(qt_weights_view_for_evaluation(&trainer->model->weights, err));
     QT_TRY(qt_evaluate(trainer->model, &trainer->tape, valid, (float)options->label_smoothing,
                        options->reporter, scores, err));
@@ -251,8 +289,10 @@ qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *
                             options->reporter, &scores->of[QT_METRIC_BLEU], err);
 }
 
-qt_status qt_trainer_check_weights(qt_trainer *trainer, qt_error *err) {
-    const qt_weights *weights = &trainer->model->weights;
+qt_status qt_trainer_show_result(qt_trainer *trainer, qt_error *err) {
+    qt_weights *weights = &trainer->model->weights;
+    qt_optimizer_show_average(&trainer->optimizer, weights, true);
+    qt_weights_view_plainly(weights);
     if (isfinite(squared_norm(trainer, weights->master, weights->count)))
         return QT_OK;
     return fail_nonfinite(trainer->position.update, "the optimizer's step on ",

@@ -63,5 +63,5 @@ qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_er
 // With BLEU only if it was asked for.
 qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *err);
 
-// Fails if the last update made the weights infinite, so that such weights are never saved.
-qt_status qt_trainer_check_weights(qt_trainer *trainer, qt_error *err);
+// Before a save: shows the weights that count, without noise. Fails if the last update made them infinite.
+qt_status qt_trainer_show_result(qt_trainer *trainer, qt_error *err);

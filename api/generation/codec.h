@@ -1,4 +1,5 @@
-// How `generate` gets from a line to ids and back: by fairseq's dictionaries, or by a pretrained tokenizer.
+// How `generate` gets from a line to ids and back: by fairseq's dictionaries, by a pretrained tokenizer, or
+// by a recurrent model's words.
 #pragma once
 
 #include "api/generate.h"
@@ -15,9 +16,11 @@ typedef struct qt_codec {
     void (*before_search)(void *self); // may be NULL
 } qt_codec;
 
-// Both settle the special ids and the options of a searcher that has its model. `arena` owns the codec.
+// Each settles the special ids and the options of a searcher that has its model. `arena` owns the codec.
 qt_status qt_dictionary_codec_open(qt_codec *codec, const qt_generate_options *options,
                                    const char *input_name, qt_searcher *searcher, qt_arena *arena,
                                    qt_error *err);
 qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
+                                  qt_searcher *searcher, qt_arena *arena, qt_error *err);
+qt_status qt_word_list_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
                                   qt_searcher *searcher, qt_arena *arena, qt_error *err);

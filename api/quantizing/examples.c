@@ -4,6 +4,7 @@
 #include "model/decoding/search.h"
 #include "model/tokenizer.h"
 #include "text/attached_vocabularies.h"
+#include "text/word_list.h"
 #include "train/pretrained/labels.h"
 
 #include <math.h>
@@ -29,6 +30,8 @@ static void speaker_release(speaker *s) {
 static void spell(const speaker *s, qt_side side, const int32_t *ids, int64_t count, qt_buffer *text) {
     if (s->tokenizer)
         qt_tokenizer_decode(s->tokenizer, (qt_id_run){ids, (size_t)count}, false, text);
+    else if (s->model.recurrent)
+        qt_word_list_spell(&s->vocabularies[side], ids, (size_t)count, text);
     else
         qt_vocabulary_decode(&s->vocabularies[side], ids, (size_t)count, NULL, text);
 }
@@ -82,7 +85,9 @@ static qt_status read_head(speaker *s, const qt_model_input *sample, qt_buffer *
     if (s->model.head_kind == QT_HEAD_CLASSES)
         return name_class(s, logits, answer, err);
     if (s->model.head_kind == QT_HEAD_NUMBER)
-        qt_buffer_format(answer, "%.4g", logits->data[0]);
+        qt_buffer_format(answer, "%.4g",
+                         qt_model_number_standard(&s->model).mean +
+                             qt_model_number_standard(&s->model).deviation * logits->data[0]);
     if (s->model.head_kind == QT_HEAD_SPAN) {
         int32_t start = largest(logits->data, logits->rows, logits->width);
         const float *ends = logits->data + (start + 1) * logits->width - 1;
@@ -112,14 +117,18 @@ static qt_status answer_all(qt_example_list *examples, int which, const qt_state
                             const qt_samples *samples, qt_backend *backend, qt_arena *arena, qt_error *err) {
     QT_AUTO(speaker) s = {.tape.backend = backend};
     QT_TRY(qt_model_open(&s.model, dict, backend, err));
-    QT_TRY(qt_has_tokenizer(dict)
+    QT_TRY(s.model.recurrent ? qt_word_list_of(dict, &s.vocabularies[QT_TARGET], err)
+           : qt_has_tokenizer(dict)
                ? qt_model_open_tokenizer(&s.model, &s.arena, NULL, &s.tokenizer, err)
                : qt_vocabularies_read(dict, s.model.has_encoder ? &s.vocabularies[QT_SOURCE] : NULL,
                                       &s.vocabularies[QT_TARGET], err));
     const qt_model_input *batches =
         samples->held_out.count ? samples->held_out.items : samples->batches.items;
     size_t count = samples->held_out.count ? samples->held_out.count : samples->batches.count;
-    bool can_spell = s.tokenizer || qt_vocabulary_size(&s.vocabularies[QT_TARGET]);
+    int64_t words = qt_vocabulary_size(&s.vocabularies[QT_TARGET]);
+    bool can_spell =
+        s.tokenizer ||
+        (words && (!s.model.recurrent || (s.model.body.tokens && words == s.model.body.tokens->rows)));
     examples->count = 0;
     for (size_t i = 0; can_spell && i < count && examples->count < QT_MAX_EXAMPLES; i++) {
         QT_AUTO(qt_buffer) input = {0};

@@ -59,6 +59,12 @@ qt_status qt_input_fingerprint(const qt_state_dict *dict, const qt_samples *samp
     for (size_t i = 0; i < dict->tensors.count; i++)
         QT_TRY(mix_tensor(hash, dict->tensors.items[i], err));
     for (size_t i = 0; i < samples->batches.count; i++) {
+        const float *series = samples->batches.items[i].series;
+        if (series)
+            mix_bytes(hash, series,
+                      (size_t)(qt_token_count(samples->batches.items[i].target) *
+                               json_integer_value(json_object_get(dict->architecture, "input_size"))) *
+                          sizeof *series);
         const qt_sequences sides[] = {samples->batches.items[i].source, samples->batches.items[i].target};
         for (size_t side = 0; side < QT_COUNT(sides); side++) {
             mix_bytes(hash, sides[side].ids, (size_t)qt_token_count(sides[side]) * sizeof(int32_t));

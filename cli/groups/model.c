@@ -62,7 +62,7 @@ static json_t *value_of(const cli_option *option, const void *field) {
     case CLI_KIND_DOUBLE:
         return json_real(*(const double *)field);
     default:
-        return json_string(*(const char *const *)field);
+        return qt_json_text(*(const char *const *)field);
     }
 }
 

@@ -5,7 +5,7 @@
 
 static const cli_option start[] = {
     {"arch", FIELD(job.preset), "NAME",
-     "transformer, transformer_iwslt_de_en, transformer_lm or another of fairseq's presets",
+     "transformer, transformer_lm or another of fairseq's presets; or lstm, quant_lstm, awd_lstm, bilstm",
      .short_name = 'a'},
     {"finetune-from-model", FIELD(job.finetune_from), "CKPT", "start a new run from these weights"},
     {"new-classes", FIELD(job.head.new_classes), NULL,
@@ -19,7 +19,8 @@ static const cli_option start[] = {
     {"reset-dataloader", FIELD(job.resets.dataloader), NULL, "on resuming, start from epoch 1"},
     {"reset-meters", FIELD(job.resets.meters), NULL, "on resuming, forget the best score"},
     {"config", FIELD(config), "RECIPE",
-     "put the noise where this recipe will quantize, and take its train: flags"},
+     "put the noise where this recipe will quantize, and take its train: flags and tasks:"},
+    {"profile", FIELD(profile), NULL, "at the end, show the time and the speed of each operation"},
     {"quantization-config-path", FIELD(quantization_config), "RECIPE",
      "quantize and fine-tune a trained model, into checkpoint_quantized.bin"},
 };
@@ -58,10 +59,12 @@ static const cli_option vocabulary[] = {
     {"tgtdict", VOCABULARY(paths[QT_TARGET]), "FILE", "the target's"},
     {"thresholdsrc", VOCABULARY(thresholds[QT_SOURCE]), "N", "keep the source words seen N times or more",
      COUNT},
-    {"thresholdtgt", VOCABULARY(thresholds[QT_TARGET]), "N", "likewise for the target", COUNT},
+    {"thresholdtgt", VOCABULARY(thresholds[QT_TARGET]), "N",
+     "likewise for the target, or a recurrent model's words", .aliases = "min-freq", COUNT},
     {"nwordssrc", VOCABULARY(max_symbols[QT_SOURCE]), "N", "keep at most N source symbols",
      CLI_RANGE(-1, 1e12)},
-    {"nwordstgt", VOCABULARY(max_symbols[QT_TARGET]), "N", "likewise for the target", CLI_RANGE(-1, 1e12)},
+    {"nwordstgt", VOCABULARY(max_symbols[QT_TARGET]), "N",
+     "likewise for the target, or a recurrent model's words", .aliases = "max-vocab", CLI_RANGE(-1, 1e12)},
     {"joined-dictionary", VOCABULARY(joined), NULL,
      "one dictionary for both; implied by --share-all-embeddings"},
 };
@@ -98,6 +101,9 @@ qt_status cli_apply_recipe_flags(cli_context *context, const qt_recipe *recipe, 
     for (size_t i = 0; i < QT_COUNT(groups); i++)
         QT_TRY(cli_bind_group(&of_other_verbs, groups[i], &unused, err));
     QT_TRY(cli_bind_group(&of_other_verbs, &cli_shape_group, &unused.training.model, err));
+    QT_TRY(cli_bind_group(&of_other_verbs, &cli_recurrent_group, &unused.training.model, err));
+    QT_TRY(cli_bind_group(&of_other_verbs, &cli_state_dict_group, &unused.training.task, err));
+    QT_TRY(cli_bind_group(&of_other_verbs, &cli_recurrent_data_group, &unused.training.task, err));
     for (size_t i = 0; i < recipe->train.count; i++) {
         const qt_recipe_flag *flag = &recipe->train.items[i];
         bool elsewhere =

@@ -11,7 +11,7 @@ static const cli_option task[] = {
     {"context", FIELD(tokens_per_sample), "N",
      "the most tokens that the model sees at once; default: its positions, at most 1024 for text and 384 for "
      "SQuAD",
-     .aliases = "max-seq-length block-size", TOKENS},
+     .aliases = "max-seq-length block-size bptt", TOKENS},
     {"stride", FIELD(stride), "N", "perplexity: tokens from one window to the next; default: --context",
      TOKENS},
     {"first-tokens", FIELD(first_tokens), "N", "score only the first N tokens of a text", CLI_RANGE(2, 1e15)},

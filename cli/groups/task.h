@@ -3,4 +3,5 @@
 
 #include "cli/options/options.h"
 
-extern const cli_option_group cli_task_group;
+extern const cli_option_group cli_task_group, cli_series_group, cli_state_dict_group,
+    cli_recurrent_data_group;

@@ -32,7 +32,9 @@ static qt_status parse_betas(cli_options *options, const char *value, void *fiel
 }
 
 static const cli_option optimization[] = {
-    {"optimizer", FIELD(options.optimizer.kind), "NAME", "how to step", CLI_CHOICES("adam", "sgd")},
+    {"optimizer", FIELD(options.optimizer.kind), "NAME", "how to step", CLI_CHOICES("adam", "sgd", "asgd")},
+    {"nonmono", FIELD(options.optimizer.patience), "N",
+     "asgd: average the weights after N validations without a new best", COUNT},
     {"adam-betas", CLI_CUSTOM(cli_training, options.optimizer.betas, parse_betas), "'(B1, B2)'",
      "the decay of Adam's moments; default (0.9, 0.999)"},
     {"adam-eps", FIELD(options.optimizer.epsilon), "X", "added to Adam's denominator", CLI_RANGE(1e-30, 1)},
@@ -57,7 +59,7 @@ static const cli_option schedule[] = {
     {"lr", FIELD(options.schedule.lr), "X", "the peak learning rate", .aliases = "learning-rate",
      CLI_AT_LEAST(0)},
     {"lr-scheduler", FIELD(options.schedule.kind), "NAME", "how it changes",
-     CLI_CHOICES("fixed", "inverse_sqrt", "polynomial_decay", "cosine", "reduce_lr_on_plateau")},
+     CLI_CHOICES("fixed", "inverse_sqrt", "polynomial_decay", "cosine", "reduce_lr_on_plateau", "one_cycle")},
     {"warmup-updates", FIELD(options.schedule.warmup_updates), "N",
      "updates over which it rises; 4000 for inverse_sqrt", COUNT},
     {"warmup-init-lr", FIELD(options.schedule.warmup_init_lr), "X", "where it rises from", CLI_AT_LEAST(-1)},
@@ -66,7 +68,7 @@ static const cli_option schedule[] = {
     {"force-anneal", FIELD(options.schedule.force_anneal), "EPOCH", "fixed: shrink from this epoch on",
      .aliases = "fa", COUNT},
     {"total-num-update", FIELD(options.schedule.total_updates), "N",
-     "polynomial_decay and cosine: where they end; default: with the run", COUNT},
+     "polynomial_decay, cosine and one_cycle: where they end; default: with the run", COUNT},
     {"end-learning-rate", FIELD(options.schedule.end_lr), "X", "polynomial_decay: the last rate",
      CLI_AT_LEAST(0)},
     {"power", FIELD(options.schedule.power), "X", "polynomial_decay: the exponent", CLI_AT_LEAST(0)},
@@ -175,11 +177,13 @@ static void notice_unused(void *user, const qt_train_options *options) {
         {"adam-betas", adam, "--optimizer adam"},
         {"adam-eps", adam, "--optimizer adam"},
         {"momentum", !adam, "--optimizer sgd"},
+        {"nonmono", options->optimizer.kind == QT_OPTIMIZER_ASGD, "--optimizer asgd"},
         {"warmup-init-lr", !fixed, "another --lr-scheduler"},
         {"force-anneal", fixed, "--lr-scheduler fixed"},
         {"lr-shrink", cosine || plateau || (fixed && options->schedule.force_anneal),
          "--force-anneal or another --lr-scheduler"},
-        {"total-num-update", polynomial || cosine, "--lr-scheduler polynomial_decay or cosine"},
+        {"total-num-update", polynomial || cosine || kind == QT_SCHEDULE_ONE_CYCLE,
+         "--lr-scheduler polynomial_decay or cosine"},
         {"end-learning-rate", polynomial, "--lr-scheduler polynomial_decay"},
         {"power", polynomial, "--lr-scheduler polynomial_decay"},
         {"lr-period-updates", cosine, "--lr-scheduler cosine"},
@@ -232,7 +236,9 @@ qt_status cli_settle_training(cli_context *context, cli_training *training, qt_e
                                         .update_frequency = !cli_was_given(flags, "update-freq"),
                                         .weight_decay = !cli_was_given(flags, "weight-decay"),
                                         .clip_norm = !cli_was_given(flags, "clip-norm"),
-                                        .metric = !cli_was_given(flags, "best-checkpoint-metric")};
+                                        .metric = !cli_was_given(flags, "best-checkpoint-metric"),
+                                        .betas = !cli_was_given(flags, "adam-betas"),
+                                        .epsilon = !cli_was_given(flags, "adam-eps")};
     options->on_settled = notice_unused;
     return QT_OK;
 }

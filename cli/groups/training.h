@@ -23,7 +23,8 @@ extern const cli_option_group cli_optimization_group, cli_schedule_group, cli_no
 
 // For a verb's `groups`, given where its cli_training lies.
 #define CLI_TRAINING_GROUPS(at)                                                                      \
-    {&cli_task_group, (at) + offsetof(cli_training, task)}, {&cli_noise_group, (at)},                \
+    {&cli_task_group, (at) + offsetof(cli_training, task)},                                          \
+        {&cli_series_group, (at) + offsetof(cli_training, task)}, {&cli_noise_group, (at)},          \
         {&cli_language_group, (at) + offsetof(cli_training, task)},                                  \
         {&cli_batch_group, (at) + offsetof(cli_training, task)},                                     \
         {&cli_dropout_group, (at) + offsetof(cli_training, model)}, {&cli_optimization_group, (at)}, \

@@ -1,5 +1,7 @@
 #include "base/threads.h"
 #include "cli/groups/data.h"
+#include "cli/groups/model.h"
+#include "cli/groups/task.h"
 #include "cli/output/convert_result.h"
 #include "cli/output/print.h"
 
@@ -9,7 +11,8 @@
 
 typedef struct arguments {
     qt_convert_options job;
-    qt_batch_options batch;
+    qt_convert_batch_options batch;
+    cli_model_flags model;
     bool average, keep_going, list_presets;
 } arguments;
 
@@ -37,6 +40,16 @@ static const cli_option renaming[] = {
     {"list-presets", FIELD(list_presets), NULL, "list the presets of --rename; -v shows their rules"},
 };
 static const cli_option_group renaming_group = CLI_GROUP("Renaming", renaming);
+
+static const cli_option running[] = {
+    {"arch", FIELD(job.arch), "NAME", "lstm, quant_lstm, awd_lstm or bilstm; sizes come from the shapes",
+     .short_name = 'a'},
+    {"task", FIELD(job.task.name), "NAME", "what a series model's single output is; default: a logit",
+     CLI_CHOICES("classification", "regression")},
+    {"label", FIELD(job.task.label_column), "COLUMN", "the labels of its data"},
+    {"write-vocab", FIELD(job.vocab_output), "FILE", "also write a recurrent model's words, as a JSON array"},
+};
+static const cli_option_group running_group = CLI_GROUP("Making a bare state dict runnable", running);
 
 static const cli_option batches[] = {
     {"out-dir", FIELD(batch.out_folder), "DIR", "convert many files and folders, mirroring their paths here"},
@@ -70,7 +83,7 @@ static const char *find_usage_fault(const cli_context *context, const arguments 
     if (given->batch.out_folder && (job->output || given->average))
         return "--out-dir writes a file for each input, and -o and --average write one; choose between them";
     if (given->batch.out_folder)
-        return NULL;
+        return job->vocab_output ? "--write-vocab writes one file; convert one checkpoint, with -o" : NULL;
     if (!job->output && !job->like)
         return "no output was named; add -o OUT, or --out-dir DIR for many";
     if (job->output && strcmp(job->output, "-") == 0)
@@ -104,6 +117,10 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     if (fault)
         return QT_FAIL(err, QT_ERR_USAGE, "%s", fault);
     qt_convert_options *job = &given->job;
+    json_auto_t *settings = json_object();
+    QT_TRY(cli_collect_settings(&context->options, &cli_recurrent_group, &given->model, settings, err));
+    QT_TRY(cli_collect_settings(&context->options, &cli_dropout_group, &given->model, settings, err));
+    job->settings = settings;
     job->inputs = context->operands;
     job->overwrite = context->common.force;
     job->reporter = context->reporter;
@@ -129,10 +146,17 @@ const cli_verb cli_verb_convert = {
                  {"Cure unexpected and missing keys", "qtool convert old.pt --like new.pt -o fixed.pt"},
                  {"Remove module. and _orig_mod.", "qtool convert ddp.pt --rename wrappers -o plain.pt"},
                  {"Convert a tree of runs", "qtool convert runs --out-dir out --to safetensors --jobs 4"},
-                 {"Average the last epochs", "qtool convert checkpoint{6,7,8}.pt --average -o mean.pt"}},
+                 {"Average the last epochs", "qtool convert checkpoint{6,7,8}.pt --average -o mean.pt"},
+                 {"Make fastai's model runnable",
+                  "qtool convert lm.pth --arch awd_lstm --vocab itos.pkl -o lm.bin"}},
     .groups = {{&group, 0},
                {&renaming_group, 0},
                {&batch_group, 0},
+               {&running_group, 0},
+               {&cli_state_dict_group, offsetof(arguments, job.task)},
+               {&cli_series_group, offsetof(arguments, job.task)},
+               {&cli_recurrent_group, offsetof(arguments, model)},
+               {&cli_dropout_group, offsetof(arguments, model)},
                {&cli_pipeline_group, offsetof(arguments, job.pipeline)}},
     .arguments_size = sizeof(arguments),
     .run = run,

@@ -70,6 +70,7 @@ static qt_status run(cli_context *context, void *arguments, qt_error *err) {
     qt_eval_options *job = arguments;
     QT_TRY(cli_finish_search_options(context, &job->bleu.search, err));
     job->bleu.search.batch_size = (int)job->task.batch_size;
+    job->task.batch_size_valid = job->task.batch_size;
     job->checkpoint = context->operands.items[0];
     job->data = context->operands.items[1];
     job->threads = context->common.threads;
@@ -102,6 +103,7 @@ const cli_verb cli_verb_eval = {
                   "qtool eval model.bin data --remove-bpe --detokenize moses --bleu-tokenizer 13a"}},
     .groups = {{&group, 0},
                {&cli_task_group, offsetof(qt_eval_options, task)},
+               {&cli_series_group, offsetof(qt_eval_options, task)},
                {&cli_language_group, offsetof(qt_eval_options, task)},
                {&cli_batch_group, offsetof(qt_eval_options, task)},
                {&cli_search_group, offsetof(qt_eval_options, bleu.search)},

@@ -1,5 +1,6 @@
 #include "api/train_quantized.h"
 #include "cli/groups/run.h"
+#include "cli/output/profile.h"
 #include "cli/output/quantize_result.h"
 
 static qt_status read_recipe(cli_context *context, cli_run *arguments, qt_recipe *recipe, qt_error *err) {
@@ -55,20 +56,34 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     json_auto_t *settings = json_object();
     QT_TRY(cli_collect_settings(&context->options, &cli_shape_group, &training->model, settings, err));
     QT_TRY(cli_collect_settings(&context->options, &cli_dropout_group, &training->model, settings, err));
+    QT_TRY(cli_collect_settings(&context->options, &cli_recurrent_group, &training->model, settings, err));
     QT_AUTO(qt_backend) backend = {0};
     QT_TRY(qt_backend_open(&backend, context->common.threads, err));
 
     qt_train_job job = arguments->job;
     job.data = context->operands.count ? context->operands.items[0] : job.data;
-    if (!job.data)
+    if (!job.data && !recipe.tasks.count)
         return QT_FAIL(err, QT_ERR_USAGE, "nothing to train on; name DATA, or put 'data:' in the recipe");
     job.settings = settings;
     job.overwrite = context->common.force;
     job.task = training->task;
+    if (!context->operands.count) {
+        job.task.parts = recipe.tasks.items;
+        job.task.part_count = recipe.tasks.count;
+    } else if (recipe.tasks.count) {
+        qt_report(context->reporter, QT_LEVEL_NOTICE, "%s: its tasks are left out, since DATA is given",
+                  recipe.name);
+    }
     job.training = training->options;
+    qt_profile profile = {.backend = &backend};
+    job.training.profile = arguments->profile ? &profile : NULL;
     job.training.on_event = cli_print_train_event;
     job.backend = &backend;
-    return arguments->quantization_config ? quantize(context, &job, err) : qt_train(&job, err);
+    qt_status status = arguments->quantization_config ? quantize(context, &job, err) : qt_train(&job, err);
+    qt_profile_finish(&profile);
+    if (profile.count && (status == QT_OK || status == QT_ERR_INTERRUPTED))
+        QT_TRY(cli_print_profile(&profile, context->common.json, err));
+    return status;
 }
 
 const cli_verb cli_verb_train = {
@@ -77,9 +92,10 @@ const cli_verb cli_verb_train = {
     .operands = "DATA",
     .description = "DATA is a folder of text (train.de, train.en, valid.de, ...), a fairseq data-bin folder, "
                    "or plain text for a language model; for a Hugging Face model also tables with a label, "
-                   "or SQuAD's JSON. The flags are fairseq-train's. Ctrl-C saves and stops, and the same "
-                   "command resumes. A Hugging Face model has other defaults than those below, and the run "
-                   "prints them: --lr 5e-5, falling to 0 over 3 epochs.",
+                   "or SQuAD's JSON; for a recurrent model text, tables or .npz files. The flags are "
+                   "fairseq-train's. Ctrl-C saves and stops, and the same "
+                   "command resumes. Hugging Face models and recurrent ones have other defaults than those "
+                   "below, and the run prints them.",
     .min_operands = 0,
     .max_operands = 1,
     .examples =
@@ -92,11 +108,18 @@ const cli_verb cli_verb_train = {
          {"Go on from another model's weights",
           "qtool train data --finetune-from-model run/checkpoint_best.bin --save-dir tuned"},
          {"Make a classifier of a Hugging Face model",
-          "qtool train mrpc --finetune-from-model ./distilbert --save-dir tuned"}},
+          "qtool train mrpc --finetune-from-model ./distilbert --save-dir tuned"},
+         {"Classify series with 4-bit weights",
+          "qtool train sensors --arch quant_lstm --weight-bits 4 --label state --window 30"},
+         {"See where the time goes",
+          "qtool train reviews --arch bilstm --max-update 20 --no-save --profile"}},
     .groups = {{&cli_start_group, 0},
                {&cli_stop_group, 0},
                {&cli_saving_group, 0},
                {&cli_shape_group, offsetof(cli_run, training.model)},
+               {&cli_recurrent_group, offsetof(cli_run, training.model)},
+               {&cli_recurrent_data_group, offsetof(cli_run, training.task)},
+               {&cli_state_dict_group, offsetof(cli_run, training.task)},
                {&cli_vocabulary_group, 0},
                CLI_TRAINING_GROUPS(offsetof(cli_run, training))},
     .arguments_size = sizeof(cli_run),

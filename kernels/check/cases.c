@@ -124,7 +124,8 @@ static void norm_backward(qt_trial *t) {
 }
 
 static qt_activation curve(qt_trial *t) {
-    static const qt_activation_kind kinds[] = {QT_GELU, QT_IDENTITY, QT_RELU, QT_GELU_TANH, QT_TANH, QT_SILU};
+    static const qt_activation_kind kinds[] = {QT_GELU, QT_IDENTITY, QT_RELU,    QT_GELU_TANH,
+                                               QT_TANH, QT_SILU,     QT_SIGMOID, QT_ABS};
     static const float extremes[] = {0, -0.0F, 1e-30F, 20, -20, 89, -89, 1e4F, -1e4F, 1e9F, -1e9F, NAN};
     qt_activation a = {.count = qt_trial_size(t, "count", LONG, 1 << 18)};
     a.kind = kinds[qt_trial_option(t, "kind", QT_COUNT(kinds))];
@@ -342,6 +343,7 @@ static void copy_and_zero(qt_trial *t) {
 #define FEW_ROUNDINGS 2e-6
 #define LONG_SUM 2e-5
 #define AMPLIFIED 2e-4 // a sum's error, multiplied by an exponential or by 1 / deviation
+#define ROUNDED 2e-3   // a sum over values that may each fall on the next level of a grid
 
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
@@ -372,6 +374,16 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"sgd", sgd, 39, FEW_ROUNDINGS},
     {"nearest", nearest, 39, EXACT},
     {"viterbi", viterbi, 31, EXACT},
+    {"copy_block", qt_try_copy_block, 39, FEW_ROUNDINGS},
+    {"unfold", qt_try_unfold, 39, LONG_SUM},
+    {"pool", qt_try_pool, 39, LONG_SUM},
+    {"pool_backward", qt_try_pool_backward, 39, LONG_SUM},
+    {"batch_norm", qt_try_batch_norm, 39, LONG_SUM},
+    {"batch_norm_backward", qt_try_batch_norm_backward, 39, LONG_SUM},
+    {"round", qt_try_round, 39, EXACT},
+    {"round_backward", qt_try_round_backward, 39, AMPLIFIED},
+    {"lstm", qt_try_lstm, 39, AMPLIFIED},
+    {"lstm_backward", qt_try_lstm_backward, 39, ROUNDED},
     {"copy", copy_and_zero, 39, EXACT},
 };
 

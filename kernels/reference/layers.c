@@ -82,6 +82,12 @@ static curve_point activate(qt_activation_kind kind, double x) {
         double gate = 1 / (1 + exp(-x));
         return (curve_point){x * gate, gate + x * gate * (1 - gate)};
     }
+    case QT_SIGMOID: {
+        double gate = 1 / (1 + exp(-x));
+        return (curve_point){gate, gate - gate * gate};
+    }
+    case QT_ABS:
+        return (curve_point){fabs(x), (x > 0) - (x < 0)};
     case QT_IDENTITY:
         break;
     }

@@ -58,3 +58,26 @@ static inline void qt_top_k_offer(const qt_top_k *top, int64_t row, int64_t colu
     values[place] = value;
     indices[place] = (int32_t)column;
 }
+
+void qt_reference_copy_block(qt_backend *backend, const qt_block_copy *c);
+void qt_reference_unfold(qt_backend *backend, const qt_unfolding *u);
+void qt_reference_pool(qt_backend *backend, const qt_pooling *p);
+void qt_reference_pool_backward(qt_backend *backend, const qt_pooling *p);
+void qt_reference_batch_norm(qt_backend *backend, const qt_batch_norm *n);
+void qt_reference_batch_norm_backward(qt_backend *backend, const qt_batch_norm *n);
+void qt_reference_round(qt_backend *backend, const qt_rounding *r);
+void qt_reference_round_backward(qt_backend *backend, const qt_rounding *r);
+void qt_reference_lstm(qt_backend *backend, const qt_lstm *lstm);
+void qt_reference_lstm_backward(qt_backend *backend, const qt_lstm *lstm);
+
+// A value on a grid, with its derivatives.
+typedef struct qt_rounded {
+    float value, by_x, by_scale;
+} qt_rounded;
+
+qt_rounded qt_reference_round_one(qt_grid grid, float threshold, float x);
+
+// The parts of rounding that the other tables share.
+float qt_reference_ranked_magnitude(const float *x, int64_t count, int64_t rank);
+void qt_reference_pass_to_threshold(const qt_rounding *r, double scale_gradient);
+void qt_reference_pass_to_lstm_thresholds(const qt_lstm *lstm, const double *scale_gradients);

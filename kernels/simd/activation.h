@@ -39,6 +39,12 @@ INLINE curve_points activate(qt_activation_kind kind, vec x) {
     }
     case QT_SILU:
         return gated(x, x, splat(1));
+    case QT_SIGMOID: {
+        vec value = sigmoid(x);
+        return (curve_points){value, value - value * value};
+    }
+    case QT_ABS:
+        return (curve_points){magnitude(x), keep_where(x > 0, splat(1)) - keep_where(x < 0, splat(1))};
     case QT_IDENTITY:
         break;
     }

@@ -4,8 +4,10 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/attention.h"
 #include "kernels/simd/gemm.h"
+#include "kernels/simd/lstm.h"
 #include "kernels/simd/nearest.h"
 #include "kernels/simd/norm.h"
+#include "kernels/simd/rearranging.h"
 #include "kernels/simd/rotate.h"
 #include "kernels/simd/softmax.h"
 #include "kernels/simd/sums.h"
@@ -14,7 +16,7 @@
 
 #define SIMD_GEMM_ENTRIES .gemm = simd_gemm, .packed_bytes = simd_packed_bytes, .pack = simd_pack
 
-// The last two do too little work to be worth vectorising.
+// Those of the reference do too little work to be worth vectorising.
 #define SIMD_ENTRIES                                                                                     \
     QT_HOST_MEMORY_ENTRIES,                                                                              \
         .gather = simd_gather, .scatter = simd_scatter, .norm = simd_norm,                               \
@@ -25,4 +27,8 @@
         .log_softmax = simd_log_softmax, .divergence = simd_divergence, .top_k = simd_top_k,             \
         .block_noise = simd_block_noise, .scalar_noise = simd_scalar_noise, .adam = simd_adam,           \
         .sgd = simd_sgd, .nearest = simd_nearest, .viterbi = simd_viterbi, .rotate = simd_rotate,        \
+        .copy_block = simd_copy_block, .unfold = qt_reference_unfold, .pool = simd_pool,                 \
+        .pool_backward = simd_pool_backward, .batch_norm = qt_reference_batch_norm,                      \
+        .batch_norm_backward = qt_reference_batch_norm_backward, .round = simd_round,                    \
+        .round_backward = simd_round_backward, .lstm = simd_lstm, .lstm_backward = simd_lstm_backward,   \
         .sinusoids = qt_reference_sinusoids, .sequence_loss = qt_reference_sequence_loss

@@ -82,7 +82,18 @@ INLINE void store_some(float *to, vec value, int64_t count) {
 #if defined(NATIVE_AVX512)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
 #elif defined(NATIVE_AVX2)
-    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+    // In pieces, since a masked store takes some forty operations on AMD's processors.
+    __m128 piece = _mm256_castps256_ps128(value);
+    if (count & 4) {
+        _mm_storeu_ps(to, piece);
+        piece = _mm256_extractf128_ps(value, 1);
+    }
+    if (count & 2) {
+        memcpy(to + (count & 4), &piece, 2 * sizeof(float));
+        piece = _mm_movehl_ps(piece, piece);
+    }
+    if (count & 1)
+        to[count - 1] = piece[0];
 #else
     memcpy(to, &value, (size_t)count * sizeof(float));
 #endif

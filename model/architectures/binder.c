@@ -57,7 +57,7 @@ void *qt_binder_alloc(qt_binder *binder, int64_t count, size_t item_bytes) {
 }
 
 const char *qt_binder_name(qt_binder *binder, const char *format, ...) {
-    char name[256];
+    char name[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
@@ -113,7 +113,8 @@ static qt_status add_fresh(const qt_binder *binder, const char *name, qt_shape s
     fresh_values *values = NULL;
     QT_TRY_AT(qt_shape_check(&shape, QT_F32, err), err, "tensor %s", name);
     QT_TRY(QT_NEW(&binder->fresh->arena, values, 1, err));
-    *values = (fresh_values){init, qt_random_key_named(binder->seed, name), shape.dims[shape.rank - 1]};
+    *values = (fresh_values){init, qt_random_key_named(binder->seed, name),
+                             shape.rank ? shape.dims[shape.rank - 1] : 1};
     return qt_state_dict_add_dense(binder->fresh, name, shape, QT_F32,
                                    qt_source_lazy(draw, values, qt_shape_bytes(&shape, QT_F32)), err);
 }

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "model/architectures/hf/family.h"
+#include "model/architectures/recurrent/settings.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -48,10 +49,10 @@ static qt_status find_preset(const char *name, const preset_row **row, qt_error 
             return QT_OK;
         qt_buffer_format(&known, "%s%s", i ? ", " : "", presets[i].name);
     }
-    return QT_FAIL(
-        err, QT_ERR_USAGE,
-        "--arch: there is no '%s'; name a Hugging Face folder with --finetune-from-model, or choose among %s",
-        name, qt_buffer_text(&known));
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "--arch: there is no '%s'; name a Hugging Face folder with --finetune-from-model, or "
+                   "choose among " QT_RECURRENT_NAMES ", %s",
+                   name, qt_buffer_text(&known));
 }
 
 qt_status qt_preset_has_encoder(const char *preset, bool *has_encoder, qt_error *err) {
@@ -81,18 +82,41 @@ static flag_text flag_of(const char *setting) {
     return flag;
 }
 
+static qt_status fail_inapplicable(const char *setting, const char *preset, qt_error *err) {
+    return QT_FAIL(err, QT_ERR_USAGE, "%s does not apply to --arch %s; leave it out", flag_of(setting).text,
+                   preset);
+}
+
+static qt_status check_family(const char *preset, const json_t *given, qt_error *err) {
+    const char *setting = NULL;
+    json_t *value = NULL;
+    json_object_foreach((json_t *)given, setting, value) {
+        if (qt_is_recurrent_name(preset)
+                ? !qt_recurrent_takes(preset, setting)
+                : qt_recurrent_takes(NULL, setting) && strcmp(setting, "dropout") != 0)
+            return fail_inapplicable(setting, preset, err);
+    }
+    return QT_OK;
+}
+
 static qt_status check_applies(const preset_row *row, const char *setting, qt_error *err) {
     bool of_encoder = strncmp(setting, "encoder_", strlen("encoder_")) == 0 ||
                       strcmp(setting, "share_all_embeddings") == 0 ||
                       strcmp(setting, "max_source_positions") == 0;
     if (row->has_encoder ? strcmp(setting, "decoder_input_dim") == 0 : of_encoder)
-        return QT_FAIL(err, QT_ERR_USAGE, "%s does not apply to --arch %s; leave it out",
-                       flag_of(setting).text, row->name);
+        return fail_inapplicable(setting, row->name, err);
     return QT_OK;
 }
 
 qt_status qt_architecture_from_preset(const char *preset, const json_t *given, json_t **architecture,
                                       qt_error *err) {
+    QT_TRY(check_family(preset, given, err));
+    if (qt_is_recurrent_name(preset)) {
+        *architecture = qt_recurrent_defaults(preset);
+        return *architecture && (!given || json_object_update(*architecture, (json_t *)given) == 0)
+                   ? QT_OK
+                   : QT_FAIL_MEMORY(err);
+    }
     const preset_row *row = NULL;
     QT_TRY(find_preset(preset, &row, err));
     json_auto_t *made = json_pack(
@@ -168,6 +192,21 @@ static qt_status apply_to_pretrained(qt_state_dict *dict, const qt_architecture 
     return QT_OK;
 }
 
+static bool is_regulariser(const char *setting) {
+    return qt_ends_with(setting, "dropout") || strcmp(setting, "drop_mult") == 0 ||
+           strcmp(setting, "ar_alpha") == 0 || strcmp(setting, "tar_beta") == 0;
+}
+
+qt_status qt_architecture_retune(qt_state_dict *dict, const json_t *given, qt_error *err) {
+    const char *setting = NULL;
+    json_t *value = NULL;
+    json_object_foreach((json_t *)given, setting, value) {
+        if (qt_recurrent_can_retune(setting))
+            QT_TRY(qt_json_set(dict->architecture, setting, json_copy(value), err));
+    }
+    return QT_OK;
+}
+
 qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, const json_t *given,
                                       qt_error *err) {
     if (!dict->architecture)
@@ -176,6 +215,14 @@ qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, c
     QT_TRY_AT(qt_architecture_of(dict, &architecture, err), err, "%s", dict->path ? dict->path : "the model");
     if (architecture->family)
         return apply_to_pretrained(dict, architecture, preset, given, err);
+    if (preset && (qt_is_recurrent(dict) || qt_is_recurrent_name(preset)) &&
+        !qt_is_architecture(dict, preset))
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "%s: its model was made with --arch %s; leave the flag out, or train a new model in another "
+            "--save-dir",
+            dict->path, architecture->name);
+    QT_TRY(check_family(architecture->name, given, err));
     if (preset && json_object_get(dict->architecture, "arch")) {
         json_auto_t *name = qt_json_text(preset);
         QT_TRY(check_same(dict, "arch", name, err));
@@ -183,9 +230,8 @@ qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, c
     const char *setting = NULL;
     json_t *value = NULL;
     json_object_foreach((json_t *)given, setting, value) {
-        QT_TRY(qt_ends_with(setting, "dropout")
-                   ? qt_json_set(dict->architecture, setting, json_copy(value), err)
-                   : check_same(dict, setting, value, err));
+        QT_TRY(is_regulariser(setting) ? qt_json_set(dict->architecture, setting, json_copy(value), err)
+                                       : check_same(dict, setting, value, err));
     }
     return QT_OK;
 }

@@ -14,3 +14,6 @@ qt_status qt_architecture_from_preset(const char *preset, const json_t *given, j
 // flag.
 qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, const json_t *given,
                                       qt_error *err);
+
+// Before that, for a new run from a recurrent model: takes over the flags that leave its tensors as they are.
+qt_status qt_architecture_retune(qt_state_dict *dict, const json_t *given, qt_error *err);

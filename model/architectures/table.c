@@ -16,6 +16,10 @@ static const qt_architecture *const architectures[] = {
     &qt_xlm_roberta,
     &qt_distilbert,
     &qt_xlnet,
+    &qt_series_lstm,
+    &qt_quant_lstm,
+    &qt_awd_lstm,
+    &qt_bilstm,
 };
 
 qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **architecture, qt_error *err) {

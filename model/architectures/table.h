@@ -16,5 +16,6 @@ typedef struct qt_architecture {
 extern const qt_architecture qt_fairseq_transformer, qt_fairseq_transformer_lm;
 extern const qt_architecture qt_gpt2, qt_llama, qt_mistral, qt_qwen2;
 extern const qt_architecture qt_bert, qt_roberta, qt_xlm_roberta, qt_distilbert, qt_xlnet;
+extern const qt_architecture qt_series_lstm, qt_quant_lstm, qt_awd_lstm, qt_bilstm;
 
 qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **architecture, qt_error *err);

@@ -1,6 +1,7 @@
 #include "model/decoding/decoder.h"
 
 #include "base/numbers.h"
+#include "model/recurrent/recurrent.h"
 
 #include <string.h>
 
@@ -82,6 +83,9 @@ static void release_histories(qt_histories *histories) {
 void qt_decoder_release(qt_decoder *decoder) {
     release_layers(decoder, decoder->memory);
     release_layers(decoder, decoder->cache);
+    for (size_t i = 0; i < QT_COUNT(decoder->states); i++)
+        if (decoder->states[i].data)
+            QT_RUN(decoder->tape->backend, deallocate, decoder->states[i].data);
     release_histories(&decoder->histories);
     release_histories(&decoder->spare);
     qt_arena_release(&decoder->arena);
@@ -129,18 +133,14 @@ static qt_status extend_histories(qt_decoder *decoder, const qt_feed *feeds, int
     return QT_OK;
 }
 
-static int32_t *staged(qt_tape *tape, int64_t count) {
-    return qt_tape_host(tape, (size_t)count * sizeof(int32_t));
-}
-
 // Each hypothesis attends to its own history.
 static void lay_out_self(const qt_decoder *decoder, const qt_feed *feeds, int32_t count,
                          qt_stack_input *input) {
     qt_tape *tape = decoder->tape;
     const qt_histories *histories = &decoder->histories;
-    int32_t *ids = staged(tape, input->rows);
-    int32_t *positions = staged(tape, input->rows);
-    int32_t *queries = staged(tape, count + 1);
+    int32_t *ids = qt_tape_integers(tape, input->rows);
+    int32_t *positions = qt_tape_integers(tape, input->rows);
+    int32_t *queries = qt_tape_integers(tape, count + 1);
     if (tape->failed)
         return;
     for (int32_t h = 0; h < count; h++) {
@@ -167,9 +167,9 @@ static void lay_out_self(const qt_decoder *decoder, const qt_feed *feeds, int32_
 static void lay_out_cross(const qt_decoder *decoder, const qt_feed *feeds, int32_t count,
                           qt_attention *cross) {
     qt_tape *tape = decoder->tape;
-    int32_t *queries = staged(tape, count + 1);
-    int32_t *starts = staged(tape, count);
-    int32_t *ends = staged(tape, count);
+    int32_t *queries = qt_tape_integers(tape, count + 1);
+    int32_t *starts = qt_tape_integers(tape, count);
+    int32_t *ends = qt_tape_integers(tape, count);
     if (tape->failed)
         return;
     int32_t groups = 0;
@@ -191,10 +191,47 @@ static void lay_out_cross(const qt_decoder *decoder, const qt_feed *feeds, int32
 }
 
 static qt_value *last_rows(qt_tape *tape, qt_value *features, const qt_feed *feeds, int32_t count) {
-    int32_t *rows = staged(tape, count);
+    int32_t *rows = qt_tape_integers(tape, count);
     for (int32_t h = 0; rows && h < count; h++)
         rows[h] = (h ? rows[h - 1] : -1) + feeds[h].length;
     return qt_op_select(tape, features, qt_tape_upload(tape, rows, count), count);
+}
+
+// Each hypothesis starts from a copy of its parent's state.
+static qt_status inherit_states(qt_decoder *decoder, const qt_feed *feeds, int32_t count, qt_error *err) {
+    qt_backend *backend = decoder->tape->backend;
+    qt_value past = decoder->states[0];
+    qt_value *next = &decoder->states[0];
+    *next = decoder->states[1];
+    decoder->states[1] = past;
+    next->width = decoder->model->recurrent->state_width;
+    if (next->rows < count)
+        QT_TRY(store_rows(backend, next, count, NULL, 0, err));
+    for (int32_t h = 0; h < count; h++)
+        if (feeds[h].parent == QT_NO_PARENT)
+            QT_RUN(backend, zero, next->data + h * next->width, row_bytes(next, 1));
+        else
+            QT_RUN(backend, copy, next->data + h * next->width, past.data + feeds[h].parent * past.width,
+                   row_bytes(next, 1));
+    return QT_OK;
+}
+
+static qt_status step_recurrent(qt_decoder *decoder, const qt_feed *feeds, int32_t count, int32_t rows,
+                                qt_value **logits, qt_error *err) {
+    qt_tape *tape = decoder->tape;
+    QT_TRY(inherit_states(decoder, feeds, count, err));
+    qt_tape_start(tape, (qt_pass){0});
+    int32_t *ids = qt_tape_integers(tape, rows);
+    int32_t *offsets = qt_tape_integers(tape, count + 1);
+    QT_TRY(qt_tape_check(tape, err));
+    for (int32_t h = 0; h < count; h++) {
+        memcpy(ids + offsets[h], feeds[h].tokens, (size_t)feeds[h].length * sizeof *ids);
+        offsets[h + 1] = offsets[h] + feeds[h].length;
+    }
+    qt_model_input input = {.target = {count, ids, offsets}, .state = decoder->states[0].data};
+    qt_value *features = qt_model_features(decoder->model, tape, &input);
+    *logits = qt_model_logits(decoder->model, tape, last_rows(tape, features, feeds, count));
+    return qt_tape_check(tape, err);
 }
 
 qt_status qt_decoder_step(qt_decoder *decoder, const qt_feed *feeds, int32_t count, qt_value **logits,
@@ -203,6 +240,8 @@ qt_status qt_decoder_step(qt_decoder *decoder, const qt_feed *feeds, int32_t cou
     qt_tape *tape = decoder->tape;
     int32_t rows = 0;
     QT_TRY(extend_histories(decoder, feeds, count, &rows, err));
+    if (model->recurrent)
+        return step_recurrent(decoder, feeds, count, rows, logits, err);
     QT_TRY(grow_cache(decoder, decoder->cached_rows + rows, err));
     qt_tape_start(tape, (qt_pass){0});
     qt_stack_input input = {.rows = rows,

@@ -14,6 +14,7 @@ typedef struct qt_decoder {
     const qt_model *model;
     qt_tape *tape;
     qt_keys_and_values *memory, *cache; // one per layer
+    qt_value states[2]; // of a recurrent model, in place of those: the last step's, and a spare
     const int32_t *source_offsets;
     int64_t cached_rows;
     qt_histories histories, spare;

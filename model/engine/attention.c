@@ -13,6 +13,12 @@ static float *gradient_of(qt_tape *tape, const qt_weight *weight) {
     return weight->gradient ? weight->gradient : qt_tape_zeros(tape, weight->rows * weight->columns);
 }
 
+// As if every query met the most keys that any does, or half of them under a causal mask.
+static void count_products(qt_tape *tape, const attention_node *op, int products) {
+    double pairs = (double)(op->q->rows * op->attention.max_keys) / (op->attention.causal ? 2 : 1);
+    tape->backend->flops += 2 * pairs * (double)(op->q->width * products);
+}
+
 static void attention_backward(qt_tape *tape, qt_node *node) {
     attention_node *op = (attention_node *)node;
     qt_attention_gradients grad = {.out = node->output.gradient};
@@ -29,6 +35,7 @@ static void attention_backward(qt_tape *tape, qt_node *node) {
     if (tape->failed)
         return;
     QT_RUN(tape->backend, attention_backward, &op->attention, &grad);
+    count_products(tape, op, 4);
     qt_tape_pass_gradient(tape, op->q, grad.q);
     qt_tape_pass_gradient(tape, op->k, grad.k);
     qt_tape_pass_gradient(tape, op->v, grad.v);
@@ -66,6 +73,7 @@ qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_v
     if (tape->failed)
         return NULL;
     QT_RUN(tape->backend, attention, &op->attention);
+    count_products(tape, op, 2);
     return qt_tape_finish(tape, &op->node);
 }
 

@@ -38,6 +38,7 @@ static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, c
                     float *y) {
     const operands w = operands_of(layer);
     const char *packed = layer->weight->packed;
+    backend->flops += 2 * (double)(rows * w.rows) * (double)w.columns;
     if (packed)
         packed += (size_t)layer->part * qt_weight_packed_stride(backend, layer->weight);
     QT_RUN(backend, gemm,
@@ -57,6 +58,7 @@ static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, c
 static void backward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x,
                      const float *dy, bool accumulate, float *dx) {
     const operands w = operands_of(layer);
+    backend->flops += 2 * (double)(rows * w.rows) * (double)w.columns * (!!w.gradient + !!dx);
     if (w.bias_gradient)
         QT_RUN(backend, add_rows, rows, w.rows, dy, w.bias_gradient);
     if (w.gradient)

@@ -45,9 +45,7 @@ qt_value *qt_op_embed(qt_tape *tape, const qt_weight *table, const int32_t *ids,
 static void select_backward(qt_tape *tape, qt_node *node) {
     lookup_node *op = (lookup_node *)node;
     qt_value *x = op->input;
-    if (!x->gradient)
-        x->gradient = qt_tape_zeros(tape, x->rows * x->width);
-    if (!x->gradient)
+    if (!qt_tape_gradient_of(tape, x))
         return;
     scatter_gradient(tape, op, x->gradient);
     qt_tape_give_back(tape, node->output.gradient);

@@ -18,6 +18,16 @@ typedef struct qt_layer_norm {
     bool rms;
 } qt_layer_norm;
 
+typedef struct qt_batch_norm_layer {
+    const qt_weight *gain; // NULL for no norm
+    const qt_weight *bias, *mean, *variance;
+} qt_batch_norm_layer;
+
+// Whether this pass is one of training for that weight, and not of calibration or of evaluation.
+static inline bool qt_tape_trains(const qt_tape *tape, const qt_weight *weight) {
+    return tape->pass.gradients && weight->gradient;
+}
+
 // The weights of qt_relative_terms.
 typedef struct qt_relative_layer {
     qt_linear positions; // no weight for plain attention
@@ -33,6 +43,34 @@ qt_value *qt_op_select(qt_tape *tape, qt_value *x, const int32_t *rows, int64_t 
 
 // Row i is x[pairs[2 i]] followed by x[pairs[2 i + 1]].
 qt_value *qt_op_select_pairs(qt_tape *tape, qt_value *x, const int32_t *pairs, int64_t count);
+
+qt_value *qt_op_columns(qt_tape *tape, qt_value *x, int64_t first, int64_t count);
+qt_value *qt_op_rows(qt_tape *tape, qt_value *x, int64_t first, int64_t count);
+qt_value *qt_op_join_columns(qt_tape *tape, qt_value *const *parts, int count);
+qt_value *qt_op_join_rows(qt_tape *tape, qt_value *const *parts, int count);
+
+// From the host; NULL gives zeros.
+qt_value *qt_op_constant(qt_tape *tape, const float *host, int64_t rows, int64_t width);
+// With these two a layer derives, for one pass, the weight that it reads. The second is never NULL.
+qt_value *qt_op_value_of(qt_tape *tape, const qt_weight *weight);
+const qt_weight *qt_op_weight_of(qt_tape *tape, qt_value *x, const char *name);
+
+// activation(x) factor?
+qt_value *qt_op_activate(qt_tape *tape, qt_value *x, qt_activation_kind kind, qt_value *factor);
+// x + scale other
+qt_value *qt_op_add(qt_tape *tape, qt_value *x, float scale, qt_value *other);
+qt_value *qt_op_dropout(qt_tape *tape, qt_value *x, float rate);
+qt_value *qt_op_mask(qt_tape *tape, qt_value *x, qt_value *mask);
+// Adds the gradient of weight * the sum of x's squares, which is not counted in any loss.
+void qt_op_penalise(qt_tape *tape, qt_value *x, float weight);
+
+// `sets` gives the sets, their members and the kind.
+qt_value *qt_op_pool(qt_tape *tape, qt_value *x, const qt_pooling *sets);
+// As qt_unfolding.
+qt_value *qt_op_unfold(qt_tape *tape, qt_value *x, const int32_t *starts, int64_t count, int64_t length);
+
+// Training takes the statistics of the batch, unless that has only one row.
+qt_value *qt_op_batch_norm(qt_tape *tape, qt_value *x, const qt_batch_norm_layer *layer);
 
 // As qt_sinusoids. The result has no gradient.
 qt_value *qt_op_sinusoids(qt_tape *tape, const qt_weight *frequencies, const int32_t *positions,

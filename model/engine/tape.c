@@ -20,7 +20,7 @@ void qt_tape_start(qt_tape *tape, qt_pass pass) {
     tape->pass = pass;
     tape->failed = false;
     tape->culprit[0] = '\0';
-    tape->layer = "";
+    tape->layer = tape->part = "";
     tape->dropout_sites = 0;
     tape->last = NULL;
     tape->memory.backend = tape->backend;
@@ -32,8 +32,9 @@ void qt_tape_start(qt_tape *tape, qt_pass pass) {
 void qt_tape_backward(qt_tape *tape) {
     for (qt_node *node = tape->last; node && !tape->failed; node = node->previous) {
         qt_value *output = &node->output;
-        if (!output->gradient)
+        if (!output->gradient || !node->backward || output->constant)
             continue;
+        qt_profile_begin(tape->profile, node->part, node->operation, true);
         // The operation that ran backward last before a gradient went bad is the one that made it so.
         qt_tape_inspect(tape, node, "the gradient that reaches", output->gradient,
                         output->rows * output->width);
@@ -91,6 +92,10 @@ void *qt_tape_host(qt_tape *tape, size_t bytes) {
     return memset(memory, 0, bytes);
 }
 
+int32_t *qt_tape_integers(qt_tape *tape, int64_t count) {
+    return qt_tape_host(tape, (size_t)count * sizeof(int32_t));
+}
+
 static void *upload(qt_tape *tape, const void *host, size_t bytes) {
     void *copy = take(tape, bytes);
     if (copy)
@@ -120,7 +125,9 @@ void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_back
     qt_node *node = qt_tape_host(tape, bytes);
     if (!node)
         return NULL;
-    *node = (qt_node){{.rows = rows, .width = width}, operation, tape->layer, backward, tape->last};
+    *node =
+        (qt_node){{.rows = rows, .width = width}, operation, tape->layer, backward, tape->last, tape->part};
+    qt_profile_begin(tape->profile, tape->part, operation, false);
     if (tape->pass.gradients)
         tape->last = node;
     return node;
@@ -156,6 +163,12 @@ void qt_tape_pass_gradient(qt_tape *tape, qt_value *value, float *gradient) {
     }
     QT_RUN(tape->backend, add_scaled, value->rows * value->width, 1, gradient, value->gradient);
     qt_tape_give_back(tape, gradient);
+}
+
+float *qt_tape_gradient_of(qt_tape *tape, qt_value *value) {
+    if (!value->gradient)
+        value->gradient = qt_tape_zeros(tape, value->rows * value->width);
+    return value->gradient;
 }
 
 void qt_tape_give_back(qt_tape *tape, const float *buffer) {

@@ -4,13 +4,14 @@
 #pragma once
 
 #include "model/engine/pool.h"
+#include "model/engine/profile.h"
 
 // A matrix in back-end memory. Rows are tokens, packed end to end.
 typedef struct qt_value {
     int64_t rows, width;
     float *data;
     float *gradient; // NULL until something has contributed to it
-    bool constant;   // a product need not find its gradient
+    bool constant;   // nothing needs its gradient
 } qt_value;
 
 typedef struct qt_pass {
@@ -23,7 +24,8 @@ typedef struct qt_pass {
 typedef struct qt_tape qt_tape;
 typedef struct qt_node qt_node;
 
-// A product with a weight, or a lookup in one, just before the weight is read.
+// A product with a weight, or a lookup in one, just before the weight is read. With no rows, the weight
+// is about to be read in some other way.
 typedef struct qt_use {
     const struct qt_weight *weight;
     int64_t rows;
@@ -42,8 +44,9 @@ typedef void qt_backward(qt_tape *tape, qt_node *node);
 struct qt_node {
     qt_value output;
     const char *operation, *layer;
-    qt_backward *backward;
+    qt_backward *backward; // NULL if nothing lies behind it
     qt_node *previous;
+    const char *part;
 };
 
 // Start from `QT_AUTO(qt_tape) tape = {.backend = backend};`.
@@ -54,7 +57,9 @@ struct qt_tape {
     qt_observer *observer; // or NULL
     void *observer_user;
     char culprit[256];
-    const char *layer; // the part of the model that is running, for messages
+    const char *layer;   // the part of the model that is running, for messages
+    const char *part;    // likewise but coarser, for the profile
+    qt_profile *profile; // or NULL
     uint64_t dropout_sites;
     qt_node *last;
     qt_pool memory;
@@ -72,7 +77,8 @@ void qt_tape_release(qt_tape *tape);
 // Memory until the next pass. Each is NULL once the tape has failed.
 float *qt_tape_floats(qt_tape *tape, int64_t count);
 float *qt_tape_zeros(qt_tape *tape, int64_t count);
-void *qt_tape_host(qt_tape *tape, size_t bytes); // on the host, zeroed
+void *qt_tape_host(qt_tape *tape, size_t bytes);         // on the host, zeroed
+int32_t *qt_tape_integers(qt_tape *tape, int64_t count); // likewise
 const int32_t *qt_tape_upload(qt_tape *tape, const int32_t *host, int64_t count);
 const float *qt_tape_upload_floats(qt_tape *tape, const float *host, int64_t count);
 
@@ -101,4 +107,6 @@ qt_dropout qt_tape_dropout(qt_tape *tape, float rate);
 
 // Adds a tape buffer to a value's gradient, and takes the buffer over.
 void qt_tape_pass_gradient(qt_tape *tape, qt_value *value, float *gradient);
+// The gradient to add to, which starts as zeros.
+float *qt_tape_gradient_of(qt_tape *tape, qt_value *value);
 void qt_tape_give_back(qt_tape *tape, const float *buffer);

@@ -13,11 +13,15 @@ static int64_t elements(const qt_weight *weight) {
 }
 
 static bool has_codebook(const qt_weight *weight) {
-    return weight->tensor->encoding.kind == QT_ENCODING_PQ;
+    return weight->tensor->encoding.kind == QT_ENCODING_PQ && !weight->bits;
 }
 
 static bool is_dense(const qt_weight *weight) {
-    return weight->tensor->encoding.kind == QT_ENCODING_DENSE;
+    return weight->tensor->encoding.kind == QT_ENCODING_DENSE || weight->bits;
+}
+
+static bool is_packed(const qt_weight *weight) {
+    return weight->multiplied && !weight->derived;
 }
 
 static bool is_noised(const qt_weight *weight) {
@@ -83,10 +87,10 @@ static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
 qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
-        bool only_packed = weight->multiplied && !weight->looked_up;
+        bool only_packed = is_packed(weight) && !weight->looked_up;
         QT_AUTO(qt_arena) scratch = {0};
         qt_status status = load_decoded(weights, weight, only_packed ? &scratch : &weights->arena, err);
-        if (status == QT_OK && weight->multiplied)
+        if (status == QT_OK && is_packed(weight))
             status = pack(weights, weight, err);
         if (only_packed)
             weight->values = NULL;
@@ -233,12 +237,16 @@ void qt_weights_view_for_update(qt_weights *weights, uint64_t key) {
     }
 }
 
-qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err) {
-    for (size_t i = 0; i < weights->all.count; i++) {
+void qt_weights_view_plainly(qt_weights *weights) {
+    for (size_t i = 0; i < weights->all.count; i++)
         view_plainly(weights, weights->all.items[i]);
-        if (weights->all.items[i]->multiplied)
+}
+
+qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err) {
+    qt_weights_view_plainly(weights);
+    for (size_t i = 0; i < weights->all.count; i++)
+        if (is_packed(weights->all.items[i]))
             QT_TRY(pack(weights, weights->all.items[i], err));
-    }
     return QT_OK;
 }
 
@@ -298,8 +306,10 @@ static qt_status export_weight(const qt_weights *weights, const qt_weight *weigh
         return qt_scales_export(weights, weight, dict, err);
     qt_tensor *tensor = qt_state_dict_find(dict, weight->name);
     qt_source source = {0};
-    QT_TRY(qt_source_on_backend(&dict->arena, weights->backend, weights->master + weight->offset,
-                                weight->count, &source, err));
+    int64_t count = weight->running ? elements(weight) : weight->count;
+    QT_TRY(qt_source_on_backend(&dict->arena, weights->backend,
+                                weight->running ? weight->values : weights->master + weight->offset, count,
+                                &source, err));
     if (weight->transposed && !has_codebook(weight)) {
         transposed_master *master = NULL;
         QT_TRY(QT_NEW(&dict->arena, master, 1, err));
@@ -311,7 +321,7 @@ static qt_status export_weight(const qt_weights *weights, const qt_weight *weigh
         return qt_tensor_set_parts(tensor, &(qt_encoding){0}, &source, err);
     }
     float *values = NULL;
-    QT_TRY(QT_NEW(&dict->arena, values, weight->count, err));
+    QT_TRY(QT_NEW(&dict->arena, values, count, err));
     QT_TRY(qt_source_read(&source, values, err));
     if (has_codebook(weight))
         return qt_tensor_set_pq_codebook(dict, tensor, values, err);
@@ -321,7 +331,7 @@ static qt_status export_weight(const qt_weights *weights, const qt_weight *weigh
 
 qt_status qt_weights_export(const qt_weights *weights, qt_state_dict *dict, bool copy, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++)
-        if (weights->all.items[i]->count)
+        if (weights->all.items[i]->count || weights->all.items[i]->running)
             QT_TRY(export_weight(weights, weights->all.items[i], dict, copy, err));
     return QT_OK;
 }

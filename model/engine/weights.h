@@ -18,8 +18,14 @@ typedef struct qt_weight {
     int64_t rows, columns;      // a vector is one row
     bool looked_up, multiplied; // its uses; a tied embedding has both
     bool frozen;
+    bool running;    // a statistic that its layer keeps; it is frozen too
+    bool derived;    // its layer reads the values and makes another weight of them, so it is never packed
     bool transposed; // the checkpoint holds [columns, rows], as GPT-2's do
     int parts;       // unless 0, that many layers of one size lie one below the other
+    // Training with quantization; see rounding.h.
+    int bits; // 0 unless its layer rounds it. Then it trains however it is stored
+    const struct qt_weight *scale_partner; // shares its scale; or NULL
+    int64_t collecting_calls;              // left to a threshold
     qt_noise block_noise, scalar_noise;
     const float *imitated; // block noise puts these values in a block's place, and not zeros; or NULL
 
@@ -61,7 +67,8 @@ void qt_weights_release(qt_weights *weights);
 
 // Makes the views for one update. `key` draws the noise.
 void qt_weights_view_for_update(qt_weights *weights, uint64_t key);
-// Makes views without noise, packed for many small products.
+void qt_weights_view_plainly(qt_weights *weights); // without noise
+// The same, packed for many small products.
 qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err);
 // The views' own backward pass, into `weights->gradient`. Noise passes gradients straight through.
 void qt_weights_collect_gradients(qt_weights *weights);

@@ -3,6 +3,7 @@
 #include "model/decoding/search.h"
 #include "model/tokenizer.h"
 #include "quantize/calibration/samples.h"
+#include "text/word_list.h"
 
 #include <string.h>
 
@@ -15,6 +16,12 @@ bool qt_model_writes_samples(const qt_model *model) {
 // The end of one text is the start of the next, so nothing stops the writing.
 static qt_status find_start(const qt_model *model, qt_arena *arena, int32_t *start, qt_error *err) {
     *start = QT_EOS;
+    if (model->recurrent) {
+        QT_AUTO(qt_vocabulary) words = {0};
+        QT_TRY(qt_word_list_of(model->dict, &words, err));
+        *start = qt_word_list_marks(&words).start;
+        *start = *start < 0 || *start >= model->body.tokens->rows ? 0 : *start;
+    }
     if (!qt_has_tokenizer(model->dict))
         return QT_OK;
     qt_tokenizer *tokenizer = NULL;

@@ -1,6 +1,7 @@
 #include "quantize/calibration/samples.h"
 
 #include "base/numbers.h"
+#include "model/recurrent/recurrent.h"
 
 #include <string.h>
 
@@ -26,6 +27,29 @@ static int64_t label_count(const qt_model *model, const qt_model_input *input) {
     return (int64_t)input->target.count * (model->head_kind == QT_HEAD_SPAN ? 2 : 1);
 }
 
+// Each batch of streams stands alone, since they are not run in order.
+static qt_status copy_recurrent_input(qt_arena *arena, const qt_model *model, qt_model_input *input,
+                                      qt_error *err) {
+    int64_t tokens = qt_token_count(input->target);
+    input->streams = QT_NO_STREAMS;
+    if (input->series) {
+        input->series = (const void *)qt_arena_copy(
+            arena, input->series, (size_t)(tokens * model->recurrent->channels) * sizeof(float));
+        return input->series ? QT_OK : QT_FAIL_MEMORY(err);
+    }
+    if (!input->words)
+        return QT_OK;
+    const char **words = NULL;
+    QT_TRY(QT_NEW(arena, words, tokens, err));
+    for (int64_t i = 0; i < tokens; i++) {
+        words[i] = qt_arena_string(arena, input->words[i]);
+        if (!words[i])
+            return QT_FAIL_MEMORY(err);
+    }
+    input->words = words;
+    return QT_OK;
+}
+
 static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_input *input, qt_error *err) {
     if (!model->has_encoder)
         input->source = (qt_sequences){0};
@@ -36,6 +60,7 @@ static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_inp
         if (!input->numbers)
             return QT_FAIL_MEMORY(err);
     }
+    QT_TRY(copy_recurrent_input(arena, model, input, err));
     QT_TRY(copy_sequences(arena, &input->source, err));
     QT_TRY(copy_sequences(arena, &input->target, err));
     QT_TRY(copy_integers(arena, &input->segments, qt_token_count(input->target), err));
@@ -46,6 +71,8 @@ static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_inp
 qt_status qt_samples_start(qt_samples *samples, const qt_model *model, qt_error *err) {
     if (model->has_encoder)
         QT_TRY(QT_NEW(&samples->arena, samples->occurrences[QT_SOURCE], model->encoder.tokens->rows, err));
+    if (!model->body.tokens)
+        return QT_OK;
     return QT_NEW(&samples->arena, samples->occurrences[QT_TARGET], model->body.tokens->rows, err);
 }
 
@@ -88,7 +115,7 @@ static void shrink_batches(qt_task *task, const qt_model *model) {
     int64_t longest = task->tokenizer ? task->context
                                       : qt_max(task->options.tokens_per_sample,
                                                qt_min(model->body.max_positions, LONGEST_FAIRSEQ_SAMPLE));
-    task->options.max_tokens = qt_max(QT_SAMPLE_BATCH_TOKENS, longest);
+    task->options.max_tokens = qt_max(QT_SAMPLE_BATCH_TOKENS, model->recurrent ? 0 : longest);
     task->options.batch_size = 0;
     task->options.batch_size_multiple = 1;
 }

@@ -102,7 +102,8 @@ static void note_site(void *user, qt_tape *tape, const qt_use *use) {
         return;
     qt_site *site = f->sites->items;
     qt_site *end = site + f->sites->count;
-    while (site < end && (site->inputs != use->inputs || site->count == QT_MAX_SITE_LAYERS))
+    while (site < end && (site->inputs != use->inputs || site->count == QT_MAX_SITE_LAYERS ||
+                          site->layers[0]->columns != use->weight->columns))
         site++;
     if (site == f->sites->items + QT_MAX_SITES)
         return;

@@ -36,7 +36,7 @@ qt_status qt_stream_run(qt_stream *stream, const qt_stream_pass *pass, qt_error 
 // Takes over the result of `step`, for the next to start from.
 void qt_stream_advance(qt_stream *stream, int64_t step, size_t batch, qt_activations *result);
 
-enum { QT_MAX_SITES = 16, QT_MAX_SITE_LAYERS = 4 };
+enum { QT_MAX_SITES = 64, QT_MAX_SITE_LAYERS = 4 };
 
 // Layers that read the same inputs, such as queries, keys and values.
 typedef struct qt_site {

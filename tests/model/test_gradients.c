@@ -253,7 +253,7 @@ static void linear_with_each_activation(void **state) {
     add(&s, "weight", 9, 5);
     assert_gradients(&s);
     add(&s, "bias", 1, 9);
-    for (; s.option / 2 <= QT_SILU; s.option++)
+    for (; s.option / 2 <= QT_SIGMOID; s.option++)
         assert_gradients(&s);
 }
 

@@ -131,6 +131,39 @@ static qt_viterbi real_viterbi(qt_viterbi v) {
     return v;
 }
 
+static qt_block_copy real_block_copy(qt_block_copy d) {
+    REVEAL(d.from), REVEAL(d.to);
+    return d;
+}
+
+static qt_unfolding real_unfolding(qt_unfolding d) {
+    REVEAL(d.starts), REVEAL(d.x), REVEAL(d.windows);
+    return d;
+}
+
+static qt_pooling real_pooling(qt_pooling d) {
+    REVEAL(d.offsets), REVEAL(d.members), REVEAL(d.x), REVEAL(d.y), REVEAL(d.y_gradient),
+        REVEAL(d.x_gradient);
+    return d;
+}
+
+static qt_batch_norm real_batch_norm(qt_batch_norm d) {
+    REVEAL(d.x), REVEAL(d.gain), REVEAL(d.bias), REVEAL(d.running_mean), REVEAL(d.running_variance),
+        REVEAL(d.y), REVEAL(d.moments), REVEAL(d.gain_gradient), REVEAL(d.bias_gradient);
+    return d;
+}
+
+static qt_rounding real_rounding(qt_rounding d) {
+    REVEAL(d.x), REVEAL(d.y), REVEAL(d.threshold), REVEAL(d.threshold_gradient);
+    return d;
+}
+
+static qt_lstm real_lstm(qt_lstm d) {
+    REVEAL(d.packed), REVEAL(d.gates), REVEAL(d.state_h), REVEAL(d.state_c), REVEAL(d.previous_h),
+        REVEAL(d.previous_c), REVEAL(d.h), REVEAL(d.thresholds), REVEAL(d.threshold_gradients);
+    return d;
+}
+
 // A kernel that takes one descriptor, a qt_KIND, which real_KIND translates.
 #define FORWARD(kernel, kind)                                     \
     static void kernel(qt_backend *backend, const qt_##kind *d) { \
@@ -156,6 +189,20 @@ FORWARD(adam, update)
 FORWARD(sgd, update)
 FORWARD(nearest, nearest)
 FORWARD(viterbi, viterbi)
+FORWARD(copy_block, block_copy)
+FORWARD(unfold, unfolding)
+FORWARD(pool, pooling)
+FORWARD(pool_backward, pooling)
+FORWARD(batch_norm, batch_norm)
+FORWARD(batch_norm_backward, batch_norm)
+FORWARD(round_backward, rounding)
+FORWARD(lstm, lstm)
+FORWARD(lstm_backward, lstm)
+
+static void round_values(qt_backend *backend, const qt_rounding *d) {
+    qt_rounding real = real_rounding(*d);
+    inner->round(backend, &real);
+}
 
 static size_t packed_bytes(int64_t k, int64_t n) {
     return inner->packed_bytes(k, n);
@@ -237,6 +284,16 @@ static const qt_kernels table = {
     sgd,
     nearest,
     viterbi,
+    copy_block,
+    unfold,
+    pool,
+    pool_backward,
+    batch_norm,
+    batch_norm_backward,
+    round_values,
+    round_backward,
+    lstm,
+    lstm_backward,
 };
 
 const qt_kernels *opaque_kernels(void) {

@@ -1,6 +1,7 @@
 #include "text/pipeline/attached_pipeline.h"
 
 #include "base/json.h"
+#include "text/word_list.h"
 
 #include <string.h>
 
@@ -91,7 +92,7 @@ qt_status qt_pipeline_store(const qt_pipeline_options *options, qt_state_dict *d
     if (!qt_pipeline_is_asked_for(options))
         return QT_OK;
     const char *model = dict->path ? dict->path : "the model";
-    if (!qt_model_reads_words(dict))
+    if (!qt_model_reads_words(dict) && !qt_state_dict_attachment(dict, QT_WORD_LIST))
         return QT_FAIL(
             err, QT_ERR_USAGE,
             "%s: is not one of fairseq's models, so it has no use for a pipeline; leave out its flags",

@@ -3,6 +3,7 @@
 #include "text/table/scanner.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SURVEYED_RECORDS = 100, MAX_TITLE_RECORDS = 30 };
@@ -12,6 +13,7 @@ typedef struct record_shape {
     int64_t line;
     size_t fields, filled;
     bool has_likely_name;
+    long long number; // that its first cell spells, or -1
 } record_shape;
 
 // How well a dialect explains the first records.
@@ -19,6 +21,7 @@ typedef struct reading {
     qt_scanner at_header;
     size_t titles; // records above the header that are not empty
     size_t merit;
+    bool has_row_numbers; // in a first column that the header leaves out
 } reading;
 
 static bool is_likely_name(qt_text text, const char *const *names) {
@@ -28,10 +31,17 @@ static bool is_likely_name(qt_text text, const char *const *names) {
     return false;
 }
 
+static long long whole_number(qt_text cell) {
+    cell = qt_text_trim(cell);
+    bool is_whole = cell.size > 0 && cell.size < 16 && strspn(cell.data, "0123456789") == cell.size;
+    return is_whole ? strtoll(cell.data, NULL, 10) : -1;
+}
+
 static record_shape scan_shape(qt_scanner *scanner, const char *const *likely_names) {
     record_shape shape = {.start = scanner->at, .line = scanner->line};
     for (qt_field field = {0}; !field.last; shape.fields++) {
         field = qt_scan_field(scanner);
+        shape.number = shape.fields ? shape.number : whole_number(field.text);
         shape.filled += qt_text_trim(field.text).size > 0;
         shape.has_likely_name |= is_likely_name(field.text, likely_names);
     }
@@ -43,6 +53,17 @@ static size_t count_with_fields(const record_shape *shapes, size_t count, size_t
     for (size_t i = 0; i < count; i++)
         found += shapes[i].fields == fields;
     return found;
+}
+
+// R writes a number before each row, and no name for that column. No two of them are alike.
+static bool heads_numbered_rows(const record_shape *header, size_t count) {
+    bool heads = count > 2 && header->filled > 1 && header->number < 0;
+    for (size_t i = 1; heads && i < count; i++) {
+        heads = header[i].fields == header->fields + 1 && header[i].number >= 0;
+        for (size_t earlier = 1; heads && earlier < i; earlier++)
+            heads = header[earlier].number != header[i].number;
+    }
+    return heads;
 }
 
 // The first record as wide as most, and more than a title in its first cell. One with a likely name comes
@@ -57,7 +78,8 @@ static size_t find_header(const record_shape *shapes, size_t count) {
         if (shapes[i].has_likely_name && (shapes[i].filled > 1 || usual == 1))
             return i;
     for (size_t i = 0; i < limit; i++)
-        if (shapes[i].fields == usual && (shapes[i].filled > 1 || usual <= 1))
+        if (heads_numbered_rows(shapes + i, count - i) ||
+            (shapes[i].fields == usual && (shapes[i].filled > 1 || usual <= 1)))
             return i;
     return 0;
 }
@@ -73,11 +95,13 @@ static reading try_dialect(qt_scanner scanner, const char *const *likely_names) 
         return (reading){.at_header = scanner};
     size_t header = find_header(shapes, count);
     const record_shape *shape = &shapes[header];
-    size_t agreeing = count_with_fields(shape, count - header, shape->fields);
+    bool numbered = heads_numbered_rows(shape, count - header);
+    size_t agreeing = numbered ? count - header : count_with_fields(shape, count - header, shape->fields);
     bool counts = shape->has_likely_name || (shape->fields > 1 && 2 * agreeing > count);
     return (reading){{scanner.dialect, shape->start, shape->line},
                      header,
-                     (shape->has_likely_name ? SURVEYED_RECORDS : 0) + (counts ? agreeing : 0)};
+                     (shape->has_likely_name ? SURVEYED_RECORDS : 0) + (counts ? agreeing : 0),
+                     numbered};
 }
 
 static reading choose_dialect(qt_text text, const char *const *likely_names) {
@@ -165,6 +189,8 @@ qt_status qt_table_read_delimited(qt_table *table, qt_text text, const char *con
         qt_report(reporter, QT_LEVEL_NOTICE,
                   "%s: line %" PRId64 " is taken for the header, and what lies above it is left out",
                   table->path, scanner.line);
+    if (chosen.has_row_numbers)
+        QT_TRY(QT_PUSH(&table->arena, &table->columns, "", err));
     QT_TRY(read_header(table, &scanner, err));
     int64_t repeats = 0;
     while (*scanner.at) {

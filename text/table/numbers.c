@@ -56,6 +56,11 @@ static bool parse(qt_text cell, char decimal, double *number) {
     return size && !*end && isfinite(*number);
 }
 
+bool qt_cell_is_number(qt_text cell) {
+    double number = 0;
+    return parse(cell, '.', &number) || parse(cell, ',', &number);
+}
+
 static qt_status fail_cell(const qt_table *table, size_t row, int column, const char *problem,
                            qt_error *err) {
     qt_text cell = qt_text_trim(qt_table_cell(table, row, column));

@@ -43,6 +43,8 @@ qt_status qt_table_fail_columns(const qt_table *table, const char *problem, cons
 // "FILE: line N: column 'NAME': " before the message in `err`, whose status it yields.
 qt_status qt_table_locate(const qt_table *table, size_t row, int column, qt_error *err);
 
+// With either decimal mark.
+bool qt_cell_is_number(qt_text cell);
 // A number for each row. The column as a whole says whether a comma is its decimal mark; if it leaves that
 // open, as with 1,234 alone, that is an error, and so is an empty cell.
 qt_status qt_table_numbers(const qt_table *table, int column, double *numbers, qt_error *err);

@@ -29,14 +29,21 @@ static qt_status read_table(qt_table *table, const char *path, const qt_task_opt
     return qt_table_read(table, path, names, reporter, err);
 }
 
-static qt_status find_given(const qt_table *table, const char *flag, const char *name, int *column,
-                            qt_error *err) {
+qt_status qt_find_named_column(const qt_table *table, const char *flag, const char *name, int *column,
+                               qt_error *err) {
     *column = qt_table_find_column(table, name);
     if (*column >= 0)
         return QT_OK;
     QT_AUTO(qt_buffer) problem = {0};
     qt_buffer_format(&problem, "no column '%s' for --%s", name, flag);
     return qt_table_fail_columns(table, qt_buffer_text(&problem), "name one of them", err);
+}
+
+int qt_guess_label(const qt_table *table) {
+    int column = -1;
+    for (size_t i = 0; i < QT_COUNT(label_names) && column < 0; i++)
+        column = qt_table_find_column(table, label_names[i]);
+    return column;
 }
 
 static int find_other_than(const qt_table *table, const char *name, int taken) {
@@ -80,11 +87,11 @@ qt_status qt_read_columns(qt_table *table, qt_columns *columns, const char *path
         return QT_FAIL(err, QT_ERR_USAGE, "--text-pair names the second text; name the first with --text");
     QT_TRY(read_table(table, path, options, reporter, err));
     if (options->label_column)
-        QT_TRY(find_given(table, "label", options->label_column, &columns->label, err));
-    for (size_t i = 0; i < QT_COUNT(label_names) && columns->label < 0; i++)
-        columns->label = qt_table_find_column(table, label_names[i]);
+        QT_TRY(qt_find_named_column(table, "label", options->label_column, &columns->label, err));
+    else
+        columns->label = qt_guess_label(table);
     for (int i = 0; i < 2 && options->text_columns[i]; i++, columns->text_count++)
-        QT_TRY(find_given(table, text_flags[i], options->text_columns[i], &columns->texts[i], err));
+        QT_TRY(qt_find_named_column(table, text_flags[i], options->text_columns[i], &columns->texts[i], err));
     if (!columns->text_count)
         guess_texts(table, columns);
     if (!columns->text_count)

@@ -1,11 +1,13 @@
-// A split as a pretrained model's tokenizer sees it: sequences of ids, each with what is to be predicted.
+// A split as a pretrained or a recurrent model sees it: sequences, each with what is to be predicted.
 #pragma once
 
+#include "base/path.h"
+#include "text/table/table.h"
 #include "train/pretrained/squad_file.h"
 #include "train/task.h"
 
 typedef struct qt_example {
-    int64_t start; // in `ids`
+    int64_t start; // in `ids`, or among the rows of `series`
     int32_t length;
     union {
         int32_t first_scored; // language modelling: earlier tokens are only context
@@ -30,6 +32,13 @@ typedef struct qt_examples {
     qt_ids segments; // beside `ids`, or empty
     QT_VECTOR(qt_example) all;
     int64_t batches_per_update; // if the size of batches was left open: how many make a usual one
+    double number_scale;        // what the examples' numbers were divided by
+
+    float *series; // [steps, channels], in place of ids
+    int64_t channels;
+    qt_names names; // of its sequences, beside `all`; or empty
+    qt_vocabulary lexicon;
+    qt_ids spellings; // beside `ids`, for a character CNN: each word's place in `lexicon`
 
     qt_squad squad;
     QT_VECTOR(qt_passage_window) windows; // beside `all`
@@ -48,6 +57,10 @@ qt_examples_reader qt_read_next_token_windows, qt_read_masked_blocks, qt_read_la
 // For readers: frames one text or two as a new last example. `starts` is as for qt_tokenizer_frame.
 qt_status qt_examples_add(qt_examples *examples, const qt_task *task, const qt_model *model,
                           const qt_id_run *texts, int text_count, int32_t starts[2], qt_error *err);
+
+// Gives example i the class or the number in row rows[i] of the table, or with NULL in row i.
+qt_status qt_label_examples(qt_examples *examples, const qt_model *model, const qt_table *table, int column,
+                            const size_t *rows, qt_error *err);
 
 static inline qt_example *qt_last_example(const qt_examples *examples) {
     return &examples->all.items[examples->all.count - 1];

@@ -1,8 +1,9 @@
 // A pretrained model's splits. Nothing is padded, so training gains nothing from sorting by length, and draws
 // its batches afresh in each epoch.
+#include "train/pretrained/examples_source.h"
+
 #include "base/numbers.h"
 #include "base/random.h"
-#include "train/split.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -112,7 +113,7 @@ static int64_t training_batch_size(qt_split *split, qt_batch_options limits) {
     return size;
 }
 
-static qt_status plan_batches(qt_split *split, qt_error *err) {
+qt_status qt_examples_plan_batches(qt_split *split, qt_error *err) {
     const qt_example *all = split->examples.all.items;
     qt_batch_plan *plan = &split->plan;
     QT_TRY(QT_NEW(&plan->arena, plan->samples, split->samples, err));
@@ -159,10 +160,10 @@ static qt_status load(qt_split *split, const qt_model *model, const char *name, 
                        examples->path, INT32_MAX);
     QT_TRY(check_ids(split, &examples->ids, model->body.tokens->rows, "the id", err));
     QT_TRY(check_ids(split, &examples->segments, model->body.segment_count, "the token type", err));
-    return plan_batches(split, err);
+    return qt_examples_plan_batches(split, err);
 }
 
-static qt_status shuffle(const qt_split *split, int64_t epoch, qt_feed *feed, qt_error *err) {
+qt_status qt_examples_shuffle(const qt_split *split, int64_t epoch, qt_feed *feed, qt_error *err) {
     if (feed->epoch == epoch)
         return QT_OK;
     if (!feed->order)
@@ -175,17 +176,6 @@ static qt_status shuffle(const qt_split *split, int64_t epoch, qt_feed *feed, qt
     return QT_OK;
 }
 
-// No array needs more than two entries for each token.
-static qt_status clear(qt_feed *feed, size_t tokens, qt_error *err) {
-    qt_ids *const arrays[] = {&feed->ids, &feed->offsets, &feed->segments, &feed->scored, &feed->labels};
-    for (size_t i = 0; i < QT_COUNT(arrays); i++) {
-        arrays[i]->count = 0;
-        QT_TRY(qt_ids_reserve(arrays[i], 2 * tokens, err));
-    }
-    qt_buffer_truncate(&feed->numbers, 0);
-    return QT_OK;
-}
-
 static void copy_tokens(qt_ids *to, const qt_ids *from, const qt_example *example) {
     for (int32_t i = 0; from->count && i < example->length; i++)
         push(to, from->items[example->start + i]);
@@ -195,10 +185,10 @@ static qt_status fill(const qt_split *split, int64_t epoch, int64_t index, qt_fe
     const qt_examples *examples = &split->examples;
     const qt_batch_plan *plan = &split->plan;
     if (split->for_training)
-        QT_TRY(shuffle(split, epoch, feed, err));
+        QT_TRY(qt_examples_shuffle(split, epoch, feed, err));
     feed->samples = (split->for_training ? feed->order : plan->samples) + plan->starts[index];
     int32_t count = (int32_t)(plan->starts[index + 1] - plan->starts[index]);
-    QT_TRY(clear(feed, (size_t)(count * plan->longest[QT_TARGET]), err));
+    QT_TRY(qt_feed_clear(feed, (size_t)(count * plan->longest[QT_TARGET]), err));
     uint64_t key = qt_random_key(qt_random_key_named(split->seed, "masked words"),
                                  split->for_training ? (uint64_t)epoch : 0);
     push(&feed->offsets, 0);
@@ -206,7 +196,7 @@ static qt_status fill(const qt_split *split, int64_t epoch, int64_t index, qt_fe
         const qt_example *example = &examples->all.items[feed->samples[i]];
         copy_tokens(&feed->ids, &examples->ids, example);
         copy_tokens(&feed->segments, &examples->segments, example);
-        push(&feed->offsets, (int64_t)feed->ids.count);
+        push(&feed->offsets, feed->offsets.items[i] + example->length);
         kinds[split->task->kind].label(split, example, qt_random_key(key, feed->samples[i]), feed);
     }
     bool scores_some = feed->scored.count && feed->scored.count < feed->ids.count;
@@ -217,7 +207,7 @@ static qt_status fill(const qt_split *split, int64_t epoch, int64_t index, qt_fe
                                    .labels = feed->labels.items,
                                    .numbers = (const float *)(const void *)feed->numbers.data};
     feed->predictions = feed->scored.count ? (int64_t)feed->scored.count : count;
-    feed->tokens = (int64_t)(feed->scored.count ? feed->scored.count : feed->ids.count);
+    feed->tokens = feed->scored.count ? (int64_t)feed->scored.count : feed->offsets.items[count];
     return qt_buffer_check(&feed->numbers, err);
 }
 
@@ -235,18 +225,22 @@ static double variance_of_numbers(const qt_examples *examples) {
 static qt_status blind_loss(const qt_split *split, double *loss, qt_error *err) {
     const qt_examples *examples = &split->examples;
     qt_task_kind kind = split->task->kind;
-    *loss = kind == QT_TASK_REGRESSION ? variance_of_numbers(examples) : 0;
+    *loss = kind == QT_TASK_REGRESSION
+                ? variance_of_numbers(examples) * examples->number_scale * examples->number_scale
+                : 0;
     if (kind == QT_TASK_REGRESSION || kind == QT_TASK_SQUAD)
         return QT_OK;
-    bool of_labels = kind == QT_TASK_CLASSIFICATION;
-    int64_t count = of_labels ? 0 : qt_tokenizer_facts_of(split->task->tokenizer)->size;
-    for (size_t i = 0; of_labels && i < examples->all.count; i++)
+    if (kind != QT_TASK_CLASSIFICATION)
+        return qt_entropy_of_ids(&examples->ids, qt_tokenizer_facts_of(split->task->tokenizer)->size, loss,
+                                 err);
+    int64_t count = 0;
+    for (size_t i = 0; i < examples->all.count; i++)
         count = qt_max(count, examples->all.items[i].label + 1);
     QT_AUTO(qt_arena) scratch = {0};
     int64_t *counts = NULL;
     QT_TRY(QT_NEW(&scratch, counts, count, err));
-    for (size_t i = 0; i < (of_labels ? examples->all.count : examples->ids.count); i++)
-        counts[of_labels ? examples->all.items[i].label : examples->ids.items[i]]++;
+    for (size_t i = 0; i < examples->all.count; i++)
+        counts[examples->all.items[i].label]++;
     *loss = qt_entropy_of_counts(counts, count);
     return QT_OK;
 }

@@ -9,7 +9,7 @@ enum { SNIFFED_BYTES = 1 << 20 };
 
 // The length of the name before an extension of tables or JSON, perhaps with ".gz" after it; or 0.
 static size_t stem_length(const char *name) {
-    static const char *const extensions[] = {".tsv", ".csv", ".jsonl", ".ndjson", ".json"};
+    static const char *const extensions[] = {".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".npz"};
     size_t length = strlen(name) - (qt_ends_with(name, ".gz") ? strlen(".gz") : 0);
     for (size_t i = 0; i < QT_COUNT(extensions); i++) {
         size_t size = strlen(extensions[i]);
@@ -58,7 +58,8 @@ static qt_status add_file(qt_dataset *dataset, const char *name, const char *pat
 }
 
 // A file also goes by its whole stem, so that dev_mismatched.tsv can be asked for.
-static qt_status list_tables(qt_dataset *dataset, const qt_reporter *reporter, qt_error *err) {
+static qt_status list_tables(qt_dataset *dataset, bool with_arrays, const qt_reporter *reporter,
+                             qt_error *err) {
     qt_names entries;
     QT_TRY(qt_list_folder(&dataset->arena, dataset->path, &entries, err));
     for (size_t i = 0; i < entries.count; i++) {
@@ -68,7 +69,8 @@ static qt_status list_tables(qt_dataset *dataset, const qt_reporter *reporter, q
         if (!stem || !path)
             return QT_FAIL_MEMORY(err);
         const char *split = usual_split(stem);
-        if (!split || file[0] == '.' || qt_path_is_folder(path))
+        if (!split || file[0] == '.' || qt_path_is_folder(path) ||
+            (!with_arrays && qt_path_has_ending(file, ".npz")))
             continue;
         QT_TRY(add_file(dataset, split, path, reporter, err));
         if (strcmp(stem, split) != 0)
@@ -87,7 +89,7 @@ static bool has_key(qt_text line, const char *key) {
 
 static qt_status sniff_format(const char *path, qt_data_format *format, qt_error *err) {
     *format = stem_length(path) ? QT_DATA_TABLE : QT_DATA_TEXT;
-    if (*format == QT_DATA_TEXT)
+    if (*format == QT_DATA_TEXT || qt_path_has_ending(path, ".npz"))
         return QT_OK;
     QT_AUTO(qt_line_reader) reader = {0};
     QT_TRY(qt_line_reader_open(&reader, path, err));
@@ -119,7 +121,7 @@ qt_status qt_task_find_files(qt_task *task, const char *path, bool prefers_text,
         if (!dataset->path)
             return QT_FAIL_MEMORY(err);
         if (!has_text)
-            QT_TRY(list_tables(dataset, task->reporter, err));
+            QT_TRY(list_tables(dataset, task->takes_arrays, task->reporter, err));
     }
     if (!dataset->splits.count) {
         qt_dataset_release(dataset);

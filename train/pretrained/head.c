@@ -65,21 +65,7 @@ static qt_status find_labels(const qt_task *task, const qt_model *model, const c
         QT_TRY(keeps_classes(task, model, &found, &keeps, err));
     if (keeps)
         return QT_OK;
-    const char *column = table.columns.items[columns.label];
-    if (found.names.count < 2)
-        return QT_FAIL(
-            err, QT_ERR_INPUT,
-            "%s: column '%s' holds only the label '%.40s', so there is nothing to tell apart; check "
-            "--label",
-            table.path, column, found.names.items[0]);
-    if (found.names.count > 2 && 2 * found.names.count > table.rows.count)
-        qt_report(task->reporter, QT_LEVEL_WARNING,
-                  "%s: column '%s' holds %zu different labels in %zu rows; check --label, or pass --task "
-                  "regression for numbers",
-                  table.path, column, found.names.count, table.rows.count);
-    QT_AUTO(qt_buffer) names = {0};
-    qt_classes_list(&found, &names);
-    qt_report(task->reporter, QT_LEVEL_INFO, "%s: the classes are %s", table.path, qt_buffer_text(&names));
+    QT_TRY(qt_classes_announce(&found, &table, columns.label, task->reporter, err));
     *labels = json_array();
     for (size_t i = 0; i < found.names.count; i++)
         QT_TRY(qt_json_append(*labels, qt_json_text(found.names.items[i]), err));

@@ -2,11 +2,8 @@
 #include "base/numbers.h"
 #include "train/pretrained/columns.h"
 #include "train/pretrained/examples.h"
-#include "train/pretrained/labels.h"
 
-#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 
 // Rows that something is said about once.
 typedef struct tally {
@@ -66,37 +63,15 @@ static qt_status add_row(reading *r, size_t row, qt_examples *examples, const qt
     return qt_table_locate(&r->table, row, r->columns.texts[0], err);
 }
 
-static qt_status set_classes(const reading *r, qt_examples *examples, const qt_model *model, qt_error *err) {
-    QT_AUTO(qt_classes) classes = {0};
-    QT_TRY(qt_classes_of_model(&classes, model, err));
-    for (size_t row = 0; row < r->table.rows.count; row++)
-        QT_TRY(qt_class_of_row(&classes, &r->table, row, r->columns.label, &examples->all.items[row].label,
-                               err));
-    return QT_OK;
-}
-
-static qt_status set_numbers(reading *r, qt_examples *examples, qt_error *err) {
-    double *numbers = NULL;
-    QT_TRY(QT_NEW(&r->table.arena, numbers, r->table.rows.count, err));
-    QT_TRY(qt_table_numbers(&r->table, r->columns.label, numbers, err));
-    for (size_t row = 0; row < r->table.rows.count; row++) {
-        if (fabs(numbers[row]) > sqrtf(FLT_MAX)) {
-            qt_error_set(err, QT_ERR_INPUT, "the square of %g does not fit a float; scale the column down",
-                         numbers[row]);
-            return qt_table_locate(&r->table, row, r->columns.label, err);
-        }
-        examples->all.items[row].number = (float)numbers[row];
-    }
-    return QT_OK;
-}
-
 static void report(const reading *r, const qt_task *task, const qt_model *model) {
     const qt_table *table = &r->table;
     const char *const *names = table->columns.items;
+    bool labelled = !task->options.unlabelled;
     bool pair = r->columns.text_count == 2;
-    qt_report(task->reporter, QT_LEVEL_INFO, "%s: %zu rows; text '%s'%s%s%s, label '%s'", table->path,
-              table->rows.count, names[r->columns.texts[0]], pair ? " with '" : "",
-              pair ? names[r->columns.texts[1]] : "", pair ? "'" : "", names[r->columns.label]);
+    qt_report(task->reporter, QT_LEVEL_INFO, "%s: %zu rows; text '%s%s%s%s%s'", table->path,
+              table->rows.count, names[r->columns.texts[0]], pair ? "' with '" : "",
+              pair ? names[r->columns.texts[1]] : "", labelled ? "', label '" : "",
+              labelled ? names[r->columns.label] : "");
     if (r->truncated.count)
         qt_report(task->reporter, QT_LEVEL_NOTICE,
                   "%s: %zu of %zu rows are cut to the %" PRId64 " tokens of %s, first in %s %" PRId64,
@@ -115,7 +90,8 @@ qt_status qt_read_labelled_texts(qt_examples *examples, const qt_task *task, con
     (void)for_training;
     QT_AUTO(reading) r = {0};
     QT_TRY(qt_read_columns(&r.table, &r.columns, examples->path, &task->options, task->reporter, err));
-    QT_TRY(qt_require_label(&r.table, &r.columns, err));
+    if (!task->options.unlabelled)
+        QT_TRY(qt_require_label(&r.table, &r.columns, err));
     QT_TRY(qt_require_texts(&r.table, &r.columns, err));
     QT_TRY(qt_room_in_frame(task, r.columns.text_count, &r.room, err));
     for (size_t row = 0; row < r.table.rows.count; row++) {
@@ -125,8 +101,8 @@ qt_status qt_read_labelled_texts(qt_examples *examples, const qt_task *task, con
     if (r.empty.count == r.table.rows.count)
         return qt_table_fail_columns(&r.table, "every row has an empty text", "name another with --text",
                                      err);
-    QT_TRY(task->kind == QT_TASK_REGRESSION ? set_numbers(&r, examples, err)
-                                            : set_classes(&r, examples, model, err));
+    if (!task->options.unlabelled)
+        QT_TRY(qt_label_examples(examples, model, &r.table, r.columns.label, NULL, err));
     report(&r, task, model);
     return QT_OK;
 }

@@ -70,7 +70,7 @@ static qt_status add_class(qt_classes *classes, const char *name, qt_error *err)
 }
 
 qt_status qt_classes_of_model(qt_classes *classes, const qt_model *model, qt_error *err) {
-    const json_t *names = json_object_get(model->dict->architecture, "id2label");
+    const json_t *names = json_object_get(model->head_settings, "id2label");
     bool has_numbers = false;
     char index[32];
     for (size_t i = 0; i < (size_t)qt_model_classes(model); i++) {
@@ -143,6 +143,26 @@ void qt_classes_list(const qt_classes *classes, qt_buffer *text) {
         qt_buffer_format(text, "%s'%.40s'", i ? ", " : "", classes->names.items[i]);
     if (count > CLASSES_SHOWN)
         qt_buffer_format(text, " and %zu more", count - CLASSES_SHOWN);
+}
+
+qt_status qt_classes_announce(const qt_classes *classes, const qt_table *table, int column,
+                              const qt_reporter *reporter, qt_error *err) {
+    const char *name = table->columns.items[column];
+    if (classes->names.count < 2)
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s: column '%s' holds only the label '%.40s', so there is nothing to tell apart; check "
+            "--label",
+            table->path, name, classes->names.items[0]);
+    if (classes->names.count > 2 && 2 * classes->names.count > table->rows.count)
+        qt_report(reporter, QT_LEVEL_WARNING,
+                  "%s: column '%s' holds %zu different labels in %zu rows; check --label, or pass --task "
+                  "regression for numbers",
+                  table->path, name, classes->names.count, table->rows.count);
+    QT_AUTO(qt_buffer) names = {0};
+    qt_classes_list(classes, &names);
+    qt_report(reporter, QT_LEVEL_INFO, "%s: the classes are %s", table->path, qt_buffer_text(&names));
+    return QT_OK;
 }
 
 qt_status qt_class_of_row(qt_classes *classes, const qt_table *table, size_t row, int column, int32_t *label,

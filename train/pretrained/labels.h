@@ -21,6 +21,9 @@ void qt_classes_release(qt_classes *classes);
 
 // Appends the first few names, for a message.
 void qt_classes_list(const qt_classes *classes, qt_buffer *text);
+// Reports the classes of a column that a new head is to learn. Fewer than two are an error.
+qt_status qt_classes_announce(const qt_classes *classes, const qt_table *table, int column,
+                              const qt_reporter *reporter, qt_error *err);
 int32_t qt_classes_find(qt_classes *classes, qt_text label); // or -1
 // An unknown or empty label is an error.
 qt_status qt_class_of_row(qt_classes *classes, const qt_table *table, size_t row, int column, int32_t *label,

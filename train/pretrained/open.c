@@ -6,6 +6,7 @@
 #include "train/pretrained/columns.h"
 #include "train/pretrained/files.h"
 #include "train/pretrained/labels.h"
+#include "train/split.h"
 
 #include <inttypes.h>
 
@@ -71,6 +72,7 @@ qt_status qt_task_open_pretrained(qt_task *task, const char *path, const qt_mode
     if (task->kind == QT_TASK_TRANSLATION)
         return QT_FAIL(err, QT_ERR_USAGE, "%s does not translate; leave out --task, or choose another",
                        qt_model_path(model));
+    task->source = &qt_examples_source;
     QT_TRY(qt_model_open_tokenizer(model, &task->arena, task->reporter, &task->tokenizer, err));
     task->usable_ids = qt_min(qt_tokenizer_facts_of(task->tokenizer)->size, model->body.tokens->rows);
     bool prefers_text = task->kind ? qt_task_predicts_tokens(task) : model->head_kind == QT_HEAD_NEXT_TOKEN;

@@ -1,0 +1,73 @@
+#include "api/recurrent/start.h"
+
+#include "api/recurrent/adopt.h"
+#include "api/recurrent/vocab_file.h"
+#include "base/json.h"
+#include "model/architectures/presets.h"
+#include "model/architectures/recurrent/inherit.h"
+#include "model/architectures/recurrent/settings.h"
+#include "train/recurrent/survey.h"
+
+static qt_survey survey_for(const qt_train_job *job, bool is_new) {
+    return (qt_survey){job->data, job->training.train_subset, &job->task,
+                       is_new,    job->head.new_classes,      .reporter = job->training.reporter};
+}
+
+qt_status qt_make_recurrent(qt_state_dict *dict, const qt_train_job *job, qt_error *err) {
+    QT_TRY(qt_architecture_from_preset(job->preset, job->settings, &dict->architecture, err));
+    if (qt_is_architecture(dict, "quant_lstm"))
+        QT_TRY(qt_json_set(dict->architecture, "collecting", json_true(), err));
+    if (job->task.vocab_file)
+        QT_TRY(qt_attach_vocab_file(dict, job->task.vocab_file, err));
+    if (job->task.classes)
+        qt_report(job->training.reporter, QT_LEVEL_NOTICE,
+                  "--classes has no effect: a new model takes the data's");
+    if (json_is_true(json_object_get(job->settings, "freeze_word_vectors")) && !job->task.word_vectors)
+        qt_report(job->training.reporter, QT_LEVEL_WARNING,
+                  "without --word-vectors, --freeze-word-vectors leaves the words with random vectors");
+    QT_AUTO(qt_survey) survey = survey_for(job, true);
+    QT_TRY(qt_survey_data(&survey, dict, err));
+    const json_t *width = json_object_get(job->settings, "embed_dim");
+    if (width && survey.vectors.width && json_integer_value(width) != survey.vectors.width)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "%s: its vectors have another width than --embed-dim; leave that out",
+                       job->task.word_vectors);
+    QT_TRY(qt_model_initialise(dict, job->training.seed, err));
+    return qt_survey_place_vectors(&survey, dict, job->training.seed, err);
+}
+
+static qt_status renew_heads(qt_state_dict *fitted, const qt_state_dict *donor, const qt_survey *survey,
+                             const qt_train_job *job, qt_error *err) {
+    const json_t *sizes = json_object_get(job->settings, "head_dims");
+    if (sizes && qt_is_architecture(fitted, "awd_lstm"))
+        QT_TRY(qt_json_set(fitted->architecture, "head_dims", json_deep_copy(sizes), err));
+    qt_inheritance inheritance = {.renewed = survey->renewed, .seed = job->training.seed};
+    QT_TRY(qt_inherit_tensors(fitted, donor, &inheritance, err));
+    if (inheritance.first_new)
+        qt_report(job->training.reporter, QT_LEVEL_NOTICE, "%s gets a new head of %zu tensors, from %s on",
+                  donor->path, inheritance.new_count, inheritance.first_new->name);
+    return QT_OK;
+}
+
+qt_status qt_fit_recurrent(qt_state_dict **dict, qt_state_dict stages[2], const qt_train_job *job,
+                           qt_error *err) {
+    if (qt_needs_adoption(*dict, job->preset)) {
+        QT_TRY(qt_adopt(&stages[0], *dict,
+                        &(qt_adoption){job->preset, job->settings, &job->task, job->training.reporter}, err));
+        *dict = &stages[0];
+    }
+    if (!qt_is_recurrent(*dict))
+        return QT_OK;
+    QT_TRY(qt_architecture_retune(*dict, job->settings, err));
+    QT_TRY(qt_record_data_flags(*dict, &job->task, err));
+    qt_state_dict *fitted = &stages[1];
+    QT_AUTO(qt_survey) survey = survey_for(job, false);
+    QT_TRY(qt_copy_bare_description(fitted, *dict, err));
+    QT_TRY(qt_survey_data(&survey, fitted, err));
+    if (survey.changed_heads) {
+        QT_TRY(renew_heads(fitted, *dict, &survey, job, err));
+        *dict = fitted;
+        return QT_OK;
+    }
+    return qt_json_copy(fitted->architecture, &(*dict)->architecture, err);
+}

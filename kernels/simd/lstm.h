@@ -1,0 +1,143 @@
+// While R fits a core's cache, each thread takes whole sequences and never waits for another. With a larger R
+// the threads share each step's product.
+#pragma once
+
+#include "kernels/simd/gemm.h"
+#include "kernels/simd/lstm_cells.h"
+
+enum { MOST_CACHED_UNITS = 128, SEQUENCES_OF_A_THREAD = 16, SEQUENCES_OF_A_TASK = 2 };
+
+static lstm_work lstm_work_of(const qt_lstm *lstm) {
+    lstm_work w = {.lstm = *lstm};
+    for (int place = 0; lstm->thresholds && place < QT_LSTM_ROUNDINGS; place++)
+        w.rounders[place] = rounder_of(lstm->grids[place], lstm->thresholds[place]);
+    return w;
+}
+
+static bool goes_by_sequence(const qt_backend *backend, const qt_lstm *lstm) {
+    return lstm->hidden <= MOST_CACHED_UNITS && backend->kernels->pack == simd_pack;
+}
+
+static int lstm_threads(const qt_backend *backend, const qt_lstm *lstm, int64_t rows) {
+    return qt_host_threads(backend, 8 * rows * lstm->hidden);
+}
+
+static qt_gemm product_into_gates(const qt_lstm *lstm, int64_t first_row, int64_t begin, int64_t end) {
+    int64_t width = GATE_COUNT * lstm->hidden;
+    return (qt_gemm){end - begin,
+                     width,
+                     lstm->hidden,
+                     qt_rows(lstm->state_h + begin * lstm->hidden, lstm->hidden),
+                     .packed_b = lstm->packed,
+                     .c = lstm->gates + (first_row + begin) * width,
+                     .c_stride = width,
+                     .accumulate = true};
+}
+
+static void run_sequences(const lstm_work *w, int64_t begin) {
+    const qt_lstm *lstm = &w->lstm;
+    for (int64_t turn = 0; turn < lstm->steps; turn++) {
+        const int32_t *step = lstm->offsets + qt_lstm_step(lstm, turn);
+        int64_t end = qt_min(begin + SEQUENCES_OF_A_THREAD, step[1] - step[0]);
+        if (end <= begin)
+            continue;
+        qt_gemm product = product_into_gates(lstm, step[0], begin, end);
+        multiply(&product, NULL);
+        step_cells(w, step[0], begin, end);
+    }
+}
+
+static void simd_lstm(qt_backend *backend, const qt_lstm *lstm) {
+    const lstm_work w = lstm_work_of(lstm);
+    if (goes_by_sequence(backend, lstm)) {
+        QT_PARALLEL_FOR(lstm_threads(backend, lstm, lstm->offsets[lstm->steps]))
+        for (int64_t begin = 0; begin < lstm->offsets[1]; begin += SEQUENCES_OF_A_THREAD)
+            run_sequences(&w, begin);
+        return;
+    }
+    for (int64_t turn = 0; turn < lstm->steps; turn++) {
+        const int32_t *step = lstm->offsets + qt_lstm_step(lstm, turn);
+        int64_t count = step[1] - step[0];
+        qt_gemm product = product_into_gates(lstm, step[0], 0, count);
+        if (turn || !lstm->starts_at_zero)
+            QT_RUN(backend, gemm, &product);
+        QT_PARALLEL_FOR(lstm_threads(backend, lstm, count))
+        for (int64_t begin = 0; begin < count; begin += SEQUENCES_OF_A_TASK)
+            step_cells(&w, step[0], begin, qt_min(begin + SEQUENCES_OF_A_TASK, count));
+    }
+}
+
+// Hands the gradient on to the step before. With a NULL back end the product stays on this thread.
+static void pass_to_previous_step(qt_backend *backend, const qt_lstm *lstm, int64_t turn, int64_t begin,
+                                  int64_t end) {
+    int64_t hidden = lstm->hidden;
+    if (qt_lstm_detaches(lstm, turn)) {
+        memset(lstm->state_h + begin * hidden, 0, (size_t)((end - begin) * hidden) * sizeof(float));
+        memset(lstm->state_c + begin * hidden, 0, (size_t)((end - begin) * hidden) * sizeof(float));
+        return;
+    }
+    const float *gates =
+        lstm->gates + (lstm->offsets[qt_lstm_step(lstm, turn)] + begin) * GATE_COUNT * hidden;
+    qt_gemm product = {end - begin,
+                       hidden,
+                       GATE_COUNT * hidden,
+                       qt_rows(gates, GATE_COUNT * hidden),
+                       .packed_b = lstm->packed,
+                       .c = lstm->state_h + begin * hidden,
+                       .c_stride = hidden};
+    if (backend)
+        QT_RUN(backend, gemm, &product);
+    else
+        multiply(&product, NULL);
+}
+
+static void unrun_sequences(const lstm_work *w, int64_t begin, float *scale_gradients) {
+    const qt_lstm *lstm = &w->lstm;
+    float own[QT_LSTM_ROUNDINGS] = {0}; // apart from the other threads' cache lines
+    for (int64_t turn = lstm->steps - 1; turn >= 0; turn--) {
+        const int32_t *step = lstm->offsets + qt_lstm_step(lstm, turn);
+        int64_t end = qt_min(begin + SEQUENCES_OF_A_THREAD, step[1] - step[0]);
+        if (end <= begin)
+            continue;
+        unstep_cells(w, step[0], begin, end, own);
+        pass_to_previous_step(NULL, lstm, turn, begin, end);
+    }
+    memcpy(scale_gradients, own, sizeof own);
+}
+
+// Over all steps for a turn of -1, and else over that one. False if there is no work space.
+static bool unrun_in_tasks(qt_backend *backend, const lstm_work *w, int64_t turn, double *scale_gradients) {
+    const qt_lstm *lstm = &w->lstm;
+    const int32_t *step = lstm->offsets + (turn < 0 ? 0 : qt_lstm_step(lstm, turn));
+    int64_t count = step[1] - step[0];
+    int64_t size = turn < 0 ? SEQUENCES_OF_A_THREAD : SEQUENCES_OF_A_TASK;
+    int64_t partials = qt_ceil_div(count, size) * QT_LSTM_ROUNDINGS;
+    float *partial = qt_host_scratch(backend, partials);
+    if (!partial)
+        return false;
+    memset(partial, 0, (size_t)partials * sizeof *partial);
+    QT_PARALLEL_FOR(lstm_threads(backend, lstm, turn < 0 ? lstm->offsets[lstm->steps] : count))
+    for (int64_t begin = 0; begin < count; begin += size) {
+        float *own = partial + begin / size * QT_LSTM_ROUNDINGS;
+        if (turn < 0)
+            unrun_sequences(w, begin, own);
+        else
+            unstep_cells(w, step[0], begin, qt_min(begin + size, count), own);
+    }
+    for (int64_t i = 0; i < partials; i++)
+        scale_gradients[i % QT_LSTM_ROUNDINGS] += partial[i];
+    if (turn >= 0)
+        pass_to_previous_step(backend, lstm, turn, 0, count);
+    return true;
+}
+
+static void simd_lstm_backward(qt_backend *backend, const qt_lstm *lstm) {
+    const lstm_work w = lstm_work_of(lstm);
+    double scale_gradients[QT_LSTM_ROUNDINGS] = {0};
+    if (goes_by_sequence(backend, lstm))
+        unrun_in_tasks(backend, &w, -1, scale_gradients);
+    else
+        for (int64_t turn = lstm->steps - 1; turn >= 0 && unrun_in_tasks(backend, &w, turn, scale_gradients);)
+            turn--;
+    qt_reference_pass_to_lstm_thresholds(lstm, scale_gradients);
+}

@@ -1,0 +1,89 @@
+#include "text/word_list.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const unknown_spellings[] = {"xxunk", "@@UNKNOWN@@", "<unk>", "[UNK]", "_unk_", NULL};
+
+static int32_t first_of(const qt_vocabulary *words, const char *const *spellings) {
+    int64_t id = -1;
+    for (; *spellings && id < 0; spellings++)
+        id = qt_name_map_find(&words->ids, *spellings, strlen(*spellings));
+    return (int32_t)id;
+}
+
+qt_word_marks qt_word_list_marks(const qt_vocabulary *words) {
+    qt_word_marks marks = {
+        first_of(words, unknown_spellings),
+        first_of(words, (const char *const[]){"xxpad", "@@PADDING@@", "<pad>", "_pad_", NULL}),
+        first_of(words, (const char *const[]){"xxbos", "<SOS>", "<eos>", "</s>", "xbos", NULL}), -1};
+    if (marks.start >= 0 && strcmp(words->symbols.items[marks.start].text, "<SOS>") == 0)
+        marks.end = first_of(words, (const char *const[]){"<EOS>", NULL});
+    if (marks.unknown < 0)
+        marks.unknown = 0;
+    return marks;
+}
+
+int32_t qt_word_list_find(const qt_vocabulary *words, const qt_word_marks *marks, qt_text word,
+                          int64_t *unknown_words) {
+    int64_t id = qt_name_map_find(&words->ids, word.data, word.size);
+    *unknown_words += id < 0 && !qt_text_equals(word, "<unk>");
+    return id < 0 ? marks->unknown : (int32_t)id;
+}
+
+void qt_word_list_spell(const qt_vocabulary *words, const int32_t *ids, size_t count, qt_buffer *text) {
+    for (size_t i = 0; i < count; i++)
+        qt_buffer_format(text, "%s%s", text->size ? " " : "", words->symbols.items[ids[i]].text);
+}
+
+qt_status qt_word_list_build(qt_vocabulary *words, const char *const *first, const qt_vocabulary *tally,
+                             int64_t threshold, int64_t most, qt_error *err) {
+    QT_AUTO(qt_vocabulary) ranked = {0};
+    QT_TRY(qt_vocabulary_build(&ranked, tally, threshold, 0, err));
+    words->origin = "the vocabulary";
+    for (; *first; first++)
+        QT_TRY(qt_vocabulary_add(words, qt_text_of(*first), 0, err));
+    for (size_t i = QT_SPECIAL_SYMBOLS; i < ranked.symbols.count && qt_vocabulary_size(words) < most; i++) {
+        const qt_symbol *word = &ranked.symbols.items[i];
+        if (word->count > 0 && qt_name_map_find(&words->ids, word->text, word->size) < 0)
+            QT_TRY(qt_vocabulary_add(words, (qt_text){word->text, word->size}, word->count, err));
+    }
+    return QT_OK;
+}
+
+// Each word is followed by a NUL, since fastai's may hold line breaks.
+qt_status qt_word_list_attach(const qt_vocabulary *words, qt_state_dict *dict, qt_error *err) {
+    QT_AUTO(qt_buffer) blob = {0};
+    for (size_t i = 0; i < words->symbols.count; i++)
+        qt_buffer_append(&blob, words->symbols.items[i].text, strlen(words->symbols.items[i].text) + 1);
+    QT_TRY(qt_buffer_check(&blob, err));
+    return qt_state_dict_attach_copy(dict, QT_WORD_LIST, blob.data, blob.size, err);
+}
+
+qt_status qt_word_list_of(const qt_state_dict *dict, qt_vocabulary *words, qt_error *err) {
+    const qt_attachment *attachment = qt_state_dict_attachment(dict, QT_WORD_LIST);
+    words->origin = dict->path ? dict->path : "the model";
+    if (!attachment)
+        return QT_OK;
+    QT_AUTO(qt_bytes) blob = {0};
+    QT_TRY(qt_attachment_open(attachment, &blob, err));
+    const char *text = (const char *)blob.data;
+    for (size_t at = 0; at < blob.size;) {
+        size_t size = strnlen(text + at, blob.size - at);
+        QT_TRY(qt_vocabulary_add(words, (qt_text){text + at, size}, 0, err));
+        at += size + 1;
+    }
+    return QT_OK;
+}
+
+qt_status qt_word_list_of_table(const qt_state_dict *dict, int64_t rows, qt_vocabulary *words,
+                                qt_error *err) {
+    QT_TRY(qt_word_list_of(dict, words, err));
+    if (qt_vocabulary_size(words) == rows)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT,
+                   "%s: holds %d words for its %" PRId64
+                   " embeddings; store its vocabulary with `qtool convert "
+                   "--vocab FILE`",
+                   words->origin, qt_vocabulary_size(words), rows);
+}

@@ -1,0 +1,32 @@
+// The vocabulary of a recurrent model: any words in any order, as fastai and AllenNLP keep them. Its special
+// words are known by their spelling.
+#pragma once
+
+#include "ckpt/state_dict.h"
+#include "text/vocabulary.h"
+
+#define QT_WORD_LIST "vocabulary.words"
+
+// Each is -1 if the list has none, but for `unknown`, which is then 0.
+typedef struct qt_word_marks {
+    int32_t unknown, padding;
+    int32_t start, end; // of a text; only jiant marks the end
+} qt_word_marks;
+
+qt_word_marks qt_word_list_marks(const qt_vocabulary *words);
+// The unknown word's id for one that is not there, in which case `*unknown_words` grows.
+int32_t qt_word_list_find(const qt_vocabulary *words, const qt_word_marks *marks, qt_text word,
+                          int64_t *unknown_words);
+
+// Appends the words, each after a space unless the text is empty.
+void qt_word_list_spell(const qt_vocabulary *words, const int32_t *ids, size_t count, qt_buffer *text);
+
+// The special words in `first`, which ends with NULL, then the tally's most frequent, up to `most` in all.
+qt_status qt_word_list_build(qt_vocabulary *words, const char *const *first, const qt_vocabulary *tally,
+                             int64_t threshold, int64_t most, qt_error *err);
+
+qt_status qt_word_list_attach(const qt_vocabulary *words, qt_state_dict *dict, qt_error *err);
+// A checkpoint without one leaves it empty.
+qt_status qt_word_list_of(const qt_state_dict *dict, qt_vocabulary *words, qt_error *err);
+// The same for a model whose table has that many rows. Another number of words is an error.
+qt_status qt_word_list_of_table(const qt_state_dict *dict, int64_t rows, qt_vocabulary *words, qt_error *err);

@@ -1,0 +1,156 @@
+// Series as a model's examples.
+#include "train/recurrent/series.h"
+
+#include "base/json.h"
+#include "base/numbers.h"
+#include "model/recurrent/recurrent.h"
+#include "train/recurrent/readers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const double largest_input = 1e15; // whose square still fits a float
+
+qt_status qt_series_layout_of(qt_series_layout *layout, const qt_task_options *options,
+                              const json_t *architecture, qt_arena *arena, qt_error *err) {
+    *layout = (qt_series_layout){.label = options->label_column,
+                                 .sequence = options->sequence_column,
+                                 .window = options->window,
+                                 .unlabelled = options->unlabelled};
+    if (!layout->label)
+        layout->label = qt_json_get_string(architecture, "label_column");
+    if (!layout->sequence)
+        layout->sequence = qt_json_get_string(architecture, "sequence_column");
+    if (!layout->window)
+        qt_json_get_integer(architecture, "window", 1, INT32_MAX, &layout->window);
+    for (const char *at = options->features; at && *at; at += *at == ',') {
+        qt_text name = qt_text_trim((qt_text){at, strcspn(at, ",")});
+        const char *copy = qt_arena_copy(arena, name.data, name.size);
+        QT_TRY(copy ? QT_PUSH(arena, &layout->features, copy, err) : QT_FAIL_MEMORY(err));
+        at += strcspn(at, ",");
+    }
+    const json_t *recorded = options->features ? NULL : json_object_get(architecture, "features");
+    for (size_t i = 0; json_is_string(json_array_get(recorded, i)); i++)
+        QT_TRY(QT_PUSH(arena, &layout->features, json_string_value(json_array_get(recorded, i)), err));
+    return QT_OK;
+}
+
+qt_status qt_series_read(qt_series *series, const char *path, const char *split,
+                         const qt_series_layout *layout, const qt_reporter *reporter, qt_error *err) {
+    *series = (qt_series){.table = {.path = path}, .label = -1, .sequence = -1};
+    QT_TRY(qt_path_has_ending(path, ".npz") ? qt_series_from_arrays(series, path, split, layout, err)
+                                            : qt_series_from_table(series, path, layout, reporter, err));
+    if (series->steps > INT32_MAX)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s: more than the limit of %d time steps; use a part of it",
+                       path, INT32_MAX);
+    return QT_OK;
+}
+
+void qt_series_release(qt_series *series) {
+    qt_table_release(&series->table);
+    *series = (qt_series){0};
+}
+
+static qt_status check_channels(const qt_series *series, const qt_model *model, qt_error *err) {
+    if (series->channels == model->recurrent->channels)
+        return QT_OK;
+    QT_AUTO(qt_buffer) names = {0};
+    for (size_t i = 0; i < series->features.count && i < 20; i++)
+        qt_buffer_format(&names, "%s'%.40s'", i ? ", " : " (", series->features.items[i]);
+    return QT_FAIL(err, QT_ERR_INPUT, "%s: has %" PRId64 " features%s%s, and %s reads %" PRId64 "; %s",
+                   series->table.path, series->channels, qt_buffer_text(&names), names.size ? ")" : "",
+                   qt_model_path(model), model->recurrent->channels,
+                   names.size ? "name them in order with --features" : "give other data");
+}
+
+static qt_status standardise(qt_examples *examples, const qt_series *series, const qt_model *model,
+                             int64_t *negatives, qt_error *err) {
+    const json_t *means = json_object_get(model->dict->architecture, "feature_means");
+    const json_t *deviations = json_object_get(model->dict->architecture, "feature_deviations");
+    QT_TRY(QT_NEW(&examples->arena, examples->series, series->steps * series->channels, err));
+    for (int64_t i = 0; i < series->steps * series->channels; i++) {
+        size_t channel = (size_t)(i % series->channels);
+        double value = series->values[i] - json_number_value(json_array_get(means, channel));
+        value /= deviations ? json_number_value(json_array_get(deviations, channel)) : 1;
+        if (!(fabs(value) < largest_input))
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "%s: %s %" PRId64
+                           ": feature %zu is %g, far beyond what the model can read; correct it, "
+                           "or remove the row",
+                           series->table.path, series->table.line_noun,
+                           series->table.rows.items[series->rows[i / series->channels]].line, channel + 1,
+                           series->values[i]);
+        examples->series[i] = (float)value;
+        *negatives += value < 0;
+    }
+    return QT_OK;
+}
+
+// A window ends at each step, so that every row gets an answer. The first of a sequence are shorter.
+static qt_status cut_examples(qt_examples *examples, const qt_series *series, int64_t window,
+                              size_t *label_rows, qt_error *err) {
+    for (int64_t s = 0; s < series->sequences; s++) {
+        int64_t start = series->starts[s];
+        for (int64_t end = window ? start + 1 : series->starts[s + 1]; end <= series->starts[s + 1]; end++) {
+            int64_t length = window ? qt_min(window, end - start) : end - start;
+            size_t row = series->rows[end - 1];
+            size_t index = window ? row : (size_t)s; // windows keep the order of the file
+            label_rows[index] = row;
+            examples->all.items[index] = (qt_example){.start = end - length, .length = (int32_t)length};
+        }
+        if (window || series->sequence < 0)
+            continue;
+        qt_text name = qt_text_trim(qt_table_cell(&series->table, series->rows[start], series->sequence));
+        const char *copy = qt_arena_copy(&examples->arena, name.data, name.size);
+        QT_TRY(copy ? QT_PUSH(&examples->arena, &examples->names, copy, err) : QT_FAIL_MEMORY(err));
+    }
+    return QT_OK;
+}
+
+static void notice_changing_labels(const qt_series *series, const qt_reporter *reporter) {
+    const qt_table *table = &series->table;
+    for (int64_t s = 0; s < series->sequences; s++)
+        for (int64_t step = series->starts[s] + 1; step < series->starts[s + 1]; step++) {
+            qt_text a = qt_text_trim(qt_table_cell(table, series->rows[step - 1], series->label));
+            qt_text b = qt_text_trim(qt_table_cell(table, series->rows[step], series->label));
+            if (a.size == b.size && memcmp(a.data, b.data, a.size) == 0)
+                continue;
+            qt_report(reporter, QT_LEVEL_NOTICE,
+                      "%s: %s %" PRId64
+                      ": the label changes within a sequence, and only its last row's counts; "
+                      "--window predicts one for each row",
+                      table->path, table->line_noun, table->rows.items[series->rows[step]].line);
+            return;
+        }
+}
+
+qt_status qt_read_series(qt_examples *examples, const qt_task *task, const qt_model *model, const char *split,
+                         qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    QT_AUTO(qt_series) series = {0};
+    qt_series_layout layout;
+    QT_TRY(qt_series_layout_of(&layout, &task->options, model->dict->architecture, &scratch, err));
+    QT_TRY(qt_series_read(&series, examples->path, split, &layout, task->reporter, err));
+    QT_TRY(check_channels(&series, model, err));
+    int64_t negatives = 0;
+    QT_TRY(standardise(examples, &series, model, &negatives, err));
+    examples->channels = series.channels;
+    if (negatives && model->recurrent->zeroes_negative_input)
+        qt_report(
+            task->reporter, QT_LEVEL_WARNING,
+            "%s: %.0f%% of the inputs are negative%s, and --unsigned-io turns them into zeros, as it does "
+            "negative hidden states; train without it",
+            examples->path, ceil(100 * (double)negatives / (double)(series.steps * series.channels)),
+            json_object_get(model->dict->architecture, "feature_means") ? " once standardised" : "");
+    size_t count = (size_t)(layout.window ? series.steps : series.sequences);
+    size_t *label_rows = NULL;
+    QT_TRY(QT_NEW(&scratch, label_rows, count, err));
+    QT_TRY(QT_NEW(&examples->arena, examples->all.items, count, err));
+    examples->all.count = examples->all.capacity = count;
+    QT_TRY(cut_examples(examples, &series, layout.window, label_rows, err));
+    if (layout.unlabelled)
+        return QT_OK;
+    if (!layout.window)
+        notice_changing_labels(&series, task->reporter);
+    return qt_label_examples(examples, model, &series.table, series.label, label_rows, err);
+}

@@ -1,0 +1,40 @@
+// A file of series as numbers: a table with a row for each time step, or NumPy's arrays.
+#pragma once
+
+#include "base/path.h"
+#include "text/table/table.h"
+#include "train/task.h"
+
+// What the flags say, or else what the model records. NULL and 0 leave a choice open.
+typedef struct qt_series_layout {
+    const char *label, *sequence;
+    qt_names features;
+    int64_t window;
+    bool unlabelled; // a label need not be there
+} qt_series_layout;
+
+qt_status qt_series_layout_of(qt_series_layout *layout, const qt_task_options *options,
+                              const json_t *architecture, qt_arena *arena, qt_error *err);
+
+// Steps lie sequence after sequence, each in the order of the file.
+typedef struct qt_series {
+    qt_table table;
+    int label, sequence; // columns of the table, or -1
+    qt_names features;   // empty for arrays
+    int64_t steps, channels;
+    double *values; // [steps, channels]
+    size_t *rows;   // each step's in the table
+    int64_t sequences;
+    int64_t *starts; // [sequences + 1]
+} qt_series;
+
+// `split` chooses among arrays such as x_train and x_test.
+qt_status qt_series_read(qt_series *series, const char *path, const char *split,
+                         const qt_series_layout *layout, const qt_reporter *reporter, qt_error *err);
+void qt_series_release(qt_series *series);
+
+// For the two kinds of file. All memory is the table's.
+qt_status qt_series_from_table(qt_series *series, const char *path, const qt_series_layout *layout,
+                               const qt_reporter *reporter, qt_error *err);
+qt_status qt_series_from_arrays(qt_series *series, const char *path, const char *split,
+                                const qt_series_layout *layout, qt_error *err);
