@@ -19,15 +19,18 @@ MODELS = {
     "distilgpt2": "distilbert/distilgpt2",
     "sst2": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 }
+DECAY = ["--lr-scheduler=polynomial_decay", *reference.OPTIMIZER]
+# The reference model stopped at a high rate. Its tuned rows finish that training first, for a better teacher.
+FINISHING = ["--max-epoch=3", "--lr=5e-4", *DECAY]
 TUNING = {
-    "multi30k": ["--finetune-epochs=3", "--lr=5e-4", *reference.OPTIMIZER],
-    "smollm2": ["--finetune-updates=40", "--batch-size=1"],
-    "distilgpt2": ["--finetune-updates=60", "--batch-size=1"],
+    "multi30k": ["--finetune-epochs=2", "--lr=3e-4", *reference.OPTIMIZER],
+    "smollm2": ["--finetune-updates=20", "--batch-size=1"],
+    "distilgpt2": ["--finetune-updates=20", "--batch-size=1"],
     "sst2": ["--finetune-updates=300"],
 }
 # A language model is tuned to copy the dense one, which would leave the dense one as it is.
 DENSE_TUNING = {
-    "multi30k": ["--max-epoch=3", "--lr=5e-4", "--lr-scheduler=polynomial_decay", *reference.OPTIMIZER],
+    "multi30k": ["--max-epoch=2", "--lr=3e-4", *DECAY],
     "sst2": ["--max-update=300"],
 }
 
@@ -95,19 +98,25 @@ def training_data(args: argparse.Namespace, model: str) -> list[object]:
     return [args.data.parent / ("sst2/train.tsv.gz" if model == "sst2" else "wikitext2/valid.txt.gz")]
 
 
+def train(args: argparse.Namespace, model: str, start: Path, name: str, flags: list[str]) -> Path:
+    flags = [*flags, "--save-dir", str(args.work / name)]
+    qtool(args, "train", *training_data(args, model), "--finetune-from-model", start, *flags)
+    return Path(args.work, name, "checkpoint_last.bin")
+
+
 def make(args: argparse.Namespace, row: Row) -> Path:
     dense, output = source(args, row.model), Path(args.work, f"{row.name}.bin")
     data = training_data(args, row.model)
+    measurements = args.work / f"{row.model}.measurements"
+    if row.tuned and row.model == "multi30k":
+        dense = train(args, row.model, dense, "multi30k-finished", FINISHING)
+        measurements = args.work / "multi30k-finished.measurements"
     if row.budget == "dense":
-        if not row.tuned:
-            return dense
-        flags = [*DENSE_TUNING[row.model], "--save-dir", args.work / row.name]
-        qtool(args, "train", *data, "--finetune-from-model", dense, *flags)
-        return Path(args.work, row.name, "checkpoint_last.bin")
+        return train(args, row.model, dense, row.name, DENSE_TUNING[row.model]) if row.tuned else dense
     if not output.exists():
         budget = "--target-size" if row.budget.endswith("MB") else "--bits"
         flags = [budget, row.budget, "--report", output.with_suffix(".html"), "--force"]
-        flags += ["--measurements", args.work / f"{row.model}.measurements"]
+        flags += ["--measurements", str(measurements)]
         qtool(args, "quantize", dense, "--data", *data, *flags, *TUNING[row.model] * row.tuned, "-o", output)
     return output
 

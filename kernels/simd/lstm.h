@@ -5,7 +5,7 @@
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/lstm_cells.h"
 
-enum { MOST_CACHED_UNITS = 128, SEQUENCES_OF_A_THREAD = 16, SEQUENCES_OF_A_TASK = 2 };
+enum { SEQUENCES_OF_A_THREAD = 16, SEQUENCES_OF_A_TASK = 2 };
 
 static lstm_work lstm_work_of(const qt_lstm *lstm) {
     lstm_work w = {.lstm = *lstm};
@@ -14,9 +14,13 @@ static lstm_work lstm_work_of(const qt_lstm *lstm) {
     return w;
 }
 
-static bool goes_by_sequence(const qt_backend *backend, const qt_lstm *lstm) {
-    return lstm->hidden <= MOST_CACHED_UNITS && backend->kernels->pack == simd_pack;
-}
+#ifdef BLAS_PRODUCTS
+#define SHARED_PRODUCT qt_blas_gemm
+enum { MOST_CACHED_UNITS = 0 }; // its packed form is not one that `multiply` reads
+#else
+#define SHARED_PRODUCT simd_gemm
+enum { MOST_CACHED_UNITS = 128 };
+#endif
 
 static int lstm_threads(const qt_backend *backend, const qt_lstm *lstm, int64_t rows) {
     return qt_host_threads(backend, 8 * rows * lstm->hidden);
@@ -49,7 +53,7 @@ static void run_sequences(const lstm_work *w, int64_t begin) {
 
 static void simd_lstm(qt_backend *backend, const qt_lstm *lstm) {
     const lstm_work w = lstm_work_of(lstm);
-    if (goes_by_sequence(backend, lstm)) {
+    if (lstm->hidden <= MOST_CACHED_UNITS) {
         QT_PARALLEL_FOR(lstm_threads(backend, lstm, lstm->offsets[lstm->steps]))
         for (int64_t begin = 0; begin < lstm->offsets[1]; begin += SEQUENCES_OF_A_THREAD)
             run_sequences(&w, begin);
@@ -60,7 +64,7 @@ static void simd_lstm(qt_backend *backend, const qt_lstm *lstm) {
         int64_t count = step[1] - step[0];
         qt_gemm product = product_into_gates(lstm, step[0], 0, count);
         if (turn || !lstm->starts_at_zero)
-            QT_RUN(backend, gemm, &product);
+            SHARED_PRODUCT(backend, &product);
         QT_PARALLEL_FOR(lstm_threads(backend, lstm, count))
         for (int64_t begin = 0; begin < count; begin += SEQUENCES_OF_A_TASK)
             step_cells(&w, step[0], begin, qt_min(begin + SEQUENCES_OF_A_TASK, count));
@@ -86,7 +90,7 @@ static void pass_to_previous_step(qt_backend *backend, const qt_lstm *lstm, int6
                        .c = lstm->state_h + begin * hidden,
                        .c_stride = hidden};
     if (backend)
-        QT_RUN(backend, gemm, &product);
+        SHARED_PRODUCT(backend, &product);
     else
         multiply(&product, NULL);
 }
@@ -134,7 +138,7 @@ static bool unrun_in_tasks(qt_backend *backend, const lstm_work *w, int64_t turn
 static void simd_lstm_backward(qt_backend *backend, const qt_lstm *lstm) {
     const lstm_work w = lstm_work_of(lstm);
     double scale_gradients[QT_LSTM_ROUNDINGS] = {0};
-    if (goes_by_sequence(backend, lstm))
+    if (lstm->hidden <= MOST_CACHED_UNITS)
         unrun_in_tasks(backend, &w, -1, scale_gradients);
     else
         for (int64_t turn = lstm->steps - 1; turn >= 0 && unrun_in_tasks(backend, &w, turn, scale_gradients);)

@@ -7,20 +7,20 @@
 #include <string.h>
 
 // The number of streams bears on a score, a little, so that of scoring does not follow --batch-size.
-enum { SCORED_STREAMS = 16 };
+enum { SCORED_STREAMS = 16, SHORTEST_SCORED_STREAM = 256 };
 enum { SHORTEST_WINDOW = 5, WINDOW_DEVIATION = 5, MOST_EXTRA_LENGTH = 20 };
 static const double full_window_share = 0.95;
 
 static int64_t stream_count(const qt_split *split, int64_t tokens) {
     const qt_task_options *options = &split->task->options;
-    int64_t count = options->batch_size_valid ? options->batch_size_valid : SCORED_STREAMS;
+    int64_t count = options->batch_size_valid ? options->batch_size_valid : qt_min(SCORED_STREAMS, tokens / SHORTEST_SCORED_STREAM);
     if (split->for_training) {
         qt_batch_options limits = qt_task_batch_options(split->task, true);
         count = limits.batch_size ? limits.batch_size : INT64_MAX;
         if (limits.max_tokens)
             count = qt_min(count, limits.max_tokens / split->task->context);
     }
-    return qt_max(1, qt_min(count, tokens / (split->for_training ? 1 : split->task->context)));
+    return qt_max(1, qt_min(count, tokens));
 }
 
 // Merity's draw.

@@ -1,0 +1,60 @@
+#include "tests/support/series.h"
+
+#include "base/buffer.h"
+#include "base/random.h"
+
+#include <string.h>
+
+const char *series_text(int sequences) {
+    QT_AUTO(qt_buffer) text = {0};
+    qt_random random = {.key = 1};
+    qt_buffer_append_text(&text, "sequence,label,a,b\n");
+    for (int s = 0; s < sequences; s++)
+        for (int t = 0; t < 4 + s % 5; t++) {
+            double a = (s % 2 ? t : -t) + qt_random_normal(&random) / 4;
+            qt_buffer_format(&text, "s%d,%s,%.4f,%.2f\n", s, s % 2 ? "up" : "down", a, 500 + 90 * qt_random_normal(&random));
+        }
+    return test_format("%s", qt_buffer_text(&text));
+}
+
+const char *sentences_text(int rows) {
+    static const char *const fillers[] = {"the", "film", "was", "quite", "and", "a", "plot"};
+    QT_AUTO(qt_buffer) text = {0};
+    qt_random random = {.key = 2};
+    qt_buffer_append_text(&text, "text\tlabel\n");
+    for (int row = 0; row < rows; row++) {
+        for (int i = 0; i < 1 + row % 5; i++)
+            qt_buffer_format(&text, "%s ", fillers[qt_random_below(&random, QT_COUNT(fillers))]);
+        qt_buffer_append_text(&text, row % 2 ? "superb\tgood\n" : "dire\tbad\n");
+    }
+    return test_format("%s", qt_buffer_text(&text));
+}
+
+static void release_json(void *value) {
+    json_decref(value);
+}
+
+json_t *last_event(run_result result, const char *part) {
+    assert_exit(result, 0);
+    const char *line = NULL;
+    for (const char *at = strstr(result.out, part); at; at = strstr(at + 1, part))
+        line = at;
+    if (!line)
+        fail_test("no line holds %s in:\n%s", part, result.out);
+    while (line > result.out && line[-1] != '\n')
+        line--;
+    json_t *event = json_loadb(line, strcspn(line, "\n"), 0, NULL);
+    assert_non_null(event);
+    assert_ok(qt_arena_adopt(&test_arena, release_json, event, &test_error));
+    return event;
+}
+
+double number_in(const json_t *object, const char *key) {
+    if (!json_is_number(json_object_get(object, key)))
+        fail_test("%s is not a number", key);
+    return json_number_value(json_object_get(object, key));
+}
+
+void assert_same_weights(const char *a, const char *b) {
+    assert_exit(RUN_QTOOL("diff", a, b, "--exact", "--tolerance=0"), 0);
+}
