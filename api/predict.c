@@ -40,7 +40,9 @@ static qt_status open_all(predictor *p, qt_error *err) {
     if (head != QT_HEAD_CLASSES && head != QT_HEAD_NUMBER)
         return QT_FAIL(err, QT_ERR_USAGE, "%s: %s, and predict is for classes and numbers; use `qtool %s`",
                        options->checkpoint, qt_head_purpose(head),
-                       head == QT_HEAD_NEXT_TOKEN ? "generate" : "eval");
+                       head == QT_HEAD_NEXT_TOKEN ? "generate"
+                       : head == QT_HEAD_NONE     ? "train --finetune-from-model"
+                                                  : "eval");
     qt_task_options task = options->task;
     task.unlabelled = true;
     QT_TRY(qt_task_open(&p->task, options->data, &task, &p->model, options->reporter, err));

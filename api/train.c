@@ -6,6 +6,7 @@
 #include "convert/formats.h"
 #include "model/architectures/presets.h"
 #include "model/architectures/recurrent/settings.h"
+#include "train/recurrent/series.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -158,6 +159,8 @@ static qt_status open_model(run *r, const char *path, bool same_run, qt_error *e
     QT_TRY(qt_open_checkpoint(r->dict, path, &opening, err));
     if (!same_run)
         QT_TRY(qt_fit_recurrent(&r->dict, r->stages, job, err));
+    else if (qt_reads_series(r->dict))
+        QT_TRY(qt_series_layout_check(&job->task, r->dict, err));
     QT_TRY(qt_architecture_apply_flags(r->dict, job->preset, job->settings, err));
     QT_TRY(bind_and_open_task(r, err));
     if (same_run)

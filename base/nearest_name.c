@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { COMPARED_BYTES = 255 };
@@ -42,4 +43,18 @@ void qt_nearest_name_offer(qt_nearest_name *nearest, const char *name) {
 const char *qt_nearest_name_typo(const qt_nearest_name *nearest) {
     size_t allowed = 2 + strnlen(nearest->wanted, COMPARED_BYTES) / 5;
     return nearest->names[0] && nearest->distances[0] <= allowed ? nearest->names[0] : NULL;
+}
+
+static int compare_by_number(const void *left, const void *right) {
+    return strverscmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+void qt_order_names_by_number(void *records, size_t count, size_t stride) {
+    for (const char *at = records; count > 1 && at < (const char *)records + (count - 1) * stride;
+         at += stride)
+        if (strcmp(*(const char *const *)(const void *)at,
+                   *(const char *const *)(const void *)(at + stride)) > 0)
+            return;
+    if (count)
+        qsort(records, count, stride, compare_by_number);
 }

@@ -16,3 +16,7 @@ void qt_nearest_name_offer(qt_nearest_name *nearest, const char *name);
 
 // The closest name if it is close enough to be a slip of the hand, else NULL.
 const char *qt_nearest_name_typo(const qt_nearest_name *nearest);
+
+// If the names are in byte order, as safetensors writes them, puts layer 2 before layer 10. Any other order
+// is somebody's choice, and stays. `stride` is the size of a record that starts with its name.
+void qt_order_names_by_number(void *records, size_t count, size_t stride);

@@ -129,7 +129,9 @@ def score(args: argparse.Namespace, model: str, path: Path) -> dict[str, float]:
     if model == "sst2":
         return {"accuracy": qtool(args, "eval", path, args.data.parent / "sst2/valid.tsv.gz")["accuracy"]}
     text = args.data.parent / "wikitext2/test.txt.gz"
-    return {"perplexity": qtool(args, "eval", path, text, "--first-tokens=32768", "--context=1024")["perplexity"]}
+    return {
+        "perplexity": qtool(args, "eval", path, text, "--first-tokens=32768", "--context=1024")["perplexity"]
+    }
 
 
 def measure(args: argparse.Namespace, row: Row) -> Any:

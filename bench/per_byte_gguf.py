@@ -19,7 +19,10 @@ from gguf import PROGRAMS, run
 
 CONTEXT, CHUNKS, CALIBRATION_CHUNKS = 512, 16, 64
 SMALL_TABLE = ["--token-embedding-type", "Q4_0"]
-THEIRS = {kind: [kind] for kind in ["IQ1_S", "IQ2_XXS", "IQ2_M", "Q2_K", "IQ3_M", "IQ4_XS", "Q4_0", "Q3_K_M", "Q4_K_S", "Q4_K_M"]}
+THEIRS = {
+    kind: [kind]
+    for kind in ["IQ1_S", "IQ2_XXS", "IQ2_M", "Q2_K", "IQ3_M", "IQ4_XS", "Q4_0", "Q3_K_M", "Q4_K_S", "Q4_K_M"]
+}
 THEIRS |= {f"{kind}, Q4_0 table": [*SMALL_TABLE, kind] for kind in ["IQ1_S", "IQ4_XS"]}
 # The types of llama.cpp's Q4_0 file, less the few Q4_1 tensors that it adds.
 Q4_0_RECIPE = "rules: [{match: .*embed_tokens, encoding: q8_0}, {match: .*, encoding: q4_0}]\n"
@@ -44,7 +47,14 @@ def prepare(args: argparse.Namespace) -> None:
     if not dense.exists():
         per_byte.qtool(args, "convert", per_byte.source(args, "smollm2"), "--dtype=f16", "-o", dense)
     if not (args.work / "imatrix.gguf").exists():
-        flags = ["--chunks", CALIBRATION_CHUNKS, "--no-ppl", "--process-output", "-o", args.work / "imatrix.gguf"]
+        flags = [
+            "--chunks",
+            CALIBRATION_CHUNKS,
+            "--no-ppl",
+            "--process-output",
+            "-o",
+            args.work / "imatrix.gguf",
+        ]
         llama(args, "imatrix", dense, "-f", unpacked(args, "valid"), *flags)
     if not (args.work / "dense.logits").exists():
         flags = ["--chunks", CHUNKS, "--kl-divergence-base", args.work / "dense.logits"]
@@ -61,7 +71,13 @@ def make(args: argparse.Namespace, tool: str, kind: str, output: Path) -> int:
         (args.work / "q4_0.yaml").write_text(Q4_0_RECIPE)
         flags = ["--config", str(args.work / "q4_0.yaml"), "--force", "-o", str(output)]
         flags += ["--measurements", str(args.work / "smollm2.measurements"), "--data"]
-        per_byte.qtool(args, "quantize", per_byte.source(args, "smollm2"), *flags, *per_byte.training_data(args, "smollm2"))
+        per_byte.qtool(
+            args,
+            "quantize",
+            per_byte.source(args, "smollm2"),
+            *flags,
+            *per_byte.training_data(args, "smollm2"),
+        )
     else:
         coded = per_byte.make(args, per_byte.Row("smollm2", kind))
         per_byte.qtool(args, "convert", coded, "--dtype=f16", "-o", output, "--force")
@@ -71,7 +87,9 @@ def make(args: argparse.Namespace, tool: str, kind: str, output: Path) -> int:
 
 def judge(args: argparse.Namespace, model: Path) -> dict[str, float]:
     for _ in range(8):  # on a busy machine it may exit before its logging thread has printed the result
-        text = llama(args, "perplexity", model, "--kl-divergence", "--kl-divergence-base", args.work / "dense.logits")
+        text = llama(
+            args, "perplexity", model, "--kl-divergence", "--kl-divergence-base", args.work / "dense.logits"
+        )
         if found := re.search(r"Mean PPL\(Q\) *: *([\d.]+).*Mean +KLD: *([\d.]+)", text, re.S):
             return {"perplexity": float(found[1]), "kl": float(found[2]) / math.log(2)}
     sys.exit("llama-perplexity printed no result")
@@ -90,13 +108,18 @@ def measure(args: argparse.Namespace, tool: str, kind: str) -> Any:
 def main() -> None:
     parser = per_byte.argument_parser(__doc__)
     parser.add_argument("--theirs", nargs="*", choices=THEIRS, default=THEIRS)
-    parser.add_argument("--ours", nargs="*", default=["2.5", "3.25", "4.25", "Q4_0"], help="bits, sizes or Q4_0")
+    parser.add_argument(
+        "--ours", nargs="*", default=["2.5", "3.25", "4.25", "Q4_0"], help="bits, sizes or Q4_0"
+    )
     args = parser.parse_args()
     prepare(args)
     for tool, kinds in [("llama.cpp", args.theirs), ("qtool", args.ours)]:
         for kind in kinds:
             found = measure(args, tool, kind)
-            print(f"| {tool} | {kind} | {found['bytes'] / 1e6:.1f} MB | {found['kl']:.4f} | {found['perplexity']:.2f} |", flush=True)
+            print(
+                f"| {tool} | {kind} | {found['bytes'] / 1e6:.1f} MB | {found['kl']:.4f} | {found['perplexity']:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -39,7 +39,14 @@ def main() -> None:
 
     dense = train("dense", [])
     noised = train("noise", reference.NOISE)
-    tuning = ["--data", args.data, "--finetune-epochs=3", "--no-calibration", "--distill=0", *reference.OPTIMIZER]
+    tuning = [
+        "--data",
+        args.data,
+        "--finetune-epochs=3",
+        "--no-calibration",
+        "--distill=0",
+        *reference.OPTIMIZER,
+    ]
     one_bit: list[str | Path] = ["--config", HERE / "one_bit.yaml"]
     rows = [
         ("dense", dense, []),

@@ -37,11 +37,15 @@ class FloatSeries(nn.Module):
 class QuantSeries(nn.Module):
     """qtool's `quant_lstm`. Its sequences have one length, since Brevitas cannot pack them."""
 
-    def __init__(self, inputs: int, hidden: int, widths: list[int], bits: int, relu: Any = None, **options: Any) -> None:
+    def __init__(
+        self, inputs: int, hidden: int, widths: list[int], bits: int, relu: Any = None, **options: Any
+    ) -> None:
         import brevitas.nn as qnn
 
         super().__init__()
-        self.lstm = qnn.QuantLSTM(inputs, hidden, batch_first=True, weight_bit_width=bits, bias_quant=None, **options)
+        self.lstm = qnn.QuantLSTM(
+            inputs, hidden, batch_first=True, weight_bit_width=bits, bias_quant=None, **options
+        )
         self.hidden = hidden
         self.head = rounds(
             [hidden * (1 + options.get("bidirectional", False)), *widths],
@@ -77,7 +81,9 @@ class Characters(nn.Module):
     def forward(self, words: list[str]) -> Any:
         spelled = [[258, *word.encode()[:48], 259] for word in words]
         x = self._char_embedding_weights[1 + torch.tensor([ids + [260] * (50 - len(ids)) for ids in spelled])]
-        x = torch.cat([convolve(x.transpose(1, 2)).max(dim=2)[0].relu() for convolve in self.convolutions], dim=1)
+        x = torch.cat(
+            [convolve(x.transpose(1, 2)).max(dim=2)[0].relu() for convolve in self.convolutions], dim=1
+        )
         for layer in self._highways._layers:
             changed, gate = layer(x).chunk(2, dim=1)
             x = gate.sigmoid() * x + (1 - gate.sigmoid()) * changed.relu()
@@ -87,7 +93,9 @@ class Characters(nn.Module):
 class Sentences(nn.Module):
     """qtool's `bilstm`, under jiant's keys. jiant itself needs a PyTorch of 2019."""
 
-    def __init__(self, words: list[str], width: int, characters: Any, hidden: int, dropout: float = 0) -> None:
+    def __init__(
+        self, words: list[str], width: int, characters: Any, hidden: int, dropout: float = 0
+    ) -> None:
         super().__init__()
         self.ids = {word: i for i, word in enumerate(words)}
         self.dropout = dropout
@@ -99,10 +107,16 @@ class Sentences(nn.Module):
         self.sent_encoder = holder(_text_field_embedder=embedder, _phrase_layer=holder(_module=lstm))
         self.width = width + 2 * hidden
 
-    def add_head(self, name: str, widths: tuple[int, int, int], pairs: bool = False, attention: bool = False) -> None:
+    def add_head(
+        self, name: str, widths: tuple[int, int, int], pairs: bool = False, attention: bool = False
+    ) -> None:
         pooled, inner, outputs = widths
         if attention:
-            head = holder(attn=holder(_modeling_layer=holder(_module=nn.LSTM(2 * self.width, pooled, bidirectional=True))))
+            head = holder(
+                attn=holder(
+                    _modeling_layer=holder(_module=nn.LSTM(2 * self.width, pooled, bidirectional=True))
+                )
+            )
         else:
             head = holder(pooler=holder(project=nn.Linear(self.width, pooled)))
         first = nn.Linear(pooled * (1 + attention) * (1 + 3 * pairs), inner)
@@ -131,7 +145,10 @@ class Sentences(nn.Module):
         pooled = []
         for own, others in zip(encoded, reversed(encoded), strict=True):
             if hasattr(head, "attn"):
-                joined = [torch.cat([a, (a @ b.T).softmax(dim=1) @ b], dim=1) for a, b in zip(own, others, strict=True)]
+                joined = [
+                    torch.cat([a, (a @ b.T).softmax(dim=1) @ b], dim=1)
+                    for a, b in zip(own, others, strict=True)
+                ]
                 rows = [self.drop(x) for x in run_packed(head.attn._modeling_layer._module, joined)]
             else:
                 rows = head.pooler.project(torch.cat(own)).split([len(x) for x in own])
@@ -147,10 +164,16 @@ def awd_lstm(words: int, embedding: int, hidden: int, layers: int, drop_mult: fl
 
     sizes = {"emb_sz": embedding, "n_hid": hidden, "n_layers": layers}
     if classes:
-        model = core.get_text_classifier(awdlstm.AWD_LSTM, words, classes, config=sizes, drop_mult=drop_mult, ps=[0.1 * bool(drop_mult)])
+        model = core.get_text_classifier(
+            awdlstm.AWD_LSTM, words, classes, config=sizes, drop_mult=drop_mult, ps=[0.1 * bool(drop_mult)]
+        )
     else:
-        model = core.get_language_model(awdlstm.AWD_LSTM, words, awdlstm.awd_lstm_lm_config | sizes, drop_mult)
+        model = core.get_language_model(
+            awdlstm.AWD_LSTM, words, awdlstm.awd_lstm_lm_config | sizes, drop_mult
+        )
     for module in model.modules():
         if isinstance(module, awdlstm.WeightDropout):
-            module.weight_p = module.weight_p or 1e-30  # at 0, PyTorch hands back the parameter and fastai fails
+            module.weight_p = (
+                module.weight_p or 1e-30
+            )  # at 0, PyTorch hands back the parameter and fastai fails
     return model

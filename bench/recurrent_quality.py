@@ -35,17 +35,43 @@ def classify(args: argparse.Namespace, name: str, folder: Path) -> None:
     for seed in range(1, seeds + 1):
         run = folder / f"{name}-{seed}"
         per_byte.qtool(args, "train", data, *flags, "--seed", seed, "--save-dir", run, "-q")
-        scores.append(per_byte.qtool(args, "eval", run / "checkpoint_last.bin", data, "--split", split)["accuracy"])
+        scores.append(
+            per_byte.qtool(args, "eval", run / "checkpoint_last.bin", data, "--split", split)["accuracy"]
+        )
     print(f"| {name} | {', '.join(f'{score:.1f}' for score in scores)} |", flush=True)
 
 
 def qtool_curve(args: argparse.Namespace, folder: Path) -> list[float]:
-    flags = [f"--embed-dim={EMBEDDING}", f"--hidden-size={HIDDEN}", f"--lstm-layers={LAYERS}", f"--max-vocab={WORDS}"]
-    flags += [f"--batch-size={STREAMS}", f"--bptt={WINDOW}", f"--max-epoch={EPOCHS}", f"--lr={RATE}", "--keep-last-epochs=9"]
+    flags = [
+        f"--embed-dim={EMBEDDING}",
+        f"--hidden-size={HIDDEN}",
+        f"--lstm-layers={LAYERS}",
+        f"--max-vocab={WORDS}",
+    ]
+    flags += [
+        f"--batch-size={STREAMS}",
+        f"--bptt={WINDOW}",
+        f"--max-epoch={EPOCHS}",
+        f"--lr={RATE}",
+        "--keep-last-epochs=9",
+    ]
     data = args.data.parent / "ptb"
-    per_byte.qtool(args, "train", data, "--arch=awd_lstm", *flags, "--disable-validation", "--save-dir", folder, "-q")
-    per_byte.qtool(args, "convert", folder / "checkpoint_last.bin", "-o", folder / "lm.pth", "--write-vocab", folder / "vocab.json")
-    return [per_byte.qtool(args, "eval", folder / f"checkpoint{i + 1}.bin", data)["perplexity"] for i in range(EPOCHS)]
+    per_byte.qtool(
+        args, "train", data, "--arch=awd_lstm", *flags, "--disable-validation", "--save-dir", folder, "-q"
+    )
+    per_byte.qtool(
+        args,
+        "convert",
+        folder / "checkpoint_last.bin",
+        "-o",
+        folder / "lm.pth",
+        "--write-vocab",
+        folder / "vocab.json",
+    )
+    return [
+        per_byte.qtool(args, "eval", folder / f"checkpoint{i + 1}.bin", data)["perplexity"]
+        for i in range(EPOCHS)
+    ]
 
 
 def fastai_curve(args: argparse.Namespace, words: list[str]) -> list[float]:
@@ -63,7 +89,9 @@ def fastai_curve(args: argparse.Namespace, words: list[str]) -> list[float]:
         return LMDataLoader([text], bs=streams, seq_len=WINDOW)
 
     def loss(logits: Any, targets: Any) -> Any:
-        return cross_entropy(logits.as_subclass(torch.Tensor).flatten(0, 1), targets.as_subclass(torch.Tensor).flatten())
+        return cross_entropy(
+            logits.as_subclass(torch.Tensor).flatten(0, 1), targets.as_subclass(torch.Tensor).flatten()
+        )
 
     torch.manual_seed(1)
     torch.set_num_threads(args.threads)

@@ -40,16 +40,23 @@ def sentence(rng: random.Random) -> str:
 
 def write_data(folder: Path) -> None:
     rng = random.Random(1)
-    rows = (f"{i // 100},{i // 100 % 2}," + ",".join(f"{rng.gauss(0, 1):.3f}" for _ in range(10)) for i in range(64000))
+    rows = (
+        f"{i // 100},{i // 100 % 2}," + ",".join(f"{rng.gauss(0, 1):.3f}" for _ in range(10))
+        for i in range(64000)
+    )
     (folder / "series.csv").write_text("\n".join(["sequence,label," + ",".join("abcdefghij"), *rows]))
     (folder / "text.txt").write_text("\n".join(" ".join(rng.sample(WORDS, len(WORDS))) for _ in range(40)))
     # With one batch in all, sorting by length gains nothing over the peer.
-    (folder / "sentences.tsv").write_text("text\tlabel\n" + "".join(f"{sentence(rng)}\t{i % 2}\n" for i in range(32)))
+    (folder / "sentences.tsv").write_text(
+        "text\tlabel\n" + "".join(f"{sentence(rng)}\t{i % 2}\n" for i in range(32))
+    )
 
 
 def qtool_updates(args: argparse.Namespace, data: Path, flags: list[str], updates: int) -> list[Any]:
     command = [args.qtool, "train", data, *flags, f"--max-update={updates}", f"--threads={args.threads}"]
-    output = subprocess.run([*command, "--log-interval=1", "--no-save", "--json"], check=True, capture_output=True).stdout
+    output = subprocess.run(
+        [*command, "--log-interval=1", "--no-save", "--json"], check=True, capture_output=True
+    ).stdout
     return [event for event in map(json.loads, output.splitlines()) if event["event"] == "update"]
 
 
@@ -66,11 +73,15 @@ def time_updates(optimizer: Any, loss: Callable[[], Any], warm_up: int, count: i
 
 def time_series(peer: str) -> float:
     quantized = peer.startswith("Brevitas")
-    model = models.QuantSeries(10, 20, [64, 32, 1], 4) if quantized else models.FloatSeries(10, 20, [64, 32, 1])
+    model = (
+        models.QuantSeries(10, 20, [64, 32, 1], 4) if quantized else models.FloatSeries(10, 20, [64, 32, 1])
+    )
     x, y = torch.randn(64, 100, 10), torch.randint(2, (64, 1)).float()
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     # Four updates end the collection of the LSTM's thresholds.
-    return time_updates(optimizer, lambda: binary_cross_entropy_with_logits(model(x), y), 4, 3 if quantized else 200)
+    return time_updates(
+        optimizer, lambda: binary_cross_entropy_with_logits(model(x), y), 4, 3 if quantized else 200
+    )
 
 
 def time_fastai() -> float:
@@ -98,7 +109,11 @@ def time_bilstm() -> float:
 
 def peer_seconds(args: argparse.Namespace, peer: str) -> float:
     """In a process of its own, since Brevitas reads BREVITAS_JIT when it is imported."""
-    environment = {**os.environ, "OMP_NUM_THREADS": str(args.threads), "BREVITAS_JIT": str(int("JIT" in peer))}
+    environment = {
+        **os.environ,
+        "OMP_NUM_THREADS": str(args.threads),
+        "BREVITAS_JIT": str(int("JIT" in peer)),
+    }
     command = [sys.executable, "-W", "ignore", __file__, "--peer", peer]
     return float(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
@@ -108,13 +123,18 @@ def compare(args: argparse.Namespace, folder: Path, name: str) -> None:
     times: dict[str, list[float]] = {who: [] for who in ["qtool", *peers]}
     for _ in range(args.rounds):
         events = qtool_updates(args, folder / data, flags, updates)[warm_up:]
-        times["qtool"].append(statistics.median(event["tokens"] / event["tokens_per_second"] for event in events))
+        times["qtool"].append(
+            statistics.median(event["tokens"] / event["tokens_per_second"] for event in events)
+        )
         for peer in peers:
             times[peer].append(peer_seconds(args, peer))
     ours = min(times["qtool"])
     for peer in peers:
         theirs = min(times[peer])
-        print(f"| {name} | {1000 * ours:.2f} ms | {peer}: {1000 * theirs:.2f} ms | {theirs / ours:.2f} |", flush=True)
+        print(
+            f"| {name} | {1000 * ours:.2f} ms | {peer}: {1000 * theirs:.2f} ms | {theirs / ours:.2f} |",
+            flush=True,
+        )
 
 
 def compare_windows(args: argparse.Namespace, folder: Path) -> None:
@@ -135,7 +155,11 @@ def main() -> None:
     parser.add_argument("--peer", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
-        print({"fastai": time_fastai, "PyTorch, packed": time_bilstm}.get(args.peer, lambda: time_series(args.peer))())
+        print(
+            {"fastai": time_fastai, "PyTorch, packed": time_bilstm}.get(
+                args.peer, lambda: time_series(args.peer)
+            )()
+        )
         return
     print(f"{reference.processor()}, {args.threads} threads")
     with tempfile.TemporaryDirectory() as folder:

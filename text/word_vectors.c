@@ -42,6 +42,16 @@ static bool read_numbers(const char *text, int64_t width, float *values) {
     return true;
 }
 
+// Then the line has a number too many.
+static bool ends_in_number(qt_text word) {
+    qt_text rest = word;
+    if (!cut_fields(&rest, 1))
+        return false;
+    char *end = NULL;
+    (void)strtod(rest.data + rest.size, &end);
+    return end == word.data + word.size && memchr(rest.data + rest.size, '.', word.size - rest.size);
+}
+
 static qt_status start(qt_word_vectors *vectors, const qt_line_reader *reader, qt_text line, int64_t rows,
                        qt_error *err) {
     vectors->width = cut_fields(&line, MAX_WIDTH + 1);
@@ -57,7 +67,7 @@ static qt_status start(qt_word_vectors *vectors, const qt_line_reader *reader, q
 static qt_status read_line(qt_word_vectors *vectors, const qt_line_reader *reader, qt_text line,
                            qt_vocabulary *words, int64_t most, qt_error *err) {
     qt_text word = line;
-    bool whole = cut_fields(&word, vectors->width) == vectors->width;
+    bool whole = cut_fields(&word, vectors->width) == vectors->width && !ends_in_number(word);
     int64_t id = qt_name_map_find(&words->ids, word.data, word.size);
     if (whole && id < 0 && qt_vocabulary_size(words) < most) {
         id = qt_vocabulary_size(words);

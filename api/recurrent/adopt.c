@@ -10,6 +10,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 bool qt_needs_adoption(const qt_state_dict *dict, const char *name) {
     return qt_is_recurrent_name(name) &&
@@ -106,6 +107,13 @@ static qt_status name_classes(qt_state_dict *dict, const qt_task_options *task, 
         snprintf(index, sizeof index, "%zu", count++);
         qt_text name = qt_text_trim((qt_text){at, strcspn(at, ",")});
         const char *copy = qt_arena_copy(&dict->arena, name.data, name.size);
+        for (size_t earlier = 0; copy && earlier + 1 < count; earlier++) {
+            char key[32];
+            snprintf(key, sizeof key, "%zu", earlier);
+            if (strcasecmp(qt_json_get_string(names, key), copy) == 0)
+                return QT_FAIL(err, QT_ERR_USAGE,
+                               "--classes: '%.40s' comes twice; give each class its own name", copy);
+        }
         QT_TRY(qt_json_set(names, index, copy ? qt_json_text(copy) : NULL, err));
         at += strcspn(at, ",");
     }
@@ -124,12 +132,10 @@ qt_status qt_record_data_flags(qt_state_dict *dict, const qt_task_options *task,
         return QT_OK;
     qt_series_layout layout;
     QT_TRY(qt_series_layout_of(&layout, task, dict->architecture, &dict->arena, err));
-    json_auto_t *features = layout.features.count ? json_array() : NULL;
-    for (size_t i = 0; i < layout.features.count; i++)
-        QT_TRY(qt_json_append(features, qt_json_text(layout.features.items[i]), err));
-    json_auto_t *fields = json_pack("{s:o*, s:o*, s:o*, s:O*}", "label_column",
-                                    layout.label ? qt_json_text(layout.label) : NULL, "sequence_column",
-                                    layout.sequence ? qt_json_text(layout.sequence) : NULL, "window",
-                                    layout.window ? json_integer(layout.window) : NULL, "features", features);
-    return json_object_update(dict->architecture, fields) == 0 ? QT_OK : QT_FAIL_MEMORY(err);
+    int64_t channels = json_integer_value(json_object_get(dict->architecture, "input_size"));
+    bool names_array = layout.features.count == 1 && channels > 1;
+    if (task->features && !names_array && (int64_t)layout.features.count != channels)
+        return QT_FAIL(err, QT_ERR_USAGE, "--features: %s reads %d; name each, with commas between them",
+                       dict->path, (int)channels);
+    return qt_series_layout_record(&layout, names_array, dict->architecture, err);
 }

@@ -8,6 +8,8 @@
 #include "model/architectures/recurrent/settings.h"
 #include "train/recurrent/survey.h"
 
+#include <string.h>
+
 static qt_survey survey_for(const qt_train_job *job, bool is_new) {
     return (qt_survey){job->data, job->training.train_subset, &job->task,
                        is_new,    job->head.new_classes,      .reporter = job->training.reporter};
@@ -36,11 +38,30 @@ qt_status qt_make_recurrent(qt_state_dict *dict, const qt_train_job *job, qt_err
     return qt_survey_place_vectors(&survey, dict, job->training.seed, err);
 }
 
+// A task that stays keeps its sizes. A series model's modules get our names, since their number may change.
+static qt_status resize_new_heads(json_t *architecture, const qt_state_dict *donor, const qt_survey *survey,
+                                  const json_t *sizes, qt_error *err) {
+    json_t *old_sizes = json_object_get(architecture, "head_dims");
+    if (!sizes || json_equal(sizes, old_sizes))
+        return QT_OK;
+    for (size_t i = 0; i < json_array_size(json_object_get(donor->architecture, "tasks")); i++) {
+        json_t *task = json_array_get(json_object_get(architecture, "tasks"), i);
+        const char *name = qt_json_get_string(task, "name");
+        bool is_renewed = name && survey->renewed && strncmp(survey->renewed, name, strlen(name)) == 0 &&
+                          strcmp(survey->renewed + strlen(name), "_mdl.") == 0;
+        if (!is_renewed && !json_object_get(task, "head_dims"))
+            QT_TRY(qt_json_set(task, "head_dims", json_incref(old_sizes), err));
+    }
+    static const char *const lists[] = {"norms", "relus", "linears"};
+    for (size_t i = 0; i < QT_COUNT(lists); i++)
+        json_object_del(architecture, lists[i]);
+    return qt_json_set(architecture, "head_dims", json_deep_copy(sizes), err);
+}
+
 static qt_status renew_heads(qt_state_dict *fitted, const qt_state_dict *donor, const qt_survey *survey,
                              const qt_train_job *job, qt_error *err) {
-    const json_t *sizes = json_object_get(job->settings, "head_dims");
-    if (sizes && qt_is_architecture(fitted, "awd_lstm"))
-        QT_TRY(qt_json_set(fitted->architecture, "head_dims", json_deep_copy(sizes), err));
+    QT_TRY(resize_new_heads(fitted->architecture, donor, survey, json_object_get(job->settings, "head_dims"),
+                            err));
     qt_inheritance inheritance = {.renewed = survey->renewed, .seed = job->training.seed};
     QT_TRY(qt_inherit_tensors(fitted, donor, &inheritance, err));
     if (inheritance.first_new)

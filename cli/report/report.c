@@ -1,6 +1,7 @@
 #include "cli/report/report.h"
 
 #include "api/quantizing/verdict.h"
+#include "base/nearest_name.h"
 #include "base/path.h"
 #include "cli/output/units.h"
 #include "cli/report/html.h"
@@ -126,8 +127,15 @@ static void add_layers(qt_buffer *page, const qt_quantize_result *result) {
     static const char *const kinds[MEASURES] = {"size", "error", "sensitivity", "damage"};
     double most[MEASURES] = {0};
     double values[MEASURES];
-    const qt_quantized_tensor *end = result->tensors + result->tensor_count;
-    for (const qt_quantized_tensor *tensor = result->tensors; tensor < end; tensor++) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_quantized_tensor *first =
+        (void *)qt_arena_copy(&scratch, result->tensors, result->tensor_count * sizeof *first);
+    page->failed |= !first;
+    if (!first)
+        return;
+    qt_order_names_by_number(first, result->tensor_count, sizeof *first);
+    const qt_quantized_tensor *end = first + result->tensor_count;
+    for (const qt_quantized_tensor *tensor = first; tensor < end; tensor++) {
         measure(tensor, values);
         for (int i = 0; i < MEASURES && tensor->stage && !tensor->tied_to; i++)
             most[i] = fmax(most[i], values[i]);
@@ -138,7 +146,7 @@ static void add_layers(qt_buffer *page, const qt_quantize_result *result) {
               "Sensitivity is "
               "bits of damage per unit of error.</p>\n<div class=wide><table>\n"
               "<tr><th>Tensor<th>Encoding<th>Bits per weight<th>Error<th>Sensitivity<th>Damage\n");
-    for (const qt_quantized_tensor *tensor = result->tensors; tensor < end; tensor++) {
+    for (const qt_quantized_tensor *tensor = first; tensor < end; tensor++) {
         if (!tensor->stage || tensor->tied_to)
             continue;
         qt_buffer_append_text(page, "<tr>");

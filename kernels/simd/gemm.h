@@ -11,6 +11,7 @@ enum {
     BLOCK_ROWS = 48, // of a transposed a, copied together: whole tiles and whole cache lines
     PACKED_BLOCK_FLOATS = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS,
     GEMM_SCRATCH_FLOATS = PACKED_BLOCK_FLOATS + BLOCK_DEPTH * BLOCK_ROWS,
+    FEW_ROWS = 64,
     SMALL_EXTENT = 32, // up to here, an operand is not worth copying
 };
 
@@ -25,6 +26,8 @@ typedef struct strip {
     float *c;
     int64_t c_stride;
     bool accumulate, relu;
+    const char *ahead; // the part of b to fetch meanwhile, by that many bytes for each step of depth
+    int64_t ahead_step;
 } strip;
 
 INLINE void finish_vector(const strip *s, float *c, vec sum, int64_t count) {
@@ -33,7 +36,8 @@ INLINE void finish_vector(const strip *s, float *c, vec sum, int64_t count) {
     store_some(c, s->relu ? larger(splat(0), sum) : sum, count);
 }
 
-INLINE void multiply_tile(const strip *s, const int rows, const float *b, int64_t column) {
+INLINE void multiply_tile(const strip *s, const int rows, const bool fetches, const float *b,
+                          int64_t column) {
     int64_t count = s->columns - column;
     vec left_bias = s->bias ? load_some(s->bias + column, count) : splat(0);
     vec right_bias = s->bias && count > LANES ? load_some(s->bias + column + LANES, count - LANES) : splat(0);
@@ -51,8 +55,13 @@ INLINE void multiply_tile(const strip *s, const int rows, const float *b, int64_
     const int64_t row_stride = s->a.row_stride;
     const int64_t a_step = s->a.column_stride;
     const int64_t b_step = s->depth_stride;
+    const char *ahead = s->ahead;
     QT_UNROLL(4)
     for (int64_t p = s->depth; p > 0; p--, a += a_step, b += b_step) {
+        if (fetches && p % 2 == 0) {
+            __builtin_prefetch(ahead, 0, 2);
+            ahead += 2 * s->ahead_step;
+        }
         vec b_left = load(b);
         vec b_right = load(b + LANES);
         QT_UNROLL(8)
@@ -83,7 +92,7 @@ INLINE void multiply_rows(strip *shared, const int rows) {
                 __builtin_prefetch(s.a.data + (rows + i) * s.a.row_stride + column + TILE_COLUMNS - 1);
             }
         }
-        multiply_tile(&s, rows, b, column);
+        multiply_tile(&s, rows, false, b, column);
     }
     shared->a.data += rows * s.a.row_stride;
     shared->c += rows * s.c_stride;
@@ -98,6 +107,26 @@ static void multiply_strips(strip *s, int64_t rows) {
         multiply_rows(s, 2);
     if (rows & 1)
         multiply_rows(s, 1);
+}
+
+INLINE void multiply_fetching(strip *shared, const int rows) {
+    const strip s = *shared;
+    multiply_tile(&s, rows, true, s.b, 0);
+    shared->a.data += rows * s.a.row_stride;
+    shared->c += rows * s.c_stride;
+    shared->ahead += s.depth * s.ahead_step;
+}
+
+// One panel. A last strip of two rows would wait for its own sums, so two of four take its place.
+static void multiply_few_strips(strip *s, int64_t rows) {
+    for (; rows >= TILE_ROWS && rows != 8 * (TILE_ROWS == 6); rows -= TILE_ROWS)
+        multiply_fetching(s, TILE_ROWS);
+    for (; rows >= 4; rows -= 4)
+        multiply_fetching(s, 4);
+    if (rows & 2)
+        multiply_fetching(s, 2);
+    if (rows & 1)
+        multiply_fetching(s, 1);
 }
 
 #ifdef __clang__
@@ -205,11 +234,39 @@ static void find_b(const qt_gemm *gemm, int64_t from_depth, int64_t column, floa
     }
 }
 
+// With few rows, the time goes into reading b. So it is read once from end to end, and while the strips take
+// turns on one piece, each fetches its share of the next.
+static void multiply_few_rows(const qt_gemm *gemm, int64_t block_depth) {
+    const float *panel = gemm->packed_b;
+    int64_t ahead_step = qt_ceil_div(TILE_COLUMNS * (int64_t)sizeof(float), qt_ceil_div(gemm->m, TILE_ROWS));
+    for (int64_t column = 0; column < gemm->n; column += TILE_COLUMNS, panel += panel_floats(gemm->k))
+        for (int64_t p = 0; p < gemm->k; p += block_depth) {
+            strip s = {.depth = qt_min(block_depth, gemm->k - p),
+                       .columns = qt_min(TILE_COLUMNS, gemm->n - column),
+                       .a = corner(gemm->a, 0, p),
+                       .b = panel + p * TILE_COLUMNS,
+                       .depth_stride = TILE_COLUMNS,
+                       .bias = gemm->bias && p == 0 ? gemm->bias + column : NULL,
+                       .c = gemm->c + column,
+                       .c_stride = gemm->c_stride,
+                       .accumulate = gemm->accumulate || p > 0,
+                       .relu = gemm->relu && p + block_depth >= gemm->k,
+                       .ahead_step = ahead_step};
+            s.ahead = (const char *)(s.b + s.depth * TILE_COLUMNS);
+            multiply_few_strips(&s, gemm->m);
+        }
+}
+
 // On the calling thread, with GEMM_SCRATCH_FLOATS of work space.
 static void multiply(const qt_gemm *gemm, float *scratch) {
     int64_t block_columns =
         qt_round_up(qt_ceil_div(gemm->n, qt_ceil_div(gemm->n, BLOCK_COLUMNS)), TILE_COLUMNS);
     int64_t block_depth = qt_ceil_div(gemm->k, qt_ceil_div(gemm->k, BLOCK_DEPTH));
+    if (gemm->packed_b && gemm->a.column_stride == 1 && gemm->m > 2 * TILE_ROWS && gemm->m <= FEW_ROWS &&
+        gemm->k * gemm->n > PACKED_BLOCK_FLOATS) {
+        multiply_few_rows(gemm, block_depth);
+        return;
+    }
     for (int64_t column = 0; column < gemm->n; column += block_columns)
         for (int64_t p = 0; p < gemm->k; p += block_depth) {
             strip s = {.depth = qt_min(block_depth, gemm->k - p),

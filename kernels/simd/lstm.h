@@ -38,6 +38,24 @@ static qt_gemm product_into_gates(const qt_lstm *lstm, int64_t first_row, int64_
                      .accumulate = true};
 }
 
+static void fetch(const float *first, int64_t count) {
+    for (int64_t i = 0; i < count; i += 64 / sizeof(float))
+        __builtin_prefetch(first + i, 1);
+}
+
+// A thread's rows lie apart from step to step, where the processor would not look for them.
+static void fetch_step(const qt_lstm *lstm, int64_t turn, int64_t begin, bool forward) {
+    if (turn < 0 || turn == lstm->steps)
+        return;
+    const int32_t *step = lstm->offsets + qt_lstm_step(lstm, turn);
+    int64_t count = qt_min(SEQUENCES_OF_A_THREAD, step[1] - step[0] - begin) * lstm->hidden;
+    int64_t first = count > 0 ? (step[0] + begin) * lstm->hidden : 0;
+    fetch(lstm->gates + GATE_COUNT * first, GATE_COUNT * count);
+    fetch(lstm->h + first, count);
+    fetch(lstm->previous_c + first, count);
+    fetch(lstm->previous_h + first, forward ? count : 0);
+}
+
 static void run_sequences(const lstm_work *w, int64_t begin) {
     const qt_lstm *lstm = &w->lstm;
     for (int64_t turn = 0; turn < lstm->steps; turn++) {
@@ -47,6 +65,7 @@ static void run_sequences(const lstm_work *w, int64_t begin) {
             continue;
         qt_gemm product = product_into_gates(lstm, step[0], begin, end);
         multiply(&product, NULL);
+        fetch_step(lstm, turn + 1, begin, true);
         step_cells(w, step[0], begin, end);
     }
 }
@@ -103,6 +122,7 @@ static void unrun_sequences(const lstm_work *w, int64_t begin, float *scale_grad
         int64_t end = qt_min(begin + SEQUENCES_OF_A_THREAD, step[1] - step[0]);
         if (end <= begin)
             continue;
+        fetch_step(lstm, turn - 1, begin, false);
         unstep_cells(w, step[0], begin, end, own);
         pass_to_previous_step(NULL, lstm, turn, begin, end);
     }

@@ -53,7 +53,7 @@ qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, co
         qt_report_progress(reporter, "comparing with the dense model", (int64_t)batch + 1, (int64_t)count,
                            "batches");
     }
-    quality->divergence = nats / M_LN2 / (double)quality->predictions;
+    quality->divergence = (nats < 0 ? 0 : nats) / M_LN2 / (double)quality->predictions;
     quality->losses[0] = before.loss / before.scored / qt_loss_unit(model);
     quality->losses[1] = after.loss / after.scored / qt_loss_unit(model);
     return QT_OK;

@@ -1,4 +1,5 @@
-// The recurrent models against what PyTorch, Brevitas and fastai computed: tests/model/fixtures/make_recurrent.py.
+// The recurrent models against what PyTorch, Brevitas and fastai computed:
+// tests/model/fixtures/make_recurrent.py.
 #include "api/recurrent/adopt.h"
 #include "convert/formats.h"
 #include "model/recurrent/recurrent.h"
@@ -72,7 +73,8 @@ static void open_record(record *r, const recorded_case *c, const qt_kernels *tab
             assert_ok(qt_state_dict_add_copy(&r->bare, tensor->name + strlen("model."), tensor, &test_error));
     }
     json_auto_t *settings = json_loads(c->settings, 0, NULL);
-    assert_ok(qt_adopt(&r->dict, &r->bare, &(qt_adoption){c->architecture, settings, &(qt_task_options){0}, NULL}, &test_error));
+    assert_ok(qt_adopt(&r->dict, &r->bare,
+                       &(qt_adoption){c->architecture, settings, &(qt_task_options){0}, NULL}, &test_error));
     r->backend = (qt_backend){.kernels = table, .threads = 2};
     r->tape.backend = &r->backend;
     assert_ok(qt_model_bind(&r->model, &r->dict, &r->backend, &test_error));
@@ -100,8 +102,8 @@ static bool compare(record *r, const char *name, const float *memory, int64_t st
         largest = fmax(largest, fabsf(theirs[i]));
     for (int64_t i = 0; i < count; i++)
         if (!(fabsf(ours[(i + 1) * stride - 1] - theirs[i]) <= tolerance * largest))
-            fail_test("%s on %s kernels: %s[%d] is %g and not %g", r->file.path, r->backend.kernels->name, name,
-                      (int)i, ours[(i + 1) * stride - 1], theirs[i]);
+            fail_test("%s on %s kernels: %s[%d] is %g and not %g", r->file.path, r->backend.kernels->name,
+                      name, (int)i, ours[(i + 1) * stride - 1], theirs[i]);
     return true;
 }
 
@@ -190,7 +192,8 @@ static void each_head_of_the_bilstm_matches_pytorch(void **state) {
 static void a_frozen_character_cnn_reads_each_word_once_and_gives_the_same(void **state) {
     (void)state;
     QT_AUTO(record) r = {0};
-    open_record(&r, &(recorded_case){"bilstm_pairs", "bilstm", "{\"freeze_char_cnn\": true}", 0}, opaque_kernels());
+    open_record(&r, &(recorded_case){"bilstm_pairs", "bilstm", "{\"freeze_char_cnn\": true}", 0},
+                opaque_kernels());
     assert_ok(qt_weights_load_for_inference(&r.model.weights, &test_error));
     double flops[2];
     for (int pass = 0; pass < 2; pass++) {

@@ -63,10 +63,22 @@ def load_strictly(run, model, *flags):
 def test_a_trained_series_model_goes_back(run, models, series, arch, updates):
     flags = ["--hidden-size=4", "--lstm-layers=2", "--bidirectional", "--head-dims=5", "--no-standardize"]
     flags += ["--weight-bits=4"] * (arch == "quant_lstm")
-    run("train", "x.npz", "--arch", arch, *flags, "--max-update", updates, "--save-interval=999", "--save-dir=run")
+    run(
+        "train",
+        "x.npz",
+        "--arch",
+        arch,
+        *flags,
+        "--max-update",
+        updates,
+        "--save-interval=999",
+        "--save-dir=run",
+    )
     kind, bits = (models.FloatSeries, []) if arch == "lstm" else (models.QuantSeries, [4])
     model = load_strictly(run, kind(3, 4, [5, 1], *bits, num_layers=2, bidirectional=True))
-    gaps = (probabilities(run, "run/checkpoint_last.bin", "x.npz")[:, 1] - model(series).sigmoid()[:, 0]).abs()
+    gaps = (
+        probabilities(run, "run/checkpoint_last.bin", "x.npz")[:, 1] - model(series).sigmoid()[:, 0]
+    ).abs()
     assert gaps.sort()[0][-3] < 1e-5  # a sum that falls between two levels may round either way
 
 
@@ -93,7 +105,13 @@ def test_brevitas_comes_under_its_own_names_with_one_relu_for_all_rounds(run, mo
 def test_a_float_checkpoint_of_pytorch_starts_the_quantized_model(run, models, series):
     model = models.FloatSeries(3, 4, [5, 1], bidirectional=True)
     torch.save(model.state_dict(), "float.pt")
-    flags = ["--arch=quant_lstm", "--finetune-from-model=float.pt", "--lr=0", "--weight-decay=0", "--max-update=9"]
+    flags = [
+        "--arch=quant_lstm",
+        "--finetune-from-model=float.pt",
+        "--lr=0",
+        "--weight-decay=0",
+        "--max-update=9",
+    ]
     assert "no thresholds" in run("train", "x.npz", *flags, "--save-dir=run").stderr
     quantized = load_strictly(run, models.QuantSeries(3, 4, [5, 1], 8, bidirectional=True))
     assert (quantized.lstm(series)[0] - model.lstm(series)[0]).abs().max() < 0.05
@@ -119,7 +137,9 @@ def test_fastais_language_model_goes_both_ways_and_becomes_a_classifier(run, mod
     lines = (here / "text.txt").read_text().splitlines()
     ids = torch.tensor([words.index(word) for line in lines for word in ["xxbos", *line.split()]] + [2])
     theirs = torch.nn.functional.cross_entropy(model(ids[None, :-1])[0][0], ids[1:]).exp().item()
-    ours = json.loads(run("eval", "run/checkpoint_last.bin", "text.txt", "--bptt=5", "--batch-size=1", "--json").stdout)
+    ours = json.loads(
+        run("eval", "run/checkpoint_last.bin", "text.txt", "--bptt=5", "--batch-size=1", "--json").stdout
+    )
     assert ours["perplexity"] == pytest.approx(theirs, rel=1e-5)
 
     greedy = [2, words.index("the")]
@@ -133,13 +153,32 @@ def test_fastais_language_model_goes_both_ways_and_becomes_a_classifier(run, mod
     (here / "tuned/checkpoint_last.bin").replace("run/checkpoint_last.bin")
     classifier = load_strictly(run, models.awd_lstm(len(words), 6, 8, 3, drop_mult=1, classes=2))
     rows = [classifier(torch.tensor([[2, *map(words.index, text.split())]]))[0] for text in TEXTS]
-    assert torch.allclose(probabilities(run, "run/checkpoint_last.bin", "texts.tsv"), torch.cat(rows).softmax(dim=1), atol=1e-5)
+    assert torch.allclose(
+        probabilities(run, "run/checkpoint_last.bin", "texts.tsv"), torch.cat(rows).softmax(dim=1), atol=1e-5
+    )
 
 
 def test_a_trained_bilstm_goes_back_and_returns(run, models, texts):
-    flags = ["--embed-dim=3", "--hidden-size=4", "--char-dim=2", "--char-filters=1:2,3:3", "--char-output-dim=2"]
-    run("train", "texts.tsv", "--arch=bilstm", *flags, "--head-dims=3,5", "--head=sst", "--max-update=9", "--save-dir=run")
-    model = models.Sentences(words_of(run, "run/checkpoint_last.bin"), 3, models.Characters(2, [(1, 2), (3, 3)], 2, 2), 4)
+    flags = [
+        "--embed-dim=3",
+        "--hidden-size=4",
+        "--char-dim=2",
+        "--char-filters=1:2,3:3",
+        "--char-output-dim=2",
+    ]
+    run(
+        "train",
+        "texts.tsv",
+        "--arch=bilstm",
+        *flags,
+        "--head-dims=3,5",
+        "--head=sst",
+        "--max-update=9",
+        "--save-dir=run",
+    )
+    model = models.Sentences(
+        words_of(run, "run/checkpoint_last.bin"), 3, models.Characters(2, [(1, 2), (3, 3)], 2, 2), 4
+    )
     model.add_head("sst", (3, 5, 2))
     theirs = load_strictly(run, model)("sst", TEXTS).softmax(dim=1)
     run("convert", "back.pth", "--arch=bilstm", "--vocab=words.json", "-o", "again.bin")
@@ -150,12 +189,21 @@ def test_one_cycle_and_adam_take_fastais_steps(run, models, texts, here):
     from fastai.callback.schedule import combined_cos
     from fastai.optimizer import Adam
 
-    flags = ["--arch=awd_lstm", "--embed-dim=4", "--hidden-size=6", "--lstm-layers=2", "--drop-mult=0", "--batch-size=1"]
+    flags = [
+        "--arch=awd_lstm",
+        "--embed-dim=4",
+        "--hidden-size=6",
+        "--lstm-layers=2",
+        "--drop-mult=0",
+        "--batch-size=1",
+    ]
     run("train", "text.txt", *flags, "--lr=0", "--max-update=1", "--save-dir=run")
     words = words_of(run, "run/checkpoint_last.bin")
     model = load_strictly(run, models.awd_lstm(len(words), 4, 6, 2, drop_mult=0)).train()
     lines = (here / "text.txt").read_text().splitlines()
-    ids = torch.tensor([words.index(w) if w in words else 0 for line in lines for w in ["xxbos", *line.split()]] + [2])
+    ids = torch.tensor(
+        [words.index(w) if w in words else 0 for line in lines for w in ["xxbos", *line.split()]] + [2]
+    )
     optimizer = Adam(list(model.parameters()), lr=0)
     for update in range(8):
         optimizer.set_hyper("lr", float(combined_cos(0.25, 0.02 / 25, 0.02, 0.02 / 1e5)(update / 8)))

@@ -12,7 +12,8 @@ const char *series_text(int sequences) {
     for (int s = 0; s < sequences; s++)
         for (int t = 0; t < 4 + s % 5; t++) {
             double a = (s % 2 ? t : -t) + qt_random_normal(&random) / 4;
-            qt_buffer_format(&text, "s%d,%s,%.4f,%.2f\n", s, s % 2 ? "up" : "down", a, 500 + 90 * qt_random_normal(&random));
+            qt_buffer_format(&text, "s%d,%s,%.4f,%.2f\n", s, s % 2 ? "up" : "down", a,
+                             500 + 90 * qt_random_normal(&random));
         }
     return test_format("%s", qt_buffer_text(&text));
 }

@@ -52,9 +52,11 @@ static void after_warm_up_an_update_allocates_nothing(void **state) {
     write_text("rows.tsv", sentences_text(200));
     train("awd_lstm", "{\"embed_dim\": 32, \"hidden_size\": 144}", "text.txt",
           (qt_task_options){.batch_size = 8, .tokens_per_sample = 30, .variable_windows = true});
-    train("bilstm", "{\"embed_dim\": 8, \"hidden_size\": 8, \"char_filters\": \"3:8\", \"head_dims\": \"8,8\"}",
+    train("bilstm",
+          "{\"embed_dim\": 8, \"hidden_size\": 8, \"char_filters\": \"3:8\", \"head_dims\": \"8,8\"}",
           "rows.tsv", (qt_task_options){0});
-    train("quant_lstm", "{\"bidirectional\": true}", write_text("series.csv", series_text(100)), (qt_task_options){0});
+    train("quant_lstm", "{\"bidirectional\": true}", write_text("series.csv", series_text(100)),
+          (qt_task_options){0});
     assert_int_equal(opaque_memory.live, 0);
 }
 

@@ -20,7 +20,7 @@ static bool simplify(qt_text cell, char plain[MAX_NUMBER_BYTES]) {
             return false;
         size_t length = 1;
         plain[size] = cell.data[at];
-        for (size_t i = 0; i < QT_COUNT(signs); i++) {
+        for (size_t i = 0; i < QT_COUNT(signs) && !isdigit((unsigned char)cell.data[at]); i++) {
             size_t bytes = strlen(signs[i].from);
             if (bytes <= cell.size - at && memcmp(cell.data + at, signs[i].from, bytes) == 0) {
                 length = bytes;
@@ -43,7 +43,7 @@ static bool parse(qt_text cell, char decimal, double *number) {
     size_t size = 0;
     bool whole = true;
     for (const char *at = plain; *at; at++) {
-        if (*at == decimal || !strchr(".,_", *at)) {
+        if (*at == decimal || (*at != '.' && *at != ',' && *at != '_')) {
             whole &= *at != decimal && tolower(*at) != 'e';
             digits[size++] = *at == decimal ? '.' : *at;
         } else if (!whole || at == first_digit || *first_digit == '0' ||

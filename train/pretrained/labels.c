@@ -24,6 +24,11 @@ static size_t whole_number_length(const char *text) {
 static void fold(qt_text label, qt_buffer *folded) {
     label = qt_text_trim(label);
     qt_buffer_truncate(folded, 0);
+    uint8_t *composed = NULL; // macOS writes an accent apart from its letter
+    ptrdiff_t size = utf8proc_map((const uint8_t *)label.data, (ptrdiff_t)label.size, &composed,
+                                  UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    if (size >= 0)
+        label = (qt_text){(const char *)composed, (size_t)size};
     for (size_t at = 0; at < label.size;) {
         int32_t point = 0;
         ptrdiff_t length =
@@ -34,6 +39,7 @@ static void fold(qt_text label, qt_buffer *folded) {
         uint8_t bytes[4];
         qt_buffer_append(folded, bytes, (size_t)utf8proc_encode_char(utf8proc_tolower(point), bytes));
     }
+    free(composed);
     const char *text = qt_buffer_text(folded);
     char *end = NULL;
     double value = strtod(text, &end);

@@ -11,30 +11,6 @@
 
 static const double largest_input = 1e15; // whose square still fits a float
 
-qt_status qt_series_layout_of(qt_series_layout *layout, const qt_task_options *options,
-                              const json_t *architecture, qt_arena *arena, qt_error *err) {
-    *layout = (qt_series_layout){.label = options->label_column,
-                                 .sequence = options->sequence_column,
-                                 .window = options->window,
-                                 .unlabelled = options->unlabelled};
-    if (!layout->label)
-        layout->label = qt_json_get_string(architecture, "label_column");
-    if (!layout->sequence)
-        layout->sequence = qt_json_get_string(architecture, "sequence_column");
-    if (!layout->window)
-        qt_json_get_integer(architecture, "window", 1, INT32_MAX, &layout->window);
-    for (const char *at = options->features; at && *at; at += *at == ',') {
-        qt_text name = qt_text_trim((qt_text){at, strcspn(at, ",")});
-        const char *copy = qt_arena_copy(arena, name.data, name.size);
-        QT_TRY(copy ? QT_PUSH(arena, &layout->features, copy, err) : QT_FAIL_MEMORY(err));
-        at += strcspn(at, ",");
-    }
-    const json_t *recorded = options->features ? NULL : json_object_get(architecture, "features");
-    for (size_t i = 0; json_is_string(json_array_get(recorded, i)); i++)
-        QT_TRY(QT_PUSH(arena, &layout->features, json_string_value(json_array_get(recorded, i)), err));
-    return QT_OK;
-}
-
 qt_status qt_series_read(qt_series *series, const char *path, const char *split,
                          const qt_series_layout *layout, const qt_reporter *reporter, qt_error *err) {
     *series = (qt_series){.table = {.path = path}, .label = -1, .sequence = -1};

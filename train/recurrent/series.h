@@ -9,12 +9,19 @@
 typedef struct qt_series_layout {
     const char *label, *sequence;
     qt_names features;
+    const char *arrays[2]; // of an .npz file: those of the features and of the labels
     int64_t window;
     bool unlabelled; // a label need not be there
 } qt_series_layout;
 
 qt_status qt_series_layout_of(qt_series_layout *layout, const qt_task_options *options,
                               const json_t *architecture, qt_arena *arena, qt_error *err);
+
+// Writes its choices into an architecture. Only the names of arrays are kept if the data is `in_arrays`.
+qt_status qt_series_layout_record(const qt_series_layout *layout, bool in_arrays, json_t *architecture,
+                                  qt_error *err);
+// For a run that resumes: fails if a flag differs from what the checkpoint records.
+qt_status qt_series_layout_check(const qt_task_options *options, const qt_state_dict *dict, qt_error *err);
 
 // Steps lie sequence after sequence, each in the order of the file.
 typedef struct qt_series {

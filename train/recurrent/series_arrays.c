@@ -39,7 +39,7 @@ static qt_status fail_arrays(const arrays *a, const char *problem, qt_error *err
     return QT_FAIL(
         err, QT_ERR_INPUT,
         "%s: %s for the split '%s'; its arrays are %s; save x as [sequences, steps, features] and y as "
-        "[sequences], or name them with --features and --label",
+        "[sequences], or name one array each with --features and --label",
         a->dict.path, problem, a->split, qt_buffer_text(&names));
 }
 
@@ -138,12 +138,18 @@ qt_status qt_series_from_arrays(qt_series *series, const char *path, const char 
                                 const qt_series_layout *layout, qt_error *err) {
     QT_AUTO(arrays) a = {.split = split};
     QT_TRY(qt_open_checkpoint(&a.dict, path, NULL, err));
-    const char *named = layout->features.count == 1 ? layout->features.items[0] : "x";
+    static const char *const usual[2][7] = {{"x", "features", "data", "inputs", "arr_0"},
+                                            {"y", "label", "labels", "target", "targets", "arr_1"}};
     const qt_tensor *x =
-        find_array(&a, (const char *const[]){named, "x", "features", "data", "inputs", "arr_0", NULL});
+        find_array(&a, layout->arrays[0] ? (const char *const[]){layout->arrays[0], NULL} : usual[0]);
     const qt_tensor *y =
-        find_array(&a, (const char *const[]){layout->label ? layout->label : "y", "y", "label", "labels",
-                                             "target", "targets", "arr_1", NULL});
+        find_array(&a, layout->arrays[1] ? (const char *const[]){layout->arrays[1], NULL} : usual[1]);
+    const char *named = !x ? layout->arrays[0] : !y && !layout->unlabelled ? layout->arrays[1] : NULL;
+    if (named) {
+        QT_AUTO(qt_buffer) problem = {0};
+        qt_buffer_format(&problem, "no array is named '%.60s'", named);
+        return fail_arrays(&a, qt_buffer_text(&problem), err);
+    }
     if (!x || (!y && !layout->unlabelled))
         return fail_arrays(&a, x ? "no array is named like labels" : "no array is named like features", err);
     int least_rank = layout->window ? 1 : 2;

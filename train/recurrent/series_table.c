@@ -113,6 +113,11 @@ static qt_status find_features(qt_series *series, const qt_series_layout *layout
     qt_table *table = &series->table;
     for (size_t i = 0; i < layout->features.count; i++) {
         QT_TRY(qt_find_named_column(table, "features", layout->features.items[i], &columns[i], err));
+        if (columns[i] == series->label && !layout->unlabelled)
+            return QT_FAIL(err, QT_ERR_USAGE,
+                           "%s: column '%.40s' is the label, so the model would read its own answer; "
+                           "leave it out of --features",
+                           table->path, table->columns.items[columns[i]]);
         QT_TRY(QT_PUSH(&table->arena, &series->features, table->columns.items[columns[i]], err));
     }
     return QT_OK;

@@ -13,7 +13,8 @@ static const double full_window_share = 0.95;
 
 static int64_t stream_count(const qt_split *split, int64_t tokens) {
     const qt_task_options *options = &split->task->options;
-    int64_t count = options->batch_size_valid ? options->batch_size_valid : qt_min(SCORED_STREAMS, tokens / SHORTEST_SCORED_STREAM);
+    int64_t count = options->batch_size_valid ? options->batch_size_valid
+                                              : qt_min(SCORED_STREAMS, tokens / SHORTEST_SCORED_STREAM);
     if (split->for_training) {
         qt_batch_options limits = qt_task_batch_options(split->task, true);
         count = limits.batch_size ? limits.batch_size : INT64_MAX;

@@ -18,6 +18,7 @@
 
 // A word seen once becomes the unknown word, which must be learned too.
 enum { USUAL_THRESHOLD = 2, FASTAI_WORDS = 60000, JIANT_WORDS = 30000 };
+enum { FAR_DEVIATIONS = 5 };
 
 // A constant gets the deviation 1.
 static qt_standard standard_of(const double *values, int64_t count, int64_t stride) {
@@ -52,7 +53,6 @@ static qt_status describe_labels(json_t *head, const qt_task *task, qt_table *ta
     static const char *const outdated[] = {"id2label", "label_mean", "label_deviation"};
     for (size_t i = 0; i < QT_COUNT(outdated); i++)
         json_object_del(head, outdated[i]);
-    QT_TRY(qt_json_set(head, "label_column", qt_json_text(table->columns.items[column]), err));
     bool continuous = task->kind == QT_TASK_REGRESSION;
     if (!task->kind)
         QT_TRY(qt_column_is_continuous(table, column, &continuous, err));
@@ -71,9 +71,7 @@ static qt_status describe_labels(json_t *head, const qt_task *task, qt_table *ta
     return QT_OK;
 }
 
-static qt_status describe_features(json_t *architecture, const qt_series *series, bool standardises,
-                                   qt_error *err) {
-    json_auto_t *names = json_array();
+static qt_status standardise_features(json_t *architecture, const qt_series *series, qt_error *err) {
     json_auto_t *means = json_array();
     json_auto_t *deviations = json_array();
     for (int64_t channel = 0; channel < series->channels; channel++) {
@@ -82,15 +80,28 @@ static qt_status describe_features(json_t *architecture, const qt_series *series
             return fail_too_large(series->table.path, err);
         QT_TRY(qt_json_append(means, json_real(standard.mean), err));
         QT_TRY(qt_json_append(deviations, json_real(standard.deviation), err));
-        if (series->features.count)
-            QT_TRY(qt_json_append(names, qt_json_text(series->features.items[channel]), err));
     }
-    if (series->features.count)
-        QT_TRY(qt_json_set(architecture, "features", json_incref(names), err));
-    if (!standardises)
-        return QT_OK;
     QT_TRY(qt_json_set(architecture, "feature_means", json_incref(means), err));
     return qt_json_set(architecture, "feature_deviations", json_incref(deviations), err);
+}
+
+static void notice_old_standards(const qt_task *task, const json_t *architecture, const qt_series *series) {
+    const json_t *means = json_object_get(architecture, "feature_means");
+    const json_t *deviations = json_object_get(architecture, "feature_deviations");
+    if (means && task->options.no_standardise)
+        qt_report(task->reporter, QT_LEVEL_NOTICE,
+                  "--no-standardize has no effect: the model keeps its standardisation");
+    for (size_t i = 0; i < json_array_size(means) && (int64_t)i < series->channels; i++) {
+        double mean = standard_of(series->values + i, series->steps, series->channels).mean;
+        double before = json_number_value(json_array_get(means, i));
+        if (fabs(mean - before) <= FAR_DEVIATIONS * json_number_value(json_array_get(deviations, i)))
+            continue;
+        qt_report(task->reporter, QT_LEVEL_WARNING,
+                  "%s: feature %zu has a mean of %g, and the model standardises it for one of %g; check its "
+                  "units, or train a new model",
+                  series->table.path, i + 1, mean, before);
+        return;
+    }
 }
 
 static const char *last_linear(qt_survey *survey, const json_t *architecture) {
@@ -109,17 +120,18 @@ static qt_status survey_series(qt_survey *survey, const qt_task *task, const cha
     qt_report(task->reporter, QT_LEVEL_INFO,
               "%s: %" PRId64 " steps of %" PRId64 " features in %" PRId64 " sequence%s", path, series.steps,
               series.channels, series.sequences, series.sequences == 1 ? "" : "s");
-    QT_TRY(describe_features(architecture, &series, survey->is_new && !task->options.no_standardise, err));
-    if (layout.window)
-        QT_TRY(qt_json_set(architecture, "window", json_integer(layout.window), err));
-    if (series.sequence >= 0)
-        QT_TRY(qt_json_set(architecture, "sequence_column",
-                           qt_json_text(series.table.columns.items[series.sequence]), err));
+    if (!survey->is_new)
+        notice_old_standards(task, architecture, &series);
+    else if (!task->options.no_standardise)
+        QT_TRY(standardise_features(architecture, &series, err));
+    layout.features = series.features;
+    layout.label = series.table.columns.items[series.label];
+    layout.sequence = series.sequence < 0 ? NULL : series.table.columns.items[series.sequence];
+    QT_TRY(qt_series_layout_record(&layout, !series.features.count, architecture, err));
     if (survey->is_new)
         QT_TRY(qt_json_set(architecture, "input_size", json_integer(series.channels), err));
     else if (!survey->new_classes)
-        return qt_json_set(architecture, "label_column",
-                           qt_json_text(series.table.columns.items[series.label]), err);
+        return QT_OK;
     survey->changed_heads = true;
     survey->renewed = last_linear(survey, architecture);
     return describe_labels(architecture, task, &series.table, series.label, err);
@@ -135,6 +147,7 @@ static qt_status describe_text_head(json_t *head, const qt_task *task, const cha
     for (int i = 0; i < columns.text_count; i++)
         QT_TRY(qt_json_set(head, i ? "pair_column" : "text_column",
                            qt_json_text(table.columns.items[columns.texts[i]]), err));
+    QT_TRY(qt_json_set(head, "label_column", qt_json_text(table.columns.items[columns.label]), err));
     return describe_labels(head, task, &table, columns.label, err);
 }
 

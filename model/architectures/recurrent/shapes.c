@@ -1,6 +1,7 @@
 #include "model/architectures/recurrent/shapes.h"
 
 #include "base/json.h"
+#include "base/nearest_name.h"
 #include "base/numbers.h"
 #include "base/path.h"
 #include "model/architectures/recurrent/bilstm.h"
@@ -72,32 +73,38 @@ static void append_size(qt_buffer *sizes, int64_t size) {
     qt_buffer_format(sizes, "%s%" PRId64, sizes->size ? "," : "", size);
 }
 
-static void read_series_head(reader *r, json_t *settings, const char *lstm) {
-    QT_AUTO(qt_buffer) sizes = {0};
-    int64_t outputs = 0;
-    json_t *relus = within(r, settings, "relus", json_array);
+// Lists under `key` the modules that have a tensor of that rank and ending, but for the LSTM's gates.
+static qt_names list_modules(reader *r, json_t *settings, const char *key, const char *ending, int rank) {
+    qt_names names = {0};
     for (size_t i = 0; i < r->bare->tensors.count; i++) {
         const qt_tensor *tensor = r->bare->tensors.items[i];
-        const char *norm = before(r, tensor->name, ".running_mean");
-        const char *relu = before(r, tensor->name, ".act_quant." QT_THRESHOLD_KEY);
-        const char *linear = tensor->shape.rank == 2 ? before(r, tensor->name, ".weight") : NULL;
-        if (linear && strncmp(linear, lstm, strlen(lstm)) == 0 && strstr(linear, "_gate_params."))
-            continue;
-        json_t *list = relu             ? relus
-                       : norm || linear ? within(r, settings, norm ? "norms" : "linears", json_array)
-                                        : NULL;
-        r->failed |= list && json_array_append_new(list, qt_json_text(relu   ? relu
-                                                                      : norm ? norm
-                                                                             : linear)) != 0;
-        if (!linear)
-            continue;
+        const char *module = tensor->shape.rank == rank ? before(r, tensor->name, ending) : NULL;
+        qt_error no_memory;
+        if (module && !strstr(module, "_gate_params."))
+            r->failed |= QT_PUSH(&r->arena, &names, module, &no_memory) != QT_OK;
+    }
+    qt_order_names_by_number((void *)names.items, names.count, sizeof *names.items);
+    for (size_t i = 0; i < names.count; i++)
+        r->failed |=
+            json_array_append_new(within(r, settings, key, json_array), qt_json_text(names.items[i])) != 0;
+    return names;
+}
+
+static void read_series_head(reader *r, json_t *settings) {
+    QT_AUTO(qt_buffer) sizes = {0};
+    int64_t outputs = 0;
+    list_modules(r, settings, "norms", ".running_mean", 1);
+    list_modules(r, settings, "relus", ".act_quant." QT_THRESHOLD_KEY, 0);
+    qt_names linears = list_modules(r, settings, "linears", ".weight", 2);
+    for (size_t i = 0; i < linears.count; i++) {
         if (outputs)
             append_size(&sizes, outputs);
-        outputs = tensor->shape.dims[0];
-        if (!size_of(r, 0, "%s.bias", linear))
-            put(r, within(r, settings, "without_bias", json_object), linear, json_true());
+        outputs = size_of(r, 0, "%s.weight", linears.items[i]);
+        if (!size_of(r, 0, "%s.bias", linears.items[i]))
+            put(r, within(r, settings, "without_bias", json_object), linears.items[i], json_true());
     }
-    size_t rounds = json_array_size(json_object_get(settings, "linears"));
+    json_t *relus = json_object_get(settings, "relus");
+    size_t rounds = linears.count;
     for (size_t i = json_array_size(relus) == 1 ? 1 : rounds; i < rounds; i++)
         r->failed |= json_array_append(relus, json_array_get(relus, 0)) != 0;
     put(r, settings, "no_batch_norm", json_boolean(!json_object_get(settings, "norms")));
@@ -126,7 +133,7 @@ static const char *read_series(reader *r, json_t *settings) {
     put(r, settings, "bidirectional", json_boolean(size_of(r, 0, "%s%s", prefix, reverse)));
     if (!brevitas && !size_of(r, 0, "%sbias_ih_l0", prefix))
         put(r, settings, "no_lstm_bias", json_true());
-    read_series_head(r, settings, prefix);
+    read_series_head(r, settings);
     return json_object_get(settings, "linears") ? NULL : ".weight, for a linear layer after the LSTM";
 }
 

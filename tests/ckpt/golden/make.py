@@ -122,7 +122,9 @@ def trellis(rows: int, columns: int, bits: float, centred: bool) -> tuple[bytes,
             for index, group in enumerate(groups):
                 tile = tile_values(ring, sum(rates[:index]), rates[index])
                 for i, row in enumerate(group):
-                    mixed = sum(parity(i & e) * tile[e] for e in range(32)) * parity(i & i >> 1) / math.sqrt(32)
+                    mixed = (
+                        sum(parity(i & e) * tile[e] for e in range(32)) * parity(i & i >> 1) / math.sqrt(32)
+                    )
                     scaled = mixed * scale(column_scales[column]) * scale(row_scales[row])
                     matrix[row][column] = gain * (means[column] + scaled)
     return head + streams.ljust(int(math.ceil(rows / 32) * columns * 4 * bits), b"\0"), matrix
