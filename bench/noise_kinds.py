@@ -1,4 +1,4 @@
-"""Tunes the reference model briefly at two sizes, with each kind of noise, and prints validation perplexity."""
+"""Tunes the reference model briefly at two sizes with each kind of noise, and prints its perplexity."""
 
 import per_byte
 import reference

@@ -1,8 +1,8 @@
 """Holds qtool's SmolLM2 against llama.cpp's, made with an importance matrix from the same text.
 
-llama-perplexity measures every file: its KL divergence from the dense model, and its perplexity. Trellis files
-are decoded to F16 for that, and keep their own size in the table. It needs `scripts/peers formats llama.cpp`,
-and the Python of `formats`.
+llama-perplexity measures every file: its KL divergence from the dense model, and its perplexity. Trellis
+files are decoded to F16 for that, and keep their own size in the table. It needs
+`scripts/peers formats llama.cpp`, and the Python of `formats`.
 """
 
 import argparse
@@ -116,10 +116,8 @@ def main() -> None:
     for tool, kinds in [("llama.cpp", args.theirs), ("qtool", args.ours)]:
         for kind in kinds:
             found = measure(args, tool, kind)
-            print(
-                f"| {tool} | {kind} | {found['bytes'] / 1e6:.1f} MB | {found['kl']:.4f} | {found['perplexity']:.2f} |",
-                flush=True,
-            )
+            scores = f"{found['kl']:.4f} | {found['perplexity']:.2f}"
+            print(f"| {tool} | {kind} | {found['bytes'] / 1e6:.1f} MB | {scores} |", flush=True)
 
 
 if __name__ == "__main__":

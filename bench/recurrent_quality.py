@@ -1,7 +1,7 @@
 """Trains the recurrent models on real data and prints their scores.
 
-Run it with the Python of `scripts/peers recurrent`. Each score is that of the last checkpoint, so the data that is
-scored chooses nothing.
+Run it with the Python of `scripts/peers recurrent`. Each score is that of the last checkpoint, so the data
+that is scored chooses nothing.
 """
 
 import argparse
@@ -22,7 +22,7 @@ FOUR_BITS = ["--arch=quant_lstm", "--weight-bits=4", "--save-interval=1000"]
 SMALL_BILSTM = ["--embed-dim=128", "--hidden-size=96", "--char-dim=16", "--char-filters=3:32,5:32"]
 SMALL_BILSTM += ["--char-output-dim=32", "--head-dims=128,128", "--lr=2e-3", "--max-epoch=1"]
 CLASSIFIERS = {
-    "vowels": ("test", [*FOUR_BITS, "--bidirectional"], 3),
+    "vowels": ("test", [*FOUR_BITS, "--bidirectional", "--hidden-size=64", "--label-smoothing=0.1"], 3),
     "occupancy": ("test", [*FOUR_BITS, "--label=Occupancy", "--window=10"], 3),
     "sst2": ("valid", ["--arch=bilstm", *SMALL_BILSTM, "--disable-validation"], 1),
 }

@@ -1,7 +1,7 @@
 """Times a training update of each recurrent model in qtool and in its peers, in turn, on the same cores.
 
-Run it with the Python of `scripts/peers recurrent`. An update is the forward pass with its dropouts, the backward
-pass and Adam. Each time is the median over the updates after a warm-up, and the best of the rounds.
+Run it with the Python of `scripts/peers recurrent`. An update is the forward pass with its dropouts, the
+backward pass and Adam. Each time is the median of the updates after a warm-up, in the best of the rounds.
 """
 
 import argparse

@@ -10,6 +10,12 @@ int64_t qt_schedule_warmup(const qt_schedule *schedule) {
     return schedule->kind == QT_SCHEDULE_INVERSE_SQRT ? 4000 : 0;
 }
 
+int64_t qt_schedule_slow_start(const qt_schedule *schedule) {
+    if (schedule->kind != QT_SCHEDULE_ONE_CYCLE)
+        return qt_schedule_warmup(schedule) / 4;
+    return (schedule->warmup_updates >= 0 ? schedule->warmup_updates : schedule->total_updates / 4) / 2;
+}
+
 qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err) {
     bool ends = schedule->total_updates > qt_schedule_warmup(schedule);
     if ((schedule->kind == QT_SCHEDULE_POLYNOMIAL || schedule->kind == QT_SCHEDULE_ONE_CYCLE) && !ends)

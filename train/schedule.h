@@ -35,6 +35,8 @@ typedef struct qt_plateau {
 } qt_plateau;
 
 int64_t qt_schedule_warmup(const qt_schedule *schedule);
+// The first updates, whose rate is too low for any model to learn.
+int64_t qt_schedule_slow_start(const qt_schedule *schedule);
 qt_status qt_schedule_check(const qt_schedule *schedule, qt_error *err);
 
 // For the update that follows `updates` completed ones. Epochs count from 1.

@@ -259,7 +259,7 @@ qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_er
     qt_profile_begin(options->profile, "", "logging", false);
     trainer->position.update++;
     trainer->position.batch += size.batches;
-    if (trainer->position.update > qt_schedule_warmup(&options->schedule) / 4)
+    if (trainer->position.update > qt_schedule_slow_start(&options->schedule))
         qt_collapse_watch_observe(&trainer->collapse, result->nll_loss, result->predictions,
                                   options->reporter);
     return QT_OK;
