@@ -76,12 +76,13 @@ static qt_status factor(qt_guide *guide, const qt_evidence *evidence, qt_error *
     double unit = typical(evidence->moments, n, n + 1);
     double damping = LEAST_DAMPING + DAMPING_PER_INPUT_AND_SAMPLE * (double)n / fmax(evidence->samples, 1);
     damping = fmin(damping, 1);
-    for (int attempt = 0; attempt < DAMPING_TRIES; attempt++, damping *= 10) {
+    for (int attempt = 0; attempt < DAMPING_TRIES; attempt++) {
         bool positive = false;
         fill_reversed(metric, evidence->moments, unit, damping);
         QT_TRY(qt_blas_invert_factor(metric->carry, n, &positive, err));
         if (positive && read_factor(metric, unit))
             return QT_OK;
+        damping *= 10;
     }
     metric->carry = NULL;
     for (int64_t j = 0; j < n; j++)

@@ -40,9 +40,11 @@ static emphases emphases_of(const qt_site_statistics *statistics, size_t batch, 
     emphases found = {0};
     for (int i = 0; i < statistics->site->count; i++) {
         const qt_layer_sensitivity *layer = sensitivity_of(statistics, statistics->site->layers[i]);
-        found.energies[found.count] = qt_energies_of(layer, statistics->data, batch, rows);
-        found.totals[found.count] = layer->energy;
-        found.count += found.energies[found.count] && layer->energy > 0 && isfinite(layer->energy);
+        const float *energies = qt_energies_of(layer, statistics->data, batch, rows);
+        if (!energies || !(layer->energy > 0) || !isfinite(layer->energy))
+            continue;
+        found.energies[found.count] = energies;
+        found.totals[found.count++] = layer->energy;
     }
     return found;
 }

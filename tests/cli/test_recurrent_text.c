@@ -232,6 +232,27 @@ static void a_state_dict_that_does_not_fit_says_why(void **state) {
     assert_contains(RUN_QTOOL("predict", "b.bin", "text").err, "qtool generate");
 }
 
+// The files are kept for good, and are never made again.
+static void golden_checkpoints_score_as_they_did_and_resume(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *file, *data;
+        double loss;
+    } golden[] = {
+        {"quant_lstm", "s.csv", "sequence,label,a\n1,x,0.5\n1,x,2\n2,y,-3\n2,y,1\n3,x,4\n", 0.92102},
+        {"awd_lstm", "t.txt", "good film\nbad film\ngood bad\n", 2.48131},
+        {"bilstm", "t.tsv", "text\tlabel\ngood film\tpos\nbad film\tneg\ngood\tpos\nbad\tneg\n", 1.00694},
+    };
+    for (size_t i = 0; i < QT_COUNT(golden); i++) {
+        const char *path = source_path(test_format("tests/ckpt/golden/%s.bin", golden[i].name));
+        assert_close(score(path, write_text(golden[i].file, golden[i].data), "loss"), golden[i].loss, 1e-4);
+        run_result resumed =
+            RUN_QTOOL("train", golden[i].file, "--restore-file", path, "--max-update=10", "--no-save");
+        assert_exit(resumed, 0);
+        assert_contains(resumed.err, "after update 9");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_language_model_carries_its_state_and_counts_every_token),
@@ -242,6 +263,7 @@ int main(void) {
         TEST(word_vectors_come_from_gloves_text),
         TEST(noise_calibration_and_each_encoding_work_on_an_lstm),
         TEST(classifiers_quantize_to_a_budget_and_fine_tune),
+        TEST(golden_checkpoints_score_as_they_did_and_resume),
         TEST(a_state_dict_that_does_not_fit_says_why),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -36,11 +36,11 @@ static const qt_tensor *take_namesake(heir *h, const char *name) {
     const qt_tensor *found = take(h, name);
     if (found || !qt_is_architecture(h->dict, "awd_lstm") || starts_with(name, "1."))
         return found;
-    const char *const *own = encoders;
-    while (!starts_with(name, *own))
-        own++;
+    const char *own = starts_with(name, encoders[0])   ? encoders[0]
+                      : starts_with(name, encoders[1]) ? encoders[1]
+                                                       : "";
     for (size_t i = 0; !found && i < QT_COUNT(encoders); i++)
-        found = take(h, qt_arena_format(&h->scratch, "%s%s", encoders[i], name + strlen(*own)));
+        found = take(h, qt_arena_format(&h->scratch, "%s%s", encoders[i], name + strlen(own)));
     return found;
 }
 
