@@ -1,6 +1,7 @@
 #include "model/architectures/table.h"
 
 #include "base/buffer.h"
+#include "model/architectures/recurrent/settings.h"
 
 #include <string.h>
 
@@ -29,6 +30,11 @@ qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **
             err, QT_ERR_UNSUPPORTED,
             "records no architecture, so it cannot be run; it can still be inspected, converted, and "
             "quantized without data");
+    if (qt_is_recurrent_name(name) && !qt_is_recurrent(dict))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "its architecture '%s' is another library's of that name, which qtool cannot run; the "
+                       "file can still be inspected, converted, and quantized without data",
+                       name);
     QT_AUTO(qt_buffer) known = {0};
     for (size_t i = 0; i < QT_COUNT(architectures); i++) {
         *architecture = architectures[i];

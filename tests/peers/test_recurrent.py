@@ -114,7 +114,15 @@ def test_a_float_checkpoint_of_pytorch_starts_the_quantized_model(run, models, s
     ]
     assert "no thresholds" in run("train", "x.npz", *flags, "--save-dir=run").stderr
     quantized = load_strictly(run, models.QuantSeries(3, 4, [5, 1], 8, bidirectional=True))
-    assert (quantized.lstm(series)[0] - model.lstm(series)[0]).abs().max() < 0.05
+    for layer, end in zip(quantized.lstm.layers[0], ["_l0", "_l0_reverse"], strict=True):
+        gates = [getattr(layer, f"{gate}_gate_params") for gate in ["input", "forget", "cell", "output"]]
+        theirs = {
+            name: getattr(model.lstm, name + end) for name in ["weight_ih", "weight_hh", "bias_ih", "bias_hh"]
+        }
+        assert torch.equal(torch.cat([gate.bias for gate in gates]), theirs["bias_ih"] + theirs["bias_hh"])
+        for ours, name in [("input_weight", "weight_ih"), ("hidden_weight", "weight_hh")]:
+            rounded = torch.cat([getattr(gate, ours).weight for gate in gates])
+            assert torch.allclose(rounded, theirs[name], atol=0.5 / 127 / 2)
 
 
 def words_of(run, checkpoint):

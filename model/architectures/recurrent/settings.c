@@ -37,13 +37,19 @@ bool qt_is_recurrent_name(const char *name) {
     return settings_of(name) != NULL;
 }
 
+// fairseq has an `lstm` too. Its descriptions, like those of transformers, have none of our settings.
+static const char *own_name(const qt_state_dict *dict) {
+    return json_object_get(dict->architecture, "lstm_layers") ? qt_json_get_string(dict->architecture, "name")
+                                                              : NULL;
+}
+
 bool qt_is_architecture(const qt_state_dict *dict, const char *name) {
-    const char *own = qt_json_get_string(dict->architecture, "name");
+    const char *own = own_name(dict);
     return own && strcmp(own, name) == 0;
 }
 
 bool qt_is_recurrent(const qt_state_dict *dict) {
-    return qt_is_recurrent_name(qt_json_get_string(dict->architecture, "name"));
+    return qt_is_recurrent_name(own_name(dict));
 }
 
 bool qt_reads_series(const qt_state_dict *dict) {

@@ -8,7 +8,7 @@
 
 // NULL is none.
 bool qt_is_recurrent_name(const char *name);
-// Whether the dict's architecture has that name.
+// Whether the dict is the recurrent model of that name.
 bool qt_is_architecture(const qt_state_dict *dict, const char *name);
 bool qt_is_recurrent(const qt_state_dict *dict);
 bool qt_reads_series(const qt_state_dict *dict);
