@@ -28,6 +28,7 @@ INLINE vec window_costs(vec target, const float *values, const float *later, vec
 INLINE void take_minima(float target, const float *values, const int fresh_bits, const float *later,
                         int next_fresh_bits, const bool uniform, float *costs) {
     const int64_t kept = QT_VITERBI_WINDOWS >> fresh_bits;
+    const int64_t choices = 1 << fresh_bits;
     const int64_t later_step = kept >> next_fresh_bits;
     const vec_int lanes = lane_indices() >> next_fresh_bits;
     const vec wanted = splat(target);
@@ -35,7 +36,7 @@ INLINE void take_minima(float target, const float *values, const int fresh_bits,
         const float *own = later + (r >> next_fresh_bits);
         vec least[2] = {window_costs(wanted, values + r, own, lanes, uniform), splat(INFINITY)};
         QT_UNROLL(16)
-        for (int64_t j = 1; j < 1 << fresh_bits; j++) {
+        for (int64_t j = 1; j < choices; j++) {
             const float *next =
                 later_step ? own + j * later_step : later + ((r + j * kept) >> next_fresh_bits);
             least[j % 2] =

@@ -144,9 +144,10 @@ static int run_pass(record *r, int number) {
 static void check_case(recorded_case c) {
     for (size_t i = 0; !i || qt_kernels_available(i - 1); i++) {
         const qt_kernels *table = qt_kernels_available(i) ? qt_kernels_available(i) : opaque_kernels();
-        // The last bit of a sum can choose another level, so rounded models need sums that no machine
-        // changes.
-        if (strcmp(c.architecture, "quant_lstm") == 0 && i > 0 && strcmp(table->name, "avx2") != 0)
+        // The last bit of a sum can choose another level. The deep model has such a sum, and BLAS differs by
+        // machine.
+        if (i > 0 && (strcmp(c.name, "quant_lstm") == 0 ||
+                      (strcmp(c.architecture, "quant_lstm") == 0 && strcmp(table->name, "avx2") != 0)))
             continue;
         QT_AUTO(record) r = {0};
         open_record(&r, &c, table);
