@@ -67,6 +67,7 @@ ROWS = [
     Row("sst2", "dense"),
     Row("sst2", "3", "1.0 lost"),
     Row("sst2", "2", "2.5 lost"),
+    Row("sst2", "14MB"),
     Row("sst2", "dense", tuned=True),
     Row("sst2", "14MB", "2.0 lost", tuned=True),
 ]
