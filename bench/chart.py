@@ -98,7 +98,8 @@ def main() -> None:
     parts += panel(
         502, "SmolLM2-135M, WikiText-2", Axis(size, [30, 50, 70, 90, 110], False), divergence, language
     )
-    opening = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 890 332" font-family="sans-serif" font-size="12">'
+    font = 'font-family="sans-serif" font-size="12"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 890 332" {font}>'
     page = [opening, '<rect width="890" height="332" fill="#fff"/>', *parts, "</svg>", ""]
     (reference.ROOT / "docs" / "size-and-quality.svg").write_text("\n".join(page))
 
