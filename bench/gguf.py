@@ -10,7 +10,6 @@ import argparse
 import gzip
 import importlib
 import json
-import os
 import re
 import subprocess
 import sys
@@ -26,7 +25,7 @@ from tokenizers import Tokenizer
 sys.path = [folder for folder in sys.path if Path(folder).resolve() != Path(__file__).resolve().parent]
 gguf = importlib.import_module("gguf")
 
-PROGRAMS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qtool" / "llama.cpp" / "bin"
+PROGRAMS = reference.ENVIRONMENTS / "llama.cpp" / "bin"
 
 
 def run(*words: object) -> subprocess.CompletedProcess[str]:

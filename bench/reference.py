@@ -1,12 +1,14 @@
 """The reference model, a German-to-English transformer for Multi30k, as the benchmarks share it."""
 
 import argparse
+import gzip
 import os
 import re
 import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qtool"  # of scripts/peers
 
 VOCABULARY = shlex.split("-s de -t en --thresholdsrc 2 --thresholdtgt 2")
 MODEL = shlex.split(
@@ -34,6 +36,11 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     return parser
+
+
+def read_data(plain: Path) -> bytes:
+    """The file, or else its .gz."""
+    return plain.read_bytes() if plain.exists() else gzip.decompress(Path(f"{plain}.gz").read_bytes())
 
 
 def processor() -> str:

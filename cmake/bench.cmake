@@ -1,5 +1,6 @@
-if(QTOOL_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-    add_executable(trellis_kernel bench/trellis_kernel.c)
-    target_compile_options(trellis_kernel PRIVATE -O3 -mavx2 -mfma)
-    target_link_libraries(trellis_kernel PRIVATE libqtool)
+# The programs of bench/run.
+if(QTOOL_TESTS)
+    add_executable(bench_limits bench/limits.c)
+    target_compile_options(bench_limits PRIVATE -O2 -ffp-contract=fast)
+    target_link_libraries(bench_limits PRIVATE OpenMP::OpenMP_C)
 endif()

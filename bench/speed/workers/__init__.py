@@ -1,0 +1,1 @@
+"""What runs in the Pythons of the peers."""
