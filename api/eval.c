@@ -189,7 +189,7 @@ qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_err
     *result = (qt_eval_result){.kl = NAN};
     QT_TRY(qt_search_options_check(&options->bleu.search, err));
     QT_AUTO(qt_backend) backend = {0};
-    QT_TRY(qt_backend_open(&backend, options->threads, err));
+    QT_TRY(qt_backend_open_for(&backend, &options->compute, err));
     QT_AUTO(subject) scored = {0};
     QT_TRY(bind_checkpoint(&scored, options->checkpoint, &backend, options, err));
     result->label_smoothing = options->label_smoothing;

@@ -12,7 +12,7 @@ typedef struct qt_eval_options {
     double label_smoothing; // or QT_SMOOTHING_AS_TRAINED
     bool skip_bleu;
     qt_bleu_options bleu; // its detokenizer's language defaults to the target's
-    int threads;          // 0 for every core
+    qt_compute compute;
     const qt_reporter *reporter;
 } qt_eval_options;
 

@@ -166,7 +166,7 @@ qt_status qt_generate(const qt_generate_options *options, qt_error *err) {
     QT_AUTO(qt_line_reader) reader = {0};
     QT_TRY(open_input(options, &reader, err));
     QT_AUTO(qt_backend) backend = {0};
-    QT_TRY(qt_backend_open(&backend, options->threads, err));
+    QT_TRY(qt_backend_open_for(&backend, &options->compute, err));
     QT_AUTO(qt_state_dict) dict = {0};
     qt_open_options opening = qt_task_opening(&options->task, options->reporter);
     QT_TRY(qt_open_checkpoint(&dict, options->checkpoint, &opening, err));

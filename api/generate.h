@@ -24,7 +24,7 @@ typedef struct qt_generate_options {
     qt_search_flags given;      // these override a pretrained model's own settings
     bool chat;                  // each input is a user's message, and its answer the reply
     qt_detokenizer detokenizer; // its language defaults to the target's
-    int threads;                // 0 for every core
+    qt_compute compute;
     const qt_reporter *reporter;
     // Takes every line's answer once, in order. It is called at the latest when the input pauses.
     qt_status (*answer)(void *user, const qt_generated *answers, size_t count, qt_error *err);

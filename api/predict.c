@@ -32,7 +32,7 @@ static void predictor_release(predictor *p) {
 static qt_status open_all(predictor *p, qt_error *err) {
     const qt_predict_options *options = p->options;
     qt_open_options opening = qt_task_opening(&options->task, options->reporter);
-    QT_TRY(qt_backend_open(&p->backend, options->threads, err));
+    QT_TRY(qt_backend_open_for(&p->backend, &options->compute, err));
     QT_TRY(qt_open_checkpoint(&p->dict, options->checkpoint, &opening, err));
     QT_TRY(qt_choose_head(&p->dict, options->task.head, err));
     QT_TRY(qt_model_bind(&p->model, &p->dict, &p->backend, err));

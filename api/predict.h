@@ -18,7 +18,7 @@ typedef struct qt_predict_options {
     const char *checkpoint, *data;
     const char *split; // of a folder
     qt_task_options task;
-    int threads; // 0 for every core
+    qt_compute compute;
     const qt_reporter *reporter;
     // Takes every answer once, in the order of the file. It is valid during the call.
     qt_status (*answer)(void *user, const qt_prediction *prediction, qt_error *err);

@@ -2,6 +2,8 @@
 // storage, and a resumed run, another thread count or another back end draws the same ones.
 #pragma once
 
+#include "base/shared.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,7 +15,7 @@ uint64_t qt_random_key_named(uint64_t parent, const char *name);
 #define QT_RANDOM_MULTIPLIER_2 0x846ca68bU
 
 // 32 bits for one element of a mask. Only 32-bit operations, so that kernels can draw a vector at a time.
-static inline uint32_t qt_random_bits(uint64_t key, uint32_t index) {
+QT_SHARED uint32_t qt_random_bits(uint64_t key, uint32_t index) {
     uint32_t x = index + (uint32_t)key;
     x = (x ^ (x >> 16)) * QT_RANDOM_MULTIPLIER_1 + (uint32_t)(key >> 32);
     x = (x ^ (x >> 15)) * QT_RANDOM_MULTIPLIER_2;

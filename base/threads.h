@@ -8,6 +8,11 @@
 // Shares the iterations of the loop that follows among `threads` threads.
 #define QT_PARALLEL_FOR(threads) QT_PRAGMA(omp parallel for schedule(dynamic) num_threads(threads))
 
+// The same in one run of iterations for each thread, for small work or work that streams through memory.
+#define QT_PARALLEL_RUNS(threads) QT_PRAGMA(omp parallel for schedule(static) num_threads(threads))
+// The same in runs that get shorter, so that a thread which is held up takes fewer.
+#define QT_PARALLEL_SHARES(threads) QT_PRAGMA(omp parallel for schedule(guided) num_threads(threads))
+
 enum { QT_MAX_THREADS = 1024 };
 
 // Inside QT_PARALLEL_FOR, which of its threads this is.

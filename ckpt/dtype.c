@@ -1,7 +1,7 @@
 #include "ckpt/dtype.h"
 
+#include "base/bit_packing.h"
 #include "base/half.h"
-#include "ckpt/bit_packing.h"
 
 #include <assert.h>
 #include <inttypes.h>

@@ -90,6 +90,23 @@ qt_status qt_encoding_decode(const qt_tensor *tensor, const qt_bytes *parts, flo
     return QT_OK;
 }
 
+qt_status qt_encoding_code(const qt_tensor *tensor, const qt_bytes *parts, const qt_coding *coding,
+                           qt_coded *matrix, qt_error *err) {
+    const qt_encoding *encoding = &tensor->encoding;
+    qt_matrix_size size =
+        qt_encoding_matrix(&(qt_encoding){.transposed = coding->transposed}, &tensor->shape);
+    *matrix = (qt_coded){.rows = size.rows, .columns = size.columns};
+    if (!is_dense(encoding))
+        return encoding->transposed == coding->transposed
+                   ? ENCODINGS[encoding->kind]->code(encoding, parts, coding, matrix, err)
+                   : QT_OK;
+    qt_float_source source = {parts[0].data, qt_dtype_bits(tensor->dtype), tensor->dtype == QT_BF16,
+                              coding->transposed};
+    return qt_dtype_is_wide_float(tensor->dtype) && source.bits <= 32
+               ? qt_code_floats(matrix, &source, coding->threads, err)
+               : QT_OK;
+}
+
 json_t *qt_encoding_to_json(const qt_encoding *encoding) {
     json_auto_t *object = json_pack("{ss}", "kind", qt_encoding_name(encoding->kind));
     if (!is_dense(encoding) &&

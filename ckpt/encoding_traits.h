@@ -1,7 +1,7 @@
 // What an encoding supplies: one such row each, listed in encoding.c. Private to ckpt/.
 #pragma once
 
-#include "ckpt/state_dict.h"
+#include "ckpt/coded.h"
 
 typedef struct qt_encoding_traits {
     const char *name;
@@ -11,6 +11,10 @@ typedef struct qt_encoding_traits {
     // Fills the matrix row by row.
     qt_status (*decode)(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
                         float *values, qt_error *err);
+    // The matrix has its size. Its kind stays QT_CODED_NONE if the kernels have no layout for these
+    // parameters.
+    qt_status (*code)(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
+                      qt_coded *matrix, qt_error *err);
     bool (*equal)(const qt_encoding *a, const qt_encoding *b);
     json_t *(*to_json)(const qt_encoding *encoding);
     bool (*from_json)(const json_t *object, qt_encoding *encoding);
@@ -21,6 +25,10 @@ extern const qt_encoding_traits qt_pq_traits, qt_int_traits, qt_ggml_traits, qt_
 
 // Decodes the opened parts of an untied tensor that is not dense, in the tensor's own order.
 qt_status qt_encoding_decode(const qt_tensor *tensor, const qt_bytes *parts, float *values, qt_error *err);
+
+// As qt_tensor_read_coded, from the opened parts of an untied tensor.
+qt_status qt_encoding_code(const qt_tensor *tensor, const qt_bytes *parts, const qt_coding *coding,
+                           qt_coded *matrix, qt_error *err);
 
 // Codebooks and scales are f16 or f32.
 static inline qt_dtype qt_table_dtype(bool is_f32) {

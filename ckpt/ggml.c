@@ -60,6 +60,43 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
     return QT_OK;
 }
 
+typedef struct stored_rows {
+    const qt_ggml_type *type;
+    const uint8_t *blocks;
+    int64_t row_blocks;
+} stored_rows;
+
+// Both types are an f16 scale and 32 codes. Q4_0 has codes i and i + 16 in byte i; those of Q8_0 are signed.
+static void read_row(const void *user, int64_t row, const qt_integer_row *out) {
+    const stored_rows *stored = user;
+    int64_t code_bytes = stored->type->block_bytes - 2;
+    const uint8_t *block = stored->blocks + row * stored->row_blocks * stored->type->block_bytes;
+    for (int64_t b = 0; b < stored->row_blocks; b++, block += stored->type->block_bytes) {
+        qt_dtype_to_f32(QT_F16, block, 0, 1, &out->scales[b]);
+        out->zero_points[b] = code_bytes == 32 ? 128 : 8;
+        const uint8_t *from = block + 2;
+        uint8_t *to = out->codes + b * code_bytes;
+        for (int64_t i = 0; code_bytes == 32 && i < 32; i++)
+            to[i] = from[i] ^ 0x80;
+        for (int64_t i = 0; code_bytes == 16 && i < 8; i++) {
+            to[i] = (uint8_t)((from[2 * i] & 15) | from[2 * i + 1] << 4);
+            to[i + 8] = (uint8_t)(from[2 * i] >> 4 | (from[2 * i + 1] & 0xf0));
+        }
+    }
+}
+
+static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
+                          qt_coded *matrix, qt_error *err) {
+    const qt_ggml_type *type = encoding->ggml;
+    int bits = type == qt_ggml_type_named("Q4_0") ? 4 : type == qt_ggml_type_named("Q8_0") ? 8 : 0;
+    if (!bits || matrix->columns % type->block_values)
+        return QT_OK;
+    stored_rows stored = {type, parts[0].data, matrix->columns / type->block_values};
+    return qt_code_integers(matrix,
+                            &(qt_integer_source){bits, type->block_values, true, true, read_row, &stored},
+                            coding->byte_activations, coding->threads, err);
+}
+
 static bool equal(const qt_encoding *a, const qt_encoding *b) {
     return a->ggml == b->ggml;
 }
@@ -84,6 +121,7 @@ const qt_encoding_traits qt_ggml_traits = {
     .check = check,
     .layout = layout,
     .decode = decode,
+    .code = to_coded,
     .equal = equal,
     .to_json = to_json,
     .from_json = from_json,

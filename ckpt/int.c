@@ -1,9 +1,9 @@
 #include "ckpt/int.h"
 
+#include "base/bit_packing.h"
 #include "base/half.h"
 #include "base/json.h"
 #include "base/numbers.h"
-#include "ckpt/bit_packing.h"
 #include "ckpt/encoding_traits.h"
 
 #include <assert.h>
@@ -88,6 +88,47 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
     return QT_OK;
 }
 
+typedef struct stored_rows {
+    const qt_int_parameters *integer;
+    const qt_bytes *parts;
+    int64_t columns;
+    grouping groups;
+} stored_rows;
+
+static void read_row(const void *user, int64_t row, const qt_integer_row *out) {
+    const stored_rows *stored = user;
+    const qt_int_parameters *integer = stored->integer;
+    const qt_bytes *codes = &stored->parts[QT_INT_CODES];
+    int64_t bit = row * stored->columns * integer->bits;
+    int64_t size = qt_packed_bytes(stored->columns, integer->bits);
+    const uint8_t *from = codes->data + bit / 8;
+    memcpy(out->codes, from, (size_t)size);
+    for (int64_t i = 0; bit % 8 && i < size; i++) {
+        int next = from + i + 1 < codes->data + codes->size ? from[i + 1] : 0;
+        out->codes[i] = (uint8_t)((from[i] | next << 8) >> bit % 8);
+    }
+    size_t first = (size_t)(row * stored->groups.row_stride);
+    size_t count = (size_t)qt_ceil_div(stored->columns, stored->groups.width);
+    qt_dtype_to_f32(qt_table_dtype(integer->f32_scales), stored->parts[QT_INT_SCALES].data, first, count,
+                    out->scales);
+    memset(out->zero_points, 1 << (integer->bits - 1), count);
+    for (size_t i = 0; integer->zero_point && i < count; i++)
+        out->zero_points[i] =
+            (uint8_t)qt_packed_get(stored->parts[QT_INT_ZERO_POINTS].data, first + i, integer->bits);
+}
+
+static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
+                          qt_coded *matrix, qt_error *err) {
+    const qt_int_parameters *integer = &encoding->integer;
+    stored_rows stored = {integer, parts, matrix->columns,
+                          grouping_of(integer, (qt_matrix_size){matrix->rows, matrix->columns})};
+    if (stored.groups.width < matrix->columns && stored.groups.width % QT_CODED_STREAMS)
+        return QT_OK;
+    qt_integer_source source = {
+        integer->bits, stored.groups.width, !integer->zero_point, !integer->f32_scales, read_row, &stored};
+    return qt_code_integers(matrix, &source, coding->byte_activations, coding->threads, err);
+}
+
 static bool equal(const qt_encoding *a, const qt_encoding *b) {
     const qt_int_parameters *x = &a->integer;
     const qt_int_parameters *y = &b->integer;
@@ -145,6 +186,7 @@ const qt_encoding_traits qt_int_traits = {
     .check = check,
     .layout = layout,
     .decode = decode,
+    .code = to_coded,
     .equal = equal,
     .to_json = to_json,
     .from_json = from_json,

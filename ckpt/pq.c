@@ -1,9 +1,9 @@
 #include "ckpt/pq.h"
 
+#include "base/bit_packing.h"
 #include "base/half.h"
 #include "base/json.h"
 #include "base/numbers.h"
-#include "ckpt/bit_packing.h"
 #include "ckpt/encoding_traits.h"
 
 #include <assert.h>
@@ -79,6 +79,24 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
     return QT_OK;
 }
 
+static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
+                          qt_coded *matrix, qt_error *err) {
+    (void)coding;
+    const qt_pq_parameters *pq = &encoding->pq;
+    int bits = code_bits(pq);
+    size_t blocks = (size_t)block_count(pq, (qt_matrix_size){matrix->rows, matrix->columns});
+    for (size_t block = 0; pq->centroids < 1 << bits && block < blocks; block++)
+        QT_TRY(check_code(pq, qt_packed_get(parts[QT_PQ_CODES].data, block, bits), err));
+    QT_AUTO(qt_arena) scratch = {0};
+    float *codebook = NULL;
+    QT_TRY(QT_NEW(&scratch, codebook, codebook_values(pq), err));
+    qt_dtype_to_f32(qt_table_dtype(pq->f32_codebook), parts[QT_PQ_CODEBOOK].data, 0, codebook_values(pq),
+                    codebook);
+    return qt_code_blocks(
+        matrix, &(qt_block_source){bits, pq->block_size, pq->centroids, parts[QT_PQ_CODES].data, codebook},
+        err);
+}
+
 static bool equal(const qt_encoding *a, const qt_encoding *b) {
     return a->pq.block_size == b->pq.block_size && a->pq.centroids == b->pq.centroids &&
            a->pq.f32_codebook == b->pq.f32_codebook;
@@ -111,6 +129,7 @@ const qt_encoding_traits qt_pq_traits = {
     .check = check,
     .layout = layout,
     .decode = decode,
+    .code = to_coded,
     .equal = equal,
     .to_json = to_json,
     .from_json = from_json,

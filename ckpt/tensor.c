@@ -28,6 +28,13 @@ static void open_parts_release(open_parts *parts) {
         qt_bytes_release(&parts->bytes[part]);
 }
 
+static qt_status open_all(const qt_tensor *tensor, open_parts *parts, qt_error *err) {
+    int count = qt_encoding_layout(&tensor->encoding, &tensor->shape, tensor->dtype).count;
+    for (int part = 0; part < count; part++)
+        QT_TRY(qt_source_open(&tensor->parts[part], &parts->bytes[part], err));
+    return QT_OK;
+}
+
 static qt_status read_f32(const qt_tensor *tensor, float *values, qt_error *err) {
     bool dense = tensor->encoding.kind == QT_ENCODING_DENSE;
     if (qt_dtype_is_complex(tensor->dtype))
@@ -35,9 +42,7 @@ static qt_status read_f32(const qt_tensor *tensor, float *values, qt_error *err)
     if (dense && tensor->dtype == QT_F32)
         return qt_source_read(&tensor->parts[0], values, err);
     QT_AUTO(open_parts) parts = {0};
-    int count = qt_encoding_layout(&tensor->encoding, &tensor->shape, tensor->dtype).count;
-    for (int part = 0; part < count; part++)
-        QT_TRY(qt_source_open(&tensor->parts[part], &parts.bytes[part], err));
+    QT_TRY(open_all(tensor, &parts, err));
     if (!dense)
         return qt_encoding_decode(tensor, parts.bytes, values, err);
     qt_dtype_to_f32(tensor->dtype, parts.bytes[0].data, 0, (size_t)qt_tensor_elements(tensor), values);
@@ -60,6 +65,14 @@ static qt_status open_values(const qt_tensor *tensor, qt_bytes *values, qt_error
 
 qt_status qt_tensor_read_f32(const qt_tensor *tensor, float *values, qt_error *err) {
     return qt_tensor_locate(tensor, read_f32(qt_tensor_owner(tensor), values, err), err);
+}
+
+qt_status qt_tensor_read_coded(const qt_tensor *tensor, const qt_coding *coding, qt_coded *matrix,
+                               qt_error *err) {
+    const qt_tensor *owner = qt_tensor_owner(tensor);
+    QT_AUTO(open_parts) parts = {0};
+    QT_TRY(qt_tensor_locate(tensor, open_all(owner, &parts, err), err));
+    return qt_tensor_locate(tensor, qt_encoding_code(owner, parts.bytes, coding, matrix, err), err);
 }
 
 qt_status qt_tensor_open_values(const qt_tensor *tensor, qt_bytes *values, qt_error *err) {

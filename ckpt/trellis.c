@@ -1,8 +1,8 @@
 #include "ckpt/trellis.h"
 
+#include "base/bit_packing.h"
 #include "base/json.h"
 #include "base/numbers.h"
-#include "ckpt/bit_packing.h"
 #include "ckpt/encoding_traits.h"
 
 #include <math.h>
@@ -160,6 +160,63 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
     return QT_OK;
 }
 
+static qt_status unpack_rows(const uint8_t *bytes, qt_trellis_map map, int64_t rows, float gain,
+                             qt_arena *arena, qt_trellis_source *source, qt_error *err) {
+    int64_t *order = NULL;
+    float *scales = NULL;
+    uint8_t *shares = NULL;
+    QT_TRY(QT_NEW(arena, order, rows, err));
+    QT_TRY(QT_NEW(arena, scales, rows, err));
+    QT_TRY(QT_NEW(arena, shares, qt_ceil_div(rows, GROUP), err));
+    qt_trellis_sort_rows(bytes + map.row_shares, rows, order);
+    for (int64_t place = 0; place < rows; place++) {
+        scales[place] = gain * qt_trellis_scale(bytes[map.row_scales + order[place]]);
+        if (place % GROUP == 0)
+            shares[place / GROUP] =
+                (uint8_t)qt_packed_get(bytes + map.row_shares, (size_t)order[place], QT_TRELLIS_RATE_BITS);
+    }
+    *source = (qt_trellis_source){order, scales, shares, .streams = bytes + map.streams,
+                                  .stream_bytes = map.stream_bytes};
+    return QT_OK;
+}
+
+static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
+                          qt_coded *matrix, qt_error *err) {
+    const uint8_t *bytes = parts[0].data;
+    int64_t columns = matrix->columns;
+    qt_trellis_map map = qt_trellis_map_of(encoding, (qt_matrix_size){matrix->rows, columns});
+    float gain = 0;
+    qt_dtype_to_f32(QT_F32, bytes + map.gain, 0, 1, &gain);
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_trellis_source source;
+    uint8_t *shares = NULL;
+    float *scales = NULL;
+    float *means = NULL;
+    QT_TRY(unpack_rows(bytes, map, matrix->rows, gain, &scratch, &source, err));
+    QT_TRY(QT_NEW(&scratch, shares, map.sections * columns, err));
+    QT_TRY(QT_NEW(&scratch, scales, map.sections * columns, err));
+    QT_TRY(QT_NEW(&scratch, means, map.sections * columns, err));
+    for (int64_t section = 0, at = 0; section < map.sections; section++) {
+        const uint8_t *start = bytes + map.first_section + section * map.section_bytes;
+        if (encoding->trellis.centred)
+            qt_dtype_to_f32(QT_F16, start + map.means, 0, (size_t)columns, means + at);
+        for (int64_t column = 0; column < columns; column++, at++) {
+            shares[at] =
+                (uint8_t)qt_packed_get(start + map.column_shares, (size_t)column, QT_TRELLIS_RATE_BITS);
+            scales[at] = qt_trellis_scale(start[map.column_scales + column]);
+            means[at] *= gain;
+        }
+    }
+    float rate_gains[QT_TRELLIS_MOST_RATE + 1];
+    for (int rate = 0; rate <= QT_TRELLIS_MOST_RATE; rate++)
+        rate_gains[rate] = qt_trellis_rate_gain(rate);
+    source.column_shares = shares;
+    source.column_scales = scales;
+    source.means = means;
+    source.rate_gains = rate_gains;
+    return qt_code_trellis(matrix, &source, coding->threads, err);
+}
+
 static bool equal(const qt_encoding *a, const qt_encoding *b) {
     return a->trellis.rate == b->trellis.rate && a->trellis.centred == b->trellis.centred;
 }
@@ -192,6 +249,7 @@ const qt_encoding_traits qt_trellis_traits = {
     .check = check,
     .layout = layout,
     .decode = decode,
+    .code = to_coded,
     .equal = equal,
     .to_json = to_json,
     .from_json = from_json,

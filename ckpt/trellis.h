@@ -4,30 +4,7 @@
 #pragma once
 
 #include "ckpt/state_dict.h"
-
-enum {
-    QT_TRELLIS_WINDOW_BITS = 12,
-    QT_TRELLIS_WINDOWS = 1 << QT_TRELLIS_WINDOW_BITS,
-    QT_TRELLIS_GROUP_ROWS = 32,
-    QT_TRELLIS_BAND_ROWS = 256,     // share a stream in each column
-    QT_TRELLIS_SECTION_ROWS = 2048, // share the columns' scales, rates and means
-    // A tile is one column of a group. Its rate is in quarters of a bit, and so is also its size in bytes.
-    QT_TRELLIS_LEAST_RATE = 2,
-    QT_TRELLIS_MOST_RATE = 32,
-    QT_TRELLIS_RATE_BITS = 5, // of a row's or a column's share of the rate
-    QT_TRELLIS_RATE_SHARES = 1 << QT_TRELLIS_RATE_BITS,
-    QT_TRELLIS_RATE_BIAS = 24,
-};
-
-static inline int qt_trellis_tile_rate(int row_share, int column_share) {
-    int rate = row_share + column_share - QT_TRELLIS_RATE_BIAS;
-    return rate < QT_TRELLIS_LEAST_RATE ? 0 : rate < QT_TRELLIS_MOST_RATE ? rate : QT_TRELLIS_MOST_RATE;
-}
-
-// The bit of its tile at which the window of a weight starts.
-static inline int qt_trellis_window_start(int rate, int weight) {
-    return weight * rate / 4;
-}
+#include "kernels/coded/trellis_code.h"
 
 // Byte offsets in the tensor's one part. Those of a section count from that section's start.
 typedef struct qt_trellis_map {

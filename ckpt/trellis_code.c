@@ -1,13 +1,11 @@
 // The fixed parts of the trellis encoding: values, scales, the order of rows and their rotation.
-#include "ckpt/bit_packing.h"
+#include "base/bit_packing.h"
 #include "ckpt/trellis.h"
 
 #include <math.h>
 #include <pthread.h>
 
-// The odd number with the least error on Gaussian samples from 1 to 4 bits, and its square modulo 2^12.
-static const unsigned MULTIPLIERS[2] = {1591, 4049};
-static const double CURVE_GAIN = 1.1543;
+static const unsigned MULTIPLIERS[2] = {QT_TRELLIS_MULTIPLIER, QT_TRELLIS_MULTIPLIER_ON_REPEAT};
 
 enum { SCALE_STEPS_PER_OCTAVE = 16 };
 
@@ -22,7 +20,7 @@ static void fill_values(void) {
                 (2.0 * (window * MULTIPLIERS[table] % QT_TRELLIS_WINDOWS) + 1) / QT_TRELLIS_WINDOWS - 1;
             double u2 = u * u;
             double u8 = (u2 * u2) * (u2 * u2);
-            values.tables[table][window] = (float)(CURVE_GAIN * u * (1 + u2 / 2 + u8 * u8));
+            values.tables[table][window] = (float)(QT_TRELLIS_CURVE_GAIN * u * (1 + u2 / 2 + u8 * u8));
         }
 }
 
@@ -77,10 +75,9 @@ static void hadamard(float *rows, int64_t stride, int64_t width) {
         }
 }
 
-// These signs (Rudin and Shapiro's) spread a column's mean evenly, which would else land on one weight.
 static void sign_and_normalise(float *rows, int64_t stride, int64_t width) {
-    for (unsigned row = 0; row < QT_TRELLIS_GROUP_ROWS; row++) {
-        float factor = (__builtin_parity(row & (row >> 1)) ? -1.0F : 1.0F) / sqrtf(QT_TRELLIS_GROUP_ROWS);
+    for (int row = 0; row < QT_TRELLIS_GROUP_ROWS; row++) {
+        float factor = qt_trellis_sign(row) / sqrtf(QT_TRELLIS_GROUP_ROWS);
 #pragma omp simd
         for (int64_t i = 0; i < width; i++)
             rows[row * stride + i] *= factor;

@@ -20,6 +20,18 @@ static const cli_option common_options[] = {
 };
 static const cli_option_group common_group = CLI_GROUP("Options of every verb", common_options);
 
+static const cli_option code_options[] = {
+    {"activation-bits", CLI_FIELD(cli_common, activation_bits), "N",
+     "multiply quantized weights by activations of at least N bits; 32 decodes the weights first",
+     CLI_CHOICES("8", "16", "32")},
+};
+static const cli_option_group code_group = CLI_GROUP("Quantized models", code_options);
+
+qt_compute cli_compute(const cli_context *context) {
+    return (qt_compute){.threads = context->common.threads,
+                        .activation_bits = 8 << context->common.activation_bits};
+}
+
 qt_status cli_prepare_verb(cli_context *context, const cli_verb *verb, void **arguments, qt_error *err) {
     char *fields = NULL;
     QT_TRY(QT_NEW(&context->arena, fields, verb->arguments_size, err));
@@ -31,6 +43,8 @@ qt_status cli_prepare_verb(cli_context *context, const cli_verb *verb, void **ar
     for (size_t i = 0; i < CLI_MAX_GROUPS && verb->groups[i].group; i++)
         QT_TRY(
             cli_bind_group(&context->options, verb->groups[i].group, fields + verb->groups[i].offset, err));
+    if (verb->runs_codes)
+        QT_TRY(cli_bind_group(&context->options, &code_group, &context->common, err));
     return cli_bind_group(&context->options, &common_group, &context->common, err);
 }
 

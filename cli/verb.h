@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/options/options.h"
+#include "kernels/kernels.h"
 
 typedef enum cli_exit { CLI_EXIT_DONE, CLI_EXIT_FAILED, CLI_EXIT_USAGE, CLI_EXIT_CHECK_SAID_NO } cli_exit;
 typedef enum cli_device { CLI_DEVICE_AUTO, CLI_DEVICE_CPU, CLI_DEVICE_CUDA } cli_device;
@@ -11,6 +12,7 @@ typedef struct cli_common {
     bool json, quiet, verbose, force, help;
     int threads; // 0 for every core, as in qt_thread_count
     cli_device device;
+    enum { CLI_ACTIVATIONS_8, CLI_ACTIVATIONS_16, CLI_ACTIVATIONS_32 } activation_bits;
     uint64_t seed;
 } cli_common;
 
@@ -45,6 +47,7 @@ typedef struct cli_verb {
     size_t min_operands, max_operands;
     cli_example examples[CLI_MAX_EXAMPLES];
     cli_verb_group groups[CLI_MAX_GROUPS];
+    bool runs_codes;                       // it takes --activation-bits
     size_t arguments_size;                 // of the struct that the groups fill; it starts zeroed
     void (*set_defaults)(void *arguments); // optional
     // An error is printed for it. QT_ERR_USAGE exits with 2, any other with 1.
@@ -59,6 +62,9 @@ extern const cli_verb *const cli_verbs[];
 
 // Binds the verb's groups and the common one to their defaults. `context` starts zeroed but for its reporter.
 qt_status cli_prepare_verb(cli_context *context, const cli_verb *verb, void **arguments, qt_error *err);
+
+// How the flags ask a verb with `runs_codes` to compute.
+qt_compute cli_compute(const cli_context *context);
 
 // Parses the words after the verb's name, then runs it or shows its help.
 qt_status cli_run_verb(cli_context *context, const cli_verb *verb, int count, const char *const *words,

@@ -13,8 +13,17 @@ static const qt_kernels *portable(void) {
     return qt_blas_load() ? &qt_kernels_portable : NULL;
 }
 
+static const qt_kernels *neon(void) {
+#ifdef __aarch64__
+    return &qt_kernels_neon;
+#else
+    return NULL;
+#endif
+}
+
 static const qt_kernels *avx2(void) {
 #ifdef __x86_64__
+    // Every processor with these two also converts f16.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return &qt_kernels_avx2;
 #endif
@@ -23,21 +32,20 @@ static const qt_kernels *avx2(void) {
 
 static const qt_kernels *avx512(void) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
         return &qt_kernels_avx512;
 #endif
     return NULL;
 }
 
-// From slowest to fastest. The portable table's four lanes are NEON's on Arm.
+// From slowest to fastest.
 static const struct {
     const char *name, *alias;
     const qt_kernels *(*if_supported)(void);
 } levels[] = {
-    {"ref", "reference", reference},
-    {"portable", "neon", portable},
-    {"avx2", "avx-2", avx2},
-    {"avx512", "avx-512", avx512},
+    {"ref", "reference", reference}, {"portable", "generic", portable}, {"neon", "asimd", neon},
+    {"avx2", "avx-2", avx2},         {"avx512", "avx-512", avx512},
 };
 
 const qt_kernels *qt_kernels_available(size_t index) {
@@ -71,6 +79,12 @@ qt_status qt_kernels_choose(const qt_kernels **kernels, qt_error *err) {
 qt_status qt_backend_open(qt_backend *backend, int threads, qt_error *err) {
     *backend = (qt_backend){.threads = qt_thread_count(threads)};
     return qt_kernels_choose(&backend->kernels, err);
+}
+
+qt_status qt_backend_open_for(qt_backend *backend, const qt_compute *compute, qt_error *err) {
+    QT_TRY(qt_backend_open(backend, compute->threads, err));
+    backend->activation_bits = compute->activation_bits;
+    return QT_OK;
 }
 
 qt_status qt_backend_check(const qt_backend *backend, qt_error *err) {

@@ -41,6 +41,21 @@ typedef struct qt_gemm {
     bool accumulate, relu;
 } qt_gemm;
 
+// `count` products of one shape, each that many floats past the one before. They share the bias, and no b is
+// packed.
+typedef struct qt_batched_gemm {
+    qt_gemm first;
+    int64_t count, a_step, b_step, c_step;
+} qt_batched_gemm;
+
+static inline qt_gemm qt_gemm_in_batch(const qt_batched_gemm *batch, int64_t index) {
+    qt_gemm one = batch->first;
+    one.a.data += index * batch->a_step;
+    one.b.data += index * batch->b_step;
+    one.c += index * batch->c_step;
+    return one;
+}
+
 // gather:  rows[r] = rows[r]? + scale * table[ids[r]]
 // scatter: table[ids[r]] += scale * rows[r]
 typedef struct qt_lookup {

@@ -28,4 +28,7 @@ void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
 // The lower triangle of a symmetric L L^T becomes that of the inverse of L, unless it is not `positive`.
 qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err);
 
-extern const qt_kernels qt_kernels_reference, qt_kernels_portable, qt_kernels_avx2, qt_kernels_avx512;
+void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm);
+
+extern const qt_kernels qt_kernels_reference, qt_kernels_portable, qt_kernels_neon, qt_kernels_avx2,
+    qt_kernels_avx512;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "kernels/coded/coded.h"
 #include "kernels/descriptors.h"
 #include "kernels/recurrent_descriptors.h"
 
@@ -10,7 +11,8 @@ typedef struct qt_backend qt_backend;
 
 typedef struct qt_kernels {
     const char *name;
-    bool host_memory; // whether kernels accept ordinary pointers
+    bool host_memory;                // whether kernels accept ordinary pointers
+    bool (*multiplies_halves)(void); // whether a back end's `precision` is of use here; NULL for no
 
     void *(*allocate)(qt_backend *, size_t bytes); // 64-byte aligned; NULL when memory runs out
     void (*deallocate)(qt_backend *, void *memory);
@@ -20,9 +22,13 @@ typedef struct qt_kernels {
     void (*zero)(qt_backend *, void *memory, size_t bytes);
 
     void (*gemm)(qt_backend *, const qt_gemm *);
+    void (*batched_gemm)(qt_backend *, const qt_batched_gemm *);
     // b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many times.
     size_t (*packed_bytes)(int64_t k, int64_t n);
     void (*pack)(qt_backend *, qt_matrix b, int64_t k, int64_t n, void *packed);
+
+    void (*coded_product)(qt_backend *, const qt_coded_product *);
+    void (*coded_gather)(qt_backend *, const qt_coded_lookup *);
 
     void (*gather)(qt_backend *, const qt_lookup *);
     void (*scatter)(qt_backend *, const qt_lookup *);
@@ -71,10 +77,23 @@ typedef struct qt_kernels {
     void (*lstm_backward)(qt_backend *, const qt_lstm *);
 } qt_kernels;
 
+// What the operands of products may be rounded to. Sums, and everything in memory, are float32.
+typedef enum qt_product_type { QT_FLOAT32, QT_BFLOAT16, QT_FLOAT16 } qt_product_type;
+
+// How a job is to compute. A zeroed value is exact, on every core.
+typedef struct qt_compute {
+    int threads;
+    // With 8 or 16, inference multiplies encoded weights as they are, by activations of that many bits or
+    // more. With 32 or 0 it decodes them first.
+    int activation_bits;
+} qt_compute;
+
 // One caller at a time. `QT_AUTO(qt_backend) backend = {.kernels = table, .threads = 1};` is a valid one.
 struct qt_backend {
     const qt_kernels *kernels;
     int threads;
+    qt_product_type precision;
+    int activation_bits;
     bool out_of_memory; // a kernel could not get its work space and did nothing; see qt_backend_check
     double flops;       // of the engine's products so far, for a profile
     void *scratch;
@@ -92,6 +111,7 @@ qt_status qt_kernels_choose(const qt_kernels **kernels, qt_error *err);
 
 // With the chosen table. 0 threads means all cores.
 qt_status qt_backend_open(qt_backend *backend, int threads, qt_error *err);
+qt_status qt_backend_open_for(qt_backend *backend, const qt_compute *compute, qt_error *err);
 // Call it before trusting results.
 qt_status qt_backend_check(const qt_backend *backend, qt_error *err);
 void qt_backend_release(qt_backend *backend);

@@ -42,8 +42,9 @@ typedef struct qt_train_options {
     qt_noise_options noise;
     double label_smoothing; // below 0: the model's own
     double clip_norm;
-    const qt_model *teacher; // loaded for inference; or NULL
-    double distillation;     // the teacher's share of the targets
+    const qt_model *teacher;   // loaded for inference; or NULL
+    double distillation;       // the teacher's share of the targets
+    qt_product_type precision; // of the updates' products; validation is in float32
     bool no_dropout;
     bool tunes_stages; // between those of quantizing
     bool sentence_average;

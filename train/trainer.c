@@ -24,6 +24,15 @@ static qt_status check_metric(const qt_task *task, const qt_model *model, qt_met
                    qt_task_name(task->kind), qt_metric_name(wanted), qt_buffer_text(&names));
 }
 
+static void settle_precision(qt_train_options *options, const qt_kernels *kernels) {
+    if (options->precision == QT_FLOAT32 || (kernels->multiplies_halves && kernels->multiplies_halves()))
+        return;
+    qt_report(options->reporter, QT_LEVEL_NOTICE,
+              "--%s has no effect: the %s kernels are fastest in float32 on this processor",
+              options->precision == QT_FLOAT16 ? "fp16" : "bf16", kernels->name);
+    options->precision = QT_FLOAT32;
+}
+
 qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
                                 qt_train_options *options, qt_error *err) {
     const qt_validation_options *validation = &options->validation;
@@ -35,6 +44,7 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
         qt_choose_fine_tuning(options, &data->train);
     if (model->recurrent)
         qt_choose_recurrent_training(options, &data->train, model);
+    settle_precision(options, model->weights.backend->kernels);
     if (options->on_settled)
         options->on_settled(options->user, options);
     if (!task->part_count)
@@ -139,11 +149,13 @@ static qt_status run_batch(qt_trainer *trainer, qt_feed *feed, const qt_split *s
         QT_TRY(qt_tape_check(&trainer->teacher_tape, err));
     }
     qt_tape_start(tape, pass);
+    tape->backend->precision = pass.gradients ? trainer->options.precision : QT_FLOAT32;
     tape->profile = trainer->options.profile;
     const qt_value *losses = qt_model_loss(&model, tape, &input, (float)trainer->options.label_smoothing);
     if (losses)
         QT_RUN(tape->backend, add_rows, losses->rows, losses->width, losses->data, trainer->totals);
     qt_tape_backward(tape);
+    tape->backend->precision = QT_FLOAT32;
     tape->profile = NULL;
     return qt_tape_check(tape, err);
 }

@@ -50,6 +50,8 @@ static void mix_tuning(uint64_t *hash, const qt_tuning_options *tuning) {
                               (double)t->update_frequency,
                               tuning->rounds};
     mix_bytes(hash, numbers, sizeof numbers);
+    if (t->precision)
+        mix_bytes(hash, &t->precision, sizeof t->precision);
     mix_text(hash, tuning->data);
 }
 

@@ -2,9 +2,9 @@
 #include "cli/groups/training.h"
 
 static const cli_option leftovers[] = {
-    {"fp16", CLI_NO_EFFECT, NULL, "training runs in float32",
-     .aliases = "bf16 amp memory-efficient-fp16 memory-efficient-bf16 fp16-no-flatten-grads fp16-adam-stats"},
-    {"fp16-init-scale", CLI_NO_EFFECT, "X", "float32 needs no loss scaling",
+    {"fp16-no-flatten-grads", CLI_NO_EFFECT, NULL, "gradients and the optimizer's state are float32",
+     .aliases = "fp16-adam-stats"},
+    {"fp16-init-scale", CLI_NO_EFFECT, "X", "each product in fp16 finds its own scales",
      .aliases = "fp16-scale-window fp16-scale-tolerance min-loss-scale threshold-loss-scale amp-init-scale "
                 "amp-scale-window amp-batch-retries"},
     {"cpu", CLI_NO_EFFECT, NULL, "training runs on the processor"},

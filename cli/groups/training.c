@@ -48,6 +48,10 @@ static const cli_option optimization[] = {
     {"label-smoothing", FIELD(options.label_smoothing), "X", "default: the model's, or 0", RATE},
     {"sentence-avg", FIELD(options.sentence_average), NULL, "divide gradients by sentences, not tokens"},
     {"update-freq", FIELD(options.update_frequency), "N", "batches per update", POSITIVE_COUNT},
+    {"bf16", FIELD(bf16), NULL, "multiply in bfloat16 where the hardware gains by it; all else stays float32",
+     .aliases = "memory-efficient-bf16"},
+    {"fp16", FIELD(fp16), NULL, "likewise in float16, or in bfloat16 on a processor",
+     .aliases = "amp memory-efficient-fp16"},
     {"train-subset", FIELD(options.train_subset), "SPLIT", "what to train on"},
     {"log-interval", FIELD(options.log_interval), "N", "updates between log lines", POSITIVE_COUNT},
     {"log-format", FIELD(log_format), "NAME", "json is --json, and none is -q",
@@ -228,6 +232,7 @@ qt_status cli_settle_training(cli_context *context, cli_training *training, qt_e
         options->stop_min_lr = options->schedule.min_lr;
     if (options->schedule.min_lr < 0)
         options->schedule.min_lr = 0;
+    options->precision = training->bf16 ? QT_BFLOAT16 : training->fp16 ? QT_FLOAT16 : QT_FLOAT32;
     QT_TRY(settle_validation(training, err));
     const cli_options *flags = &context->options;
     options->left_open = (qt_left_open){.lr = !cli_was_given(flags, "lr"),

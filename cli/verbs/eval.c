@@ -73,7 +73,7 @@ static qt_status run(cli_context *context, void *arguments, qt_error *err) {
     job->task.batch_size_valid = job->task.batch_size;
     job->checkpoint = context->operands.items[0];
     job->data = context->operands.items[1];
-    job->threads = context->common.threads;
+    job->compute = cli_compute(context);
     job->reporter = context->reporter;
     qt_eval_result result;
     QT_TRY(qt_eval(job, &result, err));
@@ -110,5 +110,6 @@ const cli_verb cli_verb_eval = {
                {&cli_detokenizer_group, offsetof(qt_eval_options, bleu.detokenizer)}},
     .arguments_size = sizeof(qt_eval_options),
     .set_defaults = set_defaults,
+    .runs_codes = true,
     .run = run,
 };

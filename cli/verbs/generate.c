@@ -78,7 +78,7 @@ static qt_status run(cli_context *context, void *arguments, qt_error *err) {
     job->given = cli_given_search_flags(context);
     job->user = job;
     job->checkpoint = context->operands.items[0];
-    job->threads = context->common.threads;
+    job->compute = cli_compute(context);
     job->reporter = context->reporter;
     job->answer = context->common.json ? print_json : print_lines;
     return qt_generate(job, err);
@@ -111,5 +111,6 @@ const cli_verb cli_verb_generate = {
                {&cli_language_group, offsetof(qt_generate_options, task)}},
     .arguments_size = sizeof(qt_generate_options),
     .set_defaults = set_defaults,
+    .runs_codes = true,
     .run = run,
 };

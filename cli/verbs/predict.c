@@ -105,7 +105,7 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     qt_predict_options job = given->job;
     job.checkpoint = context->operands.items[0];
     job.data = context->operands.items[1];
-    job.threads = context->common.threads;
+    job.compute = cli_compute(context);
     job.reporter = context->reporter;
     job.answer = write_prediction;
     job.user = &w;
@@ -140,5 +140,6 @@ const cli_verb cli_verb_predict = {
                {&cli_batch_group, offsetof(arguments, job.task)}},
     .arguments_size = sizeof(arguments),
     .set_defaults = set_defaults,
+    .runs_codes = true,
     .run = run,
 };

@@ -4,8 +4,8 @@
 //     W[r][j * B + t] = centroids[assignments[j * rows + r]][t]
 #include "ckpt/pq.h"
 
+#include "base/bit_packing.h"
 #include "base/path.h"
-#include "ckpt/bit_packing.h"
 #include "convert/fairseq/parts.h"
 
 #include <inttypes.h>

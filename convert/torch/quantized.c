@@ -1,6 +1,6 @@
 // PyTorch's quantized tensors, read as their float values: (code - zero point) * scale.
+#include "base/bit_packing.h"
 #include "base/numbers.h"
-#include "ckpt/bit_packing.h"
 #include "convert/torch/loader.h"
 
 enum { PARAMETERS = 4 };                    // among the arguments

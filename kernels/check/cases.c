@@ -23,15 +23,18 @@ static qt_matrix matrix(qt_trial *t, const char *name, int64_t rows, int64_t col
     return transposed ? qt_transposed(data, stride) : qt_rows(data, stride);
 }
 
-static qt_gemm product(qt_trial *t) {
+// With a `step`, the operands are multiples of it.
+static qt_gemm product(qt_trial *t, float step) {
     qt_gemm g = {0};
     g.m = qt_trial_size(t, "m", BLOCKS, 512);
     g.n = qt_trial_size(t, "n", BLOCKS, 512);
     g.k = qt_trial_size(t, "k", BLOCKS, 256);
     int64_t gap = flag(t, "gaps") ? 3 : 0;
-    g.a = matrix(t, "a", g.m, g.k, flag(t, "transposed_a"), gap, sometimes_nan(t, 1));
+    qt_trial_values inputs = sometimes_nan(t, 1);
+    inputs.step = step;
+    g.a = matrix(t, "a", g.m, g.k, flag(t, "transposed_a"), gap, inputs);
     g.b = matrix(t, "b", g.k, g.n, flag(t, "transposed_b"), gap,
-                 (qt_trial_values){.spread = 3 / sqrtf((float)g.k)});
+                 (qt_trial_values){.spread = 3 / sqrtf((float)g.k), .step = step});
     g.bias = optional_input(t, "bias", g.n);
     g.accumulate = flag(t, "accumulate");
     g.relu = flag(t, "relu");
@@ -43,12 +46,50 @@ static qt_gemm product(qt_trial *t) {
 }
 
 static void gemm(qt_trial *t) {
-    qt_gemm g = product(t);
+    qt_gemm g = product(t, 0);
     QT_TRIAL_RUN(t, gemm, &g);
 }
 
+// The operands are exact in 16 bits, so a table that rounds them agrees with one that does not.
+static void half_gemm(qt_trial *t) {
+    qt_gemm g = product(t, 1.0F / 64);
+    t->backend->precision = flag(t, "f16") ? QT_FLOAT16 : QT_BFLOAT16;
+    QT_TRIAL_RUN(t, gemm, &g);
+    t->backend->precision = QT_FLOAT32;
+}
+
+// The products lie one after the other, or else side by side within each row, as the heads of attention do.
+static void batched_gemm(qt_trial *t) {
+    qt_batched_gemm b = {.count = qt_trial_size(t, "count", 33, 1280)};
+    qt_gemm *g = &b.first;
+    g->m = qt_trial_size(t, "m", 65, 24);
+    g->n = qt_trial_size(t, "n", 65, 24);
+    g->k = qt_trial_size(t, "k", 65, 48);
+    int64_t beside = flag(t, "in_turn") ? 1 : b.count;
+    bool transposed_a = flag(t, "transposed_a");
+    bool transposed_b = !flag(t, "plain_b");
+    int64_t a_width = transposed_a ? g->m : g->k;
+    int64_t b_width = transposed_b ? g->k : g->n;
+    const float *x = qt_trial_input(t, "a", b.count * g->m * g->k, unit);
+    const float *y =
+        qt_trial_input(t, "b", b.count * g->k * g->n, (qt_trial_values){.spread = 3 / sqrtf((float)g->k)});
+    g->a = (transposed_a ? qt_transposed : qt_rows)(x, beside * a_width);
+    g->b = (transposed_b ? qt_transposed : qt_rows)(y, beside * b_width);
+    g->c_stride = beside * g->n;
+    b.a_step = beside > 1 ? a_width : g->m * g->k;
+    b.b_step = beside > 1 ? b_width : g->k * g->n;
+    b.c_step = beside > 1 ? g->n : g->m * g->n;
+    g->bias = optional_input(t, "bias", g->n);
+    g->accumulate = flag(t, "accumulate");
+    g->relu = flag(t, "relu");
+    int64_t count = b.count * g->m * g->n;
+    g->c = g->accumulate ? qt_trial_updated(t, "c", count, unit) : output(t, "c", count);
+    t->flops = 2 * (double)(count * g->k);
+    QT_TRIAL_RUN(t, batched_gemm, &b);
+}
+
 static void packed_gemm(qt_trial *t) {
-    qt_gemm g = product(t);
+    qt_gemm g = product(t, 0);
     int64_t words = qt_ceil_div((int64_t)t->backend->kernels->packed_bytes(g.k, g.n), sizeof(float));
     void *packed = qt_trial_output(t, "packed", words, QT_AGREE_IN_GUARDS);
     QT_TRIAL_PREPARE(t, pack, g.b, g.k, g.n, packed);
@@ -344,10 +385,19 @@ static void copy_and_zero(qt_trial *t) {
 #define LONG_SUM 2e-5
 #define AMPLIFIED 2e-4 // a sum's error, multiplied by an exponential or by 1 / deviation
 #define ROUNDED 2e-3   // a sum over values that may each fall on the next level of a grid
+#define SHORTS 8e-3 // a sum over weights that are rounded to 13 bits of the largest that their row can hold
 
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
     {"packed_gemm", packed_gemm, 64, LONG_SUM},
+    {"half_gemm", half_gemm, 39, LONG_SUM},
+    {"batched_gemm", batched_gemm, 39, LONG_SUM},
+    {"float_product", qt_try_float_product, 31, LONG_SUM},
+    {"nibble_product", qt_try_nibble_product, 31, LONG_SUM},
+    {"integer_product", qt_try_integer_product, 31, SHORTS},
+    {"block_product", qt_try_block_product, 31, SHORTS},
+    {"trellis_product", qt_try_trellis_product, 31, SHORTS},
+    {"coded_gather", qt_try_coded_gather, 62, SHORTS},
     {"gather", gather, 39, FEW_ROUNDINGS},
     {"scatter", scatter, 39, LONG_SUM},
     {"norm", norm, 78, AMPLIFIED},

@@ -57,10 +57,10 @@ qt_dropout qt_trial_dropout(qt_trial *trial) {
     return (qt_dropout){rates[qt_trial_option(trial, "dropout", QT_COUNT(rates))], key_for(trial, "dropout")};
 }
 
-// Poisoned, and not yet uploaded. In every other case, arrays are aligned only as a float is.
-static qt_trial_array *add_array(qt_trial *trial, const char *name, int64_t count, qt_agreement agreement) {
+// Poisoned, and not yet uploaded.
+static qt_trial_array *add_guarded(qt_trial *trial, const char *name, int64_t count, qt_agreement agreement,
+                                   int64_t guard) {
     assert(trial->array_count < QT_TRIAL_ARRAYS);
-    int64_t guard = GUARD_WORDS + (agreement != QT_AGREE_IN_GUARDS && trial->number % 2);
     size_t words = (size_t)(count + 2 * guard);
     uint32_t *host = qt_arena_alloc(&trial->arena, words, sizeof *host);
     void *memory = host ? QT_RUN(trial->backend, allocate, words * sizeof *host) : NULL;
@@ -72,6 +72,12 @@ static qt_trial_array *add_array(qt_trial *trial, const char *name, int64_t coun
         host[i] = QT_TRIAL_POISON;
     trial->arrays[trial->array_count] = (qt_trial_array){name, agreement, guard, count, host, memory};
     return &trial->arrays[trial->array_count++];
+}
+
+// In every other case, arrays are aligned only as a float is.
+static qt_trial_array *add_array(qt_trial *trial, const char *name, int64_t count, qt_agreement agreement) {
+    return add_guarded(trial, name, count, agreement,
+                       GUARD_WORDS + (agreement != QT_AGREE_IN_GUARDS && trial->number % 2));
 }
 
 static size_t bytes_of(const qt_trial_array *array) {
@@ -125,6 +131,13 @@ int32_t *qt_trial_indices(qt_trial *trial, const char *name, int64_t count, int6
     qt_random stream = {.key = key_for(trial, name)};
     for (int64_t i = 0; array && i < count; i++)
         array->host[array->guard + i] = (uint32_t)qt_random_below(&stream, (uint64_t)bound);
+    return upload(trial, array);
+}
+
+void *qt_trial_bytes(qt_trial *trial, const char *name, const void *bytes, size_t size) {
+    qt_trial_array *array = add_guarded(trial, name, (int64_t)(size + 3) / 4, QT_AGREE_EXACTLY, GUARD_WORDS);
+    if (array)
+        memcpy(array->host + array->guard, bytes, size);
     return upload(trial, array);
 }
 

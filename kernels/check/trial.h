@@ -58,6 +58,8 @@ float *qt_trial_updated(qt_trial *trial, const char *name, int64_t count, qt_tri
 void *qt_trial_output(qt_trial *trial, const char *name, int64_t count, qt_agreement agreement);
 int32_t *qt_trial_integers(qt_trial *trial, const char *name, int64_t count, const int32_t *items);
 int32_t *qt_trial_indices(qt_trial *trial, const char *name, int64_t count, int64_t bound);
+void *qt_trial_bytes(qt_trial *trial, const char *name, const void *bytes,
+                     size_t size); // aligned as allocated
 // From now on, only the guard bands of the newest array are compared.
 void qt_trial_ignore_contents(qt_trial *trial);
 

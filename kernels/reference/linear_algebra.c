@@ -19,6 +19,13 @@ void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm) {
         }
 }
 
+void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
+    for (int64_t i = 0; i < batch->count; i++) {
+        qt_gemm one = qt_gemm_in_batch(batch, i);
+        qt_reference_gemm(backend, &one);
+    }
+}
+
 size_t qt_reference_packed_bytes(int64_t k, int64_t n) {
     return (size_t)(k * n) * sizeof(float);
 }

@@ -10,6 +10,9 @@ static inline double qt_reference_keep(qt_dropout dropout, int64_t index) {
 }
 
 void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm);
+void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch);
+void qt_reference_coded_product(qt_backend *backend, const qt_coded_product *product);
+void qt_reference_coded_gather(qt_backend *backend, const qt_coded_lookup *lookup);
 size_t qt_reference_packed_bytes(int64_t k, int64_t n);
 void qt_reference_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed);
 void qt_reference_gather(qt_backend *backend, const qt_lookup *lookup);

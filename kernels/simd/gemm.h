@@ -15,6 +15,22 @@ enum {
     SMALL_EXTENT = 32, // up to here, an operand is not worth copying
 };
 
+// An odd number of cache lines.
+INLINE int64_t padded_stride(int64_t floats) {
+    return qt_round_up(floats, 16) | 16;
+}
+
+INLINE vec multiply_add(vec sum, vec a, vec b) {
+#if !defined(PAIRED_PRODUCTS)
+    return sum + a * b;
+#elif defined(__AVX512BF16__)
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+    return sum + (vec)((vec_bits)a & 0xffff0000U) * (vec)((vec_bits)b & 0xffff0000U) +
+           (vec)((vec_bits)a << 16) * (vec)((vec_bits)b << 16);
+#endif
+}
+
 // Rows of c, over one block of depth.
 typedef struct strip {
     int64_t depth, columns;
@@ -67,8 +83,8 @@ INLINE void multiply_tile(const strip *s, const int rows, const bool fetches, co
         QT_UNROLL(8)
         for (int i = 0; i < rows; i++) {
             vec factor = splat(a[i * row_stride]);
-            left[i] += factor * b_left;
-            right[i] += factor * b_right;
+            left[i] = multiply_add(left[i], factor, b_left);
+            right[i] = multiply_add(right[i], factor, b_right);
         }
     }
     QT_UNROLL(8)
@@ -128,13 +144,6 @@ static void multiply_few_strips(strip *s, int64_t rows) {
     if (rows & 1)
         multiply_fetching(s, 1);
 }
-
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-typedef int32_t quad_int __attribute__((vector_size(16)));
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_int){__VA_ARGS__})
-#endif
 
 INLINE void transpose_4x4(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
     quad in[4];
@@ -299,11 +308,12 @@ static int64_t choose_row_parts(const qt_gemm *gemm, int threads) {
     return best;
 }
 
-static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
-    int threads = qt_host_threads(backend, qt_max(gemm->m, 4) * gemm->n * gemm->k / 16);
-    float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
-    if (!scratch)
-        return;
+INLINE int product_threads(const qt_backend *backend, const qt_gemm *gemm) {
+    return qt_host_threads(backend, qt_max(gemm->m, 4) * gemm->n * gemm->k / 16);
+}
+
+// With GEMM_SCRATCH_FLOATS of work space for each thread.
+static void share_product(const qt_gemm *gemm, int threads, float *scratch) {
     int64_t row_parts = choose_row_parts(gemm, threads);
     int64_t rows = qt_ceil_div(gemm->m, row_parts);
     int64_t columns = qt_round_up(qt_ceil_div(gemm->n, threads / row_parts), TILE_COLUMNS);
@@ -324,6 +334,33 @@ static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
         part.bias = gemm->bias ? gemm->bias + column : NULL;
         part.c = gemm->c + row * gemm->c_stride + column;
         multiply(&part, scratch + (int64_t)qt_thread_index() * GEMM_SCRATCH_FLOATS);
+    }
+}
+
+static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    int threads = product_threads(backend, gemm);
+    float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
+    if (scratch)
+        share_product(gemm, threads, scratch);
+}
+
+static inline void simd_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
+    const qt_gemm *first = &batch->first;
+    int threads = qt_host_threads(backend, batch->count * first->m * first->n * first->k / 16);
+    float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
+    if (!scratch)
+        return;
+    // Those that would leave threads idle are shared among them instead.
+    int64_t whole =
+        batch->count >= 8 * (int64_t)threads ? batch->count : batch->count - batch->count % threads;
+    QT_PARALLEL_SHARES(threads)
+    for (int64_t i = 0; i < whole; i++) {
+        qt_gemm one = qt_gemm_in_batch(batch, i);
+        multiply(&one, scratch + (int64_t)qt_thread_index() * GEMM_SCRATCH_FLOATS);
+    }
+    for (int64_t i = whole; i < batch->count; i++) {
+        qt_gemm one = qt_gemm_in_batch(batch, i);
+        share_product(&one, product_threads(backend, &one), scratch);
     }
 }
 

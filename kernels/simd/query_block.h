@@ -18,11 +18,6 @@ typedef struct query_block {
     float *gemm_scratch, *relative_scratch;
 } query_block;
 
-// An odd number of cache lines.
-INLINE int64_t padded_stride(int64_t floats) {
-    return qt_round_up(floats, 16) | 16;
-}
-
 // Rows of one head: `count` of them from `data` on, `stride` apart.
 typedef struct head_rows {
     float *data;

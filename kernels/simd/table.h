@@ -3,6 +3,7 @@
 
 #include "kernels/simd/activation.h"
 #include "kernels/simd/attention.h"
+#include "kernels/simd/coded.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/lstm.h"
 #include "kernels/simd/nearest.h"
@@ -19,8 +20,9 @@
 // Those of the reference do too little work to be worth vectorising.
 #define SIMD_ENTRIES                                                                                     \
     QT_HOST_MEMORY_ENTRIES,                                                                              \
-        .gather = simd_gather, .scatter = simd_scatter, .norm = simd_norm,                               \
-        .norm_backward = simd_norm_backward, .activation = simd_activation,                              \
+        .batched_gemm = simd_batched_gemm, .coded_product = simd_coded_product,                          \
+        .coded_gather = simd_coded_gather, .gather = simd_gather, .scatter = simd_scatter,               \
+        .norm = simd_norm, .norm_backward = simd_norm_backward, .activation = simd_activation,           \
         .activation_backward = simd_activation_backward, .attention = simd_attention,                    \
         .attention_backward = simd_attention_backward, .add_scaled = simd_add_scaled,                    \
         .add_rows = simd_add_rows, .sum_squares = simd_sum_squares, .cross_entropy = simd_cross_entropy, \

@@ -16,10 +16,20 @@
 #elif LANES == 8 && defined(__AVX2__)
 #define NATIVE_AVX2
 #include <immintrin.h>
+#elif LANES == 4 && defined(__aarch64__)
+#define NATIVE_NEON
+#include <arm_neon.h>
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define QT_UNROLL(count) QT_PRAGMA(GCC unroll count)
+
+// Stops the compiler from loading a value once for each use, or from regrouping a sum into more registers.
+#if defined(NATIVE_AVX512) || defined(NATIVE_AVX2)
+#define IN_REGISTER(value) __asm__("" : "+v"(value))
+#else
+#define IN_REGISTER(value) (void)(value)
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t vec_int __attribute__((vector_size(4 * LANES)));
@@ -125,6 +135,8 @@ INLINE vec square_root(vec value) {
     return _mm512_sqrt_ps(value);
 #elif defined(NATIVE_AVX2)
     return _mm256_sqrt_ps(value);
+#elif defined(NATIVE_NEON)
+    return vsqrtq_f32(value);
 #else
     for (int lane = 0; lane < LANES; lane++)
         value[lane] = sqrtf(value[lane]);
@@ -137,6 +149,8 @@ INLINE bool any_lane(vec_int mask) {
     return _mm512_movepi32_mask((__m512i)mask) != 0;
 #elif defined(NATIVE_AVX2)
     return _mm256_movemask_ps((vec)mask) != 0;
+#elif defined(NATIVE_NEON)
+    return vmaxvq_u32((uint32x4_t)mask) != 0;
 #else
     int32_t any = 0;
     for (int lane = 0; lane < LANES; lane++)
@@ -147,22 +161,72 @@ INLINE bool any_lane(vec_int mask) {
 
 typedef float quad __attribute__((vector_size(16)));
 
-INLINE float sum_lanes(vec value) {
-    union {
-        vec whole;
-        quad parts[LANES / 4];
-    } split = {value};
-    quad sum = split.parts[0];
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+
+// In each four lanes: a[i], a[j], b[k], b[l].
+#define QUAD_AT(n, i, j, k, l) (n) + (i), (n) + (j), LANES + (n) + (k), LANES + (n) + (l)
+#if LANES == 4
+#define PICK_IN_QUADS(a, b, ...) SHUFFLE(a, b, QUAD_AT(0, __VA_ARGS__))
+#elif LANES == 8
+#define PICK_IN_QUADS(a, b, ...) SHUFFLE(a, b, QUAD_AT(0, __VA_ARGS__), QUAD_AT(4, __VA_ARGS__))
+#else
+#define PICK_IN_QUADS(a, b, ...)                                                             \
+    SHUFFLE(a, b, QUAD_AT(0, __VA_ARGS__), QUAD_AT(4, __VA_ARGS__), QUAD_AT(8, __VA_ARGS__), \
+            QUAD_AT(12, __VA_ARGS__))
+#endif
+
+INLINE quad quad_of(vec value, const int part) {
+#if LANES == 4
+    (void)part;
+    return value;
+#elif LANES == 8
+    return part ? SHUFFLE(value, value, 4, 5, 6, 7) : SHUFFLE(value, value, 0, 1, 2, 3);
+#else
+    return part == 0   ? SHUFFLE(value, value, 0, 1, 2, 3)
+           : part == 1 ? SHUFFLE(value, value, 4, 5, 6, 7)
+           : part == 2 ? SHUFFLE(value, value, 8, 9, 10, 11)
+                       : SHUFFLE(value, value, 12, 13, 14, 15);
+#endif
+}
+
+INLINE vec join_quads(const quad *parts) {
+#if LANES == 4
+    return parts[0];
+#elif LANES == 8
+    return SHUFFLE(parts[0], parts[1], 0, 1, 2, 3, 4, 5, 6, 7);
+#else
+    return SHUFFLE(SHUFFLE(parts[0], parts[1], 0, 1, 2, 3, 4, 5, 6, 7),
+                   SHUFFLE(parts[2], parts[3], 0, 1, 2, 3, 4, 5, 6, 7), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,
+                   12, 13, 14, 15);
+#endif
+}
+
+INLINE quad sum_quads(vec value) {
+    quad sum = quad_of(value, 0);
     QT_UNROLL(4)
     for (int part = 1; part < LANES / 4; part++)
-        sum += split.parts[part];
+        sum += quad_of(value, part);
+    return sum;
+}
+
+INLINE float sum_lanes(vec value) {
+    quad sum = sum_quads(value);
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+// In each four lanes, lane i gets the sum of those of the i-th vector.
+INLINE vec add_within_quads(vec a, vec b, vec c, vec d) {
+    vec first = PICK_IN_QUADS(a, b, 0, 1, 0, 1) + PICK_IN_QUADS(a, b, 2, 3, 2, 3);
+    vec second = PICK_IN_QUADS(c, d, 0, 1, 0, 1) + PICK_IN_QUADS(c, d, 2, 3, 2, 3);
+    return PICK_IN_QUADS(first, second, 0, 2, 0, 2) + PICK_IN_QUADS(first, second, 1, 3, 1, 3);
+}
+
 INLINE float largest_lane(vec value) {
+    value = larger(value, PICK_IN_QUADS(value, value, 1, 0, 3, 2));
+    value = larger(value, PICK_IN_QUADS(value, value, 2, 3, 0, 1));
     float largest = value[0];
-    QT_UNROLL(16)
-    for (int lane = 1; lane < LANES; lane++)
+    QT_UNROLL(4)
+    for (int lane = 4; lane < LANES; lane += 4)
         largest = largest > value[lane] ? largest : value[lane];
     return largest;
 }

@@ -190,6 +190,13 @@ qt_weight *qt_bind_table(qt_binder *binder, const char *name, qt_shape shape, qt
     return weight;
 }
 
+qt_weight *qt_bind_recurrent_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init) {
+    qt_weight *weight = qt_bind(binder, name, shape, init, NULL);
+    if (weight)
+        weight->multiplied = weight->recurrent = true;
+    return weight;
+}
+
 qt_weight *qt_bind_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init,
                           const char *tie_to) {
     qt_weight *weight = qt_bind(binder, name, shape, init, tie_to);

@@ -65,6 +65,7 @@ int64_t qt_binder_rows(const qt_binder *binder, const char *name);
 qt_weight *qt_bind(qt_binder *binder, const char *name, qt_shape shape, qt_init init, const char *tie_to);
 qt_weight *qt_bind_table(qt_binder *binder, const char *name, qt_shape shape, qt_init init,
                          const char *tie_to);
+qt_weight *qt_bind_recurrent_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init);
 qt_weight *qt_bind_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init,
                           const char *tie_to);
 // One whose first axis is the input's.

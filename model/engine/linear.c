@@ -2,6 +2,8 @@
 #include "base/numbers.h"
 #include "model/engine/ops.h"
 
+#include <assert.h>
+
 enum { LOGIT_TILE_FLOATS = 4 << 20, LEAST_TILE_ROWS = 256 };
 
 // The layer's share of its tensors.
@@ -17,7 +19,7 @@ static float *advance(float *values, int64_t count) {
 
 static operands operands_of(const qt_linear *layer) {
     const qt_weight *w = layer->weight;
-    int64_t rows = w->parts ? w->rows / w->parts : w->rows;
+    int64_t rows = w->parts && !w->coded.kind ? w->rows / w->parts : w->rows;
     int64_t first = layer->part * rows;
     return (operands){.rows = rows,
                       .columns = w->columns,
@@ -39,6 +41,11 @@ static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, c
     const operands w = operands_of(layer);
     const char *packed = layer->weight->packed;
     backend->flops += 2 * (double)(rows * w.rows) * (double)w.columns;
+    if (layer->weight->coded.kind) {
+        assert(layer->part == 0);
+        QT_RUN(backend, coded_product, &(qt_coded_product){layer->weight->coded, rows, x, w.bias, y, relu});
+        return;
+    }
     if (packed)
         packed += (size_t)layer->part * qt_weight_packed_stride(backend, layer->weight);
     QT_RUN(backend, gemm,

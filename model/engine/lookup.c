@@ -38,7 +38,11 @@ qt_value *qt_op_embed(qt_tape *tape, const qt_weight *table, const int32_t *ids,
     op->table = table;
     op->input = onto;
     op->lookup = (qt_lookup){count, table->columns, ids, table->values, rows, scale, onto != NULL};
-    QT_RUN(tape->backend, gather, &op->lookup);
+    if (table->coded.kind)
+        QT_RUN(tape->backend, coded_gather,
+               &(qt_coded_lookup){table->coded, count, ids, rows, scale, onto != NULL});
+    else
+        QT_RUN(tape->backend, gather, &op->lookup);
     return qt_tape_finish(tape, &op->node);
 }
 

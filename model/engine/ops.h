@@ -8,7 +8,7 @@
 typedef struct qt_linear {
     const qt_weight *weight; // [out, in]
     const qt_weight *bias;   // or NULL
-    int part;                // of a weight and bias that hold several layers
+    int part; // of a weight and bias that hold several layers. A coded one yields all at once, as part 0
 } qt_linear;
 
 typedef struct qt_layer_norm {

@@ -20,10 +20,6 @@ static bool is_dense(const qt_weight *weight) {
     return weight->tensor->encoding.kind == QT_ENCODING_DENSE || weight->bits;
 }
 
-static bool is_packed(const qt_weight *weight) {
-    return weight->multiplied && !weight->derived;
-}
-
 static bool is_noised(const qt_weight *weight) {
     return weight->block_noise.rate > 0 || weight->scalar_noise.rate > 0;
 }
@@ -55,7 +51,7 @@ static qt_status upload(qt_backend *backend, const qt_weight *weight, weight_rea
     return QT_OK;
 }
 
-static qt_status load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *owner, qt_error *err) {
+qt_status qt_weight_load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *owner, qt_error *err) {
     QT_TRY(QT_NEW_ON(weights->backend, owner, weight->values, elements(weight), err));
     return upload(weights->backend, weight, qt_weight_read, elements(weight), weight->values, err);
 }
@@ -68,7 +64,7 @@ size_t qt_weight_packed_stride(const qt_backend *backend, const qt_weight *weigh
     return backend->kernels->packed_bytes(weight->columns, weight->rows / part_count(weight));
 }
 
-static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
+qt_status qt_weight_pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
     qt_backend *backend = weights->backend;
     size_t stride = qt_weight_packed_stride(backend, weight);
     if (!weight->packed_buffer)
@@ -81,21 +77,6 @@ static qt_status pack(qt_weights *weights, qt_weight *weight, qt_error *err) {
         QT_RUN(backend, pack, qt_transposed(weight->values + part * rows * weight->columns, weight->columns),
                weight->columns, rows, (char *)weight->packed_buffer + (size_t)part * stride);
     weight->packed = weight->packed_buffer;
-    return QT_OK;
-}
-
-qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
-    for (size_t i = 0; i < weights->all.count; i++) {
-        qt_weight *weight = weights->all.items[i];
-        bool only_packed = is_packed(weight) && !weight->looked_up;
-        QT_AUTO(qt_arena) scratch = {0};
-        qt_status status = load_decoded(weights, weight, only_packed ? &scratch : &weights->arena, err);
-        if (status == QT_OK && is_packed(weight))
-            status = pack(weights, weight, err);
-        if (only_packed)
-            weight->values = NULL;
-        QT_TRY(status);
-    }
     return QT_OK;
 }
 
@@ -137,7 +118,7 @@ static qt_status load_trainable(qt_weights *weights, qt_weight *weight, qt_error
     }
     QT_TRY(QT_NEW_ON(backend, &weights->arena, weight->gradient, elements(weight), err));
     if (!has_codebook(weight)) {
-        QT_TRY(load_decoded(weights, weight, &weights->arena, err));
+        QT_TRY(qt_weight_load_decoded(weights, weight, &weights->arena, err));
         weight->decoded = weight->values;
         return qt_scales_load(weights, weight, err);
     }
@@ -168,7 +149,7 @@ qt_status qt_weights_load_for_training(qt_weights *weights, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
         QT_TRY(weight->count ? load_trainable(weights, weight, err)
-                             : load_decoded(weights, weight, &weights->arena, err));
+                             : qt_weight_load_decoded(weights, weight, &weights->arena, err));
     }
     return QT_OK;
 }
@@ -245,8 +226,8 @@ void qt_weights_view_plainly(qt_weights *weights) {
 qt_status qt_weights_view_for_evaluation(qt_weights *weights, qt_error *err) {
     qt_weights_view_plainly(weights);
     for (size_t i = 0; i < weights->all.count; i++)
-        if (is_packed(weights->all.items[i]))
-            QT_TRY(pack(weights, weights->all.items[i], err));
+        if (qt_weight_is_packed(weights->all.items[i]))
+            QT_TRY(qt_weight_pack(weights, weights->all.items[i], err));
     return QT_OK;
 }
 

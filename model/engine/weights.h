@@ -20,6 +20,7 @@ typedef struct qt_weight {
     bool frozen;
     bool running;    // a statistic that its layer keeps; it is frozen too
     bool derived;    // its layer reads the values and makes another weight of them, so it is never packed
+    bool recurrent;  // an LSTM multiplies it at each step, and needs it as floats
     bool transposed; // the checkpoint holds [columns, rows], as GPT-2's do
     int parts;       // unless 0, that many layers of one size lie one below the other
     // Training with quantization; see rounding.h.
@@ -32,6 +33,7 @@ typedef struct qt_weight {
     // The view.
     float *values;      // NULL where only `packed` is needed
     const void *packed; // each part's transpose, for products; NULL while training
+    qt_coded coded;     // unless it has no kind, this is all that there is of the weight
     float *gradient;    // of `values`, which all uses add to; NULL unless it is trained
 
     // What is trained: [offset, offset + count) of the set's arrays. Values, a codebook, scales or nothing.
@@ -55,6 +57,13 @@ typedef struct qt_weights {
 // Decodes [rows, columns] into host memory.
 qt_status qt_weight_read(const qt_weight *weight, float *values, qt_error *err);
 
+static inline bool qt_weight_is_packed(const qt_weight *weight) {
+    return weight->multiplied && !weight->derived;
+}
+
+// The steps of loading: `values` in memory that `owner` keeps, and `packed` from those.
+qt_status qt_weight_load_decoded(qt_weights *weights, qt_weight *weight, qt_arena *owner, qt_error *err);
+qt_status qt_weight_pack(qt_weights *weights, qt_weight *weight, qt_error *err);
 // The bytes of each part's packed form.
 size_t qt_weight_packed_stride(const qt_backend *backend, const qt_weight *weight);
 

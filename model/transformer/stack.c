@@ -80,13 +80,29 @@ static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *
     return qt_op_norm(tape, change, x, dropout, stack->pre_norm ? NULL : norm);
 }
 
+// The codes of a weight that holds all three projections cannot be cut apart, so its product is.
+static qt_value *project_all(qt_tape *tape, const qt_attention_layer *layer, qt_value *x,
+                             qt_keys_and_values *keys) {
+    const qt_weight *weight = layer->q.weight;
+    if (!weight->parts || !weight->coded.kind) {
+        *keys = qt_project_keys_and_values(tape, layer, x);
+        return NULL;
+    }
+    int64_t width = weight->rows / weight->parts;
+    qt_value *all = project(tape, x, &layer->q);
+    keys->k = qt_op_columns(tape, all, layer->k.part * width, width);
+    keys->v = qt_op_columns(tape, all, layer->v.part * width, width);
+    return qt_op_columns(tape, all, 0, width);
+}
+
+// `q` is NULL unless x's queries are made already.
 static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention_layer *layer, qt_value *x,
-                        qt_keys_and_values keys, qt_value *waves, qt_attention layout) {
+                        qt_value *q, qt_keys_and_values keys, qt_value *waves, qt_attention layout) {
     layout.heads = stack->heads;
     layout.head_width = stack->head_width;
     layout.scale = layer->scale > 0 ? layer->scale : 1 / sqrtf((float)layout.head_width);
     tape->layer = layer->name;
-    qt_value *q = project(tape, x, &layer->q);
+    q = q ? q : project(tape, x, &layer->q);
     if (stack->rotary_frequencies)
         q = qt_op_rotate(tape, q, waves);
     qt_value *distances =
@@ -109,7 +125,8 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
                                 const qt_stack_input *input, qt_value *waves, qt_value *x) {
     const qt_attention_layer *layer = &stack->blocks[index].self;
     qt_value *inner = enter_sublayer(tape, stack, x, &layer->norm);
-    qt_keys_and_values keys = qt_project_keys_and_values(tape, layer, inner);
+    qt_keys_and_values keys;
+    qt_value *q = project_all(tape, layer, inner, &keys);
     if (stack->rotary_frequencies)
         keys.k = qt_op_rotate(tape, keys.k, waves);
     if (input->cache) {
@@ -120,7 +137,7 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
     layout.causal = stack->causal;
     if (stack->distance_frequencies)
         layout.segments = segments_of(tape, input);
-    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, keys, waves, layout),
+    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, q, keys, waves, layout),
                           stack->attended_dropout, &layer->norm);
 }
 
@@ -131,7 +148,7 @@ static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t i
     qt_keys_and_values keys = input->projected_memory
                                   ? input->projected_memory[index]
                                   : qt_project_keys_and_values(tape, layer, input->memory);
-    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, keys, NULL, input->cross),
+    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, NULL, keys, NULL, input->cross),
                           stack->attended_dropout, &layer->norm);
 }
 

@@ -1,6 +1,6 @@
 // Trellis quantization: rates by importance, then scales, then a sweep over each section.
+#include "base/bit_packing.h"
 #include "base/numbers.h"
-#include "ckpt/bit_packing.h"
 #include "quantize/methods.h"
 #include "quantize/trellis/column.h"
 #include "quantize/trellis/rates.h"

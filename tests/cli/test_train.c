@@ -138,11 +138,11 @@ static void patience_ends_a_run_that_does_not_improve(void **state) {
 
 static void no_flag_passes_in_silence(void **state) {
     (void)state;
-    run_result result =
-        TRAIN_TOY("--max-update 1 --no-save --fp16 --momentum 0.9 --log-format none --encoder-layerdrop 0.0 "
-                  "--upsample-primary 2 --distributed-no-spawn --quant-noise-pq-block-size 4");
+    run_result result = TRAIN_TOY(
+        "--max-update 1 --no-save --num-workers 2 --momentum 0.9 --log-format none --encoder-layerdrop 0.0 "
+        "--upsample-primary 2 --distributed-no-spawn --quant-noise-pq-block-size 4");
     assert_exit(result, 0);
-    assert_contains(result.err, "--fp16 has no effect", "--momentum has no effect",
+    assert_contains(result.err, "--num-workers has no effect", "--momentum has no effect",
                     "--upsample-primary has no effect", "--distributed-no-spawn has no effect",
                     "block-size has no effect");
     assert_lacks(result.err, "parameters");

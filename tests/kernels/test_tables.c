@@ -86,7 +86,11 @@ static void the_environment_caps_the_choice(void **state) {
     assert_string_equal(table->name, "ref");
     setenv("QTOOL_CPU", "NEON", 1);
     assert_ok(qt_kernels_choose(&table, &test_error));
+#ifdef __aarch64__
+    assert_string_equal(table->name, "neon");
+#else
     assert_string_equal(table->name, "portable");
+#endif
     setenv("QTOOL_CPU", "sse9", 1);
     assert_fails(qt_kernels_choose(&table, &test_error), QT_ERR_USAGE, "QTOOL_CPU", "sse9", "avx2");
     unsetenv("QTOOL_CPU");

@@ -56,6 +56,21 @@ static qt_gemm real_gemm(qt_gemm g) {
     return g;
 }
 
+static qt_batched_gemm real_batched_gemm(qt_batched_gemm b) {
+    b.first = real_gemm(b.first);
+    return b;
+}
+
+static qt_coded_product real_coded_product(qt_coded_product p) {
+    REVEAL(p.weights.data), REVEAL(p.x), REVEAL(p.bias), REVEAL(p.y);
+    return p;
+}
+
+static qt_coded_lookup real_coded_lookup(qt_coded_lookup l) {
+    REVEAL(l.table.data), REVEAL(l.ids), REVEAL(l.rows);
+    return l;
+}
+
 static qt_lookup real_lookup(qt_lookup l) {
     REVEAL(l.ids), REVEAL(l.table), REVEAL(l.rows);
     return l;
@@ -172,6 +187,9 @@ static qt_lstm real_lstm(qt_lstm d) {
     }
 
 FORWARD(gemm, gemm)
+FORWARD(batched_gemm, batched_gemm)
+FORWARD(coded_product, coded_product)
+FORWARD(coded_gather, coded_lookup)
 FORWARD(gather, lookup)
 FORWARD(scatter, lookup)
 FORWARD(norm, norm)
@@ -251,6 +269,7 @@ static void divergence(qt_backend *backend, int64_t rows, int64_t width, const f
 static const qt_kernels table = {
     "opaque",
     false,
+    NULL,
     allocate,
     deallocate,
     upload,
@@ -258,8 +277,11 @@ static const qt_kernels table = {
     copy,
     zero,
     gemm,
+    batched_gemm,
     packed_bytes,
     pack,
+    coded_product,
+    coded_gather,
     gather,
     scatter,
     norm,

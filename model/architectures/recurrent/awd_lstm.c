@@ -185,8 +185,8 @@ static qt_lstm_layer bind_layer(qt_binder *binder, const char *prefix, int64_t i
     qt_lstm_layer layer = {.hidden = hidden, .directions = 1};
     qt_lstm_direction *own = layer.of;
     qt_init init = qt_uniform_for(hidden);
-    own->recurrent = qt_bind_matrix(binder, qt_binder_name(binder, "%sweight_hh_l0_raw", prefix),
-                                    QT_SHAPE(4 * hidden, hidden), init, NULL);
+    own->recurrent = qt_bind_recurrent_matrix(binder, qt_binder_name(binder, "%sweight_hh_l0_raw", prefix),
+                                              QT_SHAPE(4 * hidden, hidden), init);
     own->input[0] = qt_bind_matrix(binder, qt_binder_name(binder, "%smodule.weight_ih_l0", prefix),
                                    QT_SHAPE(4 * hidden, inputs), init, NULL);
     for (int i = 0; i < 2; i++)

@@ -70,8 +70,8 @@ qt_lstm_layer qt_bind_lstm_layer(qt_binder *binder, const char *prefix, int64_t 
         const char *end = qt_binder_name(binder, "_l%d%s", (int)index, direction ? "_reverse" : "");
         own->input[0] = qt_bind_matrix(binder, qt_binder_name(binder, "%sweight_ih%s", prefix, end),
                                        QT_SHAPE(4 * hidden, inputs), init, NULL);
-        own->recurrent = qt_bind_matrix(binder, qt_binder_name(binder, "%sweight_hh%s", prefix, end),
-                                        QT_SHAPE(4 * hidden, hidden), init, NULL);
+        own->recurrent = qt_bind_recurrent_matrix(
+            binder, qt_binder_name(binder, "%sweight_hh%s", prefix, end), QT_SHAPE(4 * hidden, hidden), init);
         for (int i = 0; has_biases && i < 2; i++)
             own->biases[i] =
                 qt_bind(binder, qt_binder_name(binder, "%sbias_%s%s", prefix, i ? "hh" : "ih", end),

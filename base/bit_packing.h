@@ -5,6 +5,8 @@
 //     byte 1  0  0  0  0  0  0  0  c2
 #pragma once
 
+#include "base/shared.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,7 +14,7 @@ static inline int64_t qt_packed_bytes(int64_t count, int bits) {
     return (count * bits + 7) / 8;
 }
 
-static inline uint32_t qt_packed_get(const uint8_t *packed, size_t index, int bits) {
+QT_SHARED uint32_t qt_packed_get(const uint8_t *packed, size_t index, int bits) {
     const uint8_t *byte = packed + index * (size_t)bits / 8;
     int shift = (int)(index * (size_t)bits % 8);
     uint32_t window = 0;

@@ -1,0 +1,121 @@
+// Integer codes, laid out as nibbles or as streams.
+#include "base/arena.h"
+#include "base/bit_packing.h"
+#include "base/half.h"
+#include "base/numbers.h"
+#include "base/threads.h"
+#include "kernels/coded/make.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { PANEL = QT_CODED_PANEL_ROWS, STREAMS = QT_CODED_STREAMS, SPARE_BYTES = 128 };
+
+static void store_nibbles(const qt_coded *matrix, int64_t row, const qt_integer_row *from) {
+    int64_t panel = row / PANEL;
+    uint32_t *words =
+        (uint32_t *)(QT_CODED_ARRAY(uint8_t, matrix, codes) + panel * matrix->stride) + row % PANEL;
+    for (int64_t word = 0, count = qt_ceil_div(matrix->columns, 8); word < count; word++)
+        memcpy(words + word * PANEL, from->codes + 4 * word, sizeof *words);
+    int64_t spans = qt_coded_spans(matrix);
+    for (int64_t span = 0, at = panel * spans * PANEL + row % PANEL; span < spans; span++, at += PANEL) {
+        QT_CODED_ARRAY(uint16_t, matrix, scales)[at] = qt_f32_to_f16(from->scales[span]);
+        if (matrix->offsets)
+            QT_CODED_ARRAY(uint8_t, matrix, offsets)[at] = from->zero_points[span];
+    }
+}
+
+static void store_streams(const qt_coded *matrix, int64_t row, const uint8_t *codes) {
+    const int bits = matrix->bits;
+    uint16_t *words = (uint16_t *)(QT_CODED_ARRAY(uint8_t, matrix, codes) + row * matrix->stride);
+    for (int64_t step = 0; step < qt_ceil_div(matrix->columns, STREAMS); step++) {
+        uint8_t unpacked[STREAMS];
+        for (int64_t half = 0; half < 2; half++, codes += bits) {
+            uint64_t eight = 0;
+            memcpy(&eight, codes, sizeof eight);
+            // Halves, then quarters, then eighths move apart, until each code has a byte.
+            uint64_t mask = (UINT64_C(1) << 4 * bits) - 1;
+            eight = (eight & mask) | (eight >> 4 * bits & mask) << 32;
+            mask = ((UINT64_C(1) << 2 * bits) - 1) * UINT64_C(0x100000001);
+            eight = (eight & mask) | (eight >> 2 * bits & mask) << 16;
+            mask = ((UINT64_C(1) << bits) - 1) * UINT64_C(0x1000100010001);
+            eight = (eight & mask) | (eight >> bits & mask) << 8;
+            memcpy(unpacked + 8 * half, &eight, sizeof eight);
+        }
+        uint16_t *word = words + step * bits / 16 * STREAMS;
+        int shift = (int)(step * bits % 16);
+        for (int stream = 0; stream < STREAMS; stream++)
+            word[stream] |= (uint16_t)(unpacked[stream] << shift);
+        for (int stream = 0; shift + bits > 16 && stream < STREAMS; stream++)
+            word[STREAMS + stream] = (uint16_t)(unpacked[stream] >> (16 - shift));
+    }
+}
+
+// The row's scale is such that no weight passes QT_CODED_PEAK, with room for the roundings here.
+static void store_scales(const qt_coded *matrix, int64_t row, const qt_integer_row *from) {
+    int64_t spans = qt_coded_spans(matrix);
+    float levels = (float)(1 << matrix->bits);
+    float largest = 0;
+    for (int64_t span = 0; span < spans; span++) {
+        float zero_point = from->zero_points[span];
+        float reach =
+            fabsf(from->scales[span]) * (zero_point > levels / 2 ? zero_point : levels - zero_point);
+        largest = reach > largest || isnan(reach) ? reach : largest;
+    }
+    float unit = largest / (matrix->offsets ? QT_CODED_PEAK - 2 : QT_CODED_PEAK);
+    QT_CODED_ARRAY(float, matrix, row_scales)[row] = unit;
+    for (int64_t span = 0; unit > 0 && isfinite(unit) && span < spans; span++) {
+        long scale = 2 * lrintf(from->scales[span] / unit * levels / 2);
+        QT_CODED_ARRAY(int16_t, matrix, scales)[row * spans + span] = (int16_t)scale;
+        if (matrix->offsets)
+            QT_CODED_ARRAY(int16_t, matrix, offsets)
+        [row * spans + span] = (int16_t)lrintf(-(float)(scale * from->zero_points[span]) / levels);
+    }
+}
+
+static void plan(qt_coded *matrix, const qt_integer_source *source, bool byte_activations) {
+    bool whole = source->span >= matrix->columns;
+    bool nibbles = byte_activations && source->bits == 4 && source->half_scales &&
+                   (whole || source->span % QT_CODED_NIBBLE_COLUMNS == 0);
+    int64_t places = qt_coded_groups(matrix) * QT_CODED_GROUP_ROWS;
+    int64_t padded = qt_round_up(matrix->columns, nibbles ? QT_CODED_NIBBLE_COLUMNS : STREAMS);
+    matrix->kind = nibbles ? QT_CODED_NIBBLES : QT_CODED_INTEGERS;
+    matrix->bits = source->bits;
+    matrix->span = whole ? padded : source->span;
+    matrix->stride =
+        nibbles ? padded / 2 * PANEL : qt_ceil_div(padded / STREAMS * source->bits, 16) * 2 * STREAMS;
+    matrix->codes = qt_coded_reserve(matrix, nibbles ? places / PANEL : places, (size_t)matrix->stride);
+    matrix->scales = qt_coded_reserve(matrix, places * qt_coded_spans(matrix), sizeof(int16_t));
+    if (!source->symmetric)
+        matrix->offsets =
+            qt_coded_reserve(matrix, places * qt_coded_spans(matrix), nibbles ? 1 : sizeof(int16_t));
+    if (!nibbles)
+        matrix->row_scales = qt_coded_reserve(matrix, places, sizeof(float));
+}
+
+qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, bool byte_activations,
+                           int threads, qt_error *err) {
+    plan(matrix, source, byte_activations);
+    QT_TRY(qt_coded_allocate(matrix, err));
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_integer_row *rows = NULL;
+    QT_TRY(QT_NEW(&scratch, rows, threads, err));
+    for (qt_integer_row *row = rows; row < rows + threads; row++) {
+        QT_TRY(QT_NEW(&scratch, row->codes, matrix->columns + SPARE_BYTES, err));
+        QT_TRY(QT_NEW(&scratch, row->scales, qt_coded_spans(matrix), err));
+        QT_TRY(QT_NEW(&scratch, row->zero_points, qt_coded_spans(matrix) + SPARE_BYTES, err));
+    }
+    QT_PARALLEL_RUNS(threads)
+    for (int64_t first = 0; first < matrix->rows; first += PANEL)
+        for (int64_t row = first; row < qt_min(first + PANEL, matrix->rows); row++) {
+            const qt_integer_row *own = &rows[qt_thread_index()];
+            source->read_row(source->user, row, own);
+            if (matrix->kind == QT_CODED_NIBBLES) {
+                store_nibbles(matrix, row, own);
+                continue;
+            }
+            store_streams(matrix, row, own->codes);
+            store_scales(matrix, row, own);
+        }
+    return QT_OK;
+}

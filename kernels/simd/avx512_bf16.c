@@ -1,0 +1,12 @@
+#include "kernels/host.h"
+
+#ifdef __x86_64__
+#define LANES 16
+#define TILE_ROWS 8
+#define PAIRED_PRODUCTS
+#include "kernels/simd/paired_gemm.h"
+
+void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    simd_paired_gemm(backend, gemm);
+}
+#endif

@@ -1,0 +1,234 @@
+// Decoding a piece of a coded matrix to int16: one group of rows, over few enough columns to stay in L1.
+// For a trellis, the columns are its lanes and the rows are still rotated.
+#pragma once
+
+#include "kernels/coded/read.h"
+#include "kernels/simd/integers.h"
+
+enum { GROUP_ROWS = QT_CODED_GROUP_ROWS, STREAMS = QT_CODED_STREAMS, PIECE_COLUMNS = 256 };
+
+// Row r of the piece is the matrix's place + r, over [left, left + width). `left` is a multiple of
+// PIECE_COLUMNS.
+typedef struct piece {
+    int64_t place, rows, left, width;
+    int16_t (*values)[PIECE_COLUMNS];
+} piece;
+
+// The 16 bits of each stream from bit `shift` of a word on.
+INLINE word_bits stream_windows(const uint16_t *word, int shift) {
+    return load_words(word) >> shift | load_words(word + STREAMS) << 1 << (15 - shift);
+}
+
+INLINE void decode_integers_of(const qt_coded *w, const piece *out, const int bits) {
+    const int64_t spans = qt_coded_spans(w);
+    const int64_t span_steps = w->span / STREAMS;
+    const int64_t first_span = out->left / w->span;
+    const int64_t steps = qt_ceil_div(out->width, STREAMS);
+    for (int64_t r = 0; r < out->rows; r++) {
+        int64_t row = out->place + r;
+        const uint16_t *codes =
+            (const uint16_t *)(w->data + w->codes + row * w->stride) + out->left * bits / 16;
+        const int16_t *scale = QT_CODED_ARRAY(const int16_t, w, scales) + row * spans + first_span;
+        const int16_t *offset =
+            QT_CODED_ARRAY(const int16_t, w, offsets) + (w->offsets ? row * spans + first_span : 0);
+        for (int64_t line = 0; line < 32 * bits; line += 64)
+            __builtin_prefetch((const char *)codes + GROUP_ROWS * w->stride + line);
+        shorts scales = {0};
+        shorts offsets = {0};
+        int64_t next_span = 0;
+        int16_t *values = out->values[r];
+        QT_UNROLL(16)
+        for (int step = 0; step < PIECE_COLUMNS / STREAMS; step++) {
+            if (step == steps)
+                break;
+            if (step == next_span) {
+                next_span += step ? span_steps : span_steps - (out->left - first_span * w->span) / STREAMS;
+                scales = *scale++ - (shorts){0};
+                offsets = w->offsets ? *offset++ - (shorts){0} : -(scales >> 1);
+            }
+            const int shift = step * bits % 16;
+            for (int64_t lane = 0; lane < STREAMS; lane += WORD_LANES) {
+                const uint16_t *word = codes + (int64_t)(step * bits / 16) * STREAMS + lane;
+                word_bits top = shift + bits <= 16 ? load_words(word) << (16 - bits - shift)
+                                                   : stream_windows(word, shift) << (16 - bits);
+                shorts fraction = (shorts)(top >> 1) & (int16_t)(((1 << bits) - 1) << (15 - bits));
+                store_words(values + (int64_t)step * STREAMS + lane,
+                            fraction_product(fraction, scales) + offsets);
+            }
+        }
+    }
+}
+
+// The width is a constant in each call, and so are all the shifts.
+static void decode_integers(const qt_coded *w, const piece *out) {
+#define WIDTH(bits)                       \
+    case bits:                            \
+        decode_integers_of(w, out, bits); \
+        break;
+    switch (w->bits) {
+        WIDTH(2) WIDTH(3) WIDTH(4) WIDTH(5) WIDTH(6) WIDTH(7) default : decode_integers_of(w, out, 8);
+    }
+#undef WIDTH
+}
+
+INLINE uint32_t code_at(const uint8_t *codes, int64_t index, const int bits) {
+    if (bits == 8)
+        return codes[index];
+    uint32_t window;
+    memcpy(&window, codes + (uint64_t)(index * bits) / 8, sizeof window);
+    return window >> ((uint64_t)(index * bits) % 8) & ((1U << bits) - 1);
+}
+
+// For blocks whose size divides the piece's width.
+INLINE void decode_whole_blocks(const qt_coded *w, const piece *out, const int64_t span, const int bits) {
+    const uint8_t *codes = w->data + w->codes;
+    const int16_t *codebook = QT_CODED_ARRAY(const int16_t, w, codebook);
+    const int64_t spans = qt_coded_spans(w);
+    const int64_t count = qt_ceil_div(out->width, span);
+    for (int64_t r = 0; r < out->rows; r++) {
+        int64_t first = (out->place + r) * spans + out->left / span;
+        int16_t *values = out->values[r];
+        for (int64_t line = 0; line < count * bits / 8; line += 64)
+            __builtin_prefetch(codes + (first + GROUP_ROWS * spans) * bits / 8 + line);
+        QT_UNROLL(8)
+        for (int64_t i = 0; i < count; i++)
+            memcpy(values + i * span, codebook + code_at(codes, first + i, bits) * span,
+                   (size_t)span * sizeof *values);
+    }
+}
+
+static void decode_any_blocks(const qt_coded *w, const piece *out) {
+    const int16_t *codebook = QT_CODED_ARRAY(const int16_t, w, codebook);
+    for (int64_t r = 0; r < out->rows; r++) {
+        int64_t block = (out->place + r) * qt_coded_spans(w) + out->left / w->span;
+        for (int64_t done = 0, skipped = out->left % w->span; done < out->width; skipped = 0) {
+            int64_t count = qt_min(w->span - skipped, out->width - done);
+            memcpy(out->values[r] + done,
+                   codebook + code_at(w->data + w->codes, block++, w->bits) * w->span + skipped,
+                   (size_t)count * sizeof *codebook);
+            done += count;
+        }
+    }
+}
+
+INLINE void decode_blocks_of(const qt_coded *w, const piece *out, const int64_t span) {
+    if (w->bits == 8)
+        decode_whole_blocks(w, out, span, 8);
+    else
+        decode_whole_blocks(w, out, span, w->bits);
+}
+
+static void decode_blocks(const qt_coded *w, const piece *out) {
+    switch (w->span) {
+    case 1:
+        decode_blocks_of(w, out, 1);
+        break;
+    case 2:
+        decode_blocks_of(w, out, 2);
+        break;
+    case 4:
+        decode_blocks_of(w, out, 4);
+        break;
+    case 8:
+        decode_blocks_of(w, out, 8);
+        break;
+    case 16:
+        decode_blocks_of(w, out, 16);
+        break;
+    default:
+        decode_any_blocks(w, out);
+    }
+}
+
+// The curve reaches 2.5 and a rate's gain 1.7, so this many steps to the unit stay within QT_CODED_PEAK.
+#define TRELLIS_UNIT 960.0F
+
+// The u of docs/format.md, with 15 fractional bits, for the 32 rows of a bundle.
+INLINE void scramble_tile(const uint16_t *ring, int first, int rate, int16_t (*out)[PIECE_COLUMNS],
+                          int64_t column) {
+    const word_bits fresh = (word_bits){0} + (uint16_t)(QT_TRELLIS_MULTIPLIER << 4);
+    const word_bits repeated = (word_bits){0} + (uint16_t)(QT_TRELLIS_MULTIPLIER_ON_REPEAT << 4);
+    QT_UNROLL(4)
+    for (unsigned i = 0, quarters = 4 * (unsigned)first; i < GROUP_ROWS; i++, quarters += (unsigned)rate) {
+        bool repeats = rate < 4 && i && quarters % 4 >= (unsigned)rate;
+        for (int64_t lane = 0; lane < STREAMS; lane += WORD_LANES) {
+            word_bits window =
+                stream_windows(ring + (size_t)(quarters / 64) * STREAMS + lane, (int)(quarters / 4 % 16));
+            store_words(out[i] + column + lane,
+                        (shorts)((repeats ? window * repeated : window * fresh) ^ 0x8008));
+        }
+    }
+}
+
+// gain u (1 + u^2 / 2 + u^16) / 4, on four rows at a time, since each step waits for the one before.
+INLINE void bend_tile(int16_t (*values)[PIECE_COLUMNS], int64_t column, int16_t gain) {
+    for (int64_t first = 0; first < GROUP_ROWS; first += 4)
+        for (int64_t lane = column; lane < column + STREAMS; lane += WORD_LANES) {
+            shorts scaled[4];
+            shorts curve[4];
+            shorts power[4];
+            QT_UNROLL(4)
+            for (int i = 0; i < 4; i++) {
+                shorts u = (shorts)load_words(values[first + i] + lane);
+                power[i] = fraction_product(u, u);
+                scaled[i] = fraction_product(u, gain - (shorts){0});
+                curve[i] = (power[i] >> 3) + (1 << 13);
+            }
+            QT_UNROLL(12)
+            for (int i = 0; i < 12; i++)
+                power[i % 4] = fraction_product(power[i % 4], power[i % 4]);
+            QT_UNROLL(4)
+            for (int i = 0; i < 4; i++)
+                store_words(values[first + i] + lane,
+                            fraction_product(scaled[i], curve[i] + (power[i] >> 2)));
+        }
+}
+
+static void decode_trellis(const qt_coded *w, const piece *out) {
+    enum { BUNDLES_AHEAD = 4 };
+    int64_t group = out->place / GROUP_ROWS;
+    int64_t most = w->trellis.most_bundles;
+    int64_t first_bundle = out->left / STREAMS;
+    const uint8_t *shares = QT_CODED_ARRAY(const uint8_t, w, trellis.bundle_shares) +
+                            group / QT_CODED_SECTION_GROUPS * most + first_bundle;
+    const int64_t *rings = QT_CODED_ARRAY(const int64_t, w, trellis.ring_starts) +
+                           group / QT_CODED_BAND_GROUPS * most + first_bundle;
+    int group_share = QT_CODED_ARRAY(const uint8_t, w, trellis.group_shares)[group];
+    int first = 0;
+    for (int64_t bundle = 0; bundle < out->width / STREAMS; bundle++) {
+        int rate = qt_trellis_tile_rate(group_share, shares[bundle]);
+        if (bundle == 0 || shares[bundle] != shares[bundle - 1])
+            first = rate ? qt_coded_tile_start(w, group, shares[bundle]) : 0;
+        const uint8_t *ahead =
+            w->data + w->codes + rings[bundle + BUNDLES_AHEAD] + (int64_t)first / 8 * STREAMS;
+        for (int64_t line = -64; line < (int64_t)(rate + 4) * STREAMS; line += 64)
+            __builtin_prefetch(ahead + line);
+        const uint16_t *ring = (const uint16_t *)(w->data + w->codes + rings[bundle]);
+        if (rate >= 4)
+            scramble_tile(ring, first, rate, out->values, bundle * STREAMS);
+        else
+            scramble_tile(ring, first, rate & 3, out->values, bundle * STREAMS);
+    }
+    for (int64_t bundle = 0; bundle < out->width / STREAMS; bundle++) {
+        float gain = QT_CODED_ARRAY(const float, w,
+                                    trellis.rate_gains)[qt_trellis_tile_rate(group_share, shares[bundle])];
+        bend_tile(out->values, bundle * STREAMS, (int16_t)(4 * TRELLIS_UNIT * gain + 0.5F));
+    }
+}
+
+static void decode_piece(const qt_coded *w, const piece *out) {
+    if (w->kind == QT_CODED_INTEGERS)
+        decode_integers(w, out);
+    else if (w->kind == QT_CODED_BLOCKS)
+        decode_blocks(w, out);
+    else
+        decode_trellis(w, out);
+}
+
+// The columns of the pieces of a group.
+INLINE int64_t piece_columns(const qt_coded *w, int64_t group) {
+    if (w->kind != QT_CODED_TRELLIS)
+        return w->columns;
+    return (int64_t)QT_CODED_ARRAY(const int32_t, w, trellis.bundle_counts)[group / QT_CODED_SECTION_GROUPS] *
+           STREAMS;
+}

@@ -1,0 +1,151 @@
+// The vector layer's integers and 16-bit floats.
+#pragma once
+
+#include "base/half.h"
+#include "kernels/simd/vector.h"
+
+typedef int16_t vec_short __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vec_ushort __attribute__((vector_size(4 * LANES)));
+typedef int16_t narrow_shorts __attribute__((vector_size(2 * LANES)));
+
+// Codes are decoded at most 16 at a time, as they lie in 16 streams.
+#define WORD_LANES (LANES < 8 ? 8 : 16)
+typedef int16_t shorts __attribute__((vector_size(2 * WORD_LANES)));
+typedef uint16_t word_bits __attribute__((vector_size(2 * WORD_LANES)));
+
+INLINE vec_short load_shorts(const void *from) {
+    vec_short value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE word_bits load_words(const void *from) {
+    word_bits value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE void store_words(void *to, shorts value) {
+    memcpy(to, &value, sizeof value);
+}
+
+// Four bytes, in every lane.
+INLINE vec_short splat_four(const void *from) {
+    int32_t value;
+    memcpy(&value, from, sizeof value);
+    return (vec_short)(value - (vec_int){0});
+}
+
+INLINE vec to_floats(vec_int value) {
+    return __builtin_convertvector(value, vec);
+}
+
+// The nearest integers, for magnitudes below 2^22.
+INLINE vec_int to_integers(vec value) {
+    return (vec_int)((vec_bits)(value + ROUNDING_SHIFT) - (vec_bits)splat(ROUNDING_SHIFT));
+}
+
+// Each 32-bit lane gets the sum of its two products.
+INLINE vec_int pair_products(vec_short a, vec_short b) {
+#if defined(NATIVE_AVX512)
+    return (vec_int)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(NATIVE_AVX2)
+    return (vec_int)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(NATIVE_NEON)
+    return vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+#else
+    return ((vec_int)((vec_bits)a << 16) >> 16) * ((vec_int)((vec_bits)b << 16) >> 16) +
+           ((vec_int)a >> 16) * ((vec_int)b >> 16);
+#endif
+}
+
+// Likewise for each 16-bit lane, of bytes below 128 and signed bytes.
+INLINE vec_ushort byte_products(vec_short small, vec_short bytes) {
+#if defined(NATIVE_AVX512)
+    return (vec_ushort)_mm512_maddubs_epi16((__m512i)small, (__m512i)bytes);
+#elif defined(NATIVE_AVX2)
+    return (vec_ushort)_mm256_maddubs_epi16((__m256i)small, (__m256i)bytes);
+#elif defined(NATIVE_NEON)
+    int8x16_t a = (int8x16_t)small;
+    int8x16_t b = (int8x16_t)bytes;
+    return (vec_ushort)vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+#else
+    return (vec_ushort)((small & 0xff) * ((vec_short)((vec_ushort)bytes << 8) >> 8) +
+                        (small >> 8) * (bytes >> 8));
+#endif
+}
+
+// The product of numbers with 15 fractional bits, rounded.
+INLINE shorts fraction_product(shorts a, shorts b) {
+#if defined(NATIVE_AVX512) || defined(NATIVE_AVX2)
+    return (shorts)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
+#elif defined(NATIVE_NEON)
+    return vqrdmulhq_s16(a, b);
+#else
+    typedef int32_t wide __attribute__((vector_size(4 * WORD_LANES)));
+    wide product = __builtin_convertvector(a, wide) * __builtin_convertvector(b, wide);
+    return __builtin_convertvector((product + (1 << 14)) >> 15, shorts);
+#endif
+}
+
+INLINE vec_int widen_shorts(const void *from) {
+#if defined(NATIVE_AVX512)
+    return (vec_int)_mm512_cvtepi16_epi32(_mm256_loadu_si256(from));
+#elif defined(NATIVE_AVX2)
+    return (vec_int)_mm256_cvtepi16_epi32(_mm_loadu_si128(from));
+#else
+    narrow_shorts value;
+    memcpy(&value, from, sizeof value);
+    return __builtin_convertvector(value, vec_int);
+#endif
+}
+
+INLINE vec_int widen_bytes(const uint8_t *from) {
+#if defined(NATIVE_AVX512)
+    return (vec_int)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+#elif defined(NATIVE_AVX2)
+    return (vec_int)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+#else
+    vec_int value;
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = from[lane];
+    return value;
+#endif
+}
+
+INLINE vec load_bf16(const uint16_t *from) {
+    return (vec)((vec_bits)widen_shorts(from) << 16);
+}
+
+INLINE vec load_f16(const uint16_t *from) {
+#if defined(NATIVE_AVX512)
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+#elif defined(NATIVE_AVX2)
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+#elif defined(NATIVE_NEON)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+#else
+    vec value;
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = qt_f16_to_f32(from[lane]);
+    return value;
+#endif
+}
+
+// Rounds x[count] to integers of at most `peak`, as they are needed. The scale is NaN if any value is not
+// finite.
+typedef struct int_grid {
+    float scale, inverse;
+} int_grid;
+
+INLINE int_grid int_grid_for(const float *x, int64_t count, float peak) {
+    vec largest = {0};
+    vec spoiled = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec value = load_some(x + i, count - i);
+        largest = larger(largest, magnitude(value));
+        spoiled += value * 0;
+    }
+    float reach = largest_lane(largest) + sum_lanes(spoiled);
+    return (int_grid){reach / peak, reach > 1e-30F ? peak / reach : 0};
+}

@@ -1,0 +1,64 @@
+// Loading weights that will only be read: as their codes where the kernels can use those, else decoded.
+#include "ckpt/coded.h"
+#include "model/engine/pool.h"
+#include "model/engine/weights.h"
+
+// Below this, a table that is both looked up and multiplied is simply held twice.
+enum { LEAST_SHARED_FLOATS = 1 << 20 };
+
+static bool may_stay_coded(const qt_backend *backend, const qt_weight *weight) {
+    const qt_tensor *tensor = weight->tensor;
+    if (!backend->activation_bits || backend->activation_bits == 32 || weight->derived || weight->recurrent ||
+        !(weight->multiplied || weight->looked_up))
+        return false;
+    if (tensor->encoding.kind != QT_ENCODING_DENSE)
+        return true;
+    bool twice =
+        weight->multiplied && weight->looked_up && weight->rows * weight->columns >= LEAST_SHARED_FLOATS;
+    return backend->kernels->host_memory && (tensor->dtype != QT_F32 || twice);
+}
+
+static void release_coded(void *matrix) {
+    qt_coded_release(matrix);
+}
+
+static qt_status load_coded(qt_weights *weights, qt_weight *weight, qt_error *err) {
+    qt_backend *backend = weights->backend;
+    QT_AUTO(qt_coded) host = {0};
+    qt_coding coding = {weight->transposed, backend->activation_bits == 8, backend->threads};
+    QT_TRY(qt_tensor_read_coded(weight->tensor, &coding, &host, err));
+    if (!host.kind || host.rows != weight->rows)
+        return QT_OK;
+    weight->coded = host;
+    if (backend->kernels->host_memory) {
+        host = (qt_coded){0};
+        return qt_arena_adopt(&weights->arena, release_coded, &weight->coded, err);
+    }
+    uint8_t *data = NULL;
+    QT_TRY(QT_NEW_ON(backend, &weights->arena, data, host.bytes, err));
+    QT_RUN(backend, upload, data, host.data, host.bytes);
+    weight->coded.data = data;
+    return QT_OK;
+}
+
+static qt_status load_floats(qt_weights *weights, qt_weight *weight, qt_error *err) {
+    bool only_packed = qt_weight_is_packed(weight) && !weight->looked_up;
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_status status = qt_weight_load_decoded(weights, weight, only_packed ? &scratch : &weights->arena, err);
+    if (status == QT_OK && qt_weight_is_packed(weight))
+        status = qt_weight_pack(weights, weight, err);
+    if (only_packed)
+        weight->values = NULL;
+    return status;
+}
+
+qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
+    for (size_t i = 0; i < weights->all.count; i++) {
+        qt_weight *weight = weights->all.items[i];
+        if (may_stay_coded(weights->backend, weight))
+            QT_TRY(load_coded(weights, weight, err));
+        if (!weight->coded.kind)
+            QT_TRY(load_floats(weights, weight, err));
+    }
+    return QT_OK;
+}
