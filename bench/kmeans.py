@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from fairseq.modules.quantization.pq.pq import PQ
 from safetensors.torch import load_file, save_file
 
 FAIRSEQ_ITERATIONS = 15  # what its trainer uses
@@ -34,7 +33,7 @@ def relative_error(exact: torch.Tensor, decoded: torch.Tensor) -> float:
     return float((exact.double() - decoded.double()).square().sum() / exact.double().square().sum())
 
 
-def run_qtool(matrix: torch.Tensor, args: argparse.Namespace) -> Result:
+def run_qtool(matrix: torch.Tensor, args: argparse.Namespace, runs: int = QTOOL_RUNS) -> Result:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save_file({"fc.weight": matrix}, folder / "dense.safetensors")
@@ -51,12 +50,14 @@ def run_qtool(matrix: torch.Tensor, args: argparse.Namespace) -> Result:
             return time.perf_counter() - start
 
         flags = ["--config", "pq.yaml", "--force", f"--threads={args.threads}", f"--seed={args.seed}"]
-        seconds = statistics.median(qtool("quantize", *flags) for _ in range(QTOOL_RUNS))
+        seconds = statistics.median(qtool("quantize", *flags) for _ in range(runs))
         qtool("convert", "pq.bin", "-o", "decoded.safetensors")
         return Result(seconds, relative_error(matrix, load_file(folder / "decoded.safetensors")["fc.weight"]))
 
 
 def run_fairseq(matrix: torch.Tensor, args: argparse.Namespace) -> Result:
+    from fairseq.modules.quantization.pq.pq import PQ
+
     torch.set_num_threads(args.threads)
     torch.manual_seed(args.seed)
     quantizer = PQ(
@@ -72,7 +73,12 @@ def run_fairseq(matrix: torch.Tensor, args: argparse.Namespace) -> Result:
     return Result(time.perf_counter() - start, relative_error(matrix, quantizer.decode()))
 
 
-def main() -> int:
+def make_matrix(args: argparse.Namespace) -> torch.Tensor:
+    values = np.random.default_rng(args.seed).standard_t(8, (args.rows, args.columns))
+    return torch.from_numpy(values.astype(np.float32))
+
+
+def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--qtool", type=Path, default=Path(__file__).parent.parent / "build" / "qtool")
     parser.add_argument("--rows", type=int, default=768)
@@ -84,10 +90,12 @@ def main() -> int:
     parser.add_argument(
         "--at-least", type=float, help="fail unless this many times as fast, with no more error"
     )
-    args = parser.parse_args()
+    return parser
 
-    values = np.random.default_rng(args.seed).standard_t(8, (args.rows, args.columns))
-    matrix = torch.from_numpy(values.astype(np.float32))
+
+def main() -> int:
+    args = argument_parser().parse_args()
+    matrix = make_matrix(args)
     print(
         f"{args.rows}x{args.columns}, blocks of {args.block_size}, {args.centroids} centroids, "
         f"{args.threads} threads"

@@ -53,15 +53,21 @@ def train_in_transformers(folder: Path, args: argparse.Namespace) -> None:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()
-        print(json.dumps({"event": "update"}), flush=True)
+        print(json.dumps({"event": "update", "tokens": ids.numel()}), flush=True)
 
 
-def write_table(path: Path, args: argparse.Namespace) -> None:
+def write_table(path: Path, tokens: int, count: int) -> None:
     def text() -> str:
-        return " ".join(f"w{random.randrange(WORDS)}" for _ in range(args.tokens))
+        return " ".join(f"w{random.randrange(WORDS)}" for _ in range(tokens))
 
-    rows = (f"{text()}\t{text()}\t{row % 2}\n" for row in range(args.batch * (WARM_UP + args.steps)))
+    rows = (f"{text()}\t{text()}\t{row % 2}\n" for row in range(count))
     path.write_text("sentence1\tsentence2\tlabel\n" + "".join(rows))
+
+
+def qtool_words(table: Path, model: Path, tokens: int, batch: int) -> list[str]:
+    words = ["train", str(table), "--finetune-from-model", str(model)]
+    words += f"--context {tokens} --batch-size {batch} --update-freq 1 --max-epoch 1".split()
+    return [*words, "--log-interval=1", "--json", "--no-save", "--disable-validation"]
 
 
 def measure(command: list[str], threads: int) -> tuple[float, float]:
@@ -81,10 +87,8 @@ def compare(family: str, folder: Path, args: argparse.Namespace) -> None:
     # In processes of their own, since a child's peak size would include this one's.
     itself = [sys.executable, __file__, *sys.argv[1:], "--folder", str(folder), "--only", family]
     subprocess.run([*itself, "--role=make"], check=True)
-    write_table(folder / "train.tsv", args)
-    ours = [str(args.qtool), "train", str(folder / "train.tsv"), "--finetune-from-model", str(folder)]
-    ours += f"--context {args.tokens} --batch-size {args.batch} --update-freq 1 --max-epoch 1".split()
-    ours += ["--log-interval=1", "--json", "-q", "--no-save", "--disable-validation"]
+    write_table(folder / "train.tsv", args.tokens, args.batch * (WARM_UP + args.steps))
+    ours = [str(args.qtool), *qtool_words(folder / "train.tsv", folder, args.tokens, args.batch), "-q"]
     seconds, megabytes = measure([*ours, f"--threads={args.threads}"], args.threads)
     peer_seconds, peer_megabytes = measure([*itself, "--role=train"], args.threads)
     print(

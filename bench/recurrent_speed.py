@@ -60,6 +60,12 @@ def qtool_updates(args: argparse.Namespace, data: Path, flags: list[str], update
     return [event for event in map(json.loads, output.splitlines()) if event["event"] == "update"]
 
 
+def qtool_seconds(args: argparse.Namespace, folder: Path, name: str) -> float:
+    data, flags, warm_up, updates, _ = WORK[name]
+    events = qtool_updates(args, folder / data, flags, updates)[warm_up:]
+    return float(statistics.median(event["tokens"] / event["tokens_per_second"] for event in events))
+
+
 def time_updates(optimizer: Any, loss: Callable[[], Any], warm_up: int, count: int) -> float:
     times = []
     for _ in range(warm_up + count):
@@ -71,17 +77,23 @@ def time_updates(optimizer: Any, loss: Callable[[], Any], warm_up: int, count: i
     return statistics.median(times[warm_up:])
 
 
-def time_series(peer: str) -> float:
+def warm_series(peer: str) -> tuple[Any, Callable[[], Any]]:
+    """The optimizer and the loss, after the four updates that collect the LSTM's thresholds."""
     quantized = peer.startswith("Brevitas")
     model = (
         models.QuantSeries(10, 20, [64, 32, 1], 4) if quantized else models.FloatSeries(10, 20, [64, 32, 1])
     )
     x, y = torch.randn(64, 100, 10), torch.randint(2, (64, 1)).float()
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    # Four updates end the collection of the LSTM's thresholds.
-    return time_updates(
-        optimizer, lambda: binary_cross_entropy_with_logits(model(x), y), 4, 3 if quantized else 200
+    training = (
+        torch.optim.Adam(model.parameters(), fused=True),
+        lambda: binary_cross_entropy_with_logits(model(x), y),
     )
+    time_updates(*training, 0, 4)
+    return training
+
+
+def time_series(peer: str) -> float:
+    return time_updates(*warm_series(peer), 0, 3 if peer.startswith("Brevitas") else 200)
 
 
 def time_fastai() -> float:
@@ -119,13 +131,10 @@ def peer_seconds(args: argparse.Namespace, peer: str) -> float:
 
 
 def compare(args: argparse.Namespace, folder: Path, name: str) -> None:
-    data, flags, warm_up, updates, peers = WORK[name]
+    peers = WORK[name][-1]
     times: dict[str, list[float]] = {who: [] for who in ["qtool", *peers]}
     for _ in range(args.rounds):
-        events = qtool_updates(args, folder / data, flags, updates)[warm_up:]
-        times["qtool"].append(
-            statistics.median(event["tokens"] / event["tokens_per_second"] for event in events)
-        )
+        times["qtool"].append(qtool_seconds(args, folder, name))
         for peer in peers:
             times[peer].append(peer_seconds(args, peer))
     ours = min(times["qtool"])

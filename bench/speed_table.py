@@ -12,12 +12,33 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import reference
-from speed import language_model, machine, report, translation
+from speed import (
+    clustering,
+    language_model,
+    machine,
+    products,
+    recurrent,
+    report,
+    scaling,
+    training,
+    translation,
+)
 from speed.rows import Row, measure
 from speed.setup import Setup
 
 # The rows of a group are measured together, so that a side which several have runs only once a round.
-GROUPS = [translation.rows, language_model.prompt_rows, language_model.generation_rows]
+GROUPS = [
+    training.reference_rows,
+    products.rows,
+    training.xlnet_rows,
+    training.bert_rows,
+    recurrent.rows,
+    translation.rows,
+    language_model.prompt_rows,
+    language_model.generation_rows,
+    clustering.rows,
+    scaling.rows,
+]
 
 
 def is_named(row: Row, pattern: str) -> bool:

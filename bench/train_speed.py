@@ -4,7 +4,6 @@ Run it with a Python that has fairseq. Both read one data-bin folder. Speed is t
 between log lines, by this script's clock, so start-up is left out. Memory is the peak resident size.
 """
 
-import gzip
 import json
 import os
 import statistics
@@ -12,15 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import reference
 
 FAIRSEQ = Path(sys.executable).parent
 WARM_UP = 2
+FLAGS = [*reference.MODEL, *reference.OPTIMIZER, *reference.SCHEDULE]
+FLAGS += ["--log-interval=1", "--log-format=json", "--no-save", "--disable-validation"]
 
 
 @dataclass
@@ -29,19 +28,23 @@ class Result:
     megabytes: float
 
 
-def binarize(data: Path, folder: Path) -> Path:
+def binarize(data: Path, folder: Path, programs: Path = FAIRSEQ) -> Path:
     for language in ("de", "en"):
         for split in ("train", "valid"):
-            plain = data / f"{split}.{language}"
-            text = plain.read_bytes() if plain.exists() else gzip.decompress(Path(f"{plain}.gz").read_bytes())
-            (folder / plain.name).write_bytes(text)
+            (folder / f"{split}.{language}").write_bytes(reference.read_data(data / f"{split}.{language}"))
     files = ["--trainpref", "train", "--validpref", "valid", "--destdir", "bin"]
-    command = [str(FAIRSEQ / "fairseq-preprocess"), *reference.VOCABULARY, *files]
+    command = [str(programs / "fairseq-preprocess"), *reference.VOCABULARY, *files]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return folder / "bin"
 
 
-def measure(command: list[str], threads: int, tokens_of: Callable[[dict[str, Any]], float | None]) -> Result:
+def update_tokens(line: str) -> float:
+    """The target tokens of the update that a line of either program reports, or 0."""
+    fields = json.loads(line[line.index('{"e') :]) if '{"e' in line else {}
+    return float(fields["tokens"] if fields.get("event") == "update" else fields.get("wpb", 0))
+
+
+def measure(command: list[str], threads: int) -> Result:
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
     process = subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -51,7 +54,7 @@ def measure(command: list[str], threads: int, tokens_of: Callable[[dict[str, Any
     output = []
     for line in process.stdout:
         output.append(line)
-        if '{"e' in line and (tokens := tokens_of(json.loads(line[line.index('{"e') :]))) is not None:
+        if tokens := update_tokens(line):
             updates.append((time.perf_counter(), tokens))
     _, status, usage = os.wait4(process.pid, 0)
     if status != 0 or len(updates) <= WARM_UP:
@@ -60,30 +63,20 @@ def measure(command: list[str], threads: int, tokens_of: Callable[[dict[str, Any
     return Result(sum(tokens for _, tokens in updates[WARM_UP:]) / seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
-def qtool_tokens(line: dict[str, Any]) -> float | None:
-    return float(line["tokens"]) if line["event"] == "update" else None
-
-
-def fairseq_tokens(line: dict[str, Any]) -> float | None:
-    return float(line["wpb"]) if "wpb" in line else None
-
-
 def main() -> None:
     parser = reference.argument_parser(__doc__)
     parser.add_argument("--updates", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    flags = reference.MODEL + reference.OPTIMIZER + reference.SCHEDULE
-    flags += f"--max-update {args.updates + WARM_UP} --log-interval 1 --log-format json".split()
-    flags += ["--no-save", "--disable-validation"]
+    flags = [*FLAGS, f"--max-update={args.updates + WARM_UP}"]
     results: dict[str, list[Result]] = {"qtool": [], "fairseq": []}
     with tempfile.TemporaryDirectory() as folder:
         flags += [str(binarize(args.data, Path(folder))), "--save-dir", f"{folder}/run"]
         for _ in range(args.rounds):
-            results["qtool"].append(measure([str(args.qtool), "train", *flags], args.threads, qtool_tokens))
+            results["qtool"].append(measure([str(args.qtool), "train", *flags], args.threads))
             fairseq = [str(FAIRSEQ / "fairseq-train"), "--cpu", *flags]
-            results["fairseq"].append(measure(fairseq, args.threads, fairseq_tokens))
+            results["fairseq"].append(measure(fairseq, args.threads))
 
     print(f"{reference.processor()}, {args.threads} threads; {args.rounds} rounds of {args.updates} updates")
     speed = {name: statistics.median(run.tokens_per_second for run in runs) for name, runs in results.items()}

@@ -12,7 +12,7 @@ from speed.setup import Setup, cached, peer
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS, WIDTH, KEY_WIDTH, INNER = 30, 576, 192, 1536
-TOKENS = {"prompt": 256, "generation": 64}
+TOKENS = {"prompt": 128, "generation": 64}
 ONE_TOKEN = " the"
 ENCODINGS = {
     "int4": "int4",

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import reference
 
-from speed.processes import Failure, Variables, run, started
+from speed.processes import Failure, Process, Variables, run, started
 from speed.rows import Sample, Samples
 
 CACHE = reference.ENVIRONMENTS / "bench"
@@ -38,6 +39,11 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
             make(Path(folder, name))
             shutil.move(Path(folder, name), path)
     return path
+
+
+def ask_worker(process: Process, *words: object) -> Sample:
+    (answer,), _ = process.ask([" ".join(map(str, words))])
+    return Sample(**json.loads(answer))
 
 
 @dataclass(frozen=True)
@@ -75,10 +81,15 @@ class Setup:
 
         return cached(f"{name}.bin", make)
 
-    def worker(self, environment: str, name: str, *words: object, more: Variables | None = None) -> Samples:
-        """A module of workers/ that stays between its measurements, so that it starts only once."""
+    def start_worker(
+        self, environment: str, name: str, *words: object, more: Variables | None = None
+    ) -> AbstractContextManager[Process]:
+        """A module of workers/. It stays between its measurements, so that it starts only once."""
         command = [peer(environment), "-m", f"speed.workers.{name}", *words]
         variables = {**self.variables(more), "PYTHONPATH": str(reference.ROOT / "bench")}
-        with started(command, variables) as process:
+        return started(command, variables)
+
+    def worker(self, environment: str, name: str, *words: object, more: Variables | None = None) -> Samples:
+        with self.start_worker(environment, name, *words, more=more) as process:
             while True:
-                yield Sample(**json.loads(process.ask([""])[0][0]))
+                yield ask_worker(process)

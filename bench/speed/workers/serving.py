@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 
-def serve(measure: Callable[[], Mapping[str, object]]) -> None:
-    """Answers each line of input with the fields of a Sample."""
-    for _ in sys.stdin:
-        print(json.dumps(measure()), flush=True)
+def serve(measure: Callable[..., Mapping[str, object]]) -> None:
+    """Calls `measure` with the words of each line of input, and prints the fields of a Sample."""
+    for line in sys.stdin:
+        print(json.dumps(measure(*line.split())), flush=True)

@@ -1,0 +1,103 @@
+// Prints, as JSON, the median time of COUNT products of [M,K] by [K,N] in one call of the kernels.
+// Usage: bench_products THREADS batched|interleaved COUNT M N K
+//   batched      bik,bkj->bij
+//   interleaved  ibk,jbk->bij, which is how torch lays out the result of ibnd,jbnd->ijbn
+#include "kernels/kernels.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_CALLS = 20000 };
+
+static const double seconds_to_spend = 0.2;
+
+static qt_batched_gemm describe(bool interleaved, int64_t count, int64_t m, int64_t n, int64_t k,
+                                float *memory) {
+    float *a = memory, *b = a + count * m * k, *c = b + count * k * n;
+    return (qt_batched_gemm){.first = {.m = m,
+                                       .n = n,
+                                       .k = k,
+                                       .a = qt_rows(a, interleaved ? count * k : k),
+                                       .b = interleaved ? qt_transposed(b, count * k) : qt_rows(b, n),
+                                       .c = c,
+                                       .c_stride = n},
+                             .count = count,
+                             .a_step = interleaved ? k : m * k,
+                             .b_step = interleaved ? k : k * n,
+                             .c_step = m * n};
+}
+
+// The inputs are small integers, so every sum is exact.
+static bool last_product_is_right(const qt_batched_gemm *batch) {
+    const qt_gemm *p = &batch->first;
+    int64_t last = batch->count - 1;
+    const float *a = p->a.data + last * batch->a_step, *b = p->b.data + last * batch->b_step;
+    for (int64_t i = 0; i < p->m; i++) {
+        for (int64_t j = 0; j < p->n; j++) {
+            float sum = 0;
+            for (int64_t at = 0; at < p->k; at++)
+                sum += a[i * p->a.row_stride + at] * b[at * p->b.row_stride + j * p->b.column_stride];
+            if (sum != p->c[last * batch->c_step + i * p->c_stride + j])
+                return false;
+        }
+    }
+    return true;
+}
+
+static int compare_times(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median_seconds(qt_backend *backend, const qt_batched_gemm *batch) {
+    static double times[MOST_CALLS];
+    size_t calls = 0;
+    QT_RUN(backend, batched_gemm, batch);
+    double end = omp_get_wtime() + seconds_to_spend;
+    do {
+        double start = omp_get_wtime();
+        QT_RUN(backend, batched_gemm, batch);
+        times[calls++] = omp_get_wtime() - start;
+    } while (calls < MOST_CALLS && omp_get_wtime() < end);
+    qsort(times, calls, sizeof *times, compare_times);
+    return times[calls / 2];
+}
+
+static qt_status run(int count_of_words, char **words, qt_error *err) {
+    if (count_of_words != 7)
+        return QT_FAIL(err, QT_ERR_USAGE, "usage: bench_products THREADS batched|interleaved COUNT M N K");
+    int64_t count = strtol(words[3], NULL, 10), m = strtol(words[4], NULL, 10);
+    int64_t n = strtol(words[5], NULL, 10), k = strtol(words[6], NULL, 10);
+    if (count < 1 || m < 1 || n < 1 || k < 1)
+        return QT_FAIL(err, QT_ERR_USAGE, "every size must be at least 1");
+    QT_AUTO(qt_backend) backend = {0};
+    QT_TRY(qt_backend_open(&backend, (int)strtol(words[1], NULL, 10), err));
+    if (!backend.kernels->host_memory)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "only the processor's kernels can be timed");
+
+    size_t floats = (size_t)(count * (m * k + k * n + m * n));
+    float *memory = QT_RUN(&backend, allocate, floats * sizeof *memory);
+    if (!memory)
+        return QT_FAIL_MEMORY(err);
+    for (size_t i = 0; i < floats; i++)
+        memory[i] = (float)(i * i % 13) - 6;
+    qt_batched_gemm batch = describe(strcmp(words[2], "interleaved") == 0, count, m, n, k, memory);
+    double seconds = median_seconds(&backend, &batch);
+    bool right = last_product_is_right(&batch);
+    QT_RUN(&backend, deallocate, memory);
+    QT_TRY(qt_backend_check(&backend, err));
+    if (!right)
+        return QT_FAIL(err, QT_ERR_NUMERIC, "the product is wrong");
+    printf("{\"seconds\": %.4g}\n", seconds);
+    return QT_OK;
+}
+
+int main(int argc, char **argv) {
+    qt_error err;
+    if (run(argc, argv, &err) == QT_OK)
+        return 0;
+    fprintf(stderr, "%s\n", err.message);
+    return 1;
+}

@@ -1,0 +1,63 @@
+"""Small, strided and odd products beside torch.einsum. qtool's are float32 in every row."""
+
+import contextlib
+import functools
+import json
+
+from speed.processes import Process, Variables, run
+from speed.rows import Row, Sample, Samples, Side, repeat
+from speed.setup import KEEP_MEMORY, Setup, ask_worker
+
+# The layout, the count of products, m, n and k, as products.c takes them; then a title and the bar.
+PRODUCTS = {
+    "small": (("batched", 40, 80, 16, 24), "(40,80,24)x(40,24,16)", 1.5),
+    "strided": (("interleaved", 32 * 40, 24, 64, 48), "`ibnd,jbnd->ijbn`, 24 and 64 by 32x40x48", 1.5),
+    "wide": (("batched", 1, 64, 1024, 1024), "64x1024x1024", 1),
+    "odd": (("batched", 1, 63, 1023, 1023), "63x1023x1023", 1),
+}
+DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+
+
+def qtool(setup: Setup, name: str) -> Sample:
+    shape = _, count, m, n, k = PRODUCTS[name][0]
+    seconds = json.loads(run([setup.program("bench_products"), setup.threads, *shape]).output)["seconds"]
+    return Sample(1e6 * seconds, flops=2 * count * m * n * k / seconds)
+
+
+class Torch:
+    """One process for all products, which lives as long as the side that was the first to need it."""
+
+    def __init__(self, setup: Setup, more: Variables) -> None:
+        self.start = functools.partial(setup.start_worker, "fairseq", "einsum", more=more)
+        self.process: Process | None = None
+
+    def samples(self, name: str, dtype: str) -> Samples:
+        with contextlib.ExitStack() as stack:
+            self.process = self.process or stack.enter_context(self.start())
+            while True:
+                yield ask_worker(self.process, dtype, *PRODUCTS[name][0])
+
+    def side(self, label: str, name: str, dtype: str) -> Side:
+        return Side(label, lambda: self.samples(name, dtype), is_peer=True)
+
+
+def rows(setup: Setup) -> list[Row]:
+    def side(name: str) -> Side:
+        return Side(f"qtool, {PRODUCTS[name][1]}", lambda: repeat(lambda: qtool(setup, name)))
+
+    ours = {name: side(name) for name in PRODUCTS}
+    installed, tuned = Torch(setup, {}), Torch(setup, KEEP_MEMORY)
+    table = [
+        Row(
+            f"product-{name}-{short}",
+            title,
+            "µs",
+            ours[name],
+            installed.side(f"`torch.einsum`, {dtype}", name, dtype),
+            [tuned.side("malloc keeping its memory", name, dtype)],
+            at_least=bar,
+        )
+        for name, (_, title, bar) in PRODUCTS.items()
+        for short, dtype in DTYPES.items()
+    ]
+    return [*table, Row("product-odd-cost", PRODUCTS["odd"][1], "µs", ours["odd"], ours["wide"], at_most=1.1)]
