@@ -23,6 +23,7 @@ typedef struct probes {
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
+// NOLINTBEGIN(bugprone-macro-parentheses): attributes take none
 #define DEFINE_PROBES(set, label, width, attributes)                                           \
     typedef float set##_vector __attribute__((vector_size(4 * (width))));                      \
     attributes static float set##_multiply(float factor) {                                     \
@@ -45,6 +46,7 @@ typedef struct probes {
         return sums[0][0];                                                                     \
     }                                                                                          \
     static const probes set = {label, width, set##_multiply, set##_read}
+// NOLINTEND(bugprone-macro-parentheses)
 
 #if defined(__x86_64__)
 DEFINE_PROBES(avx512, "AVX-512", 16, __attribute__((target("avx512f"))));
