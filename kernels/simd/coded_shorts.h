@@ -56,8 +56,7 @@ INLINE void multiply_piece(const piece *weights, int16_t (*x)[PIECE_COLUMNS], co
                            const int tokens, const int64_t width, vec *sums) {
     for (int64_t first = 0; first < GROUP_ROWS; first += 4) {
         int16_t(*rows)[PIECE_COLUMNS] = weights->values + first;
-        vec_int parts[2][4] = {0};
-        QT_UNROLL(2)
+        vec_bits parts[2][4] = {0};
         for (int64_t column = 0; column < width; column += SHORT_LANES) {
             vec_short inputs[2] = {load_shorts(x[0] + column), load_shorts(x[tokens - 1] + column)};
             QT_UNROLL(4)
@@ -65,17 +64,15 @@ INLINE void multiply_piece(const piece *weights, int16_t (*x)[PIECE_COLUMNS], co
                 vec_short row = load_shorts(rows[r] + column);
                 IN_REGISTER(row);
                 QT_UNROLL(2)
-                for (int t = 0; t < tokens; t++) {
-                    parts[t][r] += pair_products(row, inputs[t]);
-                    IN_REGISTER(parts[t][r]);
-                }
+                for (int t = 0; t < tokens; t++)
+                    parts[t][r] += (vec_bits)pair_products(row, inputs[t]);
             }
         }
         QT_UNROLL(2)
         for (int64_t t = 0; t < tokens; t++)
             sums[t * ROW_QUADS + first / 4] +=
-                add_within_quads(to_floats(parts[t][0]), to_floats(parts[t][1]), to_floats(parts[t][2]),
-                                 to_floats(parts[t][3])) *
+                add_within_quads(to_floats((vec_int)parts[t][0]), to_floats((vec_int)parts[t][1]), to_floats((vec_int)parts[t][2]),
+                                 to_floats((vec_int)parts[t][3])) *
                 scales[t];
     }
 }
