@@ -7,6 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 // Under AddressSanitizer every allocation gets a block of its own, so that overruns are seen.
 #if defined(__has_feature)
@@ -116,4 +119,10 @@ bool qt_arena_make_room(qt_arena *arena, void *items, size_t count, size_t *capa
     memcpy(items, &fresh, sizeof fresh);
     *capacity = larger;
     return true;
+}
+
+void qt_return_freed_memory(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

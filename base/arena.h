@@ -42,3 +42,6 @@ void qt_arena_release(qt_arena *arena);
 
 // For QT_PUSH. `items` is the address of the array's pointer.
 bool qt_arena_make_room(qt_arena *arena, void *items, size_t count, size_t *capacity, size_t item_bytes);
+
+// Hands the heap's free pages back to the system.
+void qt_return_freed_memory(void);

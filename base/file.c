@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PENDING_BYTES = 1 << 18, WRITE_BYTES = 8 << 20, TEMPORARY_NAME_TRIES = 1000 };
+enum { PENDING_BYTES = 1 << 18, WRITE_BYTES = 8 << 20, AROUND_BYTES = 2 << 20, TEMPORARY_NAME_TRIES = 1000 };
 
 static qt_status map_descriptor(qt_mapped_file *file, int descriptor, const char *path, qt_error *err) {
     struct stat status;
@@ -41,8 +41,10 @@ void qt_mapped_file_evict(const qt_mapped_file *file, const void *start, size_t 
     size_t offset = (uintptr_t)start - (uintptr_t)file->data;
     if (size == 0 || offset >= file->size || size > file->size - offset)
         return;
-    size_t into_page = offset % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)(file->data + offset - into_page), size + into_page, MADV_DONTNEED);
+    // Reading one byte may have mapped a huge page's worth around it.
+    size_t first = offset > AROUND_BYTES ? (offset - AROUND_BYTES) / AROUND_BYTES * AROUND_BYTES : 0;
+    size_t end = file->size - offset - size > AROUND_BYTES ? offset + size + AROUND_BYTES : file->size;
+    madvise((void *)(file->data + first), end - first, MADV_DONTNEED);
 }
 
 void qt_mapped_file_release(qt_mapped_file *file) {

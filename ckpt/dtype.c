@@ -107,6 +107,12 @@ static double integer_value(const dtype_traits *type, const uint8_t *array, size
     return type->family == SIGNED ? (double)((int64_t)(value << spare) >> spare) : (double)value;
 }
 
+static inline float half_at(qt_dtype dtype, const uint8_t *array, size_t index) {
+    uint16_t half = 0;
+    memcpy(&half, array + index * sizeof half, sizeof half);
+    return dtype == QT_F16 ? qt_f16_to_f32(half) : qt_bf16_to_f32(half);
+}
+
 static double number_at(qt_dtype dtype, const uint8_t *array, size_t index) {
     const dtype_traits *type = &DTYPES[dtype];
     if (dtype == QT_F32 || dtype == QT_C64) {
@@ -114,11 +120,8 @@ static double number_at(qt_dtype dtype, const uint8_t *array, size_t index) {
         memcpy(&value, array + index * sizeof value, sizeof value);
         return value;
     }
-    if (dtype == QT_F16 || dtype == QT_BF16) {
-        uint16_t half = 0;
-        memcpy(&half, array + index * sizeof half, sizeof half);
-        return dtype == QT_F16 ? qt_f16_to_f32(half) : qt_bf16_to_f32(half);
-    }
+    if (dtype == QT_F16 || dtype == QT_BF16)
+        return half_at(dtype, array, index);
     if (dtype == QT_F64 || dtype == QT_C128) {
         double value = 0;
         memcpy(&value, array + index * sizeof value, sizeof value);
@@ -137,6 +140,11 @@ void qt_dtype_to_f64(qt_dtype dtype, const void *array, size_t first, size_t cou
 void qt_dtype_to_f32(qt_dtype dtype, const void *array, size_t first, size_t count, float *out) {
     if (dtype == QT_F32 && count) {
         memcpy(out, (const uint8_t *)array + first * sizeof *out, count * sizeof *out);
+        return;
+    }
+    if (dtype == QT_F16 || dtype == QT_BF16) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = half_at(dtype, array, first + i);
         return;
     }
     for (size_t i = 0; i < count; i++)

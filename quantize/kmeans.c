@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/numbers.h"
+#include "base/threads.h"
 #include "quantize/kmeans_start.h"
 
 #include <string.h>
@@ -18,6 +19,9 @@ enum {
     SAMPLED_PHASES = 4,
     MAX_FULL_STEPS = 24,
 
+    // Members are summed in shards, whose number depends on the batch and not on the threads.
+    SHARD_POINTS = 16, // per centroid, at least
+    MAX_SHARDS = 16,
 };
 
 // Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.
@@ -33,10 +37,9 @@ typedef struct fit {
     int64_t next_batch;
     uint32_t *codes;
     float *distances;
-    double *sums;    // [centroid_count, dimensions]
-    double *members; // [centroid_count]: their total weight
-    int64_t *unwon;  // [centroid_count]: points seen since each last won one
-    bool settled;    // the last step changed little
+    double *sums;   // [shard, centroid_count, dimensions + 1]; the last is the members' total weight
+    int64_t *unwon; // [centroid_count]: points seen since each last won one
+    bool settled;   // the last step changed little
 } fit;
 
 qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,
@@ -62,31 +65,60 @@ static qt_sample next_batch(fit *state, int64_t size) {
     return (qt_sample){qt_points_slice(sample.points, first, size), sample.weights + first};
 }
 
-static void sum_members(fit *state, qt_points batch, const float *weights) {
-    int64_t dimensions = batch.dimensions;
-    size_t centroid_count = (size_t)state->kmeans->centroid_count;
-    memset(state->sums, 0, centroid_count * (size_t)dimensions * sizeof *state->sums);
-    memset(state->members, 0, centroid_count * sizeof *state->members);
-    for (int64_t i = 0; i < batch.count; i++) {
-        double *sum = state->sums + state->codes[i] * dimensions;
-        const float *point = batch.values + i * dimensions;
+static int64_t shards_for(const qt_kmeans *kmeans, int64_t points) {
+    return qt_max(1, qt_min(MAX_SHARDS, points / (SHARD_POINTS * kmeans->centroid_count)));
+}
+
+// Returns their error.
+static inline double sum_shard(const fit *state, qt_points batch, const float *weights, int64_t first,
+                               double *restrict sums, const int64_t dimensions) {
+    double error = 0;
+    for (int64_t i = first; i < batch.count; i++) {
+        double *sum = sums + state->codes[i] * (dimensions + 1);
         double weight = weights ? weights[i] : 1;
-        state->members[state->codes[i]] += weight;
+        sum[dimensions] += weight;
+        error += state->distances[i];
 #pragma omp simd
         for (int64_t d = 0; d < dimensions; d++)
-            sum[d] += weight * point[d];
+            sum[d] += weight * batch.values[i * dimensions + d];
     }
+    return error;
+}
+
+// Leaves the totals in the first shard, and returns the error.
+static double sum_members(fit *state, qt_points batch, const float *weights) {
+    int64_t shards = shards_for(state->kmeans, batch.count);
+    int64_t size = state->kmeans->centroid_count * (batch.dimensions + 1);
+    double errors[MAX_SHARDS];
+    QT_PARALLEL_RUNS(shards > 1 ? state->kmeans->backend->threads : 1)
+    for (int64_t shard = 0; shard < shards; shard++) {
+        double *sums = memset(state->sums + shard * size, 0, (size_t)size * sizeof *sums);
+        int64_t first = batch.count * shard / shards;
+        qt_points until = qt_points_slice(batch, 0, batch.count * (shard + 1) / shards);
+        errors[shard] = batch.dimensions == 4 ? sum_shard(state, until, weights, first, sums, 4)
+                        : batch.dimensions == 8
+                            ? sum_shard(state, until, weights, first, sums, 8)
+                            : sum_shard(state, until, weights, first, sums, batch.dimensions);
+    }
+    for (int64_t shard = 1; shard < shards; shard++) {
+        errors[0] += errors[shard];
+#pragma omp simd
+        for (int64_t i = 0; i < size; i++)
+            state->sums[i] += state->sums[shard * size + i];
+    }
+    return errors[0];
 }
 
 // Returns how much the error of the batch would fall, were each centroid put on its mean.
 static double move_centroids(fit *state, qt_points batch, double overshoot) {
     double gain = 0;
     for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
-        double members = state->members[c];
+        const double *sum = state->sums + c * (batch.dimensions + 1);
+        double members = sum[batch.dimensions];
         state->unwon[c] = members > 0 ? 0 : state->unwon[c] + batch.count;
         for (int64_t d = 0; members > 0 && d < batch.dimensions; d++) {
             int64_t at = c * batch.dimensions + d;
-            double shift = state->sums[at] / members - state->centroids[at];
+            double shift = sum[d] / members - state->centroids[at];
             state->centroids[at] = (float)(state->centroids[at] + overshoot * shift);
             gain += members * shift * shift;
         }
@@ -126,11 +158,7 @@ static qt_status step(fit *state, qt_points batch, const float *weights, double 
     QT_TRY(qt_check_stop(kmeans->reporter, err));
     qt_points centroids = {state->centroids, kmeans->centroid_count, batch.dimensions};
     QT_TRY(qt_kmeans_assign(kmeans->backend, batch, centroids, state->codes, state->distances, err));
-    sum_members(state, batch, weights);
-    double error = 0;
-#pragma omp simd reduction(+ : error)
-    for (int64_t i = 0; i < batch.count; i++)
-        error += state->distances[i];
+    double error = sum_members(state, batch, weights);
     double gain = move_centroids(state, batch, overshoot);
     state->settled = !repair_empty(state, batch, error) && gain <= SETTLED_GAIN * error;
     return QT_OK;
@@ -140,8 +168,8 @@ static qt_status prepare(fit *state, qt_arena *arena, qt_error *err) {
     const qt_kmeans *kmeans = state->kmeans;
     QT_TRY(QT_NEW(arena, state->codes, kmeans->points.count, err));
     QT_TRY(QT_NEW(arena, state->distances, kmeans->points.count, err));
-    QT_TRY(QT_NEW(arena, state->sums, kmeans->centroid_count * kmeans->points.dimensions, err));
-    QT_TRY(QT_NEW(arena, state->members, kmeans->centroid_count, err));
+    int64_t shard_size = kmeans->centroid_count * (kmeans->points.dimensions + 1);
+    QT_TRY(QT_NEW(arena, state->sums, shards_for(kmeans, kmeans->points.count) * shard_size, err));
     QT_TRY(QT_NEW(arena, state->unwon, kmeans->centroid_count, err));
     return qt_kmeans_sample(kmeans, arena, &state->random, &state->sample, err);
 }

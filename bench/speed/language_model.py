@@ -60,7 +60,7 @@ def qtool(setup: Setup, encoding: str, phase: str) -> Samples:
             yield sample
 
 
-def llama_cpp(setup: Setup, phase: str, pure: bool, flags: list[str]) -> Sample:
+def llama_cpp(setup: Setup, phase: str, build: str, pure: bool, flags: list[str]) -> Sample:
     """llama-quantize keeps the token table in 8 bits, unless the file is to be pure."""
 
     def quantize(path: Path) -> None:
@@ -70,13 +70,14 @@ def llama_cpp(setup: Setup, phase: str, pure: bool, flags: list[str]) -> Sample:
 
     path = cached(f"smollm2-q4_0{'-pure' * pure}.gguf", quantize)
     read, written = (TOKENS[phase], 0) if phase == "prompt" else (0, TOKENS[phase])
-    command = [peer("llama.cpp", "llama-bench"), "-m", path, "-p", read, "-n", written, "-t", setup.threads]
+    command = [peer(build, "llama-bench"), "-m", path, "-p", read, "-n", written, "-t", setup.threads]
     return Sample(json.loads(run([*command, "-r", 1, "-o", "json", *flags]).output)[0]["avg_ts"])
 
 
 def phase_rows(setup: Setup, phase: str) -> list[Row]:
-    def llama_side(label: str, pure: bool, *flags: str) -> Side:
-        return Side(label, lambda: repeat(lambda: llama_cpp(setup, phase, pure, list(flags))), is_peer=True)
+    def llama_side(label: str, build: str, pure: bool, *flags: str) -> Side:
+        sample = functools.partial(llama_cpp, setup, phase, build, pure, list(flags))
+        return Side(label, lambda: repeat(sample), is_peer=True)
 
     def row(encoding: str, theirs: Side, tuned: list[Side], bar: float) -> Row:
         work = f"SmolLM2, {phase} of {TOKENS[phase]} tokens, `{encoding}`"
@@ -88,8 +89,11 @@ def phase_rows(setup: Setup, phase: str) -> list[Row]:
         encoding: Side(f"qtool {encoding}", functools.partial(qtool, setup, encoding, phase))
         for encoding in [*ENCODINGS, "f32"]
     }
-    tuned = [llama_side("pure Q4_0", True), llama_side("pure Q4_0, flash attention", True, "-fa", "1")]
-    table = [row("int4", llama_side("llama.cpp Q4_0", False), tuned, 1)]
+    tuned = [
+        llama_side("compiled here, pure Q4_0", "llama.cpp-native", True, "-fa", "0"),
+        llama_side("compiled here, pure Q4_0, flash attention", "llama.cpp-native", True, "-fa", "1"),
+    ]
+    table = [row("int4", llama_side("llama.cpp Q4_0", "llama.cpp", False), tuned, 1)]
     bar = 2 if machine.has("avx512vbmi") else 1.2
     table += [row(encoding, ours["f32"], [], bar) for encoding in ENCODINGS if encoding != "int4"]
     if phase == "generation":

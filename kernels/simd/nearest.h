@@ -1,9 +1,16 @@
 // Distance and argmin in one pass. Lanes are points, and each minimises |c|^2 / 2 - x . c over the centroids.
+// The pass finds only the best tile of centroids, which takes one operation for each instead of three.
 #pragma once
 
 #include "kernels/simd/vector.h"
 
-enum { POINT_VECTORS = 2, POINT_TILE = POINT_VECTORS * LANES, CENTROID_TILE = 4, TASK_POINTS = 1024 };
+enum {
+    POINT_VECTORS = LANES == 8 ? 2 : 4,
+    POINT_TILE = POINT_VECTORS * LANES,
+    CENTROID_TILE = LANES,
+    CENTROID_STEP = 4,
+    TASK_POINTS = 512,
+};
 
 // Per tile of centroids: their |c|^2 / 2, then -c, dimension by dimension. Padding can never win.
 static void pack_centroids(const qt_nearest *search, float *packed) {
@@ -20,52 +27,77 @@ static void pack_centroids(const qt_nearest *search, float *packed) {
     }
 }
 
-// `columns` is [dimensions, POINT_TILE].
-static void search_tile(const float *columns, int64_t dimensions, const float *packed, int64_t centroid_count,
-                        float codes[POINT_TILE]) {
-    vec least[POINT_VECTORS] = {splat(INFINITY), splat(INFINITY)};
-    vec best[POINT_VECTORS] = {splat(0), splat(0)};
-    vec code = splat(0); // codes only grow, so taking a new one is a maximum
-    for (int64_t first = 0; first < centroid_count; first += CENTROID_TILE) {
-        vec scores[CENTROID_TILE][POINT_VECTORS];
-        QT_UNROLL(4)
-        for (int c = 0; c < CENTROID_TILE; c++)
-            scores[c][0] = scores[c][1] = splat(packed[c]);
-        packed += CENTROID_TILE;
-        for (int64_t j = 0; j < dimensions; j++, packed += CENTROID_TILE) {
-            QT_UNROLL(4)
-            for (int c = 0; c < CENTROID_TILE; c++) {
-                scores[c][0] += packed[c] * load(columns + j * POINT_TILE);
-                scores[c][1] += packed[c] * load(columns + j * POINT_TILE + LANES);
-            }
-        }
-        QT_UNROLL(4)
-        for (int c = 0; c < CENTROID_TILE; c++, code += 1) {
-            QT_UNROLL(2)
-            for (int v = 0; v < POINT_VECTORS; v++) {
-                best[v] = larger(best[v], keep_where(scores[c][v] < least[v], code));
-                least[v] = smaller(scores[c][v], least[v]);
-            }
-        }
+// Lowers `least` to the scores of CENTROID_STEP centroids. `columns` is [dimensions, POINT_TILE].
+INLINE void score_centroids(const float *columns, const int64_t dimensions, const float *packed, vec *least) {
+    vec scores[CENTROID_STEP][POINT_VECTORS];
+    QT_UNROLL(16)
+    for (int i = 0; i < CENTROID_STEP * POINT_VECTORS; i++)
+        scores[i / POINT_VECTORS][i % POINT_VECTORS] = splat(packed[i / POINT_VECTORS]);
+    QT_UNROLL(4)
+    for (int64_t j = 0; j < dimensions; j++) {
+        QT_UNROLL(16)
+        for (int64_t i = 0; i < (int64_t)CENTROID_STEP * POINT_VECTORS; i++)
+            scores[i / POINT_VECTORS][i % POINT_VECTORS] +=
+                packed[(j + 1) * CENTROID_TILE + i / POINT_VECTORS] *
+                load(columns + j * POINT_TILE + i % POINT_VECTORS * LANES);
     }
-    store(codes, best[0]);
-    store(codes + LANES, best[1]);
+    QT_UNROLL(4)
+    for (int v = 0; v < POINT_VECTORS; v++)
+        least[v] = smaller(smaller(smaller(scores[0][v], scores[1][v]), smaller(scores[2][v], scores[3][v])),
+                           least[v]);
 }
 
-static void search_points(const qt_nearest *search, const float *packed, int64_t first, float *columns) {
-    int64_t dimensions = search->dimensions;
+INLINE void find_tiles(const float *columns, const int64_t dimensions, const float *packed,
+                       int64_t centroid_count, float tiles[POINT_TILE]) {
+    vec least[POINT_VECTORS];
+    vec before[POINT_VECTORS];
+    vec best[POINT_VECTORS] = {0};
+    for (int v = 0; v < POINT_VECTORS; v++)
+        before[v] = least[v] = splat(INFINITY);
+    for (int64_t tile = 0; tile * CENTROID_TILE < centroid_count; tile++) {
+        for (int64_t c = 0; c < qt_min(CENTROID_TILE, centroid_count - tile * CENTROID_TILE);
+             c += CENTROID_STEP)
+            score_centroids(columns, dimensions, packed + tile * CENTROID_TILE * (dimensions + 1) + c, least);
+        QT_UNROLL(4)
+        for (int v = 0; v < POINT_VECTORS; v++) {
+            best[v] = choose(least[v] < before[v], splat((float)tile), best[v]);
+            before[v] = least[v];
+        }
+    }
+    memcpy(tiles, best, sizeof best);
+}
+
+// Now the lanes are the centroids of one tile. Of equals, the first wins.
+INLINE int64_t best_in_tile(const float *point, const int64_t dimensions, const float *packed) {
+    vec scores = load(packed);
+    QT_UNROLL(4)
+    for (int64_t j = 0; j < dimensions; j++)
+        scores += load(packed + (j + 1) * CENTROID_TILE) * point[j];
+    return first_largest_lane(-scores);
+}
+
+INLINE void search_points_of(const qt_nearest *search, const float *packed, int64_t first, float *columns,
+                             const int64_t dimensions) {
     int64_t count = qt_min(POINT_TILE, search->count - first);
     const float *points = search->points + first * dimensions;
-    for (int64_t i = 0; i < POINT_TILE; i++)
-        for (int64_t j = 0; j < dimensions; j++)
-            columns[j * POINT_TILE + i] = points[qt_min(i, count - 1) * dimensions + j];
-    float codes[POINT_TILE];
-    search_tile(columns, dimensions, packed, search->centroid_count, codes);
     for (int64_t i = 0; i < count; i++) {
-        search->codes[first + i] = (uint32_t)codes[i];
-        if (!search->distances)
-            continue;
-        const float *centroid = search->centroids + (int64_t)codes[i] * dimensions;
+        QT_UNROLL(4)
+        for (int64_t j = 0; j < dimensions; j++)
+            columns[j * POINT_TILE + i] = points[i * dimensions + j];
+    }
+    for (int64_t j = 0; count < POINT_TILE && j < dimensions; j++)
+        memset(columns + j * POINT_TILE + count, 0, (size_t)(POINT_TILE - count) * sizeof *columns);
+    float tiles[POINT_TILE];
+    find_tiles(columns, dimensions, packed, search->centroid_count, tiles);
+    uint32_t *codes = search->codes + first;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t base = (int64_t)tiles[i] * CENTROID_TILE;
+        int64_t code =
+            base + best_in_tile(points + i * dimensions, dimensions, packed + base * (dimensions + 1));
+        codes[i] = (uint32_t)qt_min(code, search->centroid_count - 1); // a NaN may prefer the padding
+    }
+    for (int64_t i = 0; search->distances && i < count; i++) {
+        const float *centroid = search->centroids + codes[i] * dimensions;
         vec squares = {0};
         for (int64_t j = 0; j < dimensions; j += LANES) {
             vec gap = load_some(points + i * dimensions + j, dimensions - j) -
@@ -74,6 +106,18 @@ static void search_points(const qt_nearest *search, const float *packed, int64_t
         }
         search->distances[first + i] = sum_lanes(squares);
     }
+}
+
+// The usual sizes of a block are constants, so that their loops unroll.
+static void search_points(const qt_nearest *search, const float *packed, int64_t first, float *columns) {
+    if (search->dimensions == 2)
+        search_points_of(search, packed, first, columns, 2);
+    else if (search->dimensions == 4)
+        search_points_of(search, packed, first, columns, 4);
+    else if (search->dimensions == 8)
+        search_points_of(search, packed, first, columns, 8);
+    else
+        search_points_of(search, packed, first, columns, search->dimensions);
 }
 
 static void simd_nearest(qt_backend *backend, const qt_nearest *search) {

@@ -231,6 +231,30 @@ INLINE float largest_lane(vec value) {
     return largest;
 }
 
+// Some lane, if one is NaN.
+INLINE int first_largest_lane(vec value) {
+#if defined(NATIVE_AVX512)
+    vec largest = larger(value, _mm512_shuffle_f32x4(value, value, 0x4e));
+    largest = larger(largest, _mm512_shuffle_f32x4(largest, largest, 0xb1));
+#elif defined(NATIVE_AVX2)
+    vec largest = larger(value, _mm256_permute2f128_ps(value, value, 1));
+#else
+    vec largest = splat(largest_lane(value));
+#endif
+    largest = larger(largest, PICK_IN_QUADS(largest, largest, 1, 0, 3, 2));
+    largest = larger(largest, PICK_IN_QUADS(largest, largest, 2, 3, 0, 1));
+    unsigned lanes = 1U << (LANES - 1);
+#if defined(NATIVE_AVX512)
+    lanes |= _mm512_cmp_ps_mask(value, largest, _CMP_NLT_UQ);
+#elif defined(NATIVE_AVX2)
+    lanes |= (unsigned)_mm256_movemask_ps((vec) ~(value < largest));
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        lanes |= (unsigned)!(value[lane] < largest[lane]) << lane;
+#endif
+    return __builtin_ctz(lanes);
+}
+
 INLINE vec magnitude(vec value) {
     return (vec)((vec_int)value & INT32_MAX);
 }

@@ -174,7 +174,13 @@ qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_arena *owner, qt_token
     const char *source = NULL;
     QT_TRY_AT(describe(dict, &description, &source, err), err, "%s", checkpoint);
     const char *origin = qt_arena_format(owner, "%s: %s", checkpoint, source);
-    return origin ? qt_tokenizer_from_json(description, origin, owner, tokenizer, err) : QT_FAIL_MEMORY(err);
+    if (!origin)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY(qt_tokenizer_from_json(description, origin, owner, tokenizer, err));
+    json_decref(description);
+    description = NULL;
+    qt_return_freed_memory(); // the parsed JSON took ten times what the tokenizer keeps
+    return QT_OK;
 }
 
 qt_status qt_tokenizer_drop_twins(qt_state_dict *dict, qt_error *err) {
