@@ -21,6 +21,7 @@ typedef enum qt_coded_kind {
     // each span of a row. Without `offsets` they are -scale / 2.
     QT_CODED_INTEGERS,
     // Indices into an int16 codebook of blocks of `span` weights, packed end to end as in the file.
+    // The codebook has room for at least 256 blocks.
     QT_CODED_BLOCKS,
     QT_CODED_TRELLIS,
 } qt_coded_kind;

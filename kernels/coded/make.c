@@ -74,7 +74,7 @@ qt_status qt_code_blocks(qt_coded *matrix, const qt_block_source *source, qt_err
     int64_t values = source->centroids * source->span;
     matrix->codes =
         qt_coded_reserve(matrix, qt_packed_bytes(places * qt_coded_spans(matrix), source->bits), 1);
-    matrix->codebook = qt_coded_reserve(matrix, values, sizeof(int16_t));
+    matrix->codebook = qt_coded_reserve(matrix, qt_max(values, 256 * source->span), sizeof(int16_t));
     matrix->row_scales = qt_coded_reserve(matrix, places, sizeof(float));
     QT_TRY(qt_coded_allocate(matrix, err));
     int64_t bits = matrix->rows * qt_coded_spans(matrix) * source->bits;

@@ -7,10 +7,12 @@
 static void simd_coded_product(qt_backend *backend, const qt_coded_product *product) {
     if (product->weights.kind == QT_CODED_FLOATS)
         float_product(backend, product);
-    else if (product->weights.kind == QT_CODED_NIBBLES)
-        nibble_product(backend, product);
+#ifdef NATIVE_AVX512
+    else if (__builtin_cpu_supports("avx512vnni"))
+        qt_avx512_vnni_product(backend, product);
+#endif
     else
-        short_product(backend, product);
+        integer_product(backend, product);
 }
 
 // A row of a trellis is a sum over its whole group, so that is decoded as for a product.

@@ -57,8 +57,25 @@ static void round_to_bytes(const float *x, int64_t columns, byte_block *blocks, 
     }
 }
 
-// sums[token][vector] = a panel times x[block][token]. A block's sums fit 16 bits, though not all the way
-// there.
+// Each lane has its row's zero point in both halves.
+INLINE vec_int block_product(const vec_short *unpacked, vec_int zero_point, const byte_block *x) {
+#ifdef NATIVE_VNNI
+    __m512i sum = (__m512i)pair_products((vec_short)zero_point, splat_four(x->negated_sums));
+    QT_UNROLL(8)
+    for (int64_t i = 0; i < 8; i++)
+        sum = _mm512_dpbusd_epi32(sum, (__m512i)unpacked[i], (__m512i)splat_four(x->values + 4 * i));
+    return (vec_int)sum;
+#else
+    // The sums fit 16 bits, though not all the way there.
+    vec_ushort sum = (vec_ushort)zero_point * (vec_ushort)splat_four(x->negated_sums);
+    QT_UNROLL(8)
+    for (int64_t i = 0; i < 8; i++)
+        sum += byte_products(unpacked[i], splat_four(x->values + 4 * i));
+    return pair_products((vec_short)sum, (vec_short){0} + 1);
+#endif
+}
+
+// sums[token][vector] = a panel times x[block][token]
 INLINE void multiply_nibbles(const qt_coded *w, int64_t panel, const byte_block *x, const int64_t tokens,
                              vec *restrict sums) {
     const uint8_t *codes = w->data + w->codes + panel * w->stride;
@@ -66,7 +83,6 @@ INLINE void multiply_nibbles(const qt_coded *w, int64_t panel, const byte_block 
     const uint16_t *scales = QT_CODED_ARRAY(const uint16_t, w, scales) + first_span;
     const uint8_t *zero_points = w->offsets ? w->data + w->offsets + first_span : NULL;
     const int64_t span = w->span;
-    const vec_short ones = (vec_short){0} + 1;
     for (int64_t i = 0; i < tokens * PANEL_VECTORS; i++)
         sums[i] = splat(0);
     for (int64_t left = w->columns, in_span = span, at = 0; left > 0; left -= NIBBLE_COLUMNS, x += tokens) {
@@ -86,14 +102,10 @@ INLINE void multiply_nibbles(const qt_coded *w, int64_t panel, const byte_block 
             vec scale = load_f16(scales + at + v * LANES);
             vec_int zero_point = zero_points ? widen_bytes(zero_points + at + v * LANES) : (vec_int){0} + 8;
             zero_point |= zero_point << 16;
-            for (int64_t t = 0; t < tokens; t++) {
-                vec_ushort sum = (vec_ushort)zero_point * (vec_ushort)splat_four(x[t].negated_sums);
-                QT_UNROLL(8)
-                for (int64_t i = 0; i < 8; i++)
-                    sum += byte_products(unpacked[i], splat_four(x[t].values + 4 * i));
+            QT_UNROLL(2)
+            for (int64_t t = 0; t < tokens; t++)
                 sums[t * PANEL_VECTORS + v] +=
-                    to_floats(pair_products((vec_short)sum, ones)) * (scale * x[t].scale);
-            }
+                    to_floats(block_product(unpacked, zero_point, &x[t])) * (scale * x[t].scale);
         }
         codes += NIBBLE_COLUMNS / 2 * QT_CODED_PANEL_ROWS;
         in_span -= NIBBLE_COLUMNS;

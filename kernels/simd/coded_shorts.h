@@ -10,6 +10,7 @@ enum {
     // No lane's sum over a piece may overflow.
     ACTIVATION_PEAK = LANES < 8 ? 8191 : 16383,
     SHORT_TOKENS = 192, // share the decoding of a piece
+    TOKEN_TILE = LANES == 16 ? 4 : 2,
     ROW_QUADS = GROUP_ROWS / 4,
     SHORT_SCRATCH_FLOATS = GROUP_ROWS * PIECE_COLUMNS / 2 + SHORT_TOKENS * ROW_QUADS * LANES,
 };
@@ -51,28 +52,33 @@ static void prepare_token(const qt_coded_product *p, int64_t section, const shor
     }
 }
 
-// sums[token][quad of rows] += the piece times one or two tokens
+// sums[token][quad of rows] += the piece times at most TOKEN_TILE tokens
 INLINE void multiply_piece(const piece *weights, int16_t (*x)[PIECE_COLUMNS], const float *scales,
                            const int tokens, const int64_t width, vec *sums) {
     for (int64_t first = 0; first < GROUP_ROWS; first += 4) {
         int16_t(*rows)[PIECE_COLUMNS] = weights->values + first;
-        vec_bits parts[2][4] = {0};
+        vec_bits parts[TOKEN_TILE][4] = {0};
         for (int64_t column = 0; column < width; column += SHORT_LANES) {
-            vec_short inputs[2] = {load_shorts(x[0] + column), load_shorts(x[tokens - 1] + column)};
+            vec_short inputs[TOKEN_TILE];
+            QT_UNROLL(4)
+            for (int t = 0; t < tokens; t++) {
+                inputs[t] = load_shorts(x[t] + column);
+                IN_REGISTER(inputs[t]);
+            }
             QT_UNROLL(4)
             for (int r = 0; r < 4; r++) {
                 vec_short row = load_shorts(rows[r] + column);
                 IN_REGISTER(row);
-                QT_UNROLL(2)
+                QT_UNROLL(4)
                 for (int t = 0; t < tokens; t++)
-                    parts[t][r] += (vec_bits)pair_products(row, inputs[t]);
+                    parts[t][r] = add_pair_products(parts[t][r], row, inputs[t]);
             }
         }
-        QT_UNROLL(2)
+        QT_UNROLL(4)
         for (int64_t t = 0; t < tokens; t++)
             sums[t * ROW_QUADS + first / 4] +=
-                add_within_quads(to_floats((vec_int)parts[t][0]), to_floats((vec_int)parts[t][1]), to_floats((vec_int)parts[t][2]),
-                                 to_floats((vec_int)parts[t][3])) *
+                add_within_quads(to_floats((vec_int)parts[t][0]), to_floats((vec_int)parts[t][1]),
+                                 to_floats((vec_int)parts[t][2]), to_floats((vec_int)parts[t][3])) *
                 scales[t];
     }
 }
@@ -126,9 +132,10 @@ static void multiply_group(const qt_coded_product *p, const short_tokens *x, int
         int64_t width = weights.width = qt_min(PIECE_COLUMNS, x->columns - weights.left);
         decode_piece(&p->weights, &weights);
         int64_t t = 0;
-        for (; t + 2 <= x->count; t += 2)
-            multiply_piece(&weights, x->values + at + t, x->scales + at + t, 2, width, sums + t * ROW_QUADS);
-        if (t < x->count)
+        for (; t + TOKEN_TILE <= x->count; t += TOKEN_TILE)
+            multiply_piece(&weights, x->values + at + t, x->scales + at + t, TOKEN_TILE, width,
+                           sums + t * ROW_QUADS);
+        for (; t < x->count; t++)
             multiply_piece(&weights, x->values + at + t, x->scales + at + t, 1, width, sums + t * ROW_QUADS);
     }
     for (int64_t t = 0; t < x->count; t++)
@@ -150,7 +157,7 @@ static void short_product(qt_backend *backend, const qt_coded_product *p) {
     const qt_coded *w = &p->weights;
     bool trellis = w->kind == QT_CODED_TRELLIS;
     int threads = qt_host_threads(backend, p->count * w->rows * w->columns / 2);
-    int64_t tile_tokens = qt_round_up(qt_ceil_div(p->count, qt_ceil_div(p->count, SHORT_TOKENS)), 2);
+    int64_t tile_tokens = qt_round_up(qt_ceil_div(p->count, qt_ceil_div(p->count, SHORT_TOKENS)), TOKEN_TILE);
     int64_t pieces =
         tile_tokens * qt_ceil_div(trellis ? w->trellis.most_bundles * STREAMS : w->columns, PIECE_COLUMNS);
     int64_t own_floats = qt_round_up(qt_max(SHORT_SCRATCH_FLOATS, trellis ? w->rows : 0), 16);
@@ -180,4 +187,8 @@ static void short_product(qt_backend *backend, const qt_coded_product *p) {
     QT_PARALLEL_RUNS(p->count > 1 ? threads : 1)
     for (int64_t token = 0; token < p->count; token++)
         sort_results(p, token, scratch + qt_thread_index() * own_floats);
+}
+
+static void integer_product(qt_backend *backend, const qt_coded_product *product) {
+    (product->weights.kind == QT_CODED_NIBBLES ? nibble_product : short_product)(backend, product);
 }

@@ -4,6 +4,10 @@
 #include "base/half.h"
 #include "kernels/simd/vector.h"
 
+#if defined(NATIVE_AVX512) && defined(__AVX512VNNI__)
+#define NATIVE_VNNI
+#endif
+
 typedef int16_t vec_short __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vec_ushort __attribute__((vector_size(4 * LANES)));
 typedef int16_t narrow_shorts __attribute__((vector_size(2 * LANES)));
@@ -56,6 +60,16 @@ INLINE vec_int pair_products(vec_short a, vec_short b) {
 #else
     return ((vec_int)((vec_bits)a << 16) >> 16) * ((vec_int)((vec_bits)b << 16) >> 16) +
            ((vec_int)a >> 16) * ((vec_int)b >> 16);
+#endif
+}
+
+INLINE vec_bits add_pair_products(vec_bits sum, vec_short a, vec_short b) {
+#ifdef NATIVE_VNNI
+    // With the intrinsic, GCC copies the sum before and after.
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b));
+    return sum;
+#else
+    return sum + (vec_bits)pair_products(a, b);
 #endif
 }
 

@@ -1,0 +1,11 @@
+#include "kernels/host.h"
+
+#ifdef __x86_64__
+#define LANES 16
+#define TILE_ROWS 8
+#include "kernels/simd/coded_shorts.h"
+
+void qt_avx512_vnni_product(qt_backend *backend, const qt_coded_product *product) {
+    integer_product(backend, product);
+}
+#endif
