@@ -42,7 +42,7 @@ static bool is_long_integer(token word) {
     return word.size - sign > MAX_INTEGER_DIGITS;
 }
 
-qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, qt_error *err) {
+static qt_status parse_mended(const char *text, size_t size, json_t **object, qt_error *err) {
     QT_AUTO(qt_buffer) strict = {0};
     const char *end = text + size;
     for (token word = next_token((token){text, 0}, end); word.size; word = next_token(word, end)) {
@@ -59,6 +59,13 @@ qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, q
     if (!*object)
         return QT_FAIL(err, QT_ERR_INPUT, "line %d: not valid JSON (%s); mend it or download it again",
                        fault.line, fault.text);
+    return QT_OK;
+}
+
+qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, qt_error *err) {
+    *object = size ? json_loadb(text, size, JSON_ALLOW_NUL, NULL) : NULL; // most texts need no mending
+    if (!*object)
+        QT_TRY(parse_mended(text, size, object, err));
     return json_is_object(*object) ? QT_OK
                                    : QT_FAIL(err, QT_ERR_INPUT, "is not a JSON object; download it again");
 }

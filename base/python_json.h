@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 
-// The text must be an object. NaN and the infinities become null, and an integer beyond 18 digits a real.
+// The text must be an object. NaN and the infinities become null, and an integer beyond 64 bits a real.
 qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, qt_error *err);
 // Sets a top-level key of such a text to `value`, itself JSON. Every other byte stays.
 qt_status qt_python_json_set(qt_buffer *text, const char *key, const char *value, qt_error *err);

@@ -107,6 +107,12 @@ static double integer_value(const dtype_traits *type, const uint8_t *array, size
     return type->family == SIGNED ? (double)((int64_t)(value << spare) >> spare) : (double)value;
 }
 
+static inline float float_at(const uint8_t *array, size_t index) {
+    float value = 0;
+    memcpy(&value, array + index * sizeof value, sizeof value);
+    return value;
+}
+
 static inline float half_at(qt_dtype dtype, const uint8_t *array, size_t index) {
     uint16_t half = 0;
     memcpy(&half, array + index * sizeof half, sizeof half);
@@ -115,11 +121,8 @@ static inline float half_at(qt_dtype dtype, const uint8_t *array, size_t index) 
 
 static double number_at(qt_dtype dtype, const uint8_t *array, size_t index) {
     const dtype_traits *type = &DTYPES[dtype];
-    if (dtype == QT_F32 || dtype == QT_C64) {
-        float value = 0;
-        memcpy(&value, array + index * sizeof value, sizeof value);
-        return value;
-    }
+    if (dtype == QT_F32 || dtype == QT_C64)
+        return float_at(array, index);
     if (dtype == QT_F16 || dtype == QT_BF16)
         return half_at(dtype, array, index);
     if (dtype == QT_F64 || dtype == QT_C128) {
@@ -134,7 +137,7 @@ static double number_at(qt_dtype dtype, const uint8_t *array, size_t index) {
 
 void qt_dtype_to_f64(qt_dtype dtype, const void *array, size_t first, size_t count, double *out) {
     for (size_t i = 0; i < count; i++)
-        out[i] = number_at(dtype, array, first + i);
+        out[i] = dtype == QT_F32 ? float_at(array, first + i) : number_at(dtype, array, first + i);
 }
 
 void qt_dtype_to_f32(qt_dtype dtype, const void *array, size_t first, size_t count, float *out) {

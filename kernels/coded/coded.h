@@ -21,7 +21,7 @@ typedef enum qt_coded_kind {
     // each span of a row. Without `offsets` they are -scale / 2.
     QT_CODED_INTEGERS,
     // Indices into an int16 codebook of blocks of `span` weights, packed end to end as in the file.
-    // The codebook has room for at least 256 blocks.
+    // Blocks of two with codes of a byte or less have it again as `planes`, [span][256].
     QT_CODED_BLOCKS,
     QT_CODED_TRELLIS,
 } qt_coded_kind;
@@ -61,7 +61,7 @@ typedef struct qt_coded {
     size_t bytes;
     int64_t codes, stride; // bytes from one row or panel to the next
     int64_t row_scales;    // float [place]
-    int64_t scales, offsets, codebook;
+    int64_t scales, offsets, codebook, planes;
     qt_coded_trellis trellis;
 } qt_coded;
 

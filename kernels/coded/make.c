@@ -74,7 +74,9 @@ qt_status qt_code_blocks(qt_coded *matrix, const qt_block_source *source, qt_err
     int64_t values = source->centroids * source->span;
     matrix->codes =
         qt_coded_reserve(matrix, qt_packed_bytes(places * qt_coded_spans(matrix), source->bits), 1);
-    matrix->codebook = qt_coded_reserve(matrix, qt_max(values, 256 * source->span), sizeof(int16_t));
+    matrix->codebook = qt_coded_reserve(matrix, values, sizeof(int16_t));
+    if (source->bits <= 8 && source->span == 2)
+        matrix->planes = qt_coded_reserve(matrix, 256 * source->span, sizeof(int16_t));
     matrix->row_scales = qt_coded_reserve(matrix, places, sizeof(float));
     QT_TRY(qt_coded_allocate(matrix, err));
     int64_t bits = matrix->rows * qt_coded_spans(matrix) * source->bits;
@@ -86,9 +88,13 @@ qt_status qt_code_blocks(qt_coded *matrix, const qt_block_source *source, qt_err
         largest = isfinite(source->codebook[i]) && !isnan(largest)
                       ? fmaxf(largest, fabsf(source->codebook[i]))
                       : NAN;
-    for (int64_t i = 0; largest > 0 && i < values; i++)
-        QT_CODED_ARRAY(int16_t, matrix, codebook)
-    [i] = (int16_t)lrintf(source->codebook[i] / largest * QT_CODED_PEAK);
+    int16_t *codebook = QT_CODED_ARRAY(int16_t, matrix, codebook);
+    int16_t *planes = QT_CODED_ARRAY(int16_t, matrix, planes);
+    for (int64_t i = 0; largest > 0 && i < values; i++) {
+        codebook[i] = (int16_t)lrintf(source->codebook[i] / largest * QT_CODED_PEAK);
+        if (matrix->planes)
+            planes[i % source->span * 256 + i / source->span] = codebook[i];
+    }
     for (int64_t row = 0; row < matrix->rows; row++)
         QT_CODED_ARRAY(float, matrix, row_scales)[row] = largest / QT_CODED_PEAK;
     return QT_OK;

@@ -126,48 +126,44 @@ INLINE __m512i look_up(const __m512i *table, const int tables, __m512i codes) {
                                    _mm512_mask_blend_epi16(odd, found[2], found[3]));
 }
 
-// Blocks of two, 32 at a time, from a codebook that is held in registers.
-INLINE void decode_pairs_of(const qt_coded *w, const piece *out, const int tables) {
-    const vec_ushort lane = (vec_ushort)(lane_indices() * 0x20002 + 0x10000);
+// Blocks of two, 32 at a time, with the codebook in registers. Longer blocks are as quick to copy.
+INLINE void decode_planes_of(const qt_coded *w, const piece *out, const int tables) {
     __m512i planes[2][8];
     QT_UNROLL(16)
-    for (int64_t i = 0; i < (int64_t)4 * tables; i++) {
-        const int16_t *from = QT_CODED_ARRAY(const int16_t, w, codebook) + i / 2 * 64;
+    for (int64_t i = 0; i < (int64_t)4 * tables; i++)
         planes[i % 2][i / 2] =
-            _mm512_permutex2var_epi16((__m512i)load_shorts(from), (__m512i)(2 * lane + (uint16_t)(i % 2)),
-                                      (__m512i)load_shorts(from + 32));
-    }
+            (__m512i)load_shorts(QT_CODED_ARRAY(const int16_t, w, planes) + i % 2 * 256 + i / 2 * 32);
     // The order of blocks that the interleaving at the end turns into the right one.
+    const vec_ushort lane = (vec_ushort)(lane_indices() * 0x20002 + 0x10000);
     const vec_ushort starts = ((lane >> 3 << 2) + (lane & 3) + ((lane & 4) << 2)) * (uint16_t)w->bits;
     const int64_t bits = w->bits;
     const int64_t spans = qt_coded_spans(w);
     for (int64_t r = 0; r < out->rows; r++) {
-        uint64_t first = (uint64_t)(((out->place + r) * spans + out->left / 2) * bits);
-        const uint8_t *from = w->data + w->codes + first / 8;
-        vec_ushort at = starts + (uint16_t)(first % 8);
-        __m512i low = (__m512i)(at >> 4);
-        __m512i high = (__m512i)((at >> 4) + 1);
-        int16_t *to = out->values[r];
-        for (int64_t left = out->width; left > 0; left -= 64, from += 4 * bits, to += 64) {
+        uint64_t bit = (uint64_t)(((out->place + r) * spans + out->left / 2) * bits);
+        const uint8_t *from = w->data + w->codes + bit / 8;
+        vec_ushort at = starts + (uint16_t)(bit % 8);
+        __m512i *to = (__m512i *)out->values[r];
+        for (int64_t left = out->width; left > 0; left -= 64, from += 4 * bits, to += 2) {
             __builtin_prefetch(from + GROUP_ROWS / 8 * spans * bits);
             __m512i words = (__m512i)load_shorts(from);
-            __m512i codes =
-                (_mm512_srlv_epi16(_mm512_permutexvar_epi16(low, words), (__m512i)(at & 15)) |
-                 _mm512_sllv_epi16(_mm512_permutexvar_epi16(high, words), (__m512i)(16 - (at & 15)))) &
-                _mm512_set1_epi16((int16_t)((1 << bits) - 1));
-            __m512i even = look_up(planes[0], tables, codes);
-            __m512i odd = look_up(planes[1], tables, codes);
-            _mm512_storeu_si512(to, _mm512_unpacklo_epi16(even, odd));
-            _mm512_storeu_si512(to + 32, _mm512_unpackhi_epi16(even, odd));
+            vec_ushort codes = (vec_ushort)_mm512_permutexvar_epi16((__m512i)(at >> 4), words) >> (at & 15);
+            if (bits != 8)
+                codes |= (vec_ushort)_mm512_sllv_epi16(
+                    _mm512_permutexvar_epi16((__m512i)((at >> 4) + 1), words), (__m512i)(16 - (at & 15)));
+            codes &= (uint16_t)((1 << bits) - 1);
+            __m512i even = look_up(planes[0], tables, (__m512i)codes);
+            __m512i odd = look_up(planes[1], tables, (__m512i)codes);
+            to[0] = _mm512_unpacklo_epi16(even, odd);
+            to[1] = _mm512_unpackhi_epi16(even, odd);
         }
     }
 }
 
-static void decode_pairs(const qt_coded *w, const piece *out) {
+static void decode_planes(const qt_coded *w, const piece *out) {
     if (w->bits <= 6)
-        decode_pairs_of(w, out, 1);
+        decode_planes_of(w, out, 1);
     else
-        decode_pairs_of(w, out, 4);
+        decode_planes_of(w, out, 4);
 }
 #endif
 
@@ -184,12 +180,6 @@ static void decode_blocks(const qt_coded *w, const piece *out) {
         decode_blocks_of(w, out, 1);
         break;
     case 2:
-#ifdef NATIVE_AVX512
-        if (w->bits <= 8 && out->rows > 1) {
-            decode_pairs(w, out);
-            break;
-        }
-#endif
         decode_blocks_of(w, out, 2);
         break;
     case 4:
@@ -285,6 +275,10 @@ static void decode_trellis(const qt_coded *w, const piece *out) {
 static void decode_piece(const qt_coded *w, const piece *out) {
     if (w->kind == QT_CODED_INTEGERS)
         decode_integers(w, out);
+#ifdef NATIVE_AVX512
+    else if (w->planes)
+        decode_planes(w, out);
+#endif
     else if (w->kind == QT_CODED_BLOCKS)
         decode_blocks(w, out);
     else

@@ -1,10 +1,13 @@
 // Loading weights that will only be read: as their codes where the kernels can use those, else decoded.
+#include "base/threads.h"
 #include "ckpt/coded.h"
 #include "model/engine/pool.h"
 #include "model/engine/weights.h"
 
 // Below this, a table that is both looked up and multiplied is simply held twice.
 enum { LEAST_SHARED_FLOATS = 1 << 20 };
+// A larger matrix is worth all the threads.
+enum { MOST_READ_AHEAD = 1 << 22 };
 
 static bool may_stay_coded(const qt_backend *backend, const qt_weight *weight) {
     const qt_tensor *tensor = weight->tensor;
@@ -22,11 +25,34 @@ static void release_coded(void *matrix) {
     qt_coded_release(matrix);
 }
 
+static qt_status read_coded(const qt_backend *backend, const qt_weight *weight, int threads, qt_coded *host,
+                            qt_error *err) {
+    qt_coding coding = {weight->transposed, backend->activation_bits == 8, threads};
+    return qt_tensor_read_coded(weight->tensor, &coding, host, err);
+}
+
+// Small matrices that lie in a file are read side by side, checksums and all. One that fails is left for
+// load_coded to report.
+static void read_ahead(const qt_weights *weights) {
+    const qt_backend *backend = weights->backend;
+    QT_PARALLEL_FOR(backend->threads)
+    for (size_t i = 0; i < weights->all.count; i++) {
+        qt_weight *weight = weights->all.items[i];
+        bool wanted = may_stay_coded(backend, weight) && weight->rows * weight->columns <= MOST_READ_AHEAD;
+        for (size_t part = 0; part < QT_COUNT(weight->tensor->parts); part++)
+            wanted = wanted && !weight->tensor->parts[part].produce;
+        qt_error ignored;
+        if (wanted && read_coded(backend, weight, 1, &weight->coded, &ignored) != QT_OK)
+            qt_coded_release(&weight->coded);
+    }
+}
+
 static qt_status load_coded(qt_weights *weights, qt_weight *weight, qt_error *err) {
     qt_backend *backend = weights->backend;
-    QT_AUTO(qt_coded) host = {0};
-    qt_coding coding = {weight->transposed, backend->activation_bits == 8, backend->threads};
-    QT_TRY(qt_tensor_read_coded(weight->tensor, &coding, &host, err));
+    QT_AUTO(qt_coded) host = weight->coded;
+    weight->coded = (qt_coded){0};
+    if (!host.kind)
+        QT_TRY(read_coded(backend, weight, backend->threads, &host, err));
     if (!host.kind || host.rows != weight->rows)
         return QT_OK;
     weight->coded = host;
@@ -53,12 +79,17 @@ static qt_status load_floats(qt_weights *weights, qt_weight *weight, qt_error *e
 }
 
 qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
+    read_ahead(weights);
+    qt_status status = QT_OK;
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
-        if (may_stay_coded(weights->backend, weight))
-            QT_TRY(load_coded(weights, weight, err));
-        if (!weight->coded.kind)
-            QT_TRY(load_floats(weights, weight, err));
+        if (status != QT_OK)
+            qt_coded_release(&weight->coded);
+        else if (may_stay_coded(weights->backend, weight))
+            status = load_coded(weights, weight, err);
+        if (status == QT_OK && !weight->coded.kind)
+            status = load_floats(weights, weight, err);
     }
-    return QT_OK;
+    qt_return_freed_memory();
+    return status;
 }
