@@ -51,14 +51,21 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+static void multiply(qt_backend *backend, const qt_batched_gemm *batch) {
+    if (batch->count == 1)
+        QT_RUN(backend, gemm, &batch->first);
+    else
+        QT_RUN(backend, batched_gemm, batch);
+}
+
 static double median_seconds(qt_backend *backend, const qt_batched_gemm *batch) {
     static double times[MOST_CALLS];
     size_t calls = 0;
-    QT_RUN(backend, batched_gemm, batch);
+    multiply(backend, batch);
     double end = omp_get_wtime() + seconds_to_spend;
     do {
         double start = omp_get_wtime();
-        QT_RUN(backend, batched_gemm, batch);
+        multiply(backend, batch);
         times[calls++] = omp_get_wtime() - start;
     } while (calls < MOST_CALLS && omp_get_wtime() < end);
     qsort(times, calls, sizeof *times, compare_times);
@@ -66,16 +73,16 @@ static double median_seconds(qt_backend *backend, const qt_batched_gemm *batch) 
 }
 
 static qt_status run(int count_of_words, char **words, qt_error *err) {
-    if (count_of_words != 7)
-        return QT_FAIL(err, QT_ERR_USAGE, "usage: bench_products THREADS batched|interleaved COUNT M N K");
+    if (count_of_words != 8)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "usage: bench_products THREADS batched|interleaved COUNT M N K f32|bf16");
     int64_t count = strtol(words[3], NULL, 10), m = strtol(words[4], NULL, 10);
     int64_t n = strtol(words[5], NULL, 10), k = strtol(words[6], NULL, 10);
     if (count < 1 || m < 1 || n < 1 || k < 1)
         return QT_FAIL(err, QT_ERR_USAGE, "every size must be at least 1");
     QT_AUTO(qt_backend) backend = {0};
     QT_TRY(qt_backend_open(&backend, (int)strtol(words[1], NULL, 10), err));
-    if (!backend.kernels->host_memory)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "only the processor's kernels can be timed");
+    backend.precision = strcmp(words[7], "bf16") == 0 ? QT_BFLOAT16 : QT_FLOAT32;
 
     size_t floats = (size_t)(count * (m * k + k * n + m * n));
     float *memory = QT_RUN(&backend, allocate, floats * sizeof *memory);

@@ -1,4 +1,4 @@
-"""Small, strided and odd products beside torch.einsum. qtool's are float32 in every row."""
+"""Small, strided and odd products beside torch.einsum. qtool's operands are float32 in memory."""
 
 import contextlib
 import functools
@@ -18,9 +18,10 @@ PRODUCTS = {
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 
-def qtool(setup: Setup, name: str) -> Sample:
+def qtool(setup: Setup, name: str, precision: str) -> Sample:
     shape = _, count, m, n, k = PRODUCTS[name][0]
-    seconds = json.loads(run([setup.program("bench_products"), setup.threads, *shape]).output)["seconds"]
+    command = [setup.program("bench_products"), setup.threads, *shape, precision]
+    seconds = json.loads(run(command).output)["seconds"]
     return Sample(1e6 * seconds, flops=2 * count * m * n * k / seconds)
 
 
@@ -42,17 +43,19 @@ class Torch:
 
 
 def rows(setup: Setup) -> list[Row]:
-    def side(name: str) -> Side:
-        return Side(f"qtool, {PRODUCTS[name][1]}", lambda: repeat(lambda: qtool(setup, name)))
+    def side(name: str, precision: str) -> Side:
+        label = f"qtool {precision}, {PRODUCTS[name][1]}"
+        return Side(label, lambda: repeat(lambda: qtool(setup, name, precision)))
 
-    ours = {name: side(name) for name in PRODUCTS}
+    ours = {name: side(name, "f32") for name in PRODUCTS}
+    halves = {name: side(name, "bf16") for name in PRODUCTS}
     installed, tuned = Torch(setup, {}), Torch(setup, KEEP_MEMORY)
     table = [
         Row(
             f"product-{name}-{short}",
             title,
             "µs",
-            ours[name],
+            ours[name] if short == "f32" else halves[name],
             installed.side(f"`torch.einsum`, {dtype}", name, dtype),
             [tuned.side("malloc keeping its memory", name, dtype)],
             at_least=bar,

@@ -193,7 +193,7 @@ qt_weight *qt_bind_table(qt_binder *binder, const char *name, qt_shape shape, qt
 qt_weight *qt_bind_recurrent_matrix(qt_binder *binder, const char *name, qt_shape shape, qt_init init) {
     qt_weight *weight = qt_bind(binder, name, shape, init, NULL);
     if (weight)
-        weight->multiplied = weight->recurrent = true;
+        weight->multiplied = weight->needs_floats = true;
     return weight;
 }
 

@@ -192,6 +192,8 @@ static qt_attention_layer bind_attention(const side *s, const char *block, bool 
         bind_stacked(binder, &layer, width);
     else
         bind_separate(binder, &layer, width, key_width);
+    if (cross && layer.q.weight && layer.q.weight->parts)
+        ((qt_weight *)layer.q.weight)->needs_floats = true;
     layer.out = qt_bind_linear(binder, qt_binder_name(binder, "%s.out_proj", name), width, width,
                                xavier(width, width, 1), &(qt_init){0});
     layer.norm = bind_block_norm(s, block, kind, cross);

@@ -11,8 +11,8 @@ enum { MOST_READ_AHEAD = 1 << 22 };
 
 static bool may_stay_coded(const qt_backend *backend, const qt_weight *weight) {
     const qt_tensor *tensor = weight->tensor;
-    if (!backend->activation_bits || backend->activation_bits == 32 || weight->derived || weight->recurrent ||
-        !(weight->multiplied || weight->looked_up))
+    if (!backend->activation_bits || backend->activation_bits == 32 || weight->derived ||
+        weight->needs_floats || !(weight->multiplied || weight->looked_up))
         return false;
     if (tensor->encoding.kind != QT_ENCODING_DENSE)
         return true;
@@ -31,6 +31,10 @@ static qt_status read_coded(const qt_backend *backend, const qt_weight *weight, 
     return qt_tensor_read_coded(weight->tensor, &coding, host, err);
 }
 
+static bool is_large(const qt_weight *weight) {
+    return weight->rows * weight->columns > MOST_READ_AHEAD;
+}
+
 // Small matrices that lie in a file are read side by side, checksums and all. One that fails is left for
 // load_coded to report.
 static void read_ahead(const qt_weights *weights) {
@@ -38,7 +42,7 @@ static void read_ahead(const qt_weights *weights) {
     QT_PARALLEL_FOR(backend->threads)
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
-        bool wanted = may_stay_coded(backend, weight) && weight->rows * weight->columns <= MOST_READ_AHEAD;
+        bool wanted = may_stay_coded(backend, weight) && !is_large(weight);
         for (size_t part = 0; part < QT_COUNT(weight->tensor->parts); part++)
             wanted = wanted && !weight->tensor->parts[part].produce;
         qt_error ignored;
@@ -78,11 +82,12 @@ static qt_status load_floats(qt_weights *weights, qt_weight *weight, qt_error *e
     return status;
 }
 
-qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
-    read_ahead(weights);
+static qt_status load_those(qt_weights *weights, bool large, qt_error *err) {
     qt_status status = QT_OK;
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
+        if (is_large(weight) != large)
+            continue;
         if (status != QT_OK)
             qt_coded_release(&weight->coded);
         else if (may_stay_coded(weights->backend, weight))
@@ -90,6 +95,14 @@ qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
         if (status == QT_OK && !weight->coded.kind)
             status = load_floats(weights, weight, err);
     }
-    qt_return_freed_memory();
     return status;
+}
+
+// The large ones go first, since each is held twice for a moment.
+qt_status qt_weights_load_for_inference(qt_weights *weights, qt_error *err) {
+    QT_TRY(load_those(weights, true, err));
+    read_ahead(weights);
+    QT_TRY(load_those(weights, false, err));
+    qt_return_freed_memory();
+    return QT_OK;
 }

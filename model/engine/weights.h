@@ -18,11 +18,11 @@ typedef struct qt_weight {
     int64_t rows, columns;      // a vector is one row
     bool looked_up, multiplied; // its uses; a tied embedding has both
     bool frozen;
-    bool running;    // a statistic that its layer keeps; it is frozen too
-    bool derived;    // its layer reads the values and makes another weight of them, so it is never packed
-    bool recurrent;  // an LSTM multiplies it at each step, and needs it as floats
-    bool transposed; // the checkpoint holds [columns, rows], as GPT-2's do
-    int parts;       // unless 0, that many layers of one size lie one below the other
+    bool running;      // a statistic that its layer keeps; it is frozen too
+    bool derived;      // its layer reads the values and makes another weight of them, so it is never packed
+    bool needs_floats; // an LSTM multiplies it at each step, or its parts meet different inputs
+    bool transposed;   // the checkpoint holds [columns, rows], as GPT-2's do
+    int parts;         // unless 0, that many layers of one size lie one below the other
     // Training with quantization; see rounding.h.
     int bits; // 0 unless its layer rounds it. Then it trains however it is stored
     const struct qt_weight *scale_partner; // shares its scale; or NULL

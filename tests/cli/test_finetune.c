@@ -10,7 +10,7 @@ static const char recipe[] = "rules:\n"
                              "  - {match: '.*_proj', encoding: pq, block_size: 5, centroids: 8, stage: 3}\n";
 
 static double loss_of(const char *checkpoint) {
-    return last_number(QTOOL_LINE("eval %s data --json", checkpoint), NULL, "loss");
+    return last_number(QTOOL_LINE("eval %s data --json --activation-bits 32", checkpoint), NULL, "loss");
 }
 
 static void assert_every_matrix_is_encoded(const char *checkpoint) {

@@ -6,13 +6,17 @@
 #include "tests/support/test.h"
 
 #include <math.h>
+#include <string.h>
 
 static void assert_caught(const qt_kernels *table, const char *kernel, const char *fault) {
     QT_AUTO(qt_selftest_result) result = {0};
     assert_ok(
         qt_selftest_table(table, &(qt_selftest_options){.match = kernel, .seed = 1}, &result, &test_error));
     assert_true(result.failed >= 1);
-    assert_contains(result.rows.items[0].check.fault, fault);
+    size_t own = 0;
+    while (strcmp(result.rows.items[own].check.kernel, kernel) != 0)
+        own++;
+    assert_contains(result.rows.items[own].check.fault, fault);
 }
 
 #define assert_wrong(kernel, function, fault)    \
