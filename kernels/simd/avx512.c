@@ -12,7 +12,7 @@ static bool multiplies_halves(void) {
 
 static void gemm(qt_backend *backend, const qt_gemm *product) {
     // A thin product would spend what it saves on rounding its operands.
-    bool repays = product->m >= FEW_ROWS && product->n >= FEW_ROWS && !product->packed_b;
+    bool repays = product->m >= FEW_ROWS / 2 && product->n >= FEW_ROWS / 2 && !product->packed_b;
     (backend->precision != QT_FLOAT32 && repays && multiplies_halves() ? qt_avx512_bf16_gemm
                                                                        : simd_gemm)(backend, product);
 }
