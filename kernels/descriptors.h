@@ -2,6 +2,8 @@
 // stride is given, contiguous. A gradient of a parameter is added to; any other output is overwritten.
 #pragma once
 
+#include "base/shared.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -12,7 +14,7 @@ typedef struct qt_dropout {
     uint64_t key;
 } qt_dropout;
 
-static inline uint32_t qt_dropout_threshold(qt_dropout dropout) {
+QT_SHARED uint32_t qt_dropout_threshold(qt_dropout dropout) {
     return dropout.rate < 1 ? (uint32_t)((double)dropout.rate * 0x1p32) : UINT32_MAX;
 }
 
@@ -153,6 +155,7 @@ typedef struct qt_attention {
     float *out;
     qt_relative_terms relative;
     const int32_t *segments; // for each row, with `relative`
+    int64_t max_queries;     // in the longest sequence; 0 stands for max_keys
 } qt_attention;
 
 // The sequences' keys must not overlap.
@@ -173,13 +176,15 @@ typedef struct qt_cross_entropy {
     float *losses; // [rows, 2]: loss, nll
 } qt_cross_entropy;
 
+typedef enum qt_loss_kind { QT_LOSS_SPAN, QT_LOSS_SQUARED, QT_LOSS_BINARY } qt_loss_kind;
+
 // Losses of heads that score a whole sequence. Each adds weight * its loss to both columns of
 // losses[sequences, 2], and writes the derivative of that to `gradient` unless it is NULL.
 //   span:    the sum over the columns of the cross entropy across the sequence's rows
 //   squared: (score - number)^2, with one row and column for each sequence
 //   binary:  the cross entropy of sigmoid(score) against a number in [0, 1], likewise
 typedef struct qt_sequence_loss {
-    enum { QT_LOSS_SPAN, QT_LOSS_SQUARED, QT_LOSS_BINARY } kind;
+    qt_loss_kind kind;
     int64_t sequences, columns;
     const int32_t *offsets; // span: sequence s owns the rows [offsets[s], offsets[s + 1])
     const int32_t *targets; // span: [sequences, columns], counted from the sequence's first row

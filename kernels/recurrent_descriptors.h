@@ -1,6 +1,8 @@
 // The kernels of recurrent models and of training with quantization. The rules of descriptors.h hold.
 #pragma once
 
+#include "base/shared.h"
+
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,8 +26,23 @@ typedef struct qt_grid {
 
 #define QT_LEAST_THRESHOLD 1e-10F
 
-static inline float qt_grid_scale(qt_grid grid, float threshold) {
+QT_SHARED float qt_grid_scale(qt_grid grid, float threshold) {
     return (fabsf(threshold) < QT_LEAST_THRESHOLD ? QT_LEAST_THRESHOLD : fabsf(threshold)) / grid.steps;
+}
+
+// A value on a grid, with its derivatives.
+typedef struct qt_rounded {
+    float value, by_x, by_scale;
+} qt_rounded;
+
+// In float, since the level that a value gets is part of the answer.
+QT_SHARED qt_rounded qt_round_to_grid(qt_grid grid, float threshold, float x) {
+    float scale = qt_grid_scale(grid, threshold);
+    float nearest = rintf(x / scale);
+    float level = nearest < grid.low ? grid.low : nearest > grid.high ? grid.high : nearest;
+    bool inside = level == nearest;
+    qt_rounded rounded = {level * scale, inside ? 1.0F : 0.0F, inside ? level - x / scale : level};
+    return rounded;
 }
 
 // Backward, y holds the output's gradient and gets that of x.

@@ -1,7 +1,6 @@
 // Blocks, windows and sets of rows.
 #include "kernels/reference/reference.h"
-
-#include <math.h>
+#include "kernels/shared/pooling.h"
 
 void qt_reference_copy_block(qt_backend *backend, const qt_block_copy *c) {
     (void)backend;
@@ -25,38 +24,14 @@ void qt_reference_unfold(qt_backend *backend, const qt_unfolding *u) {
         }
 }
 
-static int64_t place_of(const qt_pooling *p, int64_t member, int64_t column) {
-    return (p->members ? p->members[member] : member) * p->width + column;
-}
-
 void qt_reference_pool(qt_backend *backend, const qt_pooling *p) {
     (void)backend;
-    for (int64_t set = 0; set < p->sets; set++)
-        for (int64_t column = 0; column < p->width; column++) {
-            double sum = 0;
-            double largest = -INFINITY;
-            for (int64_t i = p->offsets[set]; i < p->offsets[set + 1]; i++) {
-                double x = p->x[place_of(p, i, column)];
-                sum += x;
-                largest = x > largest || isnan(x) ? x : largest;
-            }
-            p->y[set * p->width + column] =
-                (float)(p->mean ? sum / (p->offsets[set + 1] - p->offsets[set]) : largest);
-        }
+    for (int64_t at = 0; at < p->sets * p->width; at++)
+        qt_pool_one(p, at);
 }
 
 void qt_reference_pool_backward(qt_backend *backend, const qt_pooling *p) {
     (void)backend;
-    for (int64_t at = 0; at < p->sets * p->width; at++) {
-        const int32_t *set = p->offsets + at / p->width;
-        for (int64_t i = set[0]; i < set[1]; i++) {
-            int64_t place = place_of(p, i, at % p->width);
-            if (p->mean) {
-                p->x_gradient[place] += p->y_gradient[at] / (float)(set[1] - set[0]);
-            } else if (p->x[place] == p->y[at]) {
-                p->x_gradient[place] += p->y_gradient[at];
-                break;
-            }
-        }
-    }
+    for (int64_t at = 0; at < p->sets * p->width; at++)
+        qt_pool_one_backward(p, at);
 }

@@ -73,13 +73,6 @@ void qt_reference_round_backward(qt_backend *backend, const qt_rounding *r);
 void qt_reference_lstm(qt_backend *backend, const qt_lstm *lstm);
 void qt_reference_lstm_backward(qt_backend *backend, const qt_lstm *lstm);
 
-// A value on a grid, with its derivatives.
-typedef struct qt_rounded {
-    float value, by_x, by_scale;
-} qt_rounded;
-
-qt_rounded qt_reference_round_one(qt_grid grid, float threshold, float x);
-
 // The parts of rounding that the other tables share.
 float qt_reference_ranked_magnitude(const float *x, int64_t count, int64_t rank);
 void qt_reference_pass_to_threshold(const qt_rounding *r, double scale_gradient);

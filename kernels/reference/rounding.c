@@ -34,28 +34,19 @@ void qt_reference_pass_to_threshold(const qt_rounding *r, double scale_gradient)
             r->y[i] += (float)((r->x[i] < 0 ? -gradient : gradient) / (double)ties);
 }
 
-// In float, since the level that a value gets is part of the answer.
-qt_rounded qt_reference_round_one(qt_grid grid, float threshold, float x) {
-    float scale = qt_grid_scale(grid, threshold);
-    float nearest = rintf(x / scale);
-    float level = nearest < grid.low ? grid.low : nearest > grid.high ? grid.high : nearest;
-    bool inside = level == nearest;
-    return (qt_rounded){level * scale, inside, inside ? level - x / scale : level};
-}
-
 void qt_reference_round(qt_backend *backend, const qt_rounding *r) {
     (void)backend;
     if (r->rank)
         *r->threshold = qt_reference_ranked_magnitude(r->x, r->count, r->rank);
     for (int64_t i = 0; i < r->count; i++)
-        r->y[i] = qt_reference_round_one(r->grid, *r->threshold, r->x[i]).value;
+        r->y[i] = qt_round_to_grid(r->grid, *r->threshold, r->x[i]).value;
 }
 
 void qt_reference_round_backward(qt_backend *backend, const qt_rounding *r) {
     (void)backend;
     double scale_gradient = 0;
     for (int64_t i = 0; i < r->count; i++) {
-        qt_rounded rounded = qt_reference_round_one(r->grid, *r->threshold, r->x[i]);
+        qt_rounded rounded = qt_round_to_grid(r->grid, *r->threshold, r->x[i]);
         scale_gradient += (double)r->y[i] * rounded.by_scale;
         r->y[i] *= rounded.by_x;
     }

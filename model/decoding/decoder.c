@@ -150,6 +150,7 @@ static void lay_out_self(const qt_decoder *decoder, const qt_feed *feeds, int32_
             positions[queries[h] + i] = decoder->model->body.first_position + length - feeds[h].length + i;
         }
         queries[h + 1] = queries[h] + feeds[h].length;
+        input->self.max_queries = qt_max(input->self.max_queries, feeds[h].length);
         input->self.max_keys = qt_max(input->self.max_keys, length);
     }
     input->ids = qt_tape_upload(tape, ids, input->rows);
@@ -183,6 +184,7 @@ static void lay_out_cross(const qt_decoder *decoder, const qt_feed *feeds, int32
         }
         rows += feeds[h].length;
         queries[groups] = rows;
+        cross->max_queries = qt_max(cross->max_queries, rows - queries[groups - 1]);
     }
     cross->sequences = groups;
     cross->query_offsets = qt_tape_upload(tape, queries, groups + 1);

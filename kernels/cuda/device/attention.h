@@ -1,0 +1,128 @@
+// What attention does between its products. A warp takes one head of one row.
+#pragma once
+
+#include "kernels/cuda/device/common.h"
+
+// The row that a padded place stands for, or -1.
+DEVICE int64_t row_at(const qt_head_layout *layout, int64_t place) {
+    if (!layout->starts)
+        return place;
+    int64_t sequence = place / layout->length;
+    int64_t row = layout->starts[sequence] + place % layout->length;
+    return row >= layout->ends[sequence] ? -1 : layout->listed_rows ? layout->listed_rows[row] : row;
+}
+
+KERNEL(pad_heads, qt_head_layout) {
+    int64_t places = a.sequences * a.length;
+    if (WARP >= a.heads * places)
+        return;
+    int64_t head = WARP / places;
+    int64_t row = row_at(&a, WARP % places);
+    int64_t from = (row * a.heads + head) / a.group * a.width;
+    IN_WARP(j, a.width)
+        a.padded[WARP * a.width + j] = row < 0 ? 0 : a.rows[from + j] + (a.bias ? a.bias[head * a.width + j] : 0);
+}
+
+KERNEL(unpad_heads, qt_head_layout) {
+    int64_t places = a.sequences * a.length;
+    int64_t head = WARP / places * a.group;
+    int64_t row = head < a.heads ? row_at(&a, WARP % places) : -1;
+    if (row < 0)
+        return;
+    float *to = a.rows + (row * a.heads + head) / a.group * a.width;
+    const float *from = a.padded + (head * places + WARP % places) * a.width;
+    IN_WARP(j, a.width) {
+        float sum = a.accumulate ? to[j] : 0;
+        for (int64_t member = 0; member < a.group; member++)
+            sum += from[member * places * a.width + j];
+        to[j] = sum;
+    }
+}
+
+typedef struct query {
+    int seen;                  // keys; none in a row of padding
+    int64_t first_mask;        // its index for dropout
+    int first_distance;        // the column of its first key among the distances
+    const int32_t *segments;   // of its keys; NULL for plain attention
+    int32_t segment;
+    float *content, *by_distance, *by_segment, *weights;
+} query;
+
+DEVICE query query_of(const qt_attention_scores *scores, int64_t index) {
+    const qt_attention *a = &scores->attention;
+    int64_t place = index % a->max_queries;
+    int64_t sequence = index / a->max_queries % a->sequences;
+    int64_t row = a->query_offsets[sequence] + place;
+    int64_t later = a->query_offsets[sequence + 1] - 1 - row;
+    bool relative = a->relative.positions != NULL;
+    query q;
+    q.seen = later < 0 ? 0 : a->key_ends[sequence] - a->key_starts[sequence] - (int)(a->causal ? later : 0);
+    q.first_mask = (row * a->heads + index / a->max_queries / a->sequences) * a->max_keys;
+    q.first_distance = (int)(a->max_keys - 1 - place);
+    q.segments = relative ? a->segments + row - place : NULL;
+    q.segment = relative && q.seen ? a->segments[row] : 0;
+    q.content = scores->scores[0] + index * a->max_keys;
+    q.by_distance = relative ? scores->scores[1] + index * (2 * a->max_keys - 1) : NULL;
+    q.by_segment = relative ? scores->scores[2] + index * 2 : NULL;
+    q.weights = scores->weights + index * a->max_keys;
+    return q;
+}
+
+// Leaves exp(score - largest) in `content`, and returns 1 / their sum.
+DEVICE float exponentiate(const query *q, float scale) {
+    float largest = -INFINITY;
+    IN_WARP(j, q->seen) {
+        if (q->segments)
+            q->content[j] += q->by_distance[q->first_distance + j] + q->by_segment[q->segments[j] != q->segment];
+        largest = fmaxf(largest, scale * q->content[j]);
+    }
+    largest = warp_max(largest);
+    float sum = 0;
+    IN_WARP(j, q->seen)
+        sum += q->content[j] = expf(fmaf(scale, q->content[j], -largest));
+    return 1 / warp_sum(sum);
+}
+
+// d score = scale p (dp - sum(p dp))
+DEVICE void differentiate(const query *q, const qt_attention *a, float inverse) {
+    mask dropout = mask_of(a->dropout);
+    float expected = 0;
+    IN_WARP(j, q->seen)
+        expected += q->content[j] * inverse * keep(dropout, q->first_mask + j) * q->weights[j];
+    expected = warp_sum(expected);
+    float same = 0;
+    float other = 0;
+    IN_WARP(j, a->max_keys) {
+        float p = j < q->seen ? q->content[j] * inverse : 0;
+        float kept = keep(dropout, q->first_mask + j);
+        float d_score = q->content[j] = j < q->seen ? a->scale * p * (kept * q->weights[j] - expected) : 0;
+        q->weights[j] = p * kept;
+        if (!q->segments)
+            continue;
+        q->by_distance[q->first_distance + j] = d_score;
+        *(j < q->seen && q->segments[j] != q->segment ? &other : &same) += d_score;
+    }
+    if (!q->segments)
+        return;
+    IN_WARP(j, a->max_keys - 1)
+        q->by_distance[j < q->first_distance ? j : j + a->max_keys] = 0;
+    same = warp_sum(same);
+    other = warp_sum(other);
+    if (LANE < 2)
+        q->by_segment[LANE] = LANE ? other : same;
+}
+
+KERNEL(attention_weights, qt_attention_scores) {
+    const qt_attention *attention = &a.attention;
+    if (WARP >= attention->heads * attention->sequences * attention->max_queries)
+        return;
+    query q = query_of(&a, WARP);
+    float inverse = exponentiate(&q, attention->scale);
+    if (a.backward) {
+        differentiate(&q, attention, inverse);
+        return;
+    }
+    mask dropout = mask_of(attention->dropout);
+    IN_WARP(j, attention->max_keys)
+        q.weights[j] = j < q.seen ? q.content[j] * inverse * keep(dropout, q.first_mask + j) : 0;
+}

@@ -1,0 +1,90 @@
+// Curves and positions.
+#pragma once
+
+#include "kernels/cuda/device/common.h"
+
+DEVICE float logistic(float x) {
+    return 1 / (1 + expf(-x));
+}
+
+// Returns f(x).
+DEVICE float curve(qt_activation_kind kind, float x, float *slope) {
+    float gate = 0;
+    switch (kind) {
+    case QT_RELU:
+        *slope = x > 0 ? 1.0F : 0.0F;
+        return x < 0 ? 0 : x;
+    case QT_GELU:
+        gate = 0.5F * erfcf(-x * 0.70710678F);
+        *slope = gate + x * expf(-0.5F * x * x) * 0.39894228F;
+        return x * gate;
+    case QT_GELU_TANH: // (1 + tanh(u)) / 2 = logistic(2 u)
+        gate = logistic(1.59576912F * (x + 0.044715F * x * x * x));
+        *slope = gate + (gate > 0 && gate < 1 ? x * gate * (1 - gate) * 1.59576912F * (1 + 0.134145F * x * x) : 0);
+        return x * gate;
+    case QT_TANH:
+        gate = tanhf(x);
+        *slope = 1 - gate * gate;
+        return gate;
+    case QT_SILU:
+        gate = logistic(x);
+        *slope = gate + x * gate * (1 - gate);
+        return x * gate;
+    case QT_SIGMOID:
+        gate = logistic(x);
+        *slope = gate - gate * gate;
+        return gate;
+    case QT_ABS:
+        *slope = (float)((x > 0) - (x < 0));
+        return fabsf(x);
+    case QT_IDENTITY:
+        break;
+    }
+    *slope = 1;
+    return x;
+}
+
+KERNEL(activation, qt_activation) {
+    mask dropout = mask_of(a.dropout);
+    float slope = 0;
+    IN_GRID(i, a.count)
+        a.y[i] = curve(a.kind, a.x[i], &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i);
+}
+
+KERNEL(activation_backward, qt_activation) {
+    mask dropout = mask_of(a.dropout);
+    IN_GRID(i, a.count) {
+        float slope = 0;
+        float value = curve(a.kind, a.x[i], &slope);
+        float dy = a.y[i] * keep(dropout, i);
+        a.y[i] = dy * slope * (a.factor ? a.factor[i] : 1);
+        if (a.factor)
+            a.factor_gradient[i] = dy * value;
+    }
+}
+
+KERNEL(add_scaled, qt_scaled_sum) {
+    IN_GRID(i, a.count)
+        a.y[i] += a.scale * a.x[i];
+}
+
+KERNEL(sinusoids, qt_sinusoids) {
+    IN_GRID(i, a.rows * a.frequency_count) {
+        int64_t row = i / a.frequency_count;
+        float angle = (float)a.positions[row] * a.frequencies[i % a.frequency_count];
+        a.out[i + row * a.frequency_count] = sinf(angle);
+        a.out[i + (row + 1) * a.frequency_count] = cosf(angle);
+    }
+}
+
+KERNEL(rotate, qt_rotation) {
+    int64_t pairs = a.head_width / 2;
+    IN_GRID(i, a.rows * a.heads * pairs) {
+        const float *angle = a.angles + i / pairs / a.heads * a.head_width + i % pairs;
+        float *x = a.x + i / pairs * a.head_width + i % pairs;
+        float sine = a.inverse ? -angle[0] : angle[0];
+        float first = x[0];
+        x[0] = first * angle[pairs] - x[pairs] * sine;
+        x[pairs] = x[pairs] * angle[pairs] + first * sine;
+    }
+}

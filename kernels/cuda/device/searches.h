@@ -1,0 +1,97 @@
+// The largest values, the nearest centroids and the cheapest rings.
+#pragma once
+
+#include "kernels/cuda/device/common.h"
+#include "kernels/shared/viterbi.h"
+
+// A block takes a row, and each pass finds what follows the last find. A NaN counts as the least.
+KERNEL(top_k, qt_top_k) {
+    __shared__ uint32_t nearest_to_start;
+    const float *row = a.x + blockIdx.x * a.width;
+    float last = INFINITY;
+    int64_t last_index = -1;
+    for (int64_t place = blockIdx.x * a.k; place < (blockIdx.x + 1) * a.k; place++) {
+        float best = -INFINITY;
+        int64_t index = -1;
+        IN_BLOCK(j, a.width) {
+            float value = fmaxf(row[j], -INFINITY);
+            if ((value < last || (value == last && j > last_index)) && (index < 0 || value > best)) {
+                best = value;
+                index = j;
+            }
+        }
+        __syncthreads();
+        if (threadIdx.x == 0)
+            nearest_to_start = 0;
+        last = block_max(best);
+        if (index >= 0 && best == last)
+            atomicMax(&nearest_to_start, (uint32_t)(a.width - index));
+        __syncthreads();
+        last_index = a.width - nearest_to_start;
+        if (threadIdx.x == 0) {
+            a.values[place] = row[last_index];
+            a.indices[place] = (int32_t)last_index;
+        }
+    }
+}
+
+KERNEL(nearest, qt_nearest) {
+    IN_GRID(i, a.count) {
+        const float *point = a.points + i * a.dimensions;
+        const float *centroid = a.centroids;
+        float least = INFINITY;
+        uint32_t code = 0;
+        for (uint32_t c = 0; c < a.centroid_count; c++, centroid += a.dimensions) {
+            float distance = 0;
+            for (int j = 0; j < a.dimensions; j++)
+                distance = fmaf(point[j] - centroid[j], point[j] - centroid[j], distance);
+            code = distance < least ? c : code;
+            least = fminf(distance, least);
+        }
+        a.codes[i] = code;
+        if (a.distances)
+            a.distances[i] = least;
+    }
+}
+
+// As in kernels/viterbi.h, with the block's threads across the windows.
+DEVICE const float *find_ring_costs(const qt_stretch *s, int closing, float *costs) {
+    __syncthreads();
+    IN_BLOCK(r, QT_VITERBI_WINDOWS >> qt_stretch_bits(s, s->count))
+        costs[r] = closing == QT_VITERBI_ANY || closing == r ? 0 : INFINITY;
+    for (int64_t i = s->count - 1; i >= 0; i--) {
+        int next_bits = qt_stretch_bits(s, i + 1);
+        int kept = QT_VITERBI_WINDOWS >> qt_stretch_bits(s, i);
+        const float *values = qt_stretch_values(s, i);
+        float target = s->search->targets[qt_stretch_index(s, i)];
+        float *earlier = costs + (QT_VITERBI_WINDOWS >> next_bits);
+        __syncthreads();
+        IN_BLOCK(r, kept) {
+            float least = INFINITY;
+            for (int window = (int)r; window < QT_VITERBI_WINDOWS; window += kept)
+                least = fminf(least, (target - values[window]) * (target - values[window]) + costs[window >> next_bits]);
+            earlier[r] = least;
+        }
+        costs = earlier;
+    }
+    __syncthreads();
+    return costs;
+}
+
+KERNEL(viterbi, qt_ring_search) {
+    __shared__ int closing;
+    float *scratch = a.costs + blockIdx.x * a.block_floats;
+    for (int64_t ring = blockIdx.x; ring < a.search.rings; ring += gridDim.x) {
+        qt_stretch whole = qt_whole_ring(&a.search, ring);
+        if (!whole.size)
+            continue;
+        qt_stretch seam = qt_seam_of(whole);
+        const float *costs = find_ring_costs(&seam, QT_VITERBI_ANY, scratch);
+        if (threadIdx.x == 0)
+            closing = qt_follow_costs(&seam, costs, qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)), seam.count / 2);
+        __syncthreads();
+        costs = find_ring_costs(&whole, closing, scratch);
+        if (threadIdx.x == 0)
+            qt_follow_costs(&whole, costs, closing, whole.size);
+    }
+}
