@@ -1,0 +1,13 @@
+# Open MPI is loaded on demand, so the program starts without it. Only its header is needed here.
+option(QTOOL_MPI "Train across ranks if Open MPI is found" ON)
+if(QTOOL_MPI)
+    pkg_check_modules(OPEN_MPI QUIET ompi-c)
+endif()
+if(QTOOL_MPI AND OPEN_MPI_FOUND)
+    list(TRANSFORM OPEN_MPI_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_headers)
+    target_sources(libqtool PRIVATE kernels/team/mpi.c)
+    set_source_files_properties(kernels/team/mpi.c PROPERTIES COMPILE_OPTIONS "${mpi_headers}")
+else()
+    message(STATUS "Building without MPI")
+    target_sources(libqtool PRIVATE kernels/team/no_mpi.c)
+endif()

@@ -1,0 +1,99 @@
+// Products, by cuBLAS. It is column-major, so it is asked for c^T = b^T a^T.
+#include "kernels/cuda/operations.h"
+
+enum { DECODED_FLOATS = 16 << 20 };
+
+typedef struct operand {
+    const void *data;
+    int64_t stride, step;
+    cublasOperation_t operation;
+} operand;
+
+// Rounded to 16 bits unless `type` is float32.
+static operand prepare(qt_frame *frame, qt_matrix matrix, qt_matrices lying, cudaDataType type, uint32_t *peak) {
+    bool by_rows = matrix.column_stride == 1 && (lying.rows == 1 || matrix.row_stride >= lying.width);
+    if (!by_rows)
+        lying = (qt_matrices){lying.data, lying.count, lying.step, lying.width, lying.rows, 0};
+    lying.stride = lying.rows == 1 ? lying.width : by_rows ? matrix.row_stride : matrix.column_stride;
+    cublasOperation_t operation = by_rows ? CUBLAS_OP_N : CUBLAS_OP_T;
+    if (type == CUDA_R_32F)
+        return (operand){lying.data, lying.stride, lying.step, operation};
+    lying.count = lying.step ? lying.count : 1;
+    qt_narrowing narrow = {lying, .to_stride = qt_round_up(lying.width, QT_HALF_ALIGNMENT), .peak = peak};
+    int64_t size = lying.rows * narrow.to_stride;
+    narrow.to = qt_frame_take(frame, lying.count * size, sizeof *narrow.to);
+    if (peak)
+        QT_LAUNCH(frame->card, find_peak, lying.count * size / 16 + 1, &narrow);
+    QT_LAUNCH(frame->card, narrow, lying.count * size / 4, &narrow);
+    return (operand){narrow.to, narrow.to_stride, lying.step ? size : 0, operation};
+}
+
+static cudaDataType operand_type(const qt_backend *backend, const qt_card *card) {
+    if (backend->precision == QT_FLOAT32)
+        return CUDA_R_32F;
+    return backend->precision == QT_BFLOAT16 && card->generation >= 8 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
+void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
+    const qt_gemm *g = &batch->first;
+    if (!batch->count || !g->m || !g->n)
+        return;
+    qt_card *card = qt_card_of(backend);
+    QT_AUTO(qt_frame) frame = qt_frame_on(card);
+    cudaDataType type = operand_type(backend, card);
+    uint32_t *peaks = type == CUDA_R_16F ? qt_frame_take(&frame, 2, sizeof *peaks) : NULL;
+    if (peaks)
+        qt_card_zero(card, peaks, 2 * sizeof *peaks);
+    qt_matrix right = g->packed_b ? qt_transposed(g->packed_b, g->k) : g->b;
+    operand a = prepare(&frame, g->a, (qt_matrices){g->a.data, batch->count, batch->a_step, g->m, g->k, 0}, type, peaks);
+    operand b = prepare(&frame, right, (qt_matrices){right.data, batch->count, batch->b_step, g->k, g->n, 0}, type, peaks ? peaks + 1 : NULL);
+
+    qt_matrices sums = {g->c, batch->count, batch->c_step, g->m, g->n, qt_max(g->c_stride, g->n)};
+    bool aligned = (sums.stride | sums.step | (int64_t)((uintptr_t)g->c / sizeof(float))) % 4 == 0;
+    bool apart = peaks || (type != CUDA_R_32F && !aligned);
+    if (apart) {
+        sums.stride = qt_round_up(g->n, QT_HALF_ALIGNMENT);
+        sums.step = g->m * sums.stride;
+        sums.data = qt_frame_floats(&frame, batch->count * sums.step);
+    }
+    if (card->failed)
+        return;
+    cublasStatus_t status = qt_nvidia.cublasGemmStridedBatchedEx(
+        card->blas, b.operation, a.operation, (int)g->n, (int)g->m, (int)g->k, &(float){1}, b.data, type, (int)b.stride, b.step, a.data, type, (int)a.stride, a.step,
+        &(float){g->accumulate && !apart ? 1 : 0}, (void *)sums.data, CUDA_R_32F, (int)sums.stride, sums.step, (int)batch->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    if (status != CUBLAS_STATUS_SUCCESS)
+        qt_card_fail(card, "a product", qt_nvidia.cublasGetStatusString(status));
+    if (apart || g->bias || g->relu)
+        QT_LAUNCH(card, finish, batch->count * g->m * g->n, &(qt_finishing){sums, NULL, peaks, g->bias, g->c, batch->c_step, g->c_stride, g->accumulate && apart, g->relu});
+}
+
+void qt_cuda_gemm(qt_backend *backend, const qt_gemm *gemm) {
+    qt_cuda_batched_gemm(backend, &(qt_batched_gemm){*gemm, .count = 1});
+}
+
+void qt_cuda_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
+    qt_card *card = qt_card_of(backend);
+    QT_LAUNCH(card, transpose, k * n, &(qt_transposing){b, k, n, packed});
+}
+
+// A slab of the weights at a time is decoded into work space.
+void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product) {
+    qt_card *card = qt_card_of(backend);
+    QT_AUTO(qt_frame) frame = qt_frame_on(card);
+    const qt_coded *w = &product->weights;
+    int64_t groups = qt_coded_groups(w);
+    int64_t places = groups * QT_CODED_GROUP_ROWS;
+    int64_t slab_groups = qt_min(groups, qt_ceil_div(DECODED_FLOATS, w->columns * QT_CODED_GROUP_ROWS));
+    float *sums = qt_frame_floats(&frame, product->count * places);
+    float *slab = qt_frame_floats(&frame, slab_groups * QT_CODED_GROUP_ROWS * w->columns);
+    bool trellis = w->kind == QT_CODED_TRELLIS;
+    for (int64_t first = 0; first < groups && !card->failed; first += slab_groups) {
+        qt_decoding decoding = {*w, first, qt_min(slab_groups, groups - first), slab};
+        int64_t rows = decoding.groups * QT_CODED_GROUP_ROWS;
+        QT_LAUNCH(card, decode, (trellis ? decoding.groups : rows) * w->columns, &decoding);
+        qt_cuda_gemm(backend, &(qt_gemm){product->count, rows, w->columns, qt_rows(product->x, w->columns), qt_rows(slab, rows), .c = sums + first * QT_CODED_GROUP_ROWS, .c_stride = places});
+    }
+    QT_LAUNCH(card, finish, product->count * w->rows,
+              &(qt_finishing){{sums, 1, 0, product->count, w->rows, places}, trellis ? QT_CODED_ARRAY(const int32_t, w, trellis.row_places) : NULL,
+                              .bias = product->bias, .c = product->y, .c_stride = w->rows, .relu = product->relu});
+}

@@ -1,0 +1,149 @@
+// The processor's table, with its heavy entries sent to a card. The quantizer works on it, since it keeps whole
+// data sets of activations and alternates its products with steps that are serial.
+#include "kernels/cuda/card.h"
+#include "kernels/cuda/cuda.h"
+#include "kernels/reference/reference.h"
+
+#include <stdlib.h>
+
+// Less work than this is done before the bus has carried it.
+enum { LEAST_PRODUCTS_PER_FLOAT = 32, LEAST_COMPARISONS = 1 << 20, LEAST_RINGS = 32 };
+
+typedef struct staging {
+    qt_kernels table;
+    const qt_kernels *host;
+    qt_backend card;
+} staging;
+
+static qt_status check(const qt_backend *backend, qt_error *err) {
+    return qt_backend_check(&((const staging *)backend->device)->card, err);
+}
+
+static void close_staging(qt_backend *backend) {
+    qt_backend_release(&((staging *)backend->device)->card);
+    free(backend->device);
+}
+
+// All arrays have items of four bytes.
+static void *send(staging *s, qt_frame *frame, const void *host, int64_t count) {
+    void *copy = host ? qt_frame_floats(frame, count) : NULL;
+    if (copy)
+        QT_RUN(&s->card, upload, copy, host, (size_t)count * sizeof(float));
+    return copy;
+}
+
+static void fetch(staging *s, void *host, const void *copy, int64_t count) {
+    if (host)
+        QT_RUN(&s->card, download, host, copy, (size_t)count * sizeof(float));
+}
+
+static int64_t extent(qt_matrix matrix, int64_t rows, int64_t columns) {
+    return (rows - 1) * matrix.row_stride + (columns - 1) * matrix.column_stride + 1;
+}
+
+static void gemm(qt_backend *backend, const qt_gemm *given) {
+    staging *s = backend->device;
+    qt_gemm g = *given;
+    g.b = g.packed_b ? qt_transposed(g.packed_b, g.k) : g.b;
+    g.packed_b = NULL;
+    int64_t c_floats = extent(qt_rows(g.c, g.c_stride), g.m, g.n);
+    int64_t moved = extent(g.a, g.m, g.k) + extent(g.b, g.k, g.n) + 2 * c_floats;
+    if (!g.m || !g.n || g.m * g.n * g.k < LEAST_PRODUCTS_PER_FLOAT * moved) {
+        s->host->gemm(backend, &g);
+        return;
+    }
+    QT_AUTO(qt_frame) frame = qt_frame_on(qt_card_of(&s->card));
+    g.a.data = send(s, &frame, g.a.data, extent(g.a, g.m, g.k));
+    g.b.data = send(s, &frame, g.b.data, extent(g.b, g.k, g.n));
+    g.bias = send(s, &frame, g.bias, g.n);
+    g.c = g.accumulate || g.c_stride != g.n ? send(s, &frame, g.c, c_floats) : qt_frame_floats(&frame, c_floats);
+    QT_RUN(&s->card, gemm, &g);
+    fetch(s, given->c, g.c, c_floats);
+}
+
+static void pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
+    qt_reference_pack(backend, (qt_matrix){b.data, b.column_stride, b.row_stride}, n, k, packed);
+}
+
+// The processor's LSTM wants its own packed form of the [k, n] matrix.
+static void run_lstm(qt_backend *backend, qt_lstm lstm, int64_t k, int64_t n, void (*kernel)(qt_backend *, const qt_lstm *)) {
+    const qt_kernels *host = ((staging *)backend->device)->host;
+    void *packed = host->allocate(backend, host->packed_bytes(k, n));
+    backend->out_of_memory |= !packed;
+    if (!packed)
+        return;
+    host->pack(backend, qt_transposed(lstm.packed, k), k, n, packed);
+    lstm.packed = packed;
+    const qt_kernels *staged = backend->kernels;
+    backend->kernels = host;
+    kernel(backend, &lstm);
+    backend->kernels = staged;
+    host->deallocate(backend, packed);
+}
+
+static void lstm_forward(qt_backend *backend, const qt_lstm *lstm) {
+    run_lstm(backend, *lstm, lstm->hidden, 4 * lstm->hidden, ((staging *)backend->device)->host->lstm);
+}
+
+static void lstm_backward(qt_backend *backend, const qt_lstm *lstm) {
+    run_lstm(backend, *lstm, 4 * lstm->hidden, lstm->hidden, ((staging *)backend->device)->host->lstm_backward);
+}
+
+static void nearest(qt_backend *backend, const qt_nearest *given) {
+    staging *s = backend->device;
+    if (given->count * given->centroid_count < LEAST_COMPARISONS) {
+        s->host->nearest(backend, given);
+        return;
+    }
+    QT_AUTO(qt_frame) frame = qt_frame_on(qt_card_of(&s->card));
+    qt_nearest search = *given;
+    search.points = send(s, &frame, given->points, given->count * given->dimensions);
+    search.centroids = send(s, &frame, given->centroids, given->centroid_count * given->dimensions);
+    search.codes = qt_frame_take(&frame, given->count, sizeof *search.codes);
+    search.distances = qt_frame_floats(&frame, given->count);
+    QT_RUN(&s->card, nearest, &search);
+    fetch(s, given->codes, search.codes, given->count);
+    fetch(s, given->distances, search.distances, given->count);
+}
+
+static void viterbi(qt_backend *backend, const qt_viterbi *given) {
+    staging *s = backend->device;
+    if (given->rings < LEAST_RINGS) {
+        s->host->viterbi(backend, given);
+        return;
+    }
+    QT_AUTO(qt_frame) frame = qt_frame_on(qt_card_of(&s->card));
+    int64_t count = given->offsets[given->rings];
+    qt_viterbi search = *given;
+    search.offsets = send(s, &frame, given->offsets, given->rings + 1);
+    search.fresh_bits = send(s, &frame, given->fresh_bits, count);
+    search.targets = send(s, &frame, given->targets, count);
+    search.values = send(s, &frame, given->values, (int64_t)2 * QT_VITERBI_WINDOWS);
+    search.windows = send(s, &frame, given->windows, count);
+    QT_RUN(&s->card, viterbi, &search);
+    fetch(s, given->windows, search.windows, count);
+}
+
+qt_status qt_cuda_open_staged(qt_backend *backend, int index, qt_error *err) {
+    staging *s = malloc(sizeof *s);
+    if (!s)
+        return QT_FAIL_MEMORY(err);
+    *s = (staging){*backend->kernels, backend->kernels, *backend};
+    s->table.name = "staged";
+    s->table.check = check;
+    s->table.close = close_staging;
+    s->table.gemm = gemm;
+    s->table.packed_bytes = qt_reference_packed_bytes;
+    s->table.pack = pack;
+    s->table.lstm = lstm_forward;
+    s->table.lstm_backward = lstm_backward;
+    s->table.nearest = nearest;
+    s->table.viterbi = viterbi;
+    backend->kernels = &s->table;
+    backend->device = s;
+    return qt_cuda_open(&s->card, index, err);
+}
+
+qt_backend *qt_cuda_unstaged(qt_backend *backend) {
+    return backend->kernels->close == close_staging ? &((staging *)backend->device)->card : backend;
+}
