@@ -190,6 +190,10 @@ static qt_status preview(job *work, qt_error *err) {
     return describe(work, &out, NULL, err);
 }
 
+static qt_team *team_of(const qt_quantize_options *options) {
+    return options->tuning ? options->tuning->training.team : NULL;
+}
+
 static qt_status open_journals(job *work, const qt_samples *samples, qt_error *err) {
     const qt_quantize_options *options = work->options;
     const char *measurements = options->calibration.measurements;
@@ -197,9 +201,13 @@ static qt_status open_journals(job *work, const qt_samples *samples, qt_error *e
     QT_TRY(qt_input_fingerprint(&work->in, samples, options->seed, &of_input, err));
     if (measurements)
         QT_TRY(qt_journal_open_named(&work->measurements, measurements, of_input, options->reporter, err));
-    return qt_journal_open(&work->journal, work->output,
+    QT_TRY(qt_journal_open(&work->journal, work->output,
                            qt_run_fingerprint(of_input, options, &work->in, &work->plan),
-                           options->save_interval, options->reporter, err);
+                           options->save_interval, options->reporter, err));
+    // All ranks read them before the first may write.
+    work->journal.read_only = work->measurements.read_only = qt_team_rank(team_of(options)) > 0;
+    qt_team_any(team_of(options), false);
+    return QT_OK;
 }
 
 static qt_status choose_codes(job *work, const qt_samples *samples, qt_tuner tuner, qt_state_dict *out,
@@ -239,6 +247,8 @@ static qt_status quantize(job *work, qt_tuner tuner, qt_error *err) {
     qt_tensor_loss *losses = NULL;
     QT_TRY(QT_NEW(&work->plan.arena, losses, work->plan.count, err));
     QT_TRY(choose_codes(work, &samples, tuner, &out, losses, err));
+    if (qt_team_rank(team_of(options)))
+        return QT_OK;
     QT_TRY(save(work, &out, err));
     qt_journal_remove(work->journal.path ? &work->journal : NULL);
     QT_TRY(describe(work, &out, losses, err));
@@ -293,7 +303,7 @@ qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *re
     QT_TRY(choose_paths(options, result, err));
     QT_AUTO(job) work = {options, result, .recipe = *options->recipe};
     QT_TRY(open_and_plan(&work, err));
-    QT_TRY(qt_backend_open(&work.backend, options->threads, err));
+    QT_TRY(qt_backend_open_on_host(&work.backend, &options->compute, err));
     work.quantizer = (qt_quantizer){&work.backend, options->seed, options->reporter};
     // The data may bring vocabularies, and those count towards the budget.
     QT_AUTO(qt_tuning) tuning = {0};

@@ -22,7 +22,7 @@ typedef struct qt_quantize_options {
     const char *to;             // a format's name; NULL to go by the output's name
     bool overwrite;
     bool dry_run; // reads no tensor and writes nothing, so it needs no output
-    int threads;  // 0 for every core
+    qt_compute compute;
     uint64_t seed;
     // The most that the whole file may take, as one of the two; or neither. The recipe may then have no
     // rules.
@@ -32,7 +32,7 @@ typedef struct qt_quantize_options {
     const char *select;              // one of the input's state dicts; NULL for the likeliest
     const char *dictionary_folder;   // for a fairseq checkpoint; NULL to look beside it
     qt_pipeline_options pipeline;    // steps to store; with fine-tuning, its task has them instead
-    const qt_tuning_options *tuning; // NULL for no fine-tuning
+    const qt_tuning_options *tuning; // NULL for no fine-tuning. Of its ranks, only the first gets a result
     bool wants_examples;             // they take calibration
     double save_interval;            // seconds between saves of a long run's progress; 0 for every step
     const qt_reporter *reporter;

@@ -1,5 +1,6 @@
 #include "api/train.h"
 
+#include "kernels/cuda/cuda.h"
 #include "api/recurrent/start.h"
 #include "base/json.h"
 #include "base/path.h"
@@ -201,13 +202,17 @@ static qt_status record_provenance(run *r, qt_error *err) {
 static void introduce(const run *r, const char *start, bool resumes) {
     const qt_train_options *options = &r->trainer.options;
     const qt_position *at = &r->trainer.position;
-    qt_report(options->reporter, QT_LEVEL_INFO,
-              "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64
-              " updates an epoch; cpu, %s kernels, %d thread%s",
+    qt_backend *backend = r->job.backend;
+    QT_AUTO(qt_buffer) place = {0};
+    if (options->team)
+        qt_buffer_format(&place, "%d ranks, each on ", options->team->size);
+    if (qt_cuda_name(backend))
+        qt_buffer_format(&place, "cuda, %s", qt_cuda_name(backend));
+    else
+        qt_buffer_format(&place, "cpu, %s kernels, %d thread%s", backend->kernels->name, backend->threads, backend->threads == 1 ? "" : "s");
+    qt_report(options->reporter, QT_LEVEL_INFO, "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64 " updates an epoch; %s",
               qt_state_dict_parameters(r->dict), r->data.train.plan.tokens[QT_TARGET],
-              r->task.source == &qt_corpus_source ? "target " : "", qt_updates_per_epoch(&r->data, options),
-              r->job.backend->kernels->name, r->job.backend->threads,
-              r->job.backend->threads == 1 ? "" : "s");
+              r->task.source == &qt_corpus_source ? "target " : "", qt_updates_per_epoch(&r->data, options), qt_buffer_text(&place));
     if (resumes)
         qt_report(options->reporter, QT_LEVEL_INFO, "resuming %s after update %" PRId64 ", in epoch %" PRId64,
                   start, at->update, at->epoch);
@@ -245,6 +250,7 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     if (resumes)
         QT_TRY(qt_trainer_resume(&r->trainer, r->dict, job->resets, err));
     QT_TRY(record_provenance(r, err));
+    job->saving.no_save |= qt_team_rank(job->training.team) > 0;
     QT_TRY(qt_save_folder_open(&job->saving, saver, err));
     introduce(r, start, resumes);
     return QT_OK;

@@ -33,7 +33,7 @@ static qt_status find_length(const qt_train_job *job, const char *input, bool re
     return QT_OK;
 }
 
-qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result, qt_error *err) {
+qt_status qt_train_quantized(const qt_train_job *job, const qt_compute *compute, qt_quantize_result *result, qt_error *err) {
     const char *input = job->finetune_from;
     bool resumes = false;
     if (!input)
@@ -57,7 +57,7 @@ qt_status qt_train_quantized(const qt_train_job *job, qt_quantize_result *result
         .dictionary_folder = job->task.dictionary_folder,
         .output = qt_path_join(&result->arena, job->saving.folder, QT_QUANTIZED_CHECKPOINT),
         .overwrite = job->overwrite,
-        .threads = job->backend->threads,
+        .compute = *compute,
         .seed = job->training.seed,
         .calibration = {.data = job->data, .task = job->task},
         .bits_per_weight = job->recipe->bits,

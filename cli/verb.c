@@ -1,5 +1,6 @@
 #include "cli/verb.h"
 
+#include "cli/placement.h"
 #include "base/threads.h"
 #include "cli/help.h"
 #include "cli/output/reporter.h"
@@ -29,13 +30,15 @@ static const cli_option_group code_group = CLI_GROUP("Quantized models", code_op
 
 qt_compute cli_compute(const cli_context *context) {
     return (qt_compute){.threads = context->common.threads,
-                        .activation_bits = 8 << context->common.activation_bits};
+                        .activation_bits = context->verb->runs_codes ? 8 << context->common.activation_bits : 0,
+.cuda = context->common.device == CLI_DEVICE_CUDA, .card = context->ranks.local_rank};
 }
 
 qt_status cli_prepare_verb(cli_context *context, const cli_verb *verb, void **arguments, qt_error *err) {
     char *fields = NULL;
     QT_TRY(QT_NEW(&context->arena, fields, verb->arguments_size, err));
     *arguments = fields;
+    context->verb = verb;
     if (verb->set_defaults)
         verb->set_defaults(fields);
     context->common = (cli_common){.seed = 1};
@@ -78,14 +81,10 @@ qt_status cli_run_verb(cli_context *context, const cli_verb *verb, int count, co
     if (help || common->help)
         return cli_print_verb_help(verb, &context->options, err);
     QT_TRY(check_operands(verb, &context->operands, err));
-    if (common->device == CLI_DEVICE_CUDA)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "--device cuda: this build has no CUDA kernels; use --device cpu");
     cli_show_from_level(common->quiet ? QT_LEVEL_NOTICE : common->verbose ? QT_LEVEL_DETAIL : QT_LEVEL_INFO);
-    if (common->device == CLI_DEVICE_AUTO)
-        qt_report(context->reporter,
-                  cli_was_given(&context->options, "device") ? QT_LEVEL_INFO : QT_LEVEL_DETAIL,
-                  "device: cpu, since this build has no CUDA kernels");
+    if (verb->trains)
+        QT_TRY(cli_join_ranks(context, err));
+    QT_TRY(cli_choose_device(context, verb->computes, err));
     if (common->threads)
         omp_set_num_threads(common->threads);
     return verb->run(context, arguments, err);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options/options.h"
-#include "kernels/kernels.h"
+#include "kernels/team/team.h"
 
 typedef enum cli_exit { CLI_EXIT_DONE, CLI_EXIT_FAILED, CLI_EXIT_USAGE, CLI_EXIT_CHECK_SAID_NO } cli_exit;
 typedef enum cli_device { CLI_DEVICE_AUTO, CLI_DEVICE_CPU, CLI_DEVICE_CUDA } cli_device;
@@ -17,10 +17,13 @@ typedef struct cli_common {
 } cli_common;
 
 typedef struct cli_context {
+    const struct cli_verb *verb;
     qt_arena arena; // lives until the program ends
     cli_common common;
     cli_options options; // for cli_was_given and cli_set_option
+    qt_names command; // all words after the program's name
     qt_names operands;
+    qt_team ranks, *team; // the second is NULL for one process
     // Speaks on stderr, and asks for a stop after Ctrl-C. Standard input then reads as ended, so a verb that
     // waits on it wakes up, and should call qt_check_stop before it takes that for success.
     const qt_reporter *reporter;
@@ -47,6 +50,8 @@ typedef struct cli_verb {
     size_t min_operands, max_operands;
     cli_example examples[CLI_MAX_EXAMPLES];
     cli_verb_group groups[CLI_MAX_GROUPS];
+    bool computes; // a GPU would serve it
+    bool trains; // so mpirun's ranks share it
     bool runs_codes;                       // it takes --activation-bits
     size_t arguments_size;                 // of the struct that the groups fill; it starts zeroed
     void (*set_defaults)(void *arguments); // optional
@@ -63,7 +68,7 @@ extern const cli_verb *const cli_verbs[];
 // Binds the verb's groups and the common one to their defaults. `context` starts zeroed but for its reporter.
 qt_status cli_prepare_verb(cli_context *context, const cli_verb *verb, void **arguments, qt_error *err);
 
-// How the flags ask a verb with `runs_codes` to compute.
+// How the flags ask a verb to compute.
 qt_compute cli_compute(const cli_context *context);
 
 // Parses the words after the verb's name, then runs it or shows its help.

@@ -1,5 +1,6 @@
 // Choosing a table for this processor.
 #include "base/threads.h"
+#include "kernels/cuda/cuda.h"
 #include "kernels/host.h"
 
 #include <stdlib.h>
@@ -84,14 +85,29 @@ qt_status qt_backend_open(qt_backend *backend, int threads, qt_error *err) {
 qt_status qt_backend_open_for(qt_backend *backend, const qt_compute *compute, qt_error *err) {
     QT_TRY(qt_backend_open(backend, compute->threads, err));
     backend->activation_bits = compute->activation_bits;
-    return QT_OK;
+    return compute->cuda ? qt_cuda_open(backend, compute->card, err) : QT_OK;
+}
+
+qt_status qt_backend_open_on_host(qt_backend *backend, const qt_compute *compute, qt_error *err) {
+    QT_TRY(qt_backend_open(backend, compute->threads, err));
+    backend->activation_bits = compute->activation_bits;
+    return compute->cuda ? qt_cuda_open_staged(backend, compute->card, err) : QT_OK;
 }
 
 qt_status qt_backend_check(const qt_backend *backend, qt_error *err) {
+    if (backend->kernels->check)
+        QT_TRY(backend->kernels->check(backend, err));
     return backend->out_of_memory ? QT_FAIL_MEMORY(err) : QT_OK;
 }
 
+void qt_backend_explain_shortage(const qt_backend *backend, qt_error *err) {
+    if (qt_backend_check(backend, err) == QT_OK)
+        (void)QT_FAIL_MEMORY(err);
+}
+
 void qt_backend_release(qt_backend *backend) {
+    if (backend->device)
+        backend->kernels->close(backend);
     free(backend->scratch);
     *backend = (qt_backend){0};
 }

@@ -13,6 +13,9 @@ typedef struct qt_kernels {
     const char *name;
     bool host_memory;                // whether kernels accept ordinary pointers
     bool (*multiplies_halves)(void); // whether a back end's `precision` is of use here; NULL for no
+    // A device's first failure, and its end. NULL on the processor.
+    qt_status (*check)(const qt_backend *, qt_error *);
+    void (*close)(qt_backend *);
 
     void *(*allocate)(qt_backend *, size_t bytes); // 64-byte aligned; NULL when memory runs out
     void (*deallocate)(qt_backend *, void *memory);
@@ -86,6 +89,8 @@ typedef struct qt_compute {
     // With 8 or 16, inference multiplies encoded weights as they are, by activations of that many bits or
     // more. With 32 or 0 it decodes them first.
     int activation_bits;
+    bool cuda;
+    int card; // counted round the visible ones
 } qt_compute;
 
 // One caller at a time. `QT_AUTO(qt_backend) backend = {.kernels = table, .threads = 1};` is a valid one.
@@ -98,6 +103,7 @@ struct qt_backend {
     double flops;       // of the engine's products so far, for a profile
     void *scratch;
     size_t scratch_bytes;
+    void *device; // the table's own
 };
 
 // QT_RUN(backend, gemm, &product)
@@ -112,6 +118,10 @@ qt_status qt_kernels_choose(const qt_kernels **kernels, qt_error *err);
 // With the chosen table. 0 threads means all cores.
 qt_status qt_backend_open(qt_backend *backend, int threads, qt_error *err);
 qt_status qt_backend_open_for(qt_backend *backend, const qt_compute *compute, qt_error *err);
+// The same, but always on host memory.
+qt_status qt_backend_open_on_host(qt_backend *backend, const qt_compute *compute, qt_error *err);
 // Call it before trusting results.
 qt_status qt_backend_check(const qt_backend *backend, qt_error *err);
+// After an allocation has failed: the device's own account, if it has one.
+void qt_backend_explain_shortage(const qt_backend *backend, qt_error *err);
 void qt_backend_release(qt_backend *backend);

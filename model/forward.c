@@ -13,6 +13,7 @@ static qt_stack_input body_input(const qt_model *model, qt_tape *tape, const qt_
     if (model->has_encoder) {
         target.memory = memory;
         target.cross = qt_stack_input_of(tape, &model->encoder, input->source).self;
+        target.cross.max_queries = target.self.max_keys;
         target.cross.query_offsets = target.self.query_offsets;
     }
     return target;

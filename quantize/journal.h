@@ -10,6 +10,7 @@
 typedef struct qt_journal {
     const char *path;
     const qt_reporter *reporter;
+    bool read_only; // nothing is saved
     double interval;       // the least seconds between two saves
     double due;            // by qt_seconds()
     qt_state_dict earlier; // what an earlier run left; else empty

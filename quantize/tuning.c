@@ -1,5 +1,7 @@
 #include "quantize/tuning.h"
 
+#include "base/deflate.h"
+#include "kernels/cuda/cuda.h"
 #include "base/numbers.h"
 #include "model/architectures/presets.h"
 #include "train/loop.h"
@@ -46,10 +48,8 @@ static qt_status prepare_imitation(const qt_tuning *tuning, qt_model *model, qt_
         qt_tensor_loss loss;
         QT_TRY(qt_quantize_tensor(tuning->quantizer, &scratch, scratch.tensors.items[0], &entry->encoding,
                                   NULL, &loss, err));
-        float *values = NULL;
-        QT_TRY(QT_NEW(&model->weights.arena, values, weight->rows * weight->columns, err));
-        QT_TRY(qt_weight_read(&quantized, values, err));
-        weight->imitated = values;
+        QT_TRY(qt_weight_load_decoded(&model->weights, &quantized, &model->weights.arena, err));
+        weight->imitated = quantized.values;
     }
     return QT_OK;
 }
@@ -64,6 +64,23 @@ static bool trains_little_but_scales(const qt_model *model) {
         trained += kind == QT_ENCODING_DENSE || kind == QT_ENCODING_PQ ? weight->rows * weight->columns : 0;
     }
     return trained < all / 100;
+}
+
+// Each rank chooses the codes for itself, and other kernels would round their way to others.
+static qt_status check_same_codes(qt_team *team, const qt_state_dict *dict, qt_error *err) {
+    uint32_t mine = 0;
+    for (size_t i = 0; team && i < dict->tensors.count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        QT_AUTO(qt_bytes) codes = {0};
+        if (!tensor->tied_to && tensor->encoding.kind != QT_ENCODING_DENSE)
+            QT_TRY(qt_source_open(&tensor->parts[0], &codes, err));
+        mine = qt_crc32(mine, codes.data, codes.size);
+    }
+    uint32_t first = mine;
+    qt_team_share(team, &first, sizeof first);
+    if (qt_team_any(team, first != mine))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "the ranks chose different codes; give them machines of one kind, or one QTOOL_CPU");
+    return QT_OK;
 }
 
 // Scores count from the last stage alone: an earlier model is better only because less of it is quantized.
@@ -81,10 +98,11 @@ static qt_status tune(void *user, int stage, int stage_count, const qt_state_dic
     tuning->teacher_is_loaded = true;
     QT_AUTO(qt_model) model = {0};
     QT_AUTO(qt_trainer) trainer = {0};
-    QT_TRY(qt_model_bind(&model, in, tuning->quantizer->backend, err));
+    QT_TRY(qt_model_bind(&model, in, qt_cuda_unstaged(tuning->quantizer->backend), err));
     model.weights.trains_scales = true;
     if (tuning->rate_is_open && trains_little_but_scales(&model))
         options.schedule.lr = RATE_OF_SCALES;
+    QT_TRY(check_same_codes(options.team, in, err));
     QT_TRY(qt_trainer_start(&trainer, &model, &tuning->data, &options, tuning->plan, err));
     if (tuning->imitates)
         QT_TRY(prepare_imitation(tuning, &model, err));
@@ -113,7 +131,7 @@ static qt_status open_teacher(qt_tuning *tuning, const qt_tuning_options *option
     // With no labels to overfit, dropout would only blur the copy.
     training->no_dropout = training->distillation == 1 && !json_object_size(options->settings);
     training->teacher = &tuning->teacher;
-    return qt_model_bind(&tuning->teacher, model->dict, tuning->quantizer->backend, err);
+    return qt_model_bind(&tuning->teacher, model->dict, qt_cuda_unstaged(tuning->quantizer->backend), err);
 }
 
 qt_status qt_tuning_open(qt_tuning *tuning, const qt_tuning_options *options, qt_state_dict *dict,
@@ -135,7 +153,7 @@ qt_status qt_tuning_open(qt_tuning *tuning, const qt_tuning_options *options, qt
     training->stop_min_lr = training->stop_time_hours = 0;
     QT_AUTO(qt_model) model = {0};
     QT_TRY(qt_architecture_apply_flags(dict, NULL, options->settings, err));
-    QT_TRY(qt_model_bind(&model, dict, quantizer->backend, err));
+    QT_TRY(qt_model_bind(&model, dict, qt_cuda_unstaged(quantizer->backend), err));
     QT_TRY(qt_task_open(&tuning->task, options->data, &options->task, &model, training->reporter, err));
     QT_TRY(qt_task_describe(&tuning->task, dict, err));
     QT_TRY(qt_training_data_load(&tuning->data, &tuning->task, &model, training, err));

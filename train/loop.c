@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct meter {
     int64_t updates, tokens, predictions;
@@ -14,7 +15,7 @@ typedef struct loop {
     const qt_saver *saver;
     meter recent, whole;
     qt_train_event latest; // the last event with a loss
-    double started;
+    double started, elapsed; // the second by rank 0's clock
     bool unsaved; // there is progress that no save holds
 } loop;
 
@@ -100,6 +101,15 @@ static qt_status save(loop *run, qt_save_request request, qt_error *err) {
     return QT_OK;
 }
 
+static void read_clock(loop *run) {
+    run->elapsed = qt_seconds() - run->started;
+    qt_team_share(run->trainer->options.team, &run->elapsed, sizeof run->elapsed);
+}
+
+static qt_status fail_interrupted(qt_error *err) {
+    return QT_FAIL(err, QT_ERR_INTERRUPTED, "interrupted");
+}
+
 static const char *reason_to_stop(const loop *run) {
     const qt_trainer *trainer = run->trainer;
     const qt_train_options *options = &trainer->options;
@@ -114,7 +124,7 @@ static const char *reason_to_stop(const loop *run) {
     bool between_epochs = epoch_over || (at->batch == 0 && at->epoch > 1);
     if (options->stop_min_lr > 0 && between_epochs && qt_trainer_rate(trainer) <= options->stop_min_lr)
         return "the learning rate fell to --stop-min-lr";
-    if (options->stop_time_hours > 0 && qt_seconds() - run->started >= 3600 * options->stop_time_hours)
+    if (options->stop_time_hours > 0 && run->elapsed >= 3600 * options->stop_time_hours)
         return "reached --stop-time-hours";
     return NULL;
 }
@@ -130,6 +140,7 @@ static qt_status after_update(loop *run, const char **reason, qt_error *err) {
     bool scheduled = saves || (finished && is_due(finished, validation->interval_epochs)) ||
                      is_due(at->update, validation->interval_updates);
     scheduled &= at->update >= validation->after_updates;
+    read_clock(run);
     *reason = reason_to_stop(run);
     if (finished || scheduled || *reason || is_due(at->update, trainer->options.log_interval))
         QT_TRY(log_updates(run, err));
@@ -140,15 +151,18 @@ static qt_status after_update(loop *run, const char **reason, qt_error *err) {
         at->epoch++;
         at->batch = 0;
     }
-    if (!*reason && (finished || scheduled))
+    if (!*reason && (finished || scheduled)) {
+        read_clock(run);
         *reason = reason_to_stop(run);
+    }
     return saves || best || *reason ? save(run, (qt_save_request){best, finished}, err) : QT_OK;
 }
 
 static qt_status update(loop *run, qt_error *err) {
     qt_trainer *trainer = run->trainer;
     const qt_position *at = &trainer->position;
-    QT_TRY(qt_check_stop(trainer->options.reporter, err));
+    if (qt_team_any(trainer->options.team, qt_stop_requested(trainer->options.reporter)))
+        return fail_interrupted(err);
     double started = qt_seconds();
     qt_update_result result;
     QT_TRY(qt_trainer_update(trainer, &result, err));
@@ -158,7 +172,7 @@ static qt_status update(loop *run, qt_error *err) {
 
     const qt_train_options *options = &trainer->options;
     int64_t left_in_epoch =
-        qt_ceil_div(trainer->data->train.plan.batches - at->batch, options->update_frequency);
+        qt_ceil_div(trainer->data->train.plan.batches - at->batch, qt_batches_per_update(options));
     int64_t left = options->max_epoch ? left_in_epoch + (options->max_epoch - at->epoch) *
                                                             qt_updates_per_epoch(trainer->data, options)
                                       : -1;
@@ -191,7 +205,19 @@ static qt_status run_until_done(loop *run, const char **reason, qt_error *err) {
     return QT_OK;
 }
 
+// Each rank has read the files for itself.
+static qt_status check_ranks_agree(const qt_trainer *trainer, qt_error *err) {
+    const qt_position *at = &trainer->position;
+    const int64_t mine[] = {at->update, at->batch, trainer->data->train.plan.batches, trainer->model->weights.count, trainer->data->has_valid};
+    int64_t first[QT_COUNT(mine)];
+    qt_team_share(trainer->options.team, memcpy(first, mine, sizeof mine), sizeof first);
+    if (qt_team_any(trainer->options.team, memcmp(first, mine, sizeof mine) != 0))
+        return QT_FAIL(err, QT_ERR_INPUT, "the ranks found different data or checkpoints; put DATA and --save-dir on a file system that all of them share");
+    return QT_OK;
+}
+
 qt_status qt_train_loop(qt_trainer *trainer, const qt_saver *saver, qt_train_event *done, qt_error *err) {
+    QT_TRY(check_ranks_agree(trainer, err));
     loop run = {.trainer = trainer, .saver = saver, .started = qt_seconds()};
     run.latest = new_event(&run, QT_EVENT_DONE);
     const char *reason = NULL;
@@ -201,7 +227,7 @@ qt_status qt_train_loop(qt_trainer *trainer, const qt_saver *saver, qt_train_eve
         if (run.unsaved)
             QT_TRY(save(&run, (qt_save_request){0}, err));
         QT_TRY(log_updates(&run, err));
-        status = qt_check_stop(trainer->options.reporter, err);
+        status = fail_interrupted(err);
     }
     *done = new_event(&run, QT_EVENT_DONE);
     done->scores = run.latest.scores;

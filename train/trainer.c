@@ -39,6 +39,8 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
     if (validation->bleu && !model->has_encoder)
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--eval-bleu needs a translation model; leave it out for a language model");
+    if (options->team && model->recurrent && model->recurrent->state_width && qt_task_predicts_tokens(task))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "this language model carries its state from each batch to the next, so ranks cannot share them; run one process");
     QT_TRY(qt_split_load_for_training(&data->train, task, model, options->train_subset, options->seed, err));
     if (task->tokenizer)
         qt_choose_fine_tuning(options, &data->train);
@@ -83,7 +85,7 @@ void qt_training_data_release(qt_training_data *data) {
 }
 
 int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options) {
-    return qt_ceil_div(data->train.plan.batches, options->update_frequency);
+    return qt_ceil_div(data->train.plan.batches, qt_batches_per_update(options));
 }
 
 qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_training_data *data,
@@ -108,6 +110,8 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
     QT_TRY(qt_weights_load_for_training(&model->weights, err));
     QT_TRY(qt_optimizer_start(&trainer->optimizer, &own->optimizer, &model->weights, err));
     QT_TRY(qt_collapse_watch_start(&trainer->collapse, &data->train, err));
+    if (own->team)
+        QT_TRY(qt_exchange_open(&trainer->exchange, own->team, &model->weights, &trainer->arena, err));
     return QT_NEW_ON(backend, &trainer->arena, trainer->totals, TOTALS, err);
 }
 
@@ -160,32 +164,52 @@ static qt_status run_batch(qt_trainer *trainer, qt_feed *feed, const qt_split *s
     return qt_tape_check(tape, err);
 }
 
+enum { TOKENS, PREDICTIONS, SENTENCES, RATE_CHANGE, LOSS, NLL, COUNTS };
+
 typedef struct update_size {
-    int64_t batches, tokens, predictions, sentences;
+    int64_t batches;
+    double counts[COUNTS];
 } update_size;
 
-// Masks depend only on the counters, so a second run of an update is the same computation.
-static qt_status find_gradients(qt_trainer *trainer, bool find_nonfinite, update_size *size, qt_error *err) {
+// Masks depend only on the counters, so a second run of an update is the same computation, on any rank.
+static qt_status find_gradients(qt_trainer *trainer, qt_team *team, bool find_nonfinite, update_size *size, qt_error *err) {
     const qt_split *train = &trainer->data->train;
     int64_t first = trainer->position.batch;
-    *size = (update_size){.batches = qt_min(trainer->options.update_frequency, train->plan.batches - first)};
+    *size = (update_size){.batches = qt_min(qt_batches_per_update(&trainer->options), train->plan.batches - first)};
     qt_profile_begin(trainer->options.profile, "", "noise and views", false);
     qt_weights_view_for_update(&trainer->model->weights, update_key(trainer, "noise"));
-    for (int64_t i = 0; i < size->batches; i++) {
+    for (int64_t i = qt_team_rank(team); i < size->batches; i += qt_team_size(team)) {
         qt_pass pass = {.gradients = true,
                         .dropout = !trainer->options.no_dropout,
                         .key = qt_random_key(update_key(trainer, "dropout"), (uint64_t)i),
                         .find_nonfinite = find_nonfinite};
+        if (team && i + team->size >= size->batches)
+            trainer->tape.watcher = qt_exchange_watch(&trainer->exchange);
         QT_TRY(run_batch(trainer, &trainer->feed, train, first + i, pass, err));
+        trainer->tape.watcher = NULL;
         if (trainer->tape.culprit[0])
             break;
-        size->tokens += trainer->feed.tokens;
-        size->predictions += trainer->feed.predictions;
-        size->sentences += trainer->feed.input.target.count;
+        size->counts[TOKENS] += (double)trainer->feed.tokens;
+        size->counts[PREDICTIONS] += (double)trainer->feed.predictions;
+        size->counts[SENTENCES] += trainer->feed.input.target.count;
+        size->counts[RATE_CHANGE] = i + 1 == size->batches ? trainer->feed.rate_change : 0;
     }
     qt_profile_begin(trainer->options.profile, "", "noise and views", true);
     qt_weights_collect_gradients(&trainer->model->weights);
+    if (team) {
+        qt_profile_begin(trainer->options.profile, "", "waiting for other ranks", false);
+        qt_exchange_finish(&trainer->exchange);
+    }
     return QT_OK;
+}
+
+// A threshold that is still being collected must see every batch in turn, so till then each rank runs them all.
+static qt_team *team_for_update(const qt_trainer *trainer) {
+    const qt_weights *weights = &trainer->model->weights;
+    for (size_t i = 0; trainer->options.team && i < weights->all.count; i++)
+        if (weights->all.items[i]->collecting_calls > 0)
+            return NULL;
+    return trainer->options.team;
 }
 
 static float squared_norm(qt_trainer *trainer, const float *values, int64_t count) {
@@ -220,7 +244,7 @@ static qt_status fail_nonfinite(int64_t update, const char *what, const char *na
 
 static qt_status explain_bad_update(qt_trainer *trainer, qt_error *err) {
     update_size size;
-    QT_TRY(find_gradients(trainer, true, &size, err));
+    QT_TRY(find_gradients(trainer, NULL, true, &size, err));
     if (trainer->tape.culprit[0])
         return fail_nonfinite(trainer->position.update + 1, trainer->tape.culprit, "", err);
     return fail_nonfinite(trainer->position.update + 1, "the gradient of ",
@@ -246,22 +270,27 @@ qt_status qt_trainer_update(qt_trainer *trainer, qt_update_result *result, qt_er
     qt_optimizer_show_average(&trainer->optimizer, weights, false);
     consider_averaging(trainer);
     QT_RUN(weights->backend, zero, trainer->totals, sizeof totals);
-    QT_TRY(find_gradients(trainer, false, &size, err));
+    qt_team *team = team_for_update(trainer);
+    QT_TRY(find_gradients(trainer, team, false, &size, err));
     qt_profile_begin(options->profile, "", "gradient norm and NaN check", false);
     QT_RUN(weights->backend, sum_squares, weights->count, weights->gradient, trainer->totals + TOTAL_SQUARES);
     qt_profile_begin(options->profile, "", "waiting for the device", false);
     QT_RUN(weights->backend, download, totals, trainer->totals, sizeof totals);
     QT_TRY(qt_backend_check(weights->backend, err));
-    if (!isfinite(totals[TOTAL_LOSS]) || !isfinite(totals[TOTAL_SQUARES]))
+    double *counts = size.counts;
+    counts[LOSS] = totals[TOTAL_LOSS];
+    counts[NLL] = totals[TOTAL_NLL];
+    qt_team_add(team, counts, COUNTS);
+    if (!isfinite(counts[LOSS]) || !isfinite(totals[TOTAL_SQUARES]))
         return explain_bad_update(trainer, err);
 
-    double scale = 1 / (double)(options->sentence_average ? size.sentences : size.predictions);
+    double scale = 1 / counts[options->sentence_average ? SENTENCES : PREDICTIONS];
     double unit = trainer->data->train.part_count ? M_LN2 : qt_loss_unit(trainer->model);
-    *result = (qt_update_result){size.tokens,
-                                 size.predictions,
-                                 totals[TOTAL_LOSS] / unit,
-                                 totals[TOTAL_NLL] / unit,
-                                 qt_trainer_rate(trainer) * (1 + trainer->feed.rate_change),
+    *result = (qt_update_result){(int64_t)counts[TOKENS],
+                                 (int64_t)counts[PREDICTIONS],
+                                 counts[LOSS] / unit,
+                                 counts[NLL] / unit,
+                                 qt_trainer_rate(trainer) * (1 + counts[RATE_CHANGE]),
                                  scale * sqrt((double)totals[TOTAL_SQUARES])};
     if (options->clip_norm > 0)
         scale *= fmin(1, options->clip_norm / (result->gradient_norm + 1e-6));
@@ -285,7 +314,7 @@ static qt_status explain_bad_validation(qt_trainer *trainer, qt_error *err) {
     return fail_nonfinite(trainer->position.update, trainer->tape.culprit, " during validation", err);
 }
 
-qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *err) {
+static qt_status validate(qt_trainer *trainer, qt_scores *scores, qt_error *err) {
     const qt_train_options *options = &trainer->options;
     const qt_split *valid = &trainer->data->valid;
     qt_profile_begin(options->profile, "", "validation", false);
@@ -299,6 +328,18 @@ qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *
         return QT_OK;
     return qt_evaluate_bleu(trainer->model, &trainer->tape, valid, &options->validation.bleu_options,
                             options->reporter, &scores->of[QT_METRIC_BLEU], err);
+}
+
+// Rank 0 validates for all, since its running statistics are the ones that are saved.
+qt_status qt_trainer_validate(qt_trainer *trainer, qt_scores *scores, qt_error *err) {
+    qt_team *team = trainer->options.team;
+    qt_status status = qt_team_rank(team) ? QT_OK : validate(trainer, scores, err);
+    qt_team_share(team, &status, sizeof status);
+    if (status == QT_OK)
+        qt_team_share(team, scores, sizeof *scores);
+    else
+        qt_team_share(team, err, sizeof *err);
+    return status;
 }
 
 qt_status qt_trainer_show_result(qt_trainer *trainer, qt_error *err) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "train/collapse.h"
+#include "train/exchange.h"
 #include "train/options.h"
 
 // The counters that a checkpoint keeps. Saves fall between updates.
@@ -35,6 +36,7 @@ typedef struct qt_trainer {
     qt_collapse_watch collapse;
     qt_tape tape, teacher_tape;
     qt_feed feed;
+    qt_exchange exchange; // with a team
     float *totals; // back-end memory: loss, nll, squared norm
     qt_arena arena;
 } qt_trainer;

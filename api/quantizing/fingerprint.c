@@ -47,7 +47,7 @@ static void mix_tuning(uint64_t *hash, const qt_tuning_options *tuning) {
                               t->noise.scalar,
                               t->label_smoothing,
                               t->clip_norm,
-                              (double)t->update_frequency,
+                              (double)qt_batches_per_update(t),
                               tuning->rounds};
     mix_bytes(hash, numbers, sizeof numbers);
     if (t->precision)

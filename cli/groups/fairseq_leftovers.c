@@ -7,19 +7,18 @@ static const cli_option leftovers[] = {
     {"fp16-init-scale", CLI_NO_EFFECT, "X", "each product in fp16 finds its own scales",
      .aliases = "fp16-scale-window fp16-scale-tolerance min-loss-scale threshold-loss-scale amp-init-scale "
                 "amp-scale-window amp-batch-retries"},
-    {"cpu", CLI_NO_EFFECT, NULL, "training runs on the processor"},
     {"num-workers", CLI_NO_EFFECT, "N", "batches are built as they are needed",
      .aliases = "data-buffer-size"},
     {"dataset-impl", CLI_NO_EFFECT, "NAME", "the data's format is read from its files"},
     {"left-pad-source", CLI_NO_EFFECT, "BOOL", "sequences are packed without padding",
      .aliases = "left-pad-target"},
     {"ddp-backend", CLI_NO_EFFECT, "X",
-     "training runs in one process; --threads sets its cores and --update-freq its batch",
+     "mpirun or --distributed-world-size starts the ranks",
      .aliases =
-         "distributed-backend distributed-world-size distributed-port distributed-rank device-id "
+         "distributed-backend distributed-port distributed-rank device-id "
          "nprocs-per-node distributed-init-method distributed-num-procs ddp-comm-hook bucket-cap-mb "
          "all-gather-list-size heartbeat-timeout model-parallel-size zero-sharding min-params-to-wrap"},
-    {"find-unused-parameters", CLI_NO_EFFECT, NULL, "training runs in one process",
+    {"find-unused-parameters", CLI_NO_EFFECT, NULL, "every rank holds the whole model, and sums all gradients",
      .aliases =
          "fix-batches-to-gpus fast-stat-sync distributed-no-spawn broadcast-buffers gradient-as-bucket-view "
          "use-bmuf cpu-offload use-sharded-state no-reshard-after-forward load-checkpoint-on-all-dp-ranks"},

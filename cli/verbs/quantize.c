@@ -201,7 +201,7 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
         .to = arguments->to,
         .overwrite = context->common.force,
         .dry_run = arguments->dry_run,
-        .threads = context->common.threads,
+        .compute = cli_compute(context),
         .seed = context->common.seed,
         .bits_per_weight = arguments->bits > 0 || arguments->target_bytes ? arguments->bits : recipe.bits,
         .target_bytes = arguments->target_bytes,
@@ -216,7 +216,11 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     QT_TRY(read_calibration(arguments, &recipe, &job.calibration, err));
     QT_TRY(check_extra_outputs(arguments, &job, err));
     QT_AUTO(qt_quantize_result) result = {0};
-    QT_TRY(qt_quantize(&job, &result, err));
+    // Only fine-tuning is shared, and only the first rank has a result.
+    if (job.tuning || !context->ranks.rank)
+        QT_TRY(qt_quantize(&job, &result, err));
+    if (context->ranks.rank)
+        return QT_OK;
     if (arguments->recipe_output)
         QT_TRY(cli_write_chosen_recipe(arguments->recipe_output, &result, job.overwrite, err));
     if (arguments->report)
@@ -245,6 +249,8 @@ const cli_verb cli_verb_quantize = {
                {&cli_finetune_group, offsetof(quantize_arguments, tuning)},
                CLI_TRAINING_GROUPS(offsetof(quantize_arguments, tuning.training))},
     .set_defaults = set_defaults,
+    .computes = true,
+    .trains = true,
     .arguments_size = sizeof(quantize_arguments),
     .run = run,
 };

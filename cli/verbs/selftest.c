@@ -31,8 +31,8 @@ static qt_status print_json(const qt_selftest_result *result, uint64_t seed, qt_
     json_auto_t *rows = json_array();
     for (size_t i = 0; i < result->rows.count; i++)
         QT_TRY(qt_json_append(rows, row_to_json(&result->rows.items[i]), err));
-    return cli_print_json(json_pack("{s:b, s:I, s:i, s:O}", "ok", !result->failed, "seed", (json_int_t)seed,
-                                    "threads", result->threads, "kernels", rows),
+    return cli_print_json(json_pack("{s:b, s:I, s:i, s:s?, s:O}", "ok", !result->failed, "seed", (json_int_t)seed,
+                                    "threads", result->threads, "card", result->card, "kernels", rows),
                           err);
 }
 
@@ -61,13 +61,18 @@ static qt_status print_text(const qt_selftest_result *result, uint64_t seed, qt_
     cli_print_blank_line();
     cli_print_line("%zu of %zu agree with the reference (--seed %" PRIu64 "; timed with --threads %d)",
                    result->rows.count - result->failed, result->rows.count, seed, result->threads);
-    if (result->failed)
+    if (result->card)
+        cli_print_line("the card is %s", result->card);
+    if (result->failed && result->card)
+        cli_print_line("use --device cpu, and report the rows that failed");
+    else if (result->failed)
         cli_print_line("set QTOOL_CPU to a table that passes, or to ref, and report the rows that failed");
     return QT_OK;
 }
 
 static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     qt_selftest_options *settings = parsed;
+    settings->cuda = cli_compute(context).cuda;
     settings->seed = context->common.seed;
     settings->threads = context->common.threads;
     settings->reporter = context->reporter;
@@ -90,7 +95,8 @@ const cli_verb cli_verb_selftest = {
     .max_operands = 0,
     .examples = {{"Check every kernel", "qtool selftest"},
                  {"Time the matrix products on one core", "qtool selftest --match gemm --threads 1"},
-                 {"Draw other cases", "qtool selftest --seed 7"}},
+                 {"Vouch for your GPU", "qtool selftest --device cuda"},
+{"Draw other cases", "qtool selftest --seed 7"}},
     .groups = {{&group, 0}},
     .arguments_size = sizeof(qt_selftest_options),
     .run = run,

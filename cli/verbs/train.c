@@ -41,8 +41,11 @@ static qt_status quantize(const cli_context *context, const qt_train_job *job, q
             qt_report(context->reporter, QT_LEVEL_NOTICE,
                       "--%s has no effect: every stage runs to its end, and only the result is saved",
                       unused[i]);
+    qt_compute compute = cli_compute(context);
     QT_AUTO(qt_quantize_result) result = {0};
-    QT_TRY(qt_train_quantized(job, &result, err));
+    QT_TRY(qt_train_quantized(job, &compute, &result, err));
+    if (context->ranks.rank)
+        return QT_OK;
     return cli_print_quantize_result(context, &result, false, err);
 }
 
@@ -58,7 +61,8 @@ static qt_status run(cli_context *context, void *parsed, qt_error *err) {
     QT_TRY(cli_collect_settings(&context->options, &cli_dropout_group, &training->model, settings, err));
     QT_TRY(cli_collect_settings(&context->options, &cli_recurrent_group, &training->model, settings, err));
     QT_AUTO(qt_backend) backend = {0};
-    QT_TRY(qt_backend_open(&backend, context->common.threads, err));
+    qt_compute compute = cli_compute(context);
+    QT_TRY(qt_backend_open_for(&backend, &compute, err));
 
     qt_train_job job = arguments->job;
     job.data = context->operands.count ? context->operands.items[0] : job.data;
@@ -122,6 +126,8 @@ const cli_verb cli_verb_train = {
                {&cli_state_dict_group, offsetof(cli_run, training.task)},
                {&cli_vocabulary_group, 0},
                CLI_TRAINING_GROUPS(offsetof(cli_run, training))},
+    .computes = true,
+    .trains = true,
     .arguments_size = sizeof(cli_run),
     .set_defaults = cli_run_set_defaults,
     .run = run,

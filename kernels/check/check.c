@@ -8,6 +8,14 @@
 
 enum { MOST_THREADS = 3 };
 
+static void give_back(qt_backend *borrowed) {
+    borrowed->device = NULL;
+    qt_backend_release(borrowed);
+}
+
+// A fresh back end on the same table and device.
+#define BORROWED(name, from) __attribute__((cleanup(give_back))) qt_backend name = {.kernels = (from)->kernels, .device = (from)->device}
+
 // Keeps the first fault.
 static void blame(qt_kernel_check *check, const qt_trial *trial, const qt_trial_array *array,
                   const char *what) {
@@ -74,12 +82,13 @@ static qt_status run(const qt_kernel_case *row, qt_trial *trial, qt_error *err) 
     return qt_trial_collect(trial, err);
 }
 
-qt_status qt_check_kernel(const qt_kernels *table, size_t kernel, uint64_t seed, qt_kernel_check *check,
+qt_status qt_check_kernel(const qt_backend *subject, size_t kernel, uint64_t seed, qt_kernel_check *check,
                           qt_error *err) {
     const qt_kernel_case *row = &qt_kernel_cases[kernel];
     *check = (qt_kernel_check){.kernel = row->kernel, .tolerance = row->tolerance};
     QT_AUTO(qt_backend) reference = {.kernels = &qt_kernels_reference, .threads = 1};
-    QT_AUTO(qt_backend) backend = {.kernels = table};
+    const qt_kernels *table = subject->kernels;
+    BORROWED(backend, subject);
     int most_threads = table->host_memory && table != reference.kernels ? MOST_THREADS : 1;
     seed = qt_random_key_named(seed, row->kernel);
     for (; check->cases < row->cases && !*check->fault; check->cases++) {
@@ -98,9 +107,10 @@ qt_status qt_check_kernel(const qt_kernels *table, size_t kernel, uint64_t seed,
     return QT_OK;
 }
 
-qt_status qt_time_kernel(const qt_kernels *table, size_t kernel, int threads, qt_kernel_timing *timing,
+qt_status qt_time_kernel(const qt_backend *subject, size_t kernel, int threads, qt_kernel_timing *timing,
                          qt_error *err) {
-    QT_AUTO(qt_backend) backend = {.kernels = table, .threads = threads};
+    BORROWED(backend, subject);
+    backend.threads = threads;
     QT_AUTO(qt_trial) trial = {.backend = &backend, .timed = true};
     QT_TRY(run(&qt_kernel_cases[kernel], &trial, err));
     *timing = (qt_kernel_timing){.seconds = trial.fastest, .flops = trial.flops};

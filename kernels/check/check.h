@@ -23,8 +23,8 @@ typedef struct qt_kernel_timing {
 size_t qt_checked_kernel_count(void);
 const char *qt_checked_kernel_name(size_t kernel);
 
-// A disagreement is a result. These fail only when memory runs out.
-qt_status qt_check_kernel(const qt_kernels *table, size_t kernel, uint64_t seed, qt_kernel_check *check,
+// A disagreement is a result. These fail only when memory runs out, or the device does.
+qt_status qt_check_kernel(const qt_backend *subject, size_t kernel, uint64_t seed, qt_kernel_check *check,
                           qt_error *err);
-qt_status qt_time_kernel(const qt_kernels *table, size_t kernel, int threads, qt_kernel_timing *timing,
+qt_status qt_time_kernel(const qt_backend *subject, size_t kernel, int threads, qt_kernel_timing *timing,
                          qt_error *err);

@@ -25,6 +25,8 @@ qt_value *qt_op_batch_norm(qt_tape *tape, qt_value *x, const qt_batch_norm_layer
     if (!moments)
         return NULL;
     bool learns = qt_tape_trains(tape, layer->gain) && x->rows > 1;
+    qt_tape_claim(tape, layer->gain);
+    qt_tape_claim(tape, layer->bias);
     op->x = x;
     op->node.layer = layer->gain->name;
     op->node.output.data = y;

@@ -31,6 +31,7 @@ static operands operands_of(const qt_linear *layer) {
 
 static bool announce(qt_tape *tape, const qt_linear *layer, const qt_value *x, const float *gradient) {
     int64_t outputs = operands_of(layer).rows;
+    qt_tape_claim(tape, layer->bias);
     return qt_tape_announce(tape, (qt_use){layer->weight, x->rows, x->data, layer->part * outputs, outputs,
                                            .gradient = gradient});
 }

@@ -41,6 +41,8 @@ qt_value *qt_op_norm(qt_tape *tape, qt_value *x, qt_value *residual, float dropo
     if (normalises) {
         op->node.layer = norm->gain->name;
         op->layer = *norm;
+        qt_tape_claim(tape, norm->gain);
+        qt_tape_claim(tape, norm->bias);
         op->norm.gain = norm->gain->values;
         op->norm.bias = norm->bias ? norm->bias->values : NULL;
         op->norm.epsilon = norm->epsilon;

@@ -38,5 +38,5 @@ void qt_pool_release(qt_pool *pool);
 #define QT_NEW_ON(backend, owner, pointer, count, err)                                      \
     (((pointer) = qt_backend_array((backend), (owner), (size_t)(count), sizeof *(pointer))) \
          ? QT_OK                                                                            \
-         : QT_FAIL_MEMORY(err))
+         : (qt_backend_explain_shortage((backend), (err)), QT_ERR_MEMORY))
 void *qt_backend_array(qt_backend *backend, qt_arena *owner, size_t count, size_t item_bytes);

@@ -49,6 +49,7 @@ qt_value *qt_op_round(qt_tape *tape, qt_value *x, const qt_rounder *rounder) {
     rounding_node *op = record(tape, x, rounding);
     if (!op)
         return NULL;
+    qt_tape_claim(tape, threshold);
     if (rounding.rank) {
         float share = threshold->collecting_calls-- == QT_COLLECTING_CALLS ? 1 : momentum;
         QT_RUN(tape->backend, add_scaled, 1, -share, threshold->values, threshold->values);

@@ -22,6 +22,7 @@ void qt_tape_start(qt_tape *tape, qt_pass pass) {
     tape->culprit[0] = '\0';
     tape->layer = tape->part = "";
     tape->dropout_sites = 0;
+    tape->operations = 0;
     tape->last = NULL;
     tape->memory.backend = tape->backend;
     qt_pool_reset(&tape->memory);
@@ -30,8 +31,10 @@ void qt_tape_start(qt_tape *tape, qt_pass pass) {
 }
 
 void qt_tape_backward(qt_tape *tape) {
-    for (qt_node *node = tape->last; node && !tape->failed; node = node->previous) {
+    for (qt_node *node = tape->last; node && !tape->failed; node = node->previous, tape->operations--) {
         qt_value *output = &node->output;
+        if (tape->watcher)
+            tape->watcher->reached(tape->watcher->user, tape->operations);
         if (!output->gradient || !node->backward || output->constant)
             continue;
         qt_profile_begin(tape->profile, node->part, node->operation, true);
@@ -44,9 +47,10 @@ void qt_tape_backward(qt_tape *tape) {
 }
 
 qt_status qt_tape_check(const qt_tape *tape, qt_error *err) {
+    QT_TRY(qt_backend_check(tape->backend, err));
     if (tape->failed)
         return QT_FAIL(err, QT_ERR_MEMORY, "out of memory for a batch; lower --max-tokens or --batch-size");
-    return qt_backend_check(tape->backend, err);
+    return QT_OK;
 }
 
 void qt_tape_release(qt_tape *tape) {
@@ -130,6 +134,7 @@ void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_back
     qt_profile_begin(tape->profile, tape->part, operation, false);
     if (tape->pass.gradients)
         tape->last = node;
+    tape->operations++;
     return node;
 }
 

@@ -14,12 +14,21 @@ typedef struct qt_value {
     bool constant;   // nothing needs its gradient
 } qt_value;
 
+struct qt_weight;
+
 typedef struct qt_pass {
     bool gradients;      // record for qt_tape_backward
     bool dropout;        // else every rate counts as 0
     uint64_t key;        // of the dropout masks
     bool find_nonfinite; // slowly: look at every result, and name the first bad one in `culprit`
 } qt_pass;
+
+// Learns when the weights' gradients are whole. Operations are numbered as they are recorded.
+typedef struct qt_gradient_watcher {
+    void *user;
+    void (*claimed)(void *user, const struct qt_weight *weight, int64_t operation);
+    void (*reached)(void *user, int64_t operation); // all later ones have run backward
+} qt_gradient_watcher;
 
 typedef struct qt_tape qt_tape;
 typedef struct qt_node qt_node;
@@ -56,6 +65,8 @@ struct qt_tape {
     bool failed;
     qt_observer *observer; // or NULL
     void *observer_user;
+    const qt_gradient_watcher *watcher; // or NULL
+    int64_t operations;
     char culprit[256];
     const char *layer;   // the part of the model that is running, for messages
     const char *part;    // likewise but coarser, for the profile
@@ -95,8 +106,15 @@ void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_back
 qt_value *qt_tape_finish(qt_tape *tape, qt_node *node);
 void qt_tape_inspect(qt_tape *tape, const qt_node *node, const char *what, const float *data, int64_t count);
 
+// Every operation that adds to a weight's gradient says so, once it is recorded. Announcing does.
+static inline void qt_tape_claim(qt_tape *tape, const struct qt_weight *weight) {
+    if (tape->watcher && weight)
+        tape->watcher->claimed(tape->watcher->user, weight, tape->operations);
+}
+
 // Tells the observer. False if the pass is not to go on.
 static inline bool qt_tape_announce(qt_tape *tape, qt_use use) {
+    qt_tape_claim(tape, use.weight);
     if (tape->observer && !tape->failed)
         tape->observer(tape->observer_user, tape, &use);
     return !tape->failed;

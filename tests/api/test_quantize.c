@@ -12,7 +12,7 @@ static qt_status quantize(const char *output, double bits, captured_reports *rep
                                    .input = "checkpoints/checkpoint_last.bin",
                                    .output = output,
                                    .overwrite = true,
-                                   .threads = 1,
+                                   .compute.threads = 1,
                                    .bits_per_weight = bits,
                                    .calibration = {.data = "data", .tokens = 1500},
                                    .reporter = &reports->reporter};

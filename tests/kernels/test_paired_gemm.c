@@ -16,7 +16,7 @@ static void it_agrees_on_operands_that_bf16_holds(void **state) {
     while (strcmp(qt_checked_kernel_name(kernel), "half_gemm") != 0)
         kernel++;
     qt_kernel_check check;
-    assert_ok(qt_check_kernel(&paired_table, kernel, 1, &check, &test_error));
+    assert_ok(qt_check_kernel(&(qt_backend){.kernels = &paired_table}, kernel, 1, &check, &test_error));
     assert_string_equal(check.fault, "");
 }
 

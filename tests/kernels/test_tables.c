@@ -19,7 +19,7 @@ static const qt_kernels sixteen_lanes = {.name = "sixteen lanes", SIMD_ENTRIES, 
 static void assert_agrees(const qt_kernels *table, uint64_t seed) {
     for (size_t kernel = 0; kernel < qt_checked_kernel_count(); kernel++) {
         qt_kernel_check check;
-        assert_ok(qt_check_kernel(table, kernel, seed, &check, &test_error));
+        assert_ok(qt_check_kernel(&(qt_backend){.kernels = table}, kernel, seed, &check, &test_error));
         if (*check.fault)
             fail_test("%s, %s, seed %d: error %g: %s", table->name, check.kernel, (int)seed, check.error,
                       check.fault);

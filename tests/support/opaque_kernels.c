@@ -270,6 +270,8 @@ static const qt_kernels table = {
     "opaque",
     false,
     NULL,
+    NULL,
+    NULL,
     allocate,
     deallocate,
     upload,

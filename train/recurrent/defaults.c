@@ -47,7 +47,7 @@ void qt_choose_recurrent_training(qt_train_options *options, const qt_split *tra
         qt_buffer_format(&flags, " --lr-scheduler %s", usual->epochs ? "one_cycle" : "fixed");
     }
     if (open.length && usual->epochs) {
-        int64_t updates = qt_ceil_div(train->plan.batches, options->update_frequency);
+        int64_t updates = qt_ceil_div(train->plan.batches, qt_batches_per_update(options));
         options->max_epoch = qt_max(usual->epochs, qt_ceil_div(usual->least_updates, updates));
         qt_buffer_format(&flags, " --max-epoch %" PRId64, options->max_epoch);
     }
