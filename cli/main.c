@@ -1,13 +1,13 @@
 #include "base/buffer.h"
-#include "kernels/team/mpi.h"
-#include "kernels/cuda/cuda.h"
-#include "cli/placement.h"
 #include "base/nearest_name.h"
 #include "cli/help.h"
 #include "cli/output/print.h"
 #include "cli/output/reporter.h"
+#include "cli/placement.h"
 #include "cli/signals.h"
+#include "kernels/cuda/cuda.h"
 #include "kernels/kernels.h"
+#include "kernels/team/mpi.h"
 
 #include <string.h>
 
@@ -34,7 +34,8 @@ static qt_status print_version(qt_error *err) {
         qt_buffer_format(&available, "%s%s", i ? ", " : "", qt_kernels_available(i)->name);
     cli_print_line("kernels: %s (QTOOL_CPU chooses among %s)", kernels->name, qt_buffer_text(&available));
     qt_error ignored;
-    cli_print_line("built %s CUDA, %s MPI", qt_cuda_is_built() ? "with" : "without", qt_mpi_check_built(&ignored) == QT_OK ? "with" : "without");
+    cli_print_line("built %s CUDA, %s MPI", qt_cuda_is_built() ? "with" : "without",
+                   qt_mpi_check_built(&ignored) == QT_OK ? "with" : "without");
     return QT_OK;
 }
 
@@ -77,7 +78,8 @@ static qt_status run(cli_context *context, int count, const char **words, qt_err
 
 int main(int argc, char **argv) {
     cli_handle_signals();
-    cli_context context = {.reporter = cli_stderr_reporter(), .command = {(const char **)argv + 1, (size_t)argc - 1}};
+    cli_context context = {.reporter = cli_stderr_reporter(),
+                           .command = {.items = (const char **)argv + 1, .count = (size_t)argc - 1}};
     qt_error err = {0};
     qt_status status = run(&context, argc - 1, (const char **)argv + 1, &err);
     if (status == QT_OK)

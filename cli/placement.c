@@ -22,7 +22,8 @@ qt_status cli_join_ranks(cli_context *context, qt_error *err) {
     QT_TRY(qt_team_join(team, err));
     context->team = team;
     if (!context->common.threads)
-        context->common.threads = (int)qt_max(1, qt_min(qt_thread_count(0), sysconf(_SC_NPROCESSORS_ONLN) / team->local_size));
+        context->common.threads =
+            (int)qt_max(1, qt_min(qt_thread_count(0), sysconf(_SC_NPROCESSORS_ONLN) / team->local_size));
     if (!team->rank)
         return QT_OK;
     cli_show_from_level(QT_LEVEL_WARNING + 1);
@@ -31,7 +32,9 @@ qt_status cli_join_ranks(cli_context *context, qt_error *err) {
 
 qt_status cli_start_ranks(const cli_context *context, int count, qt_error *err) {
     if (context->team && count && count != context->team->size)
-        return QT_FAIL(err, QT_ERR_USAGE, "--distributed-world-size is %d, but mpirun started %d ranks; leave it out", count, context->team->size);
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--distributed-world-size is %d, but mpirun started %d ranks; leave it out", count,
+                       context->team->size);
     if (context->team || count <= 1)
         return QT_OK;
     QT_TRY_AT(qt_mpi_check_built(err), err, "--distributed-world-size");
@@ -41,15 +44,20 @@ qt_status cli_start_ranks(const cli_context *context, int count, qt_error *err) 
     QT_AUTO(qt_arena) scratch = {0};
     const char *ranks = qt_arena_format(&scratch, "%d", count);
     // Containers run as root, and the ranks are this same program.
-    const char *const head[] = {"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", ranks, program};
+    const char *const head[] = {
+        "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", ranks, program};
     const char **words = NULL;
     QT_TRY(QT_NEW(&scratch, words, QT_COUNT(head) + context->command.count + 1, err));
     if (!ranks)
         return QT_FAIL_MEMORY(err);
     memcpy((void *)words, (const void *)head, sizeof head);
-    memcpy((void *)(words + QT_COUNT(head)), (const void *)context->command.items, context->command.count * sizeof *words);
+    memcpy((void *)(words + QT_COUNT(head)), (const void *)context->command.items,
+           context->command.count * sizeof *words);
     execvp(words[0], (char *const *)words);
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "--distributed-world-size: mpirun was not found; install Open MPI (openmpi-bin), or use --update-freq %d", count);
+    return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                   "--distributed-world-size: mpirun was not found; install Open MPI (openmpi-bin), or use "
+                   "--update-freq %d",
+                   count);
 }
 
 void cli_leave_ranks(cli_context *context, qt_status status, qt_error *err) {
@@ -67,6 +75,8 @@ void cli_leave_ranks(cli_context *context, qt_status status, qt_error *err) {
 
 qt_status cli_choose_device(cli_context *context, bool computes, qt_error *err) {
     cli_device *device = &context->common.device;
+    if (cli_find_option(&context->options, "cpu") && cli_was_given(&context->options, "cpu"))
+        *device = CLI_DEVICE_CPU;
     bool given = cli_was_given(&context->options, "device");
     if (*device == CLI_DEVICE_CPU || (*device == CLI_DEVICE_AUTO && !computes && !given)) {
         *device = CLI_DEVICE_CPU;
@@ -78,7 +88,9 @@ qt_status cli_choose_device(cli_context *context, bool computes, qt_error *err) 
     if (!usable && *device == CLI_DEVICE_CUDA)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED, "--device cuda: %s; use --device cpu", obstacle.message);
     if (!usable)
-        qt_report(context->reporter, given || strstr(obstacle.message, "there is a GPU") ? QT_LEVEL_INFO : QT_LEVEL_DETAIL, "device: cpu, since %s", obstacle.message);
+        qt_report(context->reporter,
+                  given || strstr(obstacle.message, "there is a GPU") ? QT_LEVEL_INFO : QT_LEVEL_DETAIL,
+                  "device: cpu, since %s", obstacle.message);
     else if (*device == CLI_DEVICE_AUTO)
         qt_report(context->reporter, QT_LEVEL_INFO, "device: cuda; --device cpu keeps to the processor");
     *device = usable ? CLI_DEVICE_CUDA : CLI_DEVICE_CPU;

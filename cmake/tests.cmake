@@ -22,6 +22,22 @@ foreach(source ${test_sources})
         add_dependencies(${name} qtool)
     endif()
     add_test(NAME ${name} COMMAND ${name})
-    # Test programs run side by side, so idle threads must sleep rather than spin.
-    set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+    # Test programs run side by side, so idle threads must sleep rather than spin. They leave a real GPU alone.
+    set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "OMP_WAIT_POLICY=passive;CUDA_VISIBLE_DEVICES=-1")
 endforeach()
+
+if(QTOOL_HAS_CUDA)
+    file(GLOB emulator_sources CONFIGURE_DEPENDS tests/kernels/emulator/*.c)
+    add_library(emulator SHARED ${emulator_sources})
+    # The sanitizers cannot follow its fibers.
+    target_compile_options(emulator PRIVATE -O2 -fno-sanitize=all -fcf-protection=none -Wno-unused-parameter)
+    target_include_directories(emulator PRIVATE ${PROJECT_SOURCE_DIR})
+    target_include_directories(emulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${OPENBLAS_INCLUDEDIR})
+    target_link_libraries(emulator PRIVATE ${OPENBLAS_LINK_LIBRARIES} m ${CMAKE_DL_LIBS})
+    set_target_properties(emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY emulator)
+    foreach(name libcuda.so.1 libcublas.so.${CUDAToolkit_VERSION_MAJOR} libnccl.so.2)
+        add_custom_command(TARGET emulator POST_BUILD
+            COMMAND ${CMAKE_COMMAND} -E create_symlink libemulator.so emulator/${name})
+    endforeach()
+    add_dependencies(test_support emulator)
+endif()

@@ -111,7 +111,7 @@ static qt_status write_file(const qt_journal *journal, const qt_state_dict *dict
 qt_status qt_journal_save(qt_journal *journal, const qt_state_dict *dict, const bool *finished,
                           qt_error *err) {
     double begun = qt_seconds();
-    if (!journal || begun < journal->due)
+    if (!journal || journal->read_only || begun < journal->due)
         return QT_OK;
     qt_status status = write_file(journal, dict, finished, err);
     double end = qt_seconds();

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "cli/groups/search.h"
 #include "cli/output/reporter.h"
+#include "cli/placement.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +48,10 @@ static const cli_option optimization[] = {
      CLI_CHOICES("cross_entropy", "label_smoothed_cross_entropy")},
     {"label-smoothing", FIELD(options.label_smoothing), "X", "default: the model's, or 0", RATE},
     {"sentence-avg", FIELD(options.sentence_average), NULL, "divide gradients by sentences, not tokens"},
-    {"update-freq", FIELD(options.update_frequency), "N", "batches per update", POSITIVE_COUNT},
+    {"update-freq", FIELD(options.update_frequency), "N", "batches per update, on each rank", POSITIVE_COUNT},
+    {"distributed-world-size", FIELD(ranks), "N", "start N ranks on this machine, as mpirun -n N would",
+     CLI_RANGE(1, 1024)},
+    {"cpu", FIELD(cpu), NULL, "the same as --device cpu"},
     {"bf16", FIELD(bf16), NULL, "multiply in bfloat16 where the hardware gains by it; all else stays float32",
      .aliases = "memory-efficient-bf16"},
     {"fp16", FIELD(fp16), NULL, "likewise in float16, or in bfloat16 on a processor",
@@ -214,12 +218,14 @@ void cli_notice_given(const cli_context *context, const cli_option_group *group,
 
 qt_status cli_settle_training(cli_context *context, cli_training *training, qt_error *err) {
     qt_train_options *options = &training->options;
+    QT_TRY(cli_start_ranks(context, training->ranks, err));
+    options->team = context->team;
     options->seed = context->common.seed;
     options->reporter = context->reporter;
     options->user = context;
     context->common.json |= is(training->log_format, "json");
     context->common.quiet |= is(training->log_format, "none");
-    if (context->common.quiet)
+    if (context->common.quiet && !context->ranks.rank)
         cli_show_from_level(QT_LEVEL_NOTICE);
     if (is(training->criterion, "cross_entropy")) {
         if (options->label_smoothing > 0)

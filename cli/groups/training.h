@@ -13,7 +13,8 @@ typedef struct cli_training {
     qt_task_options task;
     cli_model_flags model;
     const char *criterion, *detokenizer, *log_format;
-    bool bf16, fp16, maximize, tokenized_bleu;
+    int ranks; // 0 unless given
+    bool cpu, bf16, fp16, maximize, tokenized_bleu;
 } cli_training;
 
 // All but the last fill a cli_training. That one holds the flags of fairseq that have no effect or are

@@ -6,18 +6,23 @@ enum { LEAST_CHUNK_BYTES = 1 << 20, WORK_ALIGNMENT = 256, BLOCKS_PER_PROCESSOR =
 
 extern const char qt_cuda_image[];
 
-#define KERNEL_NAME(name, type, together) "qt_" #name,
+#define KERNEL_NAME(name, type, together) "kernel_" #name,
 static const char *const kernel_names[] = {QT_DEVICE_KERNELS(KERNEL_NAME)};
 
 void qt_card_fail(qt_card *card, const char *call, const char *reason) {
     if (!card->failed)
-        (void)QT_FAIL(&card->failure, QT_ERR_UNSUPPORTED, "%s: %s failed (%s); check the card with qtool selftest --device cuda, or use --device cpu", card->name, call, reason ? reason : "unknown error");
+        (void)QT_FAIL(
+            &card->failure, QT_ERR_UNSUPPORTED,
+            "%s: %s failed (%s); check the card with qtool selftest --device cuda, or use --device cpu",
+            card->name, call, reason ? reason : "unknown error");
     card->failed = true;
 }
 
 static void run_out_of_memory(qt_card *card) {
     if (!card->failed)
-        (void)QT_FAIL(&card->failure, QT_ERR_MEMORY, "%s: out of memory; lower --max-tokens or --batch-size, or use --device cpu", card->name);
+        (void)QT_FAIL(&card->failure, QT_ERR_MEMORY,
+                      "%s: out of memory; lower --max-tokens or --batch-size, or use --device cpu",
+                      card->name);
     card->failed = true;
 }
 
@@ -35,8 +40,10 @@ bool qt_card_note(qt_card *card, const char *call, CUresult result) {
 static bool open_device(qt_card *card, int index) {
     return QT_DRIVE(card, cuDeviceGet, &card->device, index) &&
            QT_DRIVE(card, cuDeviceGetName, card->name, sizeof card->name, card->device) &&
-           QT_DRIVE(card, cuDeviceGetAttribute, &card->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card->device) &&
-           QT_DRIVE(card, cuDeviceGetAttribute, &card->generation, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card->device) &&
+           QT_DRIVE(card, cuDeviceGetAttribute, &card->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                    card->device) &&
+           QT_DRIVE(card, cuDeviceGetAttribute, &card->generation,
+                    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card->device) &&
            QT_DRIVE(card, cuDevicePrimaryCtxRetain, &card->context, card->device) &&
            QT_DRIVE(card, cuCtxSetCurrent, card->context) &&
            QT_DRIVE(card, cuModuleLoadData, &card->module, qt_cuda_image) &&
@@ -95,7 +102,8 @@ qt_card *qt_card_of(qt_backend *backend) {
 
 void *qt_card_allocate(qt_card *card, size_t bytes) {
     CUdeviceptr memory = 0;
-    return QT_DRIVE(card, cuMemAlloc, &memory, bytes ? bytes : 1) ? (void *)memory : NULL; // NOLINT(performance-no-int-to-ptr)
+    return QT_DRIVE(card, cuMemAlloc, &memory, bytes ? bytes : 1) ? (void *)memory
+                                                                  : NULL; // NOLINT(performance-no-int-to-ptr)
 }
 
 void qt_card_deallocate(qt_card *card, void *memory) {
@@ -117,7 +125,8 @@ qt_frame qt_frame_on(qt_card *card) {
 void *qt_frame_take(qt_frame *frame, int64_t count, size_t item_bytes) {
     qt_card *card = frame->card;
     size_t bytes = (size_t)qt_round_up(qt_max(count, 1) * (int64_t)item_bytes, WORK_ALIGNMENT);
-    for (qt_card_place *top = &card->top; !card->failed && top->chunk < QT_CARD_CHUNKS; *top = (qt_card_place){top->chunk + 1, 0}) {
+    for (qt_card_place *top = &card->top; !card->failed && top->chunk < QT_CARD_CHUNKS;
+         *top = (qt_card_place){top->chunk + 1, 0}) {
         __typeof__(card->chunks[0]) *chunk = &card->chunks[top->chunk];
         if (!chunk->memory) {
             chunk->bytes = (size_t)qt_max((int64_t)(bytes + bytes / 4), LEAST_CHUNK_BYTES);
@@ -149,5 +158,7 @@ int64_t qt_card_blocks_for(const qt_card *card, int64_t items) {
 void qt_card_launch(qt_card *card, int kernel, int64_t blocks, const void *argument) {
     void *arguments[] = {(void *)argument};
     if (blocks && !card->failed)
-        qt_card_note(card, kernel_names[kernel], qt_nvidia.cuLaunchKernel(card->kernels[kernel], (unsigned)blocks, 1, 1, QT_BLOCK_THREADS, 1, 1, 0, card->stream, arguments, NULL));
+        qt_card_note(card, kernel_names[kernel],
+                     qt_nvidia.cuLaunchKernel(card->kernels[kernel], (unsigned)blocks, 1, 1, QT_BLOCK_THREADS,
+                                              1, 1, 0, card->stream, arguments, NULL));
 }
