@@ -27,11 +27,11 @@ BASE_SIZES = {
 }
 
 
-def make_model(family: str, folder: Path) -> None:
+def make_model(family: str, folder: Path, sizes: dict[str, int] | None = None) -> None:
     import tokenizers
     import transformers
 
-    config = transformers.AutoConfig.for_model(family, **BASE_SIZES[family])
+    config = transformers.AutoConfig.for_model(family, **(sizes or BASE_SIZES[family]))
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{i}" for i in range(WORDS))]
     tokenizer = tokenizers.BertWordPieceTokenizer({word: index for index, word in enumerate(words)})

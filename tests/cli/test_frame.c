@@ -72,7 +72,7 @@ static void failures_are_status_1(void **state) {
     (void)state;
     run_result result = RUN_QTOOL("selftest", "--device", "cuda");
     assert_exit(result, 1);
-    assert_contains(result.err, "no CUDA", "--device cpu");
+    assert_contains(result.err, "--device cuda: ", "--device cpu");
     result = RUN_QTOOL_WITH((run_options){.stdout_path = "/dev/full"}, "--help");
     assert_exit(result, 1);
     assert_contains(result.err, "standard output: cannot write");

@@ -28,13 +28,30 @@ static void write_tokenizer(const char *folder, bool as_json) {
     write_text(test_format("%s/%s", folder, as_json ? "tokenizer.json" : "vocab.txt"), words);
 }
 
+#define USUAL_SIZES                                                                                          \
+    "\"num_hidden_layers\": 1, \"hidden_size\": 16, \"num_attention_heads\": 2, \"intermediate_size\": 32, " \
+    "\"max_position_embeddings\""
+
+// Each ends with the name of its number of positions.
+static const char *sizes_of(const char *class_name) {
+    static const char *const families[][2] = {
+        {"GPT2", "\"model_type\": \"gpt2\", \"n_layer\": 1, \"n_embd\": 16, \"n_head\": 2, \"n_positions\""},
+        {"Llama", "\"model_type\": \"llama\", \"num_key_value_heads\": 1, " USUAL_SIZES},
+        {"Qwen2", "\"model_type\": \"qwen2\", \"num_key_value_heads\": 1, " USUAL_SIZES},
+        {"Roberta", "\"model_type\": \"roberta\", " USUAL_SIZES},
+        {"DistilBert", "\"model_type\": \"distilbert\", \"n_layers\": 1, \"dim\": 16, \"n_heads\": 2, "
+                       "\"hidden_dim\": 32, \"max_position_embeddings\""},
+        {"XLNet", "\"model_type\": \"xlnet\", \"n_layer\": 2, \"d_model\": 16, \"n_head\": 2, \"d_head\": 8, "
+                  "\"d_inner\": 32, \"mem_len\""},
+    };
+    for (size_t i = 0; i < QT_COUNT(families); i++)
+        if (strncmp(class_name, families[i][0], strlen(families[i][0])) == 0)
+            return families[i][1];
+    return "\"model_type\": \"bert\", " USUAL_SIZES;
+}
+
 void write_toy_pretrained(const char *folder, const char *class_name, const char *settings) {
-    bool is_gpt2 = strncmp(class_name, "GPT2", 4) == 0;
-    const char *sizes =
-        is_gpt2 ? "\"model_type\": \"gpt2\", \"n_layer\": 1, \"n_embd\": 16, \"n_head\": 2, "
-                  "\"n_positions\""
-                : "\"model_type\": \"bert\", \"num_hidden_layers\": 1, \"hidden_size\": 16, "
-                  "\"num_attention_heads\": 2, \"intermediate_size\": 32, \"max_position_embeddings\"";
+    const char *sizes = sizes_of(class_name);
     const char *text = test_format(
         "{\"architectures\": [\"%s\"], \"vocab_size\": %d, \"initializer_range\": 0.2, "
         "%s: %d%s%s}",
@@ -48,7 +65,7 @@ void write_toy_pretrained(const char *folder, const char *class_name, const char
     assert_ok(qt_model_initialise(&dict, 1, &test_error));
     assert_ok(qt_save_checkpoint(&dict, test_format("%s/model.safetensors", folder), NULL,
                                  &(qt_write_options){0}, &test_error));
-    write_tokenizer(folder, is_gpt2);
+    write_tokenizer(folder, strncmp(class_name, "Bert", 4) != 0);
 }
 
 void write_toy_text(const char *folder) {

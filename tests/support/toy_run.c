@@ -28,7 +28,8 @@ void write_toy_corpus(const char *folder) {
     write_split(folder, "test", 24);
 }
 
-static test_process *start_line(run_options options, char *line) {
+test_process *start_line(run_options options, const char *text) {
+    char *line = test_format("%s", text);
     const char **words = test_alloc(MOST_ARGUMENTS + 1, sizeof *words);
     char *rest = NULL;
     int count = 0;
@@ -50,7 +51,7 @@ test_process *start_toy_training(run_options options, const char *flags) {
 }
 
 run_result run_qtool_line(const char *line) {
-    return finish_process(start_line((run_options){0}, test_format("%s", line)));
+    return finish_process(start_line((run_options){0}, line));
 }
 
 static void release_json(void *value) {

@@ -16,6 +16,7 @@ test_process *start_toy_training(run_options options, const char *flags);
 // qtool with the words of a line.
 #define QTOOL_LINE(...) run_qtool_line(test_format(__VA_ARGS__))
 run_result run_qtool_line(const char *line);
+test_process *start_line(run_options options, const char *text);
 
 // The JSON objects of a successful run, one a line. Owned by test_arena.
 json_t *json_lines(run_result result);

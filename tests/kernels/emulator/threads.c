@@ -7,6 +7,13 @@
 
 enum { STACK_BYTES = 32 << 10, WARPS = QT_BLOCK_THREADS / QT_WARP_LANES };
 
+// GCC would otherwise keep values in the registers that it believes these functions to leave alone.
+#ifdef __clang__
+#define OPAQUE __attribute__((noinline))
+#else
+#define OPAQUE __attribute__((noipa))
+#endif
+
 typedef enum state { ENDED, WAITS_FOR_WARP, WAITS_FOR_BLOCK } state;
 
 coordinate threadIdx, blockIdx, gridDim;
@@ -22,11 +29,11 @@ static const emulated_kernel *running;
 static const void *running_argument;
 
 // swapcontext would make a system call each time.
-static __attribute__((noinline)) void jump(void **to) {
+static OPAQUE void jump(void **to) {
     __builtin_longjmp(to, 1);
 }
 
-static __attribute__((noinline)) void switch_to(void **to, void **from) {
+static OPAQUE void switch_to(void **to, void **from) {
     if (!__builtin_setjmp(from))
         jump(to);
 }
@@ -45,7 +52,7 @@ static void live(void) {
     }
 }
 
-static __attribute__((noinline)) void start_fiber(void) {
+static OPAQUE void start_fiber(void) {
     static char stacks[QT_BLOCK_THREADS][STACK_BYTES + 64]; // staggered over the sets of the cache
     static ucontext_t context;
     getcontext(&context);
