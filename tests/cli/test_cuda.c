@@ -56,8 +56,9 @@ static void a_model_is_calibrated_tuned_and_run_from_its_codes(void **state) {
     write_text("mixed.yaml", "rules:\n- {match: '.*fc[12]', encoding: pq, block_size: 4, centroids: 64}\n"
                              "- {match: '.*_proj', encoding: trellis, bits: 4, stage: 2}\n- {match: "
                              "'.*tokens', encoding: int, bits: 8}\n");
-    const char *command = "quantize " DENSE " --config mixed.yaml --data data --finetune-updates 4 --noise "
-                          "imitate --quant-noise-pq 0.1 --batch-size 16";
+    const char *command =
+        "quantize " DENSE " --config mixed.yaml --data data --finetune-updates 4 --quant-noise-kind "
+        "imitate --quant-noise-pq 0.1 --batch-size 16";
     assert_exit(ON_CARD("%s -o card.bin --device cuda", command), 0);
     assert_exit(QTOOL_LINE("%s -o host.bin --device cpu", command), 0);
     double loss = last_number(QTOOL_LINE("eval card.bin data --json --activation-bits 32"), NULL, "loss");

@@ -9,7 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LOGGED " --log-interval 1 --json --threads 1 --save-interval 999 "
+// With its usual epsilon, Adam would magnify the rounding in gradients that are truly 0.
+#define LOGGED " --adam-eps 1e-4 --log-interval 1 --json --threads 1 --save-interval 999 "
 
 static test_process *start_ranks(run_options options, int count, const char *line) {
     if (qt_mpi_check_built(&test_error) != QT_OK)
@@ -25,10 +26,13 @@ static test_process *start_ranks(run_options options, int count, const char *lin
 
 #define ON_RANKS(count, ...) finish_process(start_ranks((run_options){0}, count, test_format(__VA_ARGS__)))
 
+// A batch norm's running statistics are rank 0's alone.
 static void assert_near_weights(const char *a, const char *b) {
     run_result result =
         QTOOL_LINE("diff %s/checkpoint_last.bin %s/checkpoint_last.bin --tolerance 1e-4", a, b);
-    assert_exit(result, 0);
+    assert_true(result.status == 0 || strstr(result.out, "0 missing, 0 unexpected"));
+    for (const char *line = result.out; (line = strstr(line, "mismatched  ")); line++)
+        assert_contains(test_format("%.*s", (int)strcspn(line, "\n"), line), ".running_");
 }
 
 static void two_ranks_are_one_process_with_two_batches_an_update(void **state) {
@@ -45,8 +49,7 @@ static void two_ranks_are_one_process_with_two_batches_an_update(void **state) {
         run_result alone = QTOOL_LINE("%s" LOGGED "--max-update 10 --update-freq 2 --save-dir one-%s",
                                       toy->command, toy->name);
         assert_same_losses(toy->name, alone, shared, 10, 1e-4);
-        if (!toy->keeps_statistics)
-            assert_near_weights(test_format("one-%s", toy->name), test_format("two-%s", toy->name));
+        assert_near_weights(test_format("one-%s", toy->name), test_format("two-%s", toy->name));
     }
 }
 

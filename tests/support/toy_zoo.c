@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define ROOM_FOR_SPECIAL_TOKENS "\"vocab_size\": 28"
 #define TINY                                                                                                 \
     "--decoder-layers 1 --decoder-embed-dim 32 --decoder-ffn-embed-dim 32 --decoder-attention-heads 2 --lr " \
     "0.003 "
@@ -32,7 +33,7 @@ static const toy_architecture zoo[] = {
     {"lstm", .command = SERIES "lstm"},
     {"quant_lstm", .command = SERIES "quant_lstm --weight-bits 4"},
     {"awd_lstm", "train text --tokens-per-sample 8" AWD, .carries_state = true},
-    {"awd_classifier", "train rows.tsv" AWD, .keeps_statistics = true},
+    {"awd_classifier", .command = "train rows.tsv" AWD},
     {"bilstm", .command = "train rows.tsv --arch bilstm --embed-dim 8 --hidden-size 8 --char-dim 4 "
                           "--char-filters 2:4,3:4 --char-output-dim 4 --head-dims 8,8 --batch-size 4"},
     {0},
@@ -46,12 +47,12 @@ const toy_architecture *write_toy_zoo(void) {
     write_text("series.csv", series_text(60));
     write_text("rows.tsv", sentences_text(60));
     write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
-    write_toy_pretrained("llama", "LlamaForCausalLM", NULL);
-    write_toy_pretrained("qwen2", "Qwen2ForCausalLM", NULL);
+    write_toy_pretrained("llama", "LlamaForCausalLM", ROOM_FOR_SPECIAL_TOKENS);
+    write_toy_pretrained("qwen2", "Qwen2ForCausalLM", ROOM_FOR_SPECIAL_TOKENS);
     write_toy_pretrained("bert", "BertForMaskedLM", NULL);
-    write_toy_pretrained("roberta", "RobertaForMaskedLM", NULL);
-    write_toy_pretrained("distilbert", "DistilBertForMaskedLM", NULL);
-    write_toy_pretrained("xlnet", "XLNetForSequenceClassification", NULL);
+    write_toy_pretrained("roberta", "RobertaForMaskedLM", ROOM_FOR_SPECIAL_TOKENS);
+    write_toy_pretrained("distilbert", "DistilBertForMaskedLM", ROOM_FOR_SPECIAL_TOKENS);
+    write_toy_pretrained("xlnet", "XLNetForSequenceClassification", ROOM_FOR_SPECIAL_TOKENS);
     return zoo;
 }
 

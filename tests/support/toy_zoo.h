@@ -5,7 +5,7 @@
 
 typedef struct toy_architecture {
     const char *name, *command;
-    bool keeps_statistics, carries_state;
+    bool carries_state;
 } toy_architecture;
 
 // Writes their data and starting points. The list ends with a NULL name.
