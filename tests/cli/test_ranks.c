@@ -14,7 +14,7 @@
 
 static test_process *start_ranks(run_options options, int count, const char *line) {
     if (qt_mpi_check_built(&test_error) != QT_OK)
-        skip_test("Open MPI was not found");
+        skip_without("Open MPI");
     write_text("rank.sh", "echo $$ > pid$OMPI_COMM_WORLD_RANK; exec \"$@\"\n");
     options.program = "mpirun";
     // Open MPI keeps some memory to the end.

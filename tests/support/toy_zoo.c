@@ -58,7 +58,7 @@ const toy_architecture *write_toy_zoo(void) {
 
 run_options on_emulator(const char *setting) {
     if (!qt_cuda_is_built())
-        skip_test("the CUDA toolkit was not found");
+        skip_without("the CUDA toolkit");
     const char **variables = test_alloc(3, sizeof *variables);
     variables[0] = getenv("QTOOL_TEST_GPU") ? "CUDA_VISIBLE_DEVICES=0"
                                             : test_format("LD_LIBRARY_PATH=%s/emulator",

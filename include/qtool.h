@@ -1,0 +1,121 @@
+// qtool's C API: read and write checkpoints, quantize them, and run models from their codes.
+//
+// A function that can fail takes a report, which may be NULL, and returns QTOOL_OK or what went wrong.
+// Options are a JSON object as text, or NULL for none; docs/api.md lists them. All text is UTF-8. There is no
+// global state.
+#ifndef QTOOL_H
+#define QTOOL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum qtool_status {
+    QTOOL_OK = 0,
+    QTOOL_USAGE = 1,       // options or arguments that make no sense
+    QTOOL_INPUT = 2,       // a file's content is wrong or damaged
+    QTOOL_UNSUPPORTED = 3, // valid, but beyond what qtool does
+    QTOOL_IO = 4,
+    QTOOL_MEMORY = 5,
+    QTOOL_NUMERIC = 6, // NaN, infinity or overflow
+    QTOOL_INTERRUPTED = 7
+} qtool_status;
+
+// Start from `qtool_report report = {0};`. The callbacks are optional, and run on the calling thread.
+typedef struct qtool_report {
+    void (*on_notice)(void *user,
+                      const char *text); // something was done differently than asked, or is doubtful
+    int (*should_stop)(void *user);      // polled during long work
+    void *user;
+    char message[2048]; // after a failure: the file, the place, the cause and the remedy
+} qtool_report;
+
+const char *qtool_version(void);
+// For the JSON texts that functions hand back.
+void qtool_free(char *text);
+
+// ---- Checkpoints. One thread at a time may use a handle.
+
+typedef struct qtool_checkpoint qtool_checkpoint;
+
+// The strings live until the checkpoint is changed or closed.
+typedef struct qtool_tensor {
+    const char *name;
+    const char *dtype;    // of its decoded values, as safetensors spells it: "F32", "BF16", "I64"
+    const char *encoding; // how it is stored: "dense", "int", "pq", "trellis" or "ggml"
+    const char *tied_to;  // the earlier tensor whose values it shares; or NULL
+    const int64_t *shape;
+    int rank;
+    size_t bytes; // once decoded
+} qtool_tensor;
+
+// A file or a model folder of any format that qtool reads. Tensors are read only when they are asked for.
+qtool_status qtool_open(const char *path, const char *options, qtool_checkpoint **checkpoint,
+                        qtool_report *report);
+qtool_status qtool_create(qtool_checkpoint **checkpoint, qtool_report *report);
+void qtool_close(qtool_checkpoint *checkpoint);
+
+size_t qtool_count(const qtool_checkpoint *checkpoint);
+qtool_status qtool_describe(const qtool_checkpoint *checkpoint, size_t index, qtool_tensor *tensor,
+                            qtool_report *report);
+// Decoded, in its own dtype or as floats. `bytes` and `count` must be exactly the tensor's.
+qtool_status qtool_read(const qtool_checkpoint *checkpoint, const char *name, void *values, size_t bytes,
+                        qtool_report *report);
+qtool_status qtool_read_floats(const qtool_checkpoint *checkpoint, const char *name, float *values,
+                               size_t count, qtool_report *report);
+
+// Adds a dense tensor, or replaces the one of that name and shape. The values are not copied: they must stay
+// until the checkpoint is closed.
+qtool_status qtool_put(qtool_checkpoint *checkpoint, const char *name, const char *dtype,
+                       const int64_t *shape, int rank, const void *values, qtool_report *report);
+qtool_status qtool_tie(qtool_checkpoint *checkpoint, const char *name, const char *target,
+                       qtool_report *report);
+// Atomically, in the format that the name's ending or the option "to" gives.
+qtool_status qtool_write(const qtool_checkpoint *checkpoint, const char *path, const char *options,
+                         qtool_report *report);
+
+// ---- Quantizing
+
+// As `qtool quantize`. `summary` may be NULL.
+qtool_status qtool_quantize(const char *input, const char *output, const char *options, char **summary,
+                            qtool_report *report);
+// What a recipe would do to each tensor, as a JSON array. No value is read.
+qtool_status qtool_plan(const qtool_checkpoint *checkpoint, const char *options, char **plan,
+                        qtool_report *report);
+
+// What can be tuned while the codes stay: a `pq` tensor's codebook, or for `int` and `trellis` a factor on
+// each of some slices. Element i is table[indices[i]] in the first case, and that times its decoded value in
+// the second.
+typedef struct qtool_table {
+    size_t count; // 0 if there is nothing to tune
+    int multiplies;
+} qtool_table;
+
+// `values` and `indices` may be NULL, to learn the count first. There is an index for each element.
+qtool_status qtool_read_table(const qtool_checkpoint *checkpoint, const char *name, qtool_table *table,
+                              float *values, int32_t *indices, qtool_report *report);
+qtool_status qtool_put_table(qtool_checkpoint *checkpoint, const char *name, const float *values,
+                             size_t count, qtool_report *report);
+
+// ---- Models. Any number of threads may use one at once; they share its weights.
+
+typedef struct qtool_model qtool_model;
+
+qtool_status qtool_load_model(const char *path, const char *options, qtool_model **model,
+                              qtool_report *report);
+void qtool_close_model(qtool_model *model);
+
+// `answers` is a JSON array, with an object for each prompt.
+qtool_status qtool_generate(qtool_model *model, const char *const *prompts, size_t count, const char *options,
+                            char **answers, qtool_report *report);
+// `rows` is a JSON array of objects, with the columns that the model was trained on.
+qtool_status qtool_predict(qtool_model *model, const char *rows, const char *options, char **answers,
+                           qtool_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,1 @@
+"""Checkpoints, quantization and small models."""
