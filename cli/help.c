@@ -33,7 +33,11 @@ static void print_wrapped(const char *text, int indent) {
     putchar('\n');
 }
 
-static void describe_option(qt_buffer *text, const cli_option *option, const void *field) {
+bool cli_option_is_listed(const cli_option *option) {
+    return option->kind != CLI_KIND_NO_EFFECT && option->kind != CLI_KIND_REFUSED;
+}
+
+void cli_describe_option(qt_buffer *text, const cli_option *option, const void *field) {
     qt_buffer_append_text(text, option->help);
     if (option->choices) {
         qt_buffer_append_text(text, ": ");
@@ -61,7 +65,7 @@ static qt_status print_option(const cli_option *option, const void *field, qt_er
         column = printf("\n") - 1;
     printf("%*s", HELP_COLUMN - column, "");
     QT_AUTO(qt_buffer) text = {0};
-    describe_option(&text, option, field);
+    cli_describe_option(&text, option, field);
     print_wrapped(qt_buffer_text(&text), HELP_COLUMN);
     return qt_buffer_check(&text, err);
 }
@@ -70,7 +74,7 @@ static qt_status print_group(const cli_bound_group *bound, qt_error *err) {
     bool titled = false;
     for (size_t i = 0; i < bound->group->count; i++) {
         const cli_option *option = &bound->group->options[i];
-        if (option->kind == CLI_KIND_NO_EFFECT || option->kind == CLI_KIND_REFUSED)
+        if (!cli_option_is_listed(option))
             continue;
         if (!titled)
             printf("\n%s:\n", bound->group->title);

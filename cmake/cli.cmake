@@ -7,4 +7,3 @@ target_link_libraries(libcli PUBLIC libqtool)
 
 add_executable(qtool cli/main.c)
 target_link_libraries(qtool PRIVATE libcli)
-install(TARGETS qtool)

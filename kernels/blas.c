@@ -18,10 +18,18 @@ static struct {
     void (*trtri)(const char *, const char *, const int *, float *, const int *, int *, size_t, size_t);
 } blas;
 
+static const char *const places[] = {
+#ifdef QT_OPENBLAS_STUB
+    "$ORIGIN/" QT_OPENBLAS_STUB, // see cmake/wheel.cmake
+#endif
+    "libopenblas.so.0",
+    QT_OPENBLAS_FOLDER "/libopenblas.so.0",
+};
+
 static void load(void) {
-    void *library = dlopen("libopenblas.so.0", RTLD_LAZY);
-    if (!library)
-        library = dlopen(QT_OPENBLAS_FOLDER "/libopenblas.so.0", RTLD_LAZY);
+    void *library = NULL;
+    for (size_t i = 0; i < QT_COUNT(places) && !library; i++)
+        library = dlopen(places[i], RTLD_LAZY);
     if (!library)
         return;
     *(void **)&blas.sgemm = dlsym(library, "cblas_sgemm");

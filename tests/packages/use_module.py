@@ -1,0 +1,19 @@
+"""Reads what use-program has written, with the installed module."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import qtool
+
+package = Path(qtool.__file__).parent
+assert package.is_relative_to(sys.prefix)
+assert (package / "py.typed").exists()
+
+quantized, decoded = qtool.load("model.bin"), qtool.load("model.safetensors")
+assert "decoder.layers.0.fc1.weight" in quantized
+assert quantized.keys() == decoded.keys()
+for name, values in quantized.items():
+    np.testing.assert_array_equal(values, decoded[name])
+assert str(package / "libqtool.so") in Path("/proc/self/maps").read_text()
