@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
 import qtool
 
 package = Path(qtool.__file__).parent
