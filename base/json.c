@@ -1,16 +1,16 @@
 #include "base/json.h"
 
+#include "base/json_load.h"
+
 #include <math.h>
 #include <string.h>
 #include <utf8proc.h>
 
 qt_status qt_json_parse(const void *text, size_t size, json_t **value, qt_error *err) {
     json_error_t fault;
-    *value = json_loadb(size ? text : "", size, JSON_REJECT_DUPLICATES, &fault);
+    QT_TRY(qt_json_load(text, size, JSON_REJECT_DUPLICATES, value, &fault, err));
     if (*value)
         return QT_OK;
-    if (json_error_code(&fault) == json_error_out_of_memory)
-        return QT_FAIL_MEMORY(err);
     return QT_FAIL(err, QT_ERR_INPUT, "not valid JSON at byte %d (%s)", fault.position, fault.text);
 }
 
@@ -20,10 +20,14 @@ static int append_piece(const char *piece, size_t size, void *user) {
     return text->failed ? -1 : 0;
 }
 
-qt_status qt_json_format(const json_t *value, qt_buffer *text, qt_error *err) {
-    if (!value || json_dump_callback(value, append_piece, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+qt_status qt_json_format_as(const json_t *value, size_t flags, qt_buffer *text, qt_error *err) {
+    if (!value || json_dump_callback(value, append_piece, text, flags | JSON_ENCODE_ANY) != 0)
         return QT_FAIL_MEMORY(err);
-    return QT_OK;
+    return qt_buffer_check(text, err);
+}
+
+qt_status qt_json_format(const json_t *value, qt_buffer *text, qt_error *err) {
+    return qt_json_format_as(value, JSON_COMPACT, text, err);
 }
 
 qt_status qt_json_set(json_t *object, const char *key, json_t *value, qt_error *err) {

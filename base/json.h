@@ -9,6 +9,8 @@
 qt_status qt_json_parse(const void *text, size_t size, json_t **value, qt_error *err);
 // Appends it compactly, keys in the order they were set.
 qt_status qt_json_format(const json_t *value, qt_buffer *text, qt_error *err);
+// With Jansson's flags. json_dumps() loses parts of keys silently when memory runs out.
+qt_status qt_json_format_as(const json_t *value, size_t flags, qt_buffer *text, qt_error *err);
 
 // Both take over `value`. A NULL `value` or container is an allocation that failed.
 qt_status qt_json_set(json_t *object, const char *key, json_t *value, qt_error *err);

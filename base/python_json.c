@@ -1,5 +1,7 @@
 #include "base/python_json.h"
 
+#include "base/json_load.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -55,7 +57,7 @@ static qt_status parse_mended(const char *text, size_t size, json_t **object, qt
     }
     QT_TRY(qt_buffer_check(&strict, err));
     json_error_t fault;
-    *object = json_loadb(qt_buffer_text(&strict), strict.size, JSON_ALLOW_NUL, &fault);
+    QT_TRY(qt_json_load(strict.data, strict.size, JSON_ALLOW_NUL, object, &fault, err));
     if (!*object)
         return QT_FAIL(err, QT_ERR_INPUT, "line %d: not valid JSON (%s); mend it or download it again",
                        fault.line, fault.text);
@@ -63,7 +65,7 @@ static qt_status parse_mended(const char *text, size_t size, json_t **object, qt
 }
 
 qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, qt_error *err) {
-    *object = size ? json_loadb(text, size, JSON_ALLOW_NUL, NULL) : NULL; // most texts need no mending
+    QT_TRY(qt_json_load(text, size, JSON_ALLOW_NUL, object, NULL, err)); // most texts need no mending
     if (!*object)
         QT_TRY(parse_mended(text, size, object, err));
     return json_is_object(*object) ? QT_OK

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_load.h"
 #include "convert/pickle/pickle.h"
 #include "model/architectures/recurrent/settings.h"
 #include "text/word_list.h"
@@ -30,7 +31,8 @@ static qt_status read_pickle(qt_vocabulary *words, const qt_mapped_file *file, q
 
 // AllenNLP's files start at id 1.
 static qt_status read_text(qt_vocabulary *words, qt_text text, qt_error *err) {
-    json_auto_t *list = json_loadb(text.data, text.size, 0, NULL);
+    json_auto_t *list = NULL;
+    QT_TRY(qt_json_load(text.data, text.size, 0, &list, NULL, err));
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *word = json_string_value(json_array_get(list, i));
         QT_TRY(word ? qt_vocabulary_add(words, qt_text_of(word), 0, err) : fail_not_words(err));

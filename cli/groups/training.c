@@ -106,7 +106,9 @@ const cli_option_group cli_noise_group = CLI_GROUP("Quant-Noise", noise);
 // Its keys are the flags of `generate`, so that group reads them.
 static qt_status parse_search(cli_options *options, const char *value, void *field, qt_error *err) {
     json_auto_t *object = NULL;
-    if (qt_json_parse(value, strlen(value), &object, err) != QT_OK || !json_is_object(object))
+    if (qt_json_parse(value, strlen(value), &object, err) == QT_ERR_MEMORY)
+        return QT_ERR_MEMORY;
+    if (!json_is_object(object))
         return QT_FAIL(err, QT_ERR_USAGE,
                        "'%s' is not a JSON object; write it as '{\"beam\": 5, \"max_len_b\": 10}'", value);
     cli_options search = {.arena = options->arena, .reporter = options->reporter};

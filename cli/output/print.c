@@ -1,5 +1,6 @@
 #include "cli/output/print.h"
 
+#include "base/json.h"
 #include "base/path.h"
 #include "cli/output/escape.h"
 #include "cli/output/reporter.h"
@@ -81,11 +82,10 @@ json_t *cli_json_number(double number) {
 }
 
 qt_status cli_print_json(json_t *value, qt_error *err) {
-    char *text = json_dumps(value, JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    QT_AUTO(qt_buffer) text = {0};
+    qt_status status = qt_json_format_as(value, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15), &text, err);
     json_decref(value);
-    if (!text)
-        return QT_FAIL_MEMORY(err);
-    write_line(text, strlen(text));
-    free(text);
+    QT_TRY(status);
+    write_line(text.data, text.size);
     return cli_flush_stdout(err);
 }

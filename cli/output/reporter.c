@@ -35,6 +35,15 @@ void cli_clear_progress(void) {
     funlockfile(stderr);
 }
 
+// Escaping allocates, so all but printable ASCII becomes a question mark.
+static void print_without_memory(const char *label, const char *text) {
+    if (label)
+        fprintf(stderr, "qtool: %s: ", label);
+    for (; *text; text++)
+        fputc(*text >= ' ' && *text <= '~' ? *text : '?', stderr);
+    fputc('\n', stderr);
+}
+
 static void print_message(const char *label, const char *colour, const char *text) {
     QT_AUTO(qt_buffer) line = {0};
     if (label && screen.colour)
@@ -44,7 +53,10 @@ static void print_message(const char *label, const char *colour, const char *tex
     cli_append_escaped(&line, text, strlen(text));
     flockfile(stderr);
     cli_clear_progress();
-    fprintf(stderr, "%s\n", line.failed ? "qtool: out of memory" : qt_buffer_text(&line));
+    if (line.failed)
+        print_without_memory(label, text);
+    else
+        fprintf(stderr, "%s\n", qt_buffer_text(&line));
     funlockfile(stderr);
 }
 

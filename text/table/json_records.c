@@ -1,5 +1,6 @@
 #include "text/table/json_records.h"
 
+#include "base/json_load.h"
 #include "base/path.h"
 #include "base/python_json.h"
 
@@ -42,7 +43,8 @@ static qt_status visit_lines(const char *path, qt_text text, qt_json_visitor *vi
 static qt_status visit_document(const char *path, qt_text text, qt_json_visitor *visit, void *user,
                                 qt_error *err) {
     json_error_t fault;
-    json_auto_t *document = json_loadb(text.data, text.size, 0, &fault);
+    json_auto_t *document = NULL;
+    QT_TRY(qt_json_load(text.data, text.size, 0, &document, &fault, err));
     if (!document)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: line %d: not valid JSON (%s); repair the file", path,
                        fault.line, fault.text);

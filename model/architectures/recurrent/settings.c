@@ -59,8 +59,13 @@ bool qt_reads_series(const qt_state_dict *dict) {
 bool qt_recurrent_takes(const char *name, const char *setting) {
     bool takes = false;
     for (size_t i = 0; i < QT_COUNT(architectures); i++) {
-        json_auto_t *defaults = json_loads(architectures[i].settings, 0, NULL);
-        takes |= (!name || strcmp(name, architectures[i].name) == 0) && json_object_get(defaults, setting);
+        if (name && strcmp(name, architectures[i].name) != 0)
+            continue;
+        // Searched as text, since parsing could fail for want of memory.
+        for (const char *at = strstr(architectures[i].settings, setting); at && *at;
+             at = strstr(at + 1, setting))
+            takes |= at > architectures[i].settings && at[-1] == '"' &&
+                     strncmp(at + strlen(setting), "\":", 2) == 0;
     }
     return takes;
 }
@@ -76,8 +81,12 @@ bool qt_recurrent_can_retune(const char *setting) {
 }
 
 json_t *qt_recurrent_defaults(const char *name) {
-    json_auto_t *all = json_loads(settings_of(name), 0, NULL);
-    json_auto_t *made = all ? json_pack("{s:s}", "name", name) : NULL;
+    const char *settings = settings_of(name);
+    json_auto_t *all = NULL;
+    qt_error ignored;
+    if (!settings || qt_json_parse(settings, strlen(settings), &all, &ignored) != QT_OK)
+        return NULL;
+    json_auto_t *made = json_pack("{s:s}", "name", name);
     const char *setting = NULL;
     json_t *value = NULL;
     json_object_foreach(all, setting, value) {
