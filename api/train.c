@@ -16,6 +16,7 @@
 // Released in reverse order, since each borrows from those before it.
 typedef struct run {
     qt_train_job job;
+    qt_folder_lock lock;
     qt_state_dict original, fitted; // as it was opened or made, and under a new head if it needs one
     qt_state_dict stages[2];        // in between, for a recurrent model
     qt_state_dict *dict;            // the one that is trained
@@ -36,6 +37,7 @@ static void run_release(run *r) {
     qt_state_dict_release(&r->stages[1]);
     qt_state_dict_release(&r->stages[0]);
     qt_state_dict_release(&r->original);
+    qt_folder_lock_release(&r->lock);
 }
 
 static bool resets_anything(qt_resets resets) {
@@ -75,6 +77,14 @@ static qt_status check_folder_is_ours(const qt_train_job *job, qt_arena *arena, 
                                       bool resumes, qt_error *err) {
     if (job->overwrite || job->saving.no_save)
         return QT_OK;
+    bool was_cut_short = false;
+    QT_TRY(qt_first_save_was_cut_short(job->saving.folder, &was_cut_short, err));
+    if (was_cut_short) {
+        qt_report(job->training.reporter, QT_LEVEL_NOTICE,
+                  "%s: the run before was cut short in its first save, so this one replaces what that left",
+                  job->saving.folder);
+        return QT_OK;
+    }
     static const char *const names[] = {QT_LAST_CHECKPOINT, QT_BEST_CHECKPOINT};
     const char *start_folder = resumes && is_named_as_saved(start) ? qt_path_folder(arena, start) : "";
     for (size_t i = 0; i < QT_COUNT(names); i++) {
@@ -228,6 +238,10 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
     const char *start = NULL;
     bool resumes = false;
+    // Locked before it is read. A new folder is made only once the run is known to start.
+    bool saves = !job->saving.no_save && qt_team_rank(job->training.team) == 0;
+    if (saves && qt_path_is_folder(job->saving.folder))
+        QT_TRY(qt_save_folder_lock(job->saving.folder, &r->lock, err));
     QT_TRY(qt_train_start_point(job, &scratch, &start, &resumes, err));
     QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err));
     notice_unread_weights(job, &scratch, start, resumes);
@@ -250,7 +264,11 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     if (resumes)
         QT_TRY(qt_trainer_resume(&r->trainer, r->dict, job->resets, err));
     QT_TRY(record_provenance(r, err));
-    job->saving.no_save |= qt_team_rank(job->training.team) > 0;
+    job->saving.no_save = !saves;
+    if (saves && !r->lock.path) {
+        QT_TRY(qt_save_folder_lock(job->saving.folder, &r->lock, err));
+        QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err)); // another run may have come and gone
+    }
     QT_TRY(qt_save_folder_open(&job->saving, saver, err));
     introduce(r, start, resumes);
     return QT_OK;

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PENDING_BYTES = 1 << 18, WRITE_BYTES = 8 << 20, AROUND_BYTES = 2 << 20, TEMPORARY_NAME_TRIES = 1000 };
+enum { PENDING_BYTES = 1 << 18, WRITE_BYTES = 8 << 20, AROUND_BYTES = 2 << 20 };
 
 static qt_status map_descriptor(qt_mapped_file *file, int descriptor, const char *path, qt_error *err) {
     struct stat status;
@@ -71,41 +71,28 @@ static qt_status check_target(const char *path, bool overwrite, qt_error *err) {
 static void inherit_permissions(const qt_atomic_file *file) {
     struct stat replaced;
     if (stat(file->path, &replaced) == 0)
-        fchmod(file->descriptor, replaced.st_mode & ACCESSPERMS);
+        fchmod(file->temporary.descriptor, replaced.st_mode & ACCESSPERMS);
 }
 
 qt_status qt_atomic_file_open(qt_atomic_file *file, const char *path, bool overwrite, qt_error *err) {
     QT_TRY(check_target(path, overwrite, err));
-    size_t name_bytes = strlen(path) + 48;
-    char *temporary_path = malloc(name_bytes);
-    *file = (qt_atomic_file){.path = strdup(path), .overwrite = overwrite, .pending = malloc(PENDING_BYTES)};
-    if (!temporary_path || !file->path || !file->pending) {
-        free(temporary_path);
+    size_t folder_length = (size_t)(qt_path_name(path) - path);
+    *file = (qt_atomic_file){.path = strdup(path),
+                             .folder = folder_length ? strndup(path, folder_length) : strdup("."),
+                             .overwrite = overwrite,
+                             .pending = malloc(PENDING_BYTES)};
+    if (!file->path || !file->folder || !file->pending)
         return QT_FAIL_MEMORY(err);
-    }
-    int folder_length = (int)(qt_path_name(path) - path);
-    for (int attempt = 0; attempt < TEMPORARY_NAME_TRIES; attempt++) {
-        snprintf(temporary_path, name_bytes, "%.*s.qtool-%ld-%d.tmp", folder_length, path, (long)getpid(),
-                 attempt);
-        file->descriptor = open(temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (file->descriptor >= 0) {
-            file->temporary_path = temporary_path;
-            inherit_permissions(file);
-            return QT_OK;
-        }
-        if (errno != EEXIST)
-            break;
-    }
-    qt_status status = QT_FAIL_ERRNO(err, path, "create");
-    free(temporary_path);
-    return status;
+    QT_TRY(qt_temporary_make(&file->temporary, QT_TEMPORARY_FILE, file->folder, path, err));
+    inherit_permissions(file);
+    return QT_OK;
 }
 
 static qt_status write_at(qt_atomic_file *file, uint64_t offset, const uint8_t *bytes, size_t size,
                           qt_error *err) {
     while (size) {
         ssize_t written =
-            pwrite(file->descriptor, bytes, size < WRITE_BYTES ? size : WRITE_BYTES, (off_t)offset);
+            pwrite(file->temporary.descriptor, bytes, size < WRITE_BYTES ? size : WRITE_BYTES, (off_t)offset);
         if (written < 0 && errno == EINTR)
             continue;
         if (written <= 0)
@@ -113,7 +100,7 @@ static qt_status write_at(qt_atomic_file *file, uint64_t offset, const uint8_t *
 #ifdef SYNC_FILE_RANGE_WRITE
         // Start the disk now, so that the final sync has little left to wait for.
         if (written >= PENDING_BYTES / 2)
-            sync_file_range(file->descriptor, (off_t)offset, written, SYNC_FILE_RANGE_WRITE);
+            sync_file_range(file->temporary.descriptor, (off_t)offset, written, SYNC_FILE_RANGE_WRITE);
 #endif
         bytes += written;
         offset += (uint64_t)written;
@@ -151,11 +138,8 @@ qt_status qt_atomic_file_patch(qt_atomic_file *file, uint64_t offset, const void
     return write_at(file, offset, bytes, size, err);
 }
 
-// Some file systems cannot sync a folder. The file itself is whole either way, so that is no failure.
-static void sync_folder_of(const char *path) {
-    QT_AUTO(qt_arena) scratch = {0};
-    const char *folder = qt_path_folder(&scratch, path);
-    int descriptor = folder ? open(folder, O_RDONLY | O_CLOEXEC) : -1;
+void qt_sync_folder(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor >= 0) {
         fsync(descriptor);
         close(descriptor);
@@ -164,24 +148,18 @@ static void sync_folder_of(const char *path) {
 
 qt_status qt_atomic_file_commit(qt_atomic_file *file, qt_error *err) {
     QT_TRY(flush(file, err));
-    if (fsync(file->descriptor) != 0)
+    if (fsync(file->temporary.descriptor) != 0)
         return QT_FAIL_ERRNO(err, file->path, "write");
     QT_TRY(check_target(file->path, file->overwrite, err));
-    if (rename(file->temporary_path, file->path) != 0)
+    if (!qt_temporary_rename(&file->temporary, file->path))
         return QT_FAIL_ERRNO(err, file->path, "replace");
-    close(file->descriptor);
-    free(file->temporary_path);
-    file->temporary_path = NULL;
-    sync_folder_of(file->path);
+    qt_sync_folder(file->folder);
     return QT_OK;
 }
 
 void qt_atomic_file_release(qt_atomic_file *file) {
-    if (file->temporary_path) {
-        close(file->descriptor);
-        unlink(file->temporary_path);
-    }
-    free(file->temporary_path);
+    qt_temporary_release(&file->temporary);
+    free(file->folder);
     free(file->path);
     free(file->pending);
     *file = (qt_atomic_file){0};

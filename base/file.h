@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/temporary.h"
 
 typedef struct qt_mapped_file {
     const uint8_t *data; // read-only; never NULL once open, even for an empty file
@@ -16,8 +17,8 @@ void qt_mapped_file_release(qt_mapped_file *file);
 // Written under a temporary name beside its target. Commit syncs, renames and syncs the folder;
 // releasing without a commit removes the temporary file.
 typedef struct qt_atomic_file {
-    char *path, *temporary_path;
-    int descriptor;
+    char *path, *folder;
+    qt_temporary temporary;
     bool overwrite;
     uint64_t size;    // bytes appended so far
     uint64_t flushed; // how many of them have left `pending`
@@ -32,6 +33,9 @@ qt_status qt_atomic_file_patch(qt_atomic_file *file, uint64_t offset, const void
                                qt_error *err);
 qt_status qt_atomic_file_commit(qt_atomic_file *file, qt_error *err);
 void qt_atomic_file_release(qt_atomic_file *file);
+
+// Makes renames in it last. Some file systems cannot, which is no failure: the files are whole either way.
+void qt_sync_folder(const char *path);
 
 qt_status qt_write_file(const char *path, const void *bytes, size_t size, bool overwrite, qt_error *err);
 

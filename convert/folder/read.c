@@ -2,6 +2,7 @@
 #include "base/text_file.h"
 #include "convert/folder/folder.h"
 #include "convert/folder/layout.h"
+#include "convert/folder/replacement.h"
 #include "convert/folder/ties.h"
 
 #include <stdlib.h>
@@ -214,10 +215,15 @@ qt_status qt_folder_read(qt_state_dict *dict, const char *path, const qt_open_op
     folder_reader in = {.dict = dict, .options = options, .entry = path};
     dict->path = qt_arena_string(&dict->arena, path);
     dict->format = QT_FOLDER_FORMAT;
-    if (qt_path_is_folder(path))
+    bool is_folder = qt_path_is_folder(path);
+    const char *home = is_folder ? path : qt_path_folder(&dict->arena, path);
+    if (!dict->path || !home)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY(qt_finish_replacement(home, err));
+    if (is_folder)
         QT_TRY(qt_folder_find_entry(&dict->arena, path, &in.entry, err));
     in.folder = qt_path_folder(&dict->arena, in.entry);
-    if (!dict->path || !in.folder)
+    if (!in.folder)
         return QT_FAIL_MEMORY(err);
     QT_TRY(qt_ends_with(in.entry, QT_INDEX_ENDING) ? read_shards(&in, err)
                                                    : read_shard(&in, qt_path_name(in.entry), true, err));

@@ -3,17 +3,19 @@
 #pragma once
 
 #include "base/path.h"
+#include "base/temporary.h"
 
 typedef struct qt_staging {
     qt_arena arena;
-    const char *target, *path; // write into `path`
+    const char *target, *parent;
+    qt_temporary folder; // write into this one, which lies in `parent`
     bool target_exists;
 } qt_staging;
 
 // Without `overwrite`, a target that exists must be an empty folder.
 qt_status qt_staging_open(qt_staging *staging, const char *target, bool overwrite, qt_error *err);
-// A new target appears in one rename. In an old one, files are replaced one by one, and then the
-// others that `is_stale` names are removed.
+// A new target appears in one rename. In an old one, files are replaced and the others that `is_stale` names
+// are removed, as replacement.h describes.
 qt_status qt_staging_commit(qt_staging *staging, bool (*is_stale)(const char *name), qt_error *err);
 // Makes a message about a staged file name the file that it was to become.
 void qt_staging_reword(const qt_staging *staging, qt_error *err);

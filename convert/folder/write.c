@@ -69,12 +69,10 @@ static qt_status update_config(folder_writer *out, qt_error *err) {
         QT_TRY(qt_json_set(current, "name", json_incref(own_name), err));
     if (json_equal(current, out->config))
         return QT_OK;
-    char *text = json_dumps(current, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
-    if (!text)
-        return QT_FAIL_MEMORY(err);
     qt_buffer_release(&out->config_text);
-    qt_buffer_format(&out->config_text, "%s\n", text);
-    free(text);
+    QT_TRY(qt_json_format_as(current, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15),
+                             &out->config_text, err));
+    qt_buffer_append_text(&out->config_text, "\n");
     json_decref(out->config);
     out->config = json_incref(current);
     return QT_OK;
@@ -158,7 +156,7 @@ static qt_status write_shard(folder_writer *out, size_t index, qt_error *err) {
     const char *name =
         count == 1 ? QT_WEIGHTS_NAME
                    : qt_arena_format(&out->arena, "model-%05zu-of-%05zu.safetensors", index + 1, count);
-    const char *path = name ? qt_path_join(&out->arena, out->staging.path, name) : NULL;
+    const char *path = name ? qt_path_join(&out->arena, out->staging.folder.path, name) : NULL;
     if (!path)
         return QT_FAIL_MEMORY(err);
     QT_AUTO(qt_state_dict) shard = {0};
@@ -176,7 +174,7 @@ static qt_status write_shard(folder_writer *out, size_t index, qt_error *err) {
 
 static qt_status write_file(folder_writer *out, const char *name, const void *bytes, size_t size,
                             qt_error *err) {
-    const char *path = qt_path_join(&out->arena, out->staging.path, name);
+    const char *path = qt_path_join(&out->arena, out->staging.folder.path, name);
     return path ? qt_write_file(path, bytes, size, false, err) : QT_FAIL_MEMORY(err);
 }
 

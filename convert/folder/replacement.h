@@ -1,0 +1,13 @@
+// Replaces the files of a folder as one step. The new files wait, whole, in a folder inside it. From the
+// moment that is named QT_REPLACEMENT_NAME they count as the folder's, and if the writer is killed, whoever
+// opens the folder next moves the rest in. Private to this folder.
+#pragma once
+
+#include "base/error.h"
+
+#define QT_REPLACEMENT_NAME ".qtool-replacement"
+// An empty file with this ending stands for the removal of the file without it.
+#define QT_REMOVAL_ENDING ".qtool-remove"
+
+// Does nothing unless a replacement is under way.
+qt_status qt_finish_replacement(const char *folder, qt_error *err);
