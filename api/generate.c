@@ -1,6 +1,7 @@
 #include "api/generate.h"
 
 #include "api/generation/codec.h"
+#include "base/json.h"
 #include "base/text_decoder.h"
 #include "convert/formats.h"
 #include "text/pipeline/attached_pipeline.h"
@@ -98,6 +99,10 @@ static qt_status answer_chunk(generator *g, chunk *c, qt_error *err) {
     return g->options->answer(g->options->user, c->lines.items, c->lines.count, err);
 }
 
+static bool has_room(const chunk *c) {
+    return c->lines.count < CHUNK_LINES && c->tokens < CHUNK_TOKENS;
+}
+
 // Waits for one line, and takes as many more as have arrived.
 static qt_status read_chunk(generator *g, qt_line_reader *reader, chunk *c, bool *ended, qt_error *err) {
     do {
@@ -107,7 +112,7 @@ static qt_status read_chunk(generator *g, qt_line_reader *reader, chunk *c, bool
         if (*ended)
             return QT_OK;
         QT_TRY(add_line(g, c, line, err));
-    } while (c->lines.count < CHUNK_LINES && c->tokens < CHUNK_TOKENS && qt_line_reader_ready(reader));
+    } while (has_room(c) && qt_line_reader_ready(reader));
     return QT_OK;
 }
 
@@ -181,4 +186,31 @@ qt_status qt_generate(const qt_generate_options *options, qt_error *err) {
     QT_TRY(qt_weights_load_for_inference(&model.weights, err));
     return options->prompt ? answer_prompt(&g, qt_text_of(options->prompt), err)
                            : answer_lines(&g, &reader, err);
+}
+
+qt_status qt_generate_with(const qt_model *model, qt_tape *tape, const qt_generate_options *options,
+                           const char *const *prompts, size_t count, qt_error *err) {
+    QT_TRY(qt_search_options_check(&options->search, err));
+    QT_AUTO(qt_arena) arena = {0};
+    generator g = {options, "the prompts",
+                   .searcher = {.model = model, .tape = tape, .reporter = options->reporter}};
+    QT_TRY(open_codec(&g, &arena, err));
+    for (size_t next = 0; next < count;) {
+        QT_AUTO(chunk) c = {0};
+        for (; next < count && has_room(&c); next++) {
+            qt_text prompt = qt_text_of(prompts[next]);
+            if (qt_valid_text_prefix(prompt.data, prompt.size) < prompt.size)
+                return QT_FAIL(err, QT_ERR_INPUT, "the prompts: line %zu: is not UTF-8; convert it",
+                               next + 1);
+            QT_TRY(add_line(&g, &c, prompt, err));
+        }
+        QT_TRY(answer_chunk(&g, &c, err));
+    }
+    return QT_OK;
+}
+
+json_t *qt_generated_to_json(const qt_generated *answer) {
+    return json_pack("{s:I, s:o, s:i, s:o, s:b}", "line", (json_int_t)answer->line, "text",
+                     json_stringn(answer->text.data, answer->text.size), "tokens", answer->tokens, "score",
+                     qt_json_number(answer->score), "too_long", answer->too_long);
 }

@@ -26,3 +26,8 @@ typedef struct qt_predict_options {
 } qt_predict_options;
 
 qt_status qt_predict(const qt_predict_options *options, qt_error *err);
+// The same on a model that is loaded.
+qt_status qt_predict_with(const qt_model *model, qt_tape *tape, const qt_predict_options *options,
+                          qt_error *err);
+
+json_t *qt_prediction_to_json(const qt_prediction *p); // NULL when memory runs out

@@ -1,6 +1,7 @@
 #include "api/quantize.h"
 
 #include "api/quantizing/find_samples.h"
+#include "api/quantizing/find_statistics.h"
 #include "api/quantizing/fingerprint.h"
 #include "api/quantizing/verdict.h"
 #include "base/path.h"
@@ -25,6 +26,7 @@ typedef struct job {
     const qt_format *format;
     qt_recipe recipe; // borrows from the caller's
     qt_state_dict in;
+    qt_statistics statistics; // in place of samples, if it has layers
     qt_plan plan;
     qt_backend backend;
     qt_quantizer quantizer;
@@ -39,6 +41,7 @@ static void job_release(job *work) {
     qt_budget_release(&work->budget);
     qt_backend_release(&work->backend);
     qt_plan_release(&work->plan);
+    qt_statistics_release(&work->statistics);
     qt_state_dict_release(&work->in);
 }
 
@@ -199,6 +202,8 @@ static qt_status open_journals(job *work, const qt_samples *samples, qt_error *e
     const char *measurements = options->calibration.measurements;
     uint64_t of_input = 0;
     QT_TRY(qt_input_fingerprint(&work->in, samples, options->seed, &of_input, err));
+    if (work->statistics.layers)
+        QT_TRY(qt_input_fingerprint(&work->statistics.file, samples, of_input, &of_input, err));
     if (measurements)
         QT_TRY(qt_journal_open_named(&work->measurements, measurements, of_input, options->reporter, err));
     QT_TRY(qt_journal_open(&work->journal, work->output,
@@ -212,8 +217,9 @@ static qt_status open_journals(job *work, const qt_samples *samples, qt_error *e
 
 static qt_status choose_codes(job *work, const qt_samples *samples, qt_tuner tuner, qt_state_dict *out,
                               qt_tensor_loss *losses, qt_error *err) {
-    QT_AUTO(qt_calibration) calibration = {0};
-    qt_plan_tools tools = {&work->quantizer, samples->tokens ? &calibration : NULL, tuner, NULL};
+    QT_AUTO(qt_calibration) calibration = {.statistics = work->statistics.layers ? &work->statistics : NULL};
+    qt_plan_tools tools = {&work->quantizer, samples->tokens || calibration.statistics ? &calibration : NULL,
+                           tuner, NULL};
     if (work->options->calibration.measurements && !tools.calibration)
         return QT_FAIL(
             err, QT_ERR_USAGE,
@@ -223,7 +229,7 @@ static qt_status choose_codes(job *work, const qt_samples *samples, qt_tuner tun
         QT_TRY(open_journals(work, samples, err));
     }
     qt_journal *notes = work->measurements.path ? &work->measurements : tools.journal;
-    if (tools.calibration)
+    if (samples->tokens)
         QT_TRY(qt_calibration_open(&calibration, &work->in, samples, &work->quantizer, notes, err));
     if (has_budget(work->options)) {
         QT_TRY(qt_budget_survey(&work->budget, tools.calibration, notes, err));
@@ -239,7 +245,8 @@ static qt_status quantize(job *work, qt_tuner tuner, qt_error *err) {
         QT_TRY(measure(work, &result->file_bytes, err));
     QT_TRY(qt_check_values(&work->in, &work->plan, options->reporter, err));
     QT_AUTO(qt_samples) samples = {0};
-    QT_TRY(qt_find_samples(&samples, options, &work->in, &work->plan, &work->backend, err));
+    if (!work->statistics.layers)
+        QT_TRY(qt_find_samples(&samples, options, &work->in, &work->plan, &work->backend, err));
     result->calibration = samples.origin ? qt_arena_string(&result->arena, samples.origin) : NULL;
     result->calibration_tokens = samples.tokens;
 
@@ -292,6 +299,8 @@ static qt_status open_and_plan(job *work, qt_error *err) {
     }
     if (!options->tuning)
         QT_TRY(qt_pipeline_store(&options->pipeline, &work->in, options->reporter, err));
+    QT_TRY(qt_find_statistics(&work->statistics, options, &work->in, err));
+    work->recipe.hints = work->statistics.hints;
     QT_TRY(qt_plan_make(&work->plan, &work->recipe, &work->in, options->reporter, err));
     QT_TRY(check_format(work->format, work->output, &work->in, &work->plan, err));
     warn_of_growth(options, &work->in, &work->plan);

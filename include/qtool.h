@@ -68,7 +68,7 @@ qtool_status qtool_read_floats(const qtool_checkpoint *checkpoint, const char *n
                                size_t count, qtool_report *report);
 
 // Adds a dense tensor, or replaces the one of that name and shape. The values are not copied: they must stay
-// until the checkpoint is closed.
+// until the checkpoint is closed. With NULL for them, the tensor serves only qtool_plan.
 qtool_status qtool_put(qtool_checkpoint *checkpoint, const char *name, const char *dtype,
                        const int64_t *shape, int rank, const void *values, qtool_report *report);
 qtool_status qtool_tie(qtool_checkpoint *checkpoint, const char *name, const char *target,
@@ -86,19 +86,13 @@ qtool_status qtool_quantize(const char *input, const char *output, const char *o
 qtool_status qtool_plan(const qtool_checkpoint *checkpoint, const char *options, char **plan,
                         qtool_report *report);
 
-// What can be tuned while the codes stay: a `pq` tensor's codebook, or for `int` and `trellis` a factor on
-// each of some slices. Element i is table[indices[i]] in the first case, and that times its decoded value in
-// the second.
-typedef struct qtool_table {
-    size_t count; // 0 if there is nothing to tune
-    int multiplies;
-} qtool_table;
-
-// `values` and `indices` may be NULL, to learn the count first. There is an index for each element.
-qtool_status qtool_read_table(const qtool_checkpoint *checkpoint, const char *name, qtool_table *table,
-                              float *values, int32_t *indices, qtool_report *report);
-qtool_status qtool_put_table(qtool_checkpoint *checkpoint, const char *name, const float *values,
-                             size_t count, qtool_report *report);
+// A `pq` tensor's element i is codebook[indices[i]], so its codebook can be tuned while its codes stay.
+// `count` is that of the codebook's values, and 0 for any other encoding. `indices` has room for each
+// element, or is NULL.
+qtool_status qtool_read_codes(const qtool_checkpoint *checkpoint, const char *name, size_t *count,
+                              int64_t *indices, qtool_report *report);
+qtool_status qtool_put_codebook(qtool_checkpoint *checkpoint, const char *name, const float *values,
+                                size_t count, qtool_report *report);
 
 // ---- Models. Any number of threads may use one at once; they share its weights.
 

@@ -70,8 +70,8 @@ static qt_status quantize_stages(const job *work, int first, int last, qt_calibr
 static qt_status quantize_tuned_stage(const job *work, int stage, const qt_calibration *original,
                                       qt_error *err) {
     QT_AUTO(qt_state_dict) before = {0};
-    QT_AUTO(qt_calibration) calibration = {0};
-    if (original) {
+    QT_AUTO(qt_calibration) calibration = {.statistics = original ? original->statistics : NULL};
+    if (original && !original->statistics) {
         QT_TRY(qt_state_dict_derive(&before, work->dict, err));
         QT_TRY(qt_calibration_open(&calibration, &before, original->samples, work->quantizer, NULL, err));
     }

@@ -39,6 +39,16 @@ static bool suits(const qt_rule *rule, const qt_tensor *tensor) {
            qt_tensor_elements(tensor) > 0 && !qt_tensor_is_mask(tensor);
 }
 
+static qt_layer_hint hint_of(const planner *in, const qt_tensor *tensor) {
+    const qt_layer_hint *hints = in->recipe->hints;
+    return hints ? hints[qt_state_dict_index(in->dict, qt_tensor_owner(tensor)->name)] : (qt_layer_hint){0};
+}
+
+static bool is_input_major(const planner *in, const qt_tensor *tensor) {
+    qt_layer_hint hint = hint_of(in, tensor);
+    return hint.known ? hint.input_major : qt_tensor_is_input_major(in->dict, tensor);
+}
+
 static qt_plan_entry *owner_entry(const planner *in, const qt_tensor *tensor) {
     return &in->plan->entries[qt_state_dict_index(in->dict, qt_tensor_owner(tensor)->name)];
 }
@@ -62,7 +72,7 @@ static qt_status select_tensor(const planner *in, const qt_rule *rule, const qt_
         return QT_OK;
     entry->encoding = rule->encoding;
     if (!rule->sets_axis)
-        entry->encoding.transposed = qt_tensor_is_input_major(in->dict, tensor);
+        entry->encoding.transposed = is_input_major(in, tensor);
     fit_blocks(&entry->encoding, &tensor->shape);
     if (in->recipe->fairseq)
         QT_TRY(qt_fairseq_look_up(in->recipe, rule, tensor->name, &tensor->shape, &entry->encoding.pq, err));
@@ -79,7 +89,7 @@ static qt_status apply_rule(const planner *in, const qt_rule *rule, findings *fo
         QT_TRY_AT(
             (in->recipe->fairseq ? qt_fairseq_matches : qt_rule_matches)(rule, tensor->name, &matched, err),
             err, "line %d", rule->line);
-        if (!matched)
+        if (!matched || hint_of(in, tensor).is_buffer)
             continue;
         if (!suits(rule, tensor)) {
             found->unsuitable = found->unsuitable ? found->unsuitable : tensor;
@@ -215,12 +225,12 @@ static void leave_to_budget(const planner *in) {
     for (size_t i = 0; in->recipe->budget && i < in->plan->count; i++) {
         const qt_tensor *tensor = in->dict->tensors.items[i];
         qt_plan_entry *entry = &in->plan->entries[i];
-        if (entry->rule || tensor->tied_to || !suits(&any, tensor))
+        if (entry->rule || tensor->tied_to || !suits(&any, tensor) || hint_of(in, tensor).is_buffer)
             continue;
         entry->budgeted = true;
         entry->stage = in->plan->stage_count = stage;
-        entry->encoding = (qt_encoding){QT_ENCODING_TRELLIS, qt_tensor_is_input_major(in->dict, tensor),
-                                        .trellis.rate = QT_TRELLIS_MAX_STEPS};
+        entry->encoding = (qt_encoding){QT_ENCODING_TRELLIS, is_input_major(in, tensor),
+                                        .trellis = {QT_TRELLIS_MAX_STEPS, hint_of(in, tensor).is_table}};
     }
 }
 
@@ -290,7 +300,8 @@ qt_status qt_plan_make(qt_plan *plan, const qt_recipe *recipe, const qt_state_di
         const qt_tensor *tensor = dict->tensors.items[i];
         if (tensor->tied_to)
             plan->entries[i] = *owner_entry(&in, tensor);
-        else if (!plan->entries[i].stage && !plan_mask(plan, tensor, &plan->entries[i]))
+        else if (!plan->entries[i].stage && !plan_mask(plan, tensor, &plan->entries[i]) &&
+                 !hint_of(&in, tensor).is_buffer)
             plan_precision(recipe, tensor, &plan->entries[i]);
     }
     report_fallbacks(&in);

@@ -44,6 +44,11 @@ enum { QT_MAX_TASK_NAME = 64 };
 #define QT_TASK_NAME_RULE "a task's name has up to 64 letters, digits, dashes and underscores; choose another"
 bool qt_is_task_name(const char *name);
 
+// What a model that we do not run has said of one of its tensors.
+typedef struct qt_layer_hint {
+    bool known, input_major, is_table, is_buffer;
+} qt_layer_hint;
+
 typedef struct qt_recipe {
     qt_arena arena;
     const char *name;                  // the path, or "preset NAME", for messages
@@ -56,6 +61,7 @@ typedef struct qt_recipe {
     QT_VECTOR(qt_recipe_task) tasks;
     // Set by the caller: the matrices that no rule takes are left for a budget to decide on.
     enum { QT_NO_BUDGET, QT_BUDGET_OF_TRELLIS, QT_BUDGET_OF_BLOCKS } budget;
+    const qt_layer_hint *hints;              // likewise: one for each tensor, or NULL
     const struct qt_fairseq_tables *fairseq; // NULL in qtool's form
 } qt_recipe;
 

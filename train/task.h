@@ -41,7 +41,8 @@ typedef struct qt_task_options {
     double mask_probability;
     const char *label_column, *text_columns[2];
     int64_t doc_stride, max_answer_length;
-    bool unlabelled; // labels are not read, and need not be there
+    qt_tokenizer *tokenizer; // the model's, if it is open already
+    bool unlabelled;         // labels are not read, and need not be there
 
     // For a recurrent model, likewise.
     const char *sequence_column, *features; // the second with commas between its names

@@ -140,7 +140,9 @@ qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *op
                            .input_name = input_name,
                            .rows = model->body.tokens->rows,
                            .positions = model->body.max_positions};
-    QT_TRY(qt_model_open_tokenizer(model, arena, options->reporter, &c->tokenizer, err));
+    c->tokenizer = options->task.tokenizer;
+    if (!c->tokenizer)
+        QT_TRY(qt_model_open_tokenizer(model, arena, options->reporter, &c->tokenizer, err));
     const qt_tokenizer_facts *facts = qt_tokenizer_facts_of(c->tokenizer);
     if (options->chat)
         QT_TRY_AT(open_chat(c, model->dict, arena, err), err, "%s", options->checkpoint);

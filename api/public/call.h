@@ -9,7 +9,7 @@
 #include "regexes/recipe.h"
 
 struct qtool_checkpoint {
-    qt_state_dict original, dict; // the second is derived from the first, and takes the changes
+    qt_state_dict dict;
 };
 
 typedef struct qt_call {
@@ -43,15 +43,28 @@ typedef enum qt_option_kind {
 typedef struct qt_option {
     const char *name;
     qt_option_kind kind;
-    void *target;       // const char *, bool, int64_t or double
+    void *target;       // const char *, bool, int or double
     double least, most; // of a number
 } qt_option;
+
+// For a row: {"bits", QT_NUMBER(bits, 1, 8)}. A variable of another type does not compile.
+#define QT_TEXT(variable) QT_OPTION_TEXT, (const char **){&(variable)}, 0, 0
+#define QT_SWITCH(variable) QT_OPTION_SWITCH, (bool *){&(variable)}, 0, 0
+#define QT_INTEGER(variable, least, most) QT_OPTION_INTEGER, (int *){&(variable)}, least, most
+#define QT_NUMBER(variable, least, most) QT_OPTION_NUMBER, (double *){&(variable)}, least, most
 
 qt_status qt_call_read_options(qt_call *call, const char *text, const qt_option *options, size_t count,
                                qt_error *err);
 bool qt_call_was_given(const qt_call *call, const char *name);
 
-qt_status qt_call_compute(const char *device, int64_t threads, qt_compute *compute, qt_error *err);
+#define QT_REQUIRE(argument)                                                         \
+    do {                                                                             \
+        if (!(argument))                                                             \
+            return QT_FAIL(err, QT_ERR_USAGE, "the argument " #argument " is NULL"); \
+    } while (0)
+
+// NULL is the processor.
+qt_status qt_call_choose_device(const char *device, qt_compute *compute, qt_error *err);
 // With neither, the recipe stays empty.
 qt_status qt_call_recipe(qt_call *call, const char *config, const char *preset, qt_recipe *recipe,
                          qt_error *err);

@@ -62,7 +62,8 @@ qt_status qt_find_samples(qt_samples *samples, const qt_quantize_options *option
         qt_report(options->reporter, QT_LEVEL_NOTICE, "%s: %s", dict->path,
                   bound == QT_OK
                       ? "without --data, codes are chosen by the weights alone, which loses much more"
-                      : "qtool cannot run this model, so codes are chosen by the weights alone");
+                      : "qtool cannot run this model, so codes are chosen by the weights alone; "
+                        "qtool.torch.collect writes statistics for --calibration");
         return QT_OK;
     }
     report_samples(samples, &model, options->reporter);

@@ -54,11 +54,7 @@ static qt_status print_lines(void *user, const qt_generated *answers, size_t cou
 static qt_status print_json(void *user, const qt_generated *answers, size_t count, qt_error *err) {
     (void)user;
     for (const qt_generated *answer = answers; answer < answers + count; answer++)
-        QT_TRY(cli_print_json(json_pack("{s:I, s:o, s:i, s:o, s:b}", "line", (json_int_t)answer->line, "text",
-                                        json_stringn(answer->text.data, answer->text.size), "tokens",
-                                        answer->tokens, "score", cli_json_number(answer->score), "too_long",
-                                        answer->too_long),
-                              err));
+        QT_TRY(cli_print_json(qt_generated_to_json(answer), err));
     return QT_OK;
 }
 

@@ -46,15 +46,7 @@ static qt_status write_line(writer *w, qt_error *err) {
 }
 
 static qt_status format_json(const qt_prediction *p, qt_buffer *line, qt_error *err) {
-    json_auto_t *object =
-        json_pack("{s:I, s:o*, s:o}", "row", (json_int_t)p->row, "sequence",
-                  p->sequence ? qt_json_text(p->sequence) : NULL, "prediction",
-                  p->classes->count ? qt_json_text(p->classes->items[p->choice]) : json_real(p->number));
-    json_auto_t *probabilities = json_object();
-    for (size_t i = 0; i < p->classes->count; i++)
-        QT_TRY(qt_json_set(probabilities, p->classes->items[i], json_real(p->probabilities[i]), err));
-    if (p->classes->count)
-        QT_TRY(qt_json_set(object, "probabilities", json_incref(probabilities), err));
+    json_auto_t *object = qt_prediction_to_json(p);
     return object ? qt_json_format(object, line, err) : QT_FAIL_MEMORY(err);
 }
 

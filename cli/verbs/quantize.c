@@ -40,7 +40,7 @@ static const cli_option_group group = CLI_GROUP("Options", options);
 
 static const cli_option calibration_options[] = {
     {"calibration", CLI_FIELD(quantize_arguments, calibration), "FILE",
-     "calibrate on this, and not on --data"},
+     "calibrate on this, and not on --data: data, or statistics from qtool.torch.collect"},
     {"calibration-tokens", CLI_FIELD(quantize_arguments, calibration_tokens), "N",
      "how much to calibrate on; default: 32768, and more for a small model", CLI_RANGE(1, 1 << 24)},
     {"measurements", CLI_FIELD(quantize_arguments, measurements), "FILE",

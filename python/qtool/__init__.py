@@ -1,1 +1,31 @@
-"""Checkpoints, quantization and small models."""
+"""Checkpoints in any format, quantization, and small models. `qtool.torch` serves any PyTorch model."""
+
+import importlib
+from types import ModuleType
+
+from qtool._errors import Error, FileError, InputError, Notice, NumericError, UnsupportedError, UsageError
+from qtool._library import version
+from qtool._model import Model
+from qtool._quantize import quantize
+from qtool._state_dict import load, save
+
+__all__ = [
+    "Error",
+    "FileError",
+    "InputError",
+    "Model",
+    "Notice",
+    "NumericError",
+    "UnsupportedError",
+    "UsageError",
+    "load",
+    "quantize",
+    "save",
+    "version",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "torch":  # which takes seconds to import, and may not be installed
+        raise AttributeError(f"module 'qtool' has no attribute '{name}'")
+    return importlib.import_module("qtool.torch")

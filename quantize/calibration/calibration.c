@@ -196,8 +196,24 @@ static qt_status visit_layers(walk *w, const qt_state_dict *quantized, qt_error 
     return QT_OK;
 }
 
+static qt_status visit_by_statistics(walk *w, const qt_statistics *statistics, qt_error *err) {
+    start_progress(w, false);
+    for (size_t tensor = 0; tensor < w->visitor->count; tensor++) {
+        QT_AUTO(qt_arena) scratch = {0};
+        qt_evidence evidence;
+        if (!w->visitor->wanted[tensor])
+            continue;
+        QT_TRY(
+            qt_statistics_evidence(statistics, tensor, w->visitor->wanted[tensor], &scratch, &evidence, err));
+        QT_TRY(visit(w, tensor, evidence.moments ? &evidence : NULL, err));
+    }
+    return QT_OK;
+}
+
 qt_status qt_calibration_walk(qt_calibration *calibration, const qt_state_dict *quantized,
                               const qt_layer_visitor *visitor, qt_error *err) {
+    if (calibration && calibration->statistics)
+        return visit_by_statistics(&(walk){.visitor = visitor}, calibration->statistics, err);
     QT_AUTO(walk) w = {.calibration = calibration, .visitor = visitor};
     QT_TRY(visit_all_but_layers(&w, err));
     if (calibration && wants_more(&w))

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "quantize/calibration/sensitivity.h"
-#include "quantize/tensor.h"
+#include "quantize/calibration/statistics.h"
 
 typedef struct qt_calibration {
+    const qt_statistics *statistics; // measured elsewhere. With them, all the rest stays zeroed
     const qt_samples *samples;
     const qt_quantizer *quantizer;
     qt_watched_model dense;

@@ -72,3 +72,14 @@ def pretrained(peer):
         return Path(weights).parent
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def package(qtool):
+    """The Python package of this checkout, on the library beside the program."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QTOOL_LIBRARY", str(qtool.parent / "libqtool.so"))
+        patch.syspath_prepend(ROOT / "python")
+        module = importlib.import_module("qtool")
+        module.version()
+    return module

@@ -73,7 +73,9 @@ qt_status qt_task_open_pretrained(qt_task *task, const char *path, const qt_mode
         return QT_FAIL(err, QT_ERR_USAGE, "%s does not translate; leave out --task, or choose another",
                        qt_model_path(model));
     task->source = &qt_examples_source;
-    QT_TRY(qt_model_open_tokenizer(model, &task->arena, task->reporter, &task->tokenizer, err));
+    task->tokenizer = task->options.tokenizer;
+    if (!task->tokenizer)
+        QT_TRY(qt_model_open_tokenizer(model, &task->arena, task->reporter, &task->tokenizer, err));
     task->usable_ids = qt_min(qt_tokenizer_facts_of(task->tokenizer)->size, model->body.tokens->rows);
     bool prefers_text = task->kind ? qt_task_predicts_tokens(task) : model->head_kind == QT_HEAD_NEXT_TOKEN;
     QT_TRY(qt_task_find_files(task, path, prefers_text, err));

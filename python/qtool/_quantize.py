@@ -1,0 +1,41 @@
+"""`qtool quantize`."""
+
+import os
+import tempfile
+from typing import Any
+
+from qtool._library import Path, ask, options, text
+from qtool._state_dict import save
+
+
+def quantize(
+    source: Any,
+    output: Path,
+    *,
+    bits: float | None = None,
+    target_size: int | None = None,
+    config: Path | None = None,
+    preset: str | None = None,
+    calibration: Path | None = None,
+    force: bool = False,
+    **more: object,
+) -> dict[str, Any]:
+    """Quantizes a checkpoint, a model folder, a model or a state dict, and returns the sizes and errors.
+
+    `calibration` is data for a model that qtool runs, or what qtool.torch.collect wrote. `more` takes
+    the other options of qtool_quantize.
+    """
+    settings = {
+        "bits": bits,
+        "target_size": target_size,
+        "config": config,
+        "preset": preset,
+        "calibration": calibration,
+        "force": force,
+        **more,
+    }
+    with tempfile.TemporaryDirectory(prefix="qtool-") as folder:
+        if not isinstance(source, str | os.PathLike):
+            save(source, os.path.join(folder, "dense.bin"))
+            source = os.path.join(folder, "dense.bin")
+        return dict(ask("quantize", text(source), text(output), options(settings), lengthy=True))

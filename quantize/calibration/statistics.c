@@ -1,0 +1,124 @@
+#include "quantize/calibration/statistics.h"
+
+#include "base/buffer.h"
+#include "base/path.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MARK "qtool/statistics"
+#define LAYER "/layer"
+#define REMEDY "; run qtool.torch.collect on this model again"
+
+enum { FACT_KIND, FACT_INPUT_AXIS, FACT_SAMPLES, FACTS };
+enum { KIND_LINEAR = 1, KIND_CONVOLUTION, KIND_TABLE, KIND_BUFFER };
+
+bool qt_is_statistics(const qt_state_dict *file) {
+    return qt_state_dict_find(file, MARK) != NULL;
+}
+
+static qt_status find_part(const qt_statistics *statistics, const char *name, const char *part, int64_t count,
+                           const qt_tensor **found, qt_error *err) {
+    QT_AUTO(qt_buffer) whole = {0};
+    qt_buffer_format(&whole, "%s%s", name, part);
+    QT_TRY(qt_buffer_check(&whole, err));
+    *found = qt_state_dict_find(&statistics->file, whole.data);
+    if (*found && qt_tensor_elements(*found) == count)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT, "%s: %s: %s" REMEDY, statistics->file.path, whole.data,
+                   *found ? "does not fit the weight's shape" : "is missing");
+}
+
+static qt_status read_part(const qt_statistics *statistics, const char *name, const char *part, int64_t count,
+                           float *values, qt_error *err) {
+    const qt_tensor *tensor = NULL;
+    QT_TRY(find_part(statistics, name, part, count, &tensor, err));
+    QT_TRY(qt_tensor_read_f32(tensor, values, err));
+    for (int64_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return QT_FAIL(err, QT_ERR_NUMERIC, "%s: %s: holds NaN or infinity" REMEDY, statistics->file.path,
+                           tensor->name);
+    return QT_OK;
+}
+
+static qt_matrix_size size_of(const qt_statistics *statistics, size_t index) {
+    return qt_encoding_matrix(&(qt_encoding){.transposed = statistics->hints[index].input_major},
+                              &statistics->model->tensors.items[index]->shape);
+}
+
+static qt_status match_layer(qt_statistics *statistics, const char *name, const qt_tensor *tensor,
+                             qt_error *err) {
+    size_t index = (size_t)qt_state_dict_index(statistics->model, qt_tensor_owner(tensor)->name);
+    float facts[FACTS];
+    QT_TRY(read_part(statistics, name, LAYER, FACTS, facts, err));
+    statistics->hints[index] = (qt_layer_hint){
+        true, facts[FACT_INPUT_AXIS] == 0, facts[FACT_KIND] == KIND_TABLE, facts[FACT_KIND] == KIND_BUFFER};
+    if (statistics->hints[index].is_buffer || !(facts[FACT_SAMPLES] > 0) || statistics->names[index])
+        return QT_OK;
+    if (tensor->shape.rank < 2)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: %s: is no matrix in %s" REMEDY, statistics->file.path, name,
+                       statistics->model->path);
+    qt_matrix_size size = size_of(statistics, index);
+    const qt_tensor *found = NULL;
+    QT_TRY(find_part(statistics, name, "/sensitivity", size.rows, &found, err));
+    QT_TRY(find_part(statistics, name, "/moments",
+                     size.columns < INT32_MAX ? size.columns * size.columns : -1, &found, err));
+    statistics->names[index] = name;
+    statistics->layers++;
+    return QT_OK;
+}
+
+qt_status qt_statistics_match(qt_statistics *statistics, const qt_state_dict *model, qt_error *err) {
+    qt_state_dict *file = &statistics->file;
+    float version = 0;
+    QT_TRY(read_part(statistics, MARK, "", 1, &version, err));
+    if (version != 1)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s: is from a later qtool; upgrade this one", file->path);
+    statistics->model = model;
+    QT_TRY(QT_NEW(&file->arena, statistics->hints, model->tensors.count, err));
+    QT_TRY(QT_NEW(&file->arena, statistics->names, model->tensors.count, err));
+    const char *stranger = "";
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const char *whole = file->tensors.items[i]->name;
+        if (!qt_ends_with(whole, LAYER))
+            continue;
+        const char *name = qt_arena_copy(&file->arena, whole, strlen(whole) - strlen(LAYER));
+        if (!name)
+            return QT_FAIL_MEMORY(err);
+        const qt_tensor *tensor = qt_state_dict_find(model, name);
+        if (tensor)
+            QT_TRY(match_layer(statistics, name, tensor, err));
+        else if (!*stranger)
+            stranger = name;
+    }
+    if (statistics->layers)
+        return QT_OK;
+    return QT_FAIL(
+        err, QT_ERR_INPUT,
+        "%s: none of its layers%s%.200s is in %s; quantize what qtool.save wrote of the same model",
+        file->path, *stranger ? " such as " : "", stranger, model->path);
+}
+
+void qt_statistics_release(qt_statistics *statistics) {
+    qt_state_dict_release(&statistics->file);
+    *statistics = (qt_statistics){0};
+}
+
+qt_status qt_statistics_evidence(const qt_statistics *statistics, size_t tensor, const qt_encoding *encoding,
+                                 qt_arena *owner, qt_evidence *evidence, qt_error *err) {
+    const char *name = statistics->names[tensor];
+    *evidence = (qt_evidence){0};
+    if (!name || encoding->transposed != statistics->hints[tensor].input_major)
+        return QT_OK;
+    qt_matrix_size size = size_of(statistics, tensor);
+    float facts[FACTS];
+    float *moments = NULL;
+    float *rows = NULL;
+    QT_TRY(QT_NEW(owner, moments, size.columns * size.columns, err));
+    QT_TRY(QT_NEW(owner, rows, size.rows, err));
+    QT_TRY(read_part(statistics, name, LAYER, FACTS, facts, err));
+    QT_TRY(read_part(statistics, name, "/moments", size.columns * size.columns, moments, err));
+    QT_TRY(read_part(statistics, name, "/sensitivity", size.rows, rows, err));
+    *evidence = (qt_evidence){moments, facts[FACT_SAMPLES], rows, {NULL}};
+    return QT_OK;
+}

@@ -1,0 +1,125 @@
+// include/qtool.h, through the shared library.
+#include "include/qtool.h"
+#include "tests/support/series.h"
+#include "tests/support/toy_run.h"
+
+#include <pthread.h>
+#include <string.h>
+
+static qtool_report report;
+
+#define assert_done(call)   \
+    if ((call) != QTOOL_OK) \
+    fail_test("%s", report.message)
+
+static void a_checkpoint_is_written_quantized_and_read(void **state) {
+    (void)state;
+    float values[256];
+    for (int i = 0; i < 256; i++)
+        values[i] = (float)(i % 17) / 8;
+    qtool_checkpoint *checkpoint = NULL;
+    assert_done(qtool_create(&checkpoint, &report));
+    assert_done(qtool_put(checkpoint, "a.weight", "F32", (int64_t[]){4, 64}, 2, values, &report));
+    assert_done(qtool_tie(checkpoint, "b.weight", "a.weight", &report));
+    assert_done(qtool_write(checkpoint, "dense.bin", NULL, &report));
+    qtool_close(checkpoint);
+    assert_done(qtool_quantize("dense.bin", "small.bin", "{\"preset\": \"int8\"}", NULL, &report));
+
+    assert_done(qtool_open("small.bin", NULL, &checkpoint, &report));
+    qtool_tensor tensor;
+    assert_done(qtool_describe(checkpoint, 1, &tensor, &report));
+    assert_string_equal(tensor.tied_to, "a.weight");
+    assert_string_equal(tensor.encoding, "int");
+    float decoded[256];
+    assert_done(qtool_read(checkpoint, tensor.name, decoded, tensor.bytes, &report));
+    for (int i = 0; i < 256; i++)
+        assert_close(decoded[i], values[i], 0.01);
+    assert_int_equal(qtool_read_floats(checkpoint, "a.weight", decoded, 255, &report), QTOOL_USAGE);
+    assert_contains(report.message, "256 elements, not 255");
+    assert_int_equal(qtool_describe(checkpoint, 2, &tensor, NULL), QTOOL_USAGE);
+    assert_int_equal(qtool_put(checkpoint, "c", "F32", (int64_t[]){-1}, 1, values, NULL), QTOOL_INPUT);
+    qtool_close(checkpoint);
+    assert_int_equal(qtool_open("absent.bin", NULL, &checkpoint, &report), QTOOL_IO);
+    assert_null(checkpoint);
+    assert_int_equal(qtool_open("small.bin", "{\"select\": 1}", &checkpoint, &report), QTOOL_USAGE);
+}
+
+typedef struct request {
+    qtool_model *model;
+    char *answers;
+} request;
+
+static void *translate(void *user) {
+    request *own = user;
+    for (int i = 0; i < 10; i++) {
+        qtool_free(own->answers);
+        qtool_generate(own->model, (const char *[]){"w1 w2 w3", "w4"}, 2, "{\"max_new_tokens\": 6}",
+                       &own->answers, NULL);
+    }
+    return NULL;
+}
+
+static int always(void *user) {
+    (void)user;
+    return 1;
+}
+
+static void threads_share_a_quantized_model(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 40 --save-dir run"), 0);
+    assert_done(
+        qtool_quantize("run/checkpoint_last.bin", "small.bin", "{\"preset\": \"int4\"}", NULL, &report));
+    request alone = {0};
+    assert_done(qtool_load_model("small.bin", "{\"threads\": 1}", &alone.model, &report));
+    translate(&alone);
+    const json_t *expected =
+        only_json_line(QTOOL_LINE("generate small.bin --prompt w4 --max-new-tokens 6 --json"));
+    assert_contains(alone.answers, test_format("\"line\":2,\"text\":\"%s\"",
+                                               json_string_value(json_object_get(expected, "text"))));
+    request requests[4];
+    pthread_t threads[QT_COUNT(requests)];
+    for (size_t i = 0; i < QT_COUNT(threads); i++) {
+        requests[i] = (request){alone.model, NULL};
+        assert_int_equal(pthread_create(&threads[i], NULL, translate, &requests[i]), 0);
+    }
+    for (size_t i = 0; i < QT_COUNT(threads); i++) {
+        pthread_join(threads[i], NULL);
+        assert_string_equal(requests[i].answers, alone.answers);
+        qtool_free(requests[i].answers);
+    }
+    qtool_free(alone.answers);
+    assert_int_equal(qtool_generate(alone.model, (const char *[]){"w1"}, 1, NULL, &alone.answers,
+                                    &(qtool_report){.should_stop = always}),
+                     QTOOL_INTERRUPTED);
+    qtool_close_model(alone.model);
+}
+
+static void a_series_is_predicted_from_rows_in_memory(void **state) {
+    (void)state;
+    write_text("series.csv", series_text(60));
+    assert_exit(QTOOL_LINE("train series.csv --arch lstm --hidden-size 6 --max-update 2 --save-dir run"), 0);
+    qtool_model *model = NULL;
+    char *answers = NULL;
+    assert_done(qtool_load_model("run/checkpoint_last.bin", NULL, &model, &report));
+    assert_done(qtool_predict(
+        model, "[{\"sequence\": \"s\", \"a\": 0.5, \"b\": 1}, {\"sequence\": \"s\", \"a\": 1.5, \"b\": 0}]",
+        NULL, &answers, &report));
+    const json_t *expected =
+        only_json_line(QTOOL_LINE("predict run/checkpoint_last.bin %s --json",
+                                  write_text("s.csv", "sequence,a,b\ns,0.5,1\ns,1.5,0\n")));
+    assert_contains(
+        answers, "\"sequence\":\"s\"",
+        test_format("\"up\":%.5s",
+                    test_format("%.9f", number_in(json_object_get(expected, "probabilities"), "up"))));
+    qtool_free(answers);
+    qtool_close_model(model);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_checkpoint_is_written_quantized_and_read),
+        TEST(threads_share_a_quantized_model),
+        TEST(a_series_is_predicted_from_rows_in_memory),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
