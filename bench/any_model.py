@@ -1,7 +1,7 @@
 """Quantizes ResNet-18 and t5-small, which qtool does not run, with and without qtool.torch.collect.
 
 Run it with the Python of `scripts/peers vision`. Each result is loaded into the model's own class with
-strict=True. The figure is the squared error of its logits over their variance, on inputs that were not collected.
+strict=True. The figure is the squared error of its logits over their variance, on other inputs.
 """
 
 import subprocess
@@ -103,7 +103,8 @@ def main() -> None:
                 model.load_state_dict(qtool.load(small), strict=True)
                 errors.append(float((logits(model, scored) - expected).square().mean() / expected.var()))
             print(
-                f"{name}: {small.stat().st_size / 1e6:.1f} MB; error {errors[0]:.4f} without statistics and {errors[1]:.4f} with them, which is {errors[1] / errors[0]:.2f} of that",
+                f"{name}: {small.stat().st_size / 1e6:.1f} MB; error {errors[0]:.4f} without statistics "
+                f"and {errors[1]:.4f} with them, which is {errors[1] / errors[0]:.2f} of that",
                 flush=True,
             )
 

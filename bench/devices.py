@@ -95,7 +95,8 @@ def reference_recipe(args: argparse.Namespace, folder: Path) -> None:
         scoring = [args.qtool, "eval", folder / name / "checkpoint_best.bin", args.data, "--device=cuda"]
         perplexity, bleu = events(*scoring)[0]["perplexity"], events(*scoring, "--split=test")[0]["bleu"]
         print(
-            f"{name}: {seconds:.0f} s, {speed(log):.0f} tokens/s, perplexity {perplexity:.2f}, BLEU {bleu:.1f}",
+            f"{name}: {seconds:.0f} s, {speed(log):.0f} tokens/s, "
+            f"perplexity {perplexity:.2f}, BLEU {bleu:.1f}",
             flush=True,
         )
 

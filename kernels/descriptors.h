@@ -66,6 +66,7 @@ typedef struct qt_lookup {
     float *table, *rows;
     float scale;
     bool accumulate; // gather only
+    int64_t entries; // of the table, which may speed a scatter up; or 0
 } qt_lookup;
 
 // sum = residual? + dropout(x);  y = gain * (sum - mean) / sqrt(variance + epsilon) + bias?

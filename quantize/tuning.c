@@ -1,8 +1,8 @@
 #include "quantize/tuning.h"
 
 #include "base/deflate.h"
-#include "kernels/cuda/cuda.h"
 #include "base/numbers.h"
+#include "kernels/cuda/cuda.h"
 #include "model/architectures/presets.h"
 #include "train/loop.h"
 
@@ -19,10 +19,26 @@ typedef struct stage_result {
     bool takes_best; // else the latest
 } stage_result;
 
+// The next stage calibrates on them, so all ranks need the same.
+static qt_status share_running_statistics(qt_team *team, const qt_weights *weights, qt_error *err) {
+    for (size_t i = 0; team && i < weights->all.count; i++) {
+        const qt_weight *weight = weights->all.items[i];
+        if (!weight->running)
+            continue;
+        QT_AUTO(qt_bytes) host = {0};
+        QT_TRY(qt_bytes_allocate(&host, (size_t)(weight->rows * weight->columns) * sizeof(float), err));
+        QT_RUN(weights->backend, download, host.owned, weight->values, host.size);
+        qt_team_share(team, host.owned, host.size);
+        QT_RUN(weights->backend, upload, weight->values, host.owned, host.size);
+    }
+    return QT_OK;
+}
+
 static qt_status keep(void *user, qt_trainer *trainer, qt_save_request request, qt_error *err) {
     const stage_result *result = user;
     if (result->takes_best && !request.best)
         return QT_OK;
+    QT_TRY(share_running_statistics(trainer->options.team, &trainer->model->weights, err));
     qt_state_dict_release(result->out);
     QT_TRY(qt_state_dict_derive(result->out, result->in, err));
     return qt_weights_export(&trainer->model->weights, result->out, true, err);
@@ -79,7 +95,8 @@ static qt_status check_same_codes(qt_team *team, const qt_state_dict *dict, qt_e
     uint32_t first = mine;
     qt_team_share(team, &first, sizeof first);
     if (qt_team_any(team, first != mine))
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "the ranks chose different codes; give them machines of one kind, or one QTOOL_CPU");
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "the ranks chose different codes; give them machines of one kind, or one QTOOL_CPU");
     return QT_OK;
 }
 

@@ -14,9 +14,9 @@ typedef struct loop {
     qt_trainer *trainer;
     const qt_saver *saver;
     meter recent, whole;
-    qt_train_event latest; // the last event with a loss
+    qt_train_event latest;   // the last event with a loss
     double started, elapsed; // the second by rank 0's clock
-    bool unsaved; // there is progress that no save holds
+    bool unsaved;            // there is progress that no save holds
 } loop;
 
 static bool is_due(int64_t count, int64_t interval) {
@@ -208,11 +208,20 @@ static qt_status run_until_done(loop *run, const char **reason, qt_error *err) {
 // Each rank has read the files for itself.
 static qt_status check_ranks_agree(const qt_trainer *trainer, qt_error *err) {
     const qt_position *at = &trainer->position;
-    const int64_t mine[] = {at->update, at->batch, trainer->data->train.plan.batches, trainer->model->weights.count, trainer->data->has_valid};
+    double on_host = trainer->tape.backend->kernels->host_memory;
+    qt_team_add(trainer->options.team, &on_host, 1);
+    if (on_host > 0 && on_host < qt_team_size(trainer->options.team))
+        return QT_FAIL(
+            err, QT_ERR_UNSUPPORTED,
+            "only some ranks have a usable GPU; --device cuda says why, and --device cpu does without");
+    const int64_t mine[] = {at->update, at->batch, trainer->data->train.plan.batches,
+                            trainer->model->weights.count, trainer->data->has_valid};
     int64_t first[QT_COUNT(mine)];
     qt_team_share(trainer->options.team, memcpy(first, mine, sizeof mine), sizeof first);
     if (qt_team_any(trainer->options.team, memcmp(first, mine, sizeof mine) != 0))
-        return QT_FAIL(err, QT_ERR_INPUT, "the ranks found different data or checkpoints; put DATA and --save-dir on a file system that all of them share");
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "the ranks found different data or checkpoints; put DATA and --save-dir on a file "
+                       "system that all of them share");
     return QT_OK;
 }
 
@@ -227,6 +236,7 @@ qt_status qt_train_loop(qt_trainer *trainer, const qt_saver *saver, qt_train_eve
         if (run.unsaved)
             QT_TRY(save(&run, (qt_save_request){0}, err));
         QT_TRY(log_updates(&run, err));
+        qt_team_any(trainer->options.team, false); // mpirun would end rank 0's save once another has left
         status = fail_interrupted(err);
     }
     *done = new_event(&run, QT_EVENT_DONE);

@@ -103,6 +103,7 @@ static qt_lookup lookup(qt_trial *t) {
     l.count = qt_trial_size(t, "count", WIDE, 1024);
     l.width = qt_trial_size(t, "width", TALL, 256);
     int64_t entries = qt_trial_size(t, "entries", TALL, 4096);
+    l.entries = flag(t, "counted") ? entries : 0;
     l.ids = qt_trial_indices(t, "ids", l.count, entries);
     l.table = qt_trial_updated(t, "table", entries * l.width, unit);
     return l;

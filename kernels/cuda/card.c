@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/cuda.h"
 
-enum { LEAST_CHUNK_BYTES = 1 << 20, WORK_ALIGNMENT = 256, BLOCKS_PER_PROCESSOR = 32 };
+enum { LEAST_CHUNK_BYTES = 1 << 20, SLACK_DIVISOR = 8, WORK_ALIGNMENT = 256, BLOCKS_PER_PROCESSOR = 32 };
 
 extern const char qt_cuda_image[];
 
@@ -21,7 +21,7 @@ void qt_card_fail(qt_card *card, const char *call, const char *reason) {
 static void run_out_of_memory(qt_card *card) {
     if (!card->failed)
         (void)QT_FAIL(&card->failure, QT_ERR_MEMORY,
-                      "%s: out of memory; lower --max-tokens or --batch-size, or use --device cpu",
+                      "%s: out of memory; lower --max-tokens, --batch-size or --context, or use --device cpu",
                       card->name);
     card->failed = true;
 }
@@ -67,16 +67,12 @@ qt_status qt_card_open(qt_card *card, int index, qt_error *err) {
     return card->failure.status;
 }
 
-// Returns their size.
-static size_t free_chunks(qt_card *card) {
-    size_t bytes = 0;
+static void free_chunks(qt_card *card) {
     for (int i = 0; i < QT_CARD_CHUNKS; i++) {
         qt_card_deallocate(card, card->chunks[i].memory);
-        bytes += card->chunks[i].bytes;
         card->chunks[i].memory = NULL;
         card->chunks[i].bytes = 0;
     }
-    return bytes;
 }
 
 void qt_card_close(qt_card *card) {
@@ -126,14 +122,17 @@ void *qt_frame_take(qt_frame *frame, int64_t count, size_t item_bytes) {
     qt_card *card = frame->card;
     size_t bytes = (size_t)qt_round_up(qt_max(count, 1) * (int64_t)item_bytes, WORK_ALIGNMENT);
     for (qt_card_place *top = &card->top; !card->failed && top->chunk < QT_CARD_CHUNKS;
-         *top = (qt_card_place){top->chunk + 1, 0}) {
+         *top = (qt_card_place){top->chunk + 1, 0, top->live}) {
         __typeof__(card->chunks[0]) *chunk = &card->chunks[top->chunk];
-        if (!chunk->memory) {
-            chunk->bytes = (size_t)qt_max((int64_t)(bytes + bytes / 4), LEAST_CHUNK_BYTES);
+        if (!top->used && chunk->bytes < bytes) {
+            qt_card_deallocate(card, chunk->memory);
+            chunk->bytes = (size_t)qt_max((int64_t)(bytes + bytes / SLACK_DIVISOR), LEAST_CHUNK_BYTES);
             chunk->memory = qt_card_allocate(card, chunk->bytes);
         }
         if (chunk->memory && chunk->bytes - top->used >= bytes) {
             top->used += bytes;
+            top->live += bytes;
+            card->peak = top->live > card->peak ? top->live : card->peak;
             return chunk->memory + top->used - bytes;
         }
     }
@@ -146,7 +145,8 @@ void qt_frame_release(qt_frame *frame) {
     card->top = frame->start;
     if (--card->frames || !card->chunks[1].memory)
         return;
-    size_t bytes = free_chunks(card);
+    free_chunks(card);
+    size_t bytes = card->peak + card->peak / SLACK_DIVISOR;
     card->chunks[0].memory = qt_card_allocate(card, bytes);
     card->chunks[0].bytes = bytes;
 }

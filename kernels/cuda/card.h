@@ -12,11 +12,11 @@ enum { QT_DEVICE_KERNELS(QT_KERNEL_INDEX) QT_KERNEL_COUNT };
 #define QT_KERNEL_ARGUMENT(name, type, together) typedef type qt_argument_of_##name;
 QT_DEVICE_KERNELS(QT_KERNEL_ARGUMENT)
 
-enum { QT_CARD_CHUNKS = 32 };
+enum { QT_CARD_CHUNKS = 64 };
 
 typedef struct qt_card_place {
     int chunk;
-    size_t used;
+    size_t used, live; // in that chunk, and in all
 } qt_card_place;
 
 typedef struct qt_card {
@@ -37,6 +37,7 @@ typedef struct qt_card {
         size_t bytes;
     } chunks[QT_CARD_CHUNKS];
     qt_card_place top;
+    size_t peak;
     int frames;
 
     void *communicator; // NCCL's, with a stream of its own
@@ -53,7 +54,8 @@ qt_card *qt_card_of(qt_backend *backend);
 void qt_card_fail(qt_card *card, const char *call, const char *reason);
 bool qt_card_note(qt_card *card, const char *call, CUresult result);
 // Calls the driver unless the card has failed, and is true if all is well.
-#define QT_DRIVE(card, function, ...) (!(card)->failed && qt_card_note(card, #function, qt_nvidia.function(__VA_ARGS__)))
+#define QT_DRIVE(card, function, ...) \
+    (!(card)->failed && qt_card_note(card, #function, qt_nvidia.function(__VA_ARGS__)))
 
 void *qt_card_allocate(qt_card *card, size_t bytes); // NULL when memory runs out
 void qt_card_deallocate(qt_card *card, void *memory);
@@ -76,7 +78,10 @@ static inline float *qt_frame_floats(qt_frame *frame, int64_t count) {
 void qt_card_launch(qt_card *card, int kernel, int64_t blocks, const void *argument);
 int64_t qt_card_blocks_for(const qt_card *card, int64_t items);
 
-#define QT_LAUNCH_BLOCKS(card, name, blocks, ...) qt_card_launch(card, QT_KERNEL_##name, blocks, (const qt_argument_of_##name *){__VA_ARGS__})
-#define QT_LAUNCH_WARPS(card, name, warps, ...) QT_LAUNCH_BLOCKS(card, name, qt_ceil_div(warps, QT_BLOCK_THREADS / QT_WARP_LANES), __VA_ARGS__)
+#define QT_LAUNCH_BLOCKS(card, name, blocks, ...) \
+    qt_card_launch(card, QT_KERNEL_##name, blocks, (const qt_argument_of_##name *){__VA_ARGS__})
+#define QT_LAUNCH_WARPS(card, name, warps, ...) \
+    QT_LAUNCH_BLOCKS(card, name, qt_ceil_div(warps, QT_BLOCK_THREADS / QT_WARP_LANES), __VA_ARGS__)
 // For a kernel that loops IN_GRID.
-#define QT_LAUNCH(card, name, items, ...) QT_LAUNCH_BLOCKS(card, name, qt_card_blocks_for(card, items), __VA_ARGS__)
+#define QT_LAUNCH(card, name, items, ...) \
+    QT_LAUNCH_BLOCKS(card, name, qt_card_blocks_for(card, items), __VA_ARGS__)

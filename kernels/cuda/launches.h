@@ -58,6 +58,13 @@ typedef struct qt_scattering {
     int64_t owners;
 } qt_scattering;
 
+// Each run of rows is added to a table of its own.
+typedef struct qt_scattered_runs {
+    qt_lookup lookup;
+    int64_t runs;
+    float *tables;
+} qt_scattered_runs;
+
 // The windows as rows and ids, for a scatter.
 typedef struct qt_refolding {
     qt_unfolding unfolding;
@@ -156,6 +163,7 @@ typedef struct qt_ring_search {
     X(coded_gather, qt_coded_lookup, false)         \
     X(gather, qt_lookup, false)                     \
     X(scatter, qt_scattering, true)                 \
+    X(scatter_runs, qt_scattered_runs, false)       \
     X(copy_block, qt_block_copy, false)             \
     X(unfold, qt_unfolding, false)                  \
     X(refold, qt_refolding, false)                  \

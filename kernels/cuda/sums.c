@@ -35,15 +35,33 @@ void qt_cuda_total(qt_card *card, qt_totalling total) {
 void qt_cuda_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *gradients) {
     qt_card *card = qt_card_of(backend);
     if (norm->gain && gradients->gain)
-        qt_cuda_sum_columns(card, (qt_column_sums){norm->rows, norm->width, .x = gradients->y, .normalised = norm->sum, .moments = norm->moments, .sums = gradients->gain});
+        qt_cuda_sum_columns(card, (qt_column_sums){norm->rows, norm->width, .x = gradients->y,
+                                                   .normalised = norm->sum, .moments = norm->moments,
+                                                   .sums = gradients->gain});
     if (norm->gain && gradients->bias)
         qt_cuda_add_rows(backend, norm->rows, norm->width, gradients->y, gradients->bias);
     QT_LAUNCH_WARPS(card, norm_backward, norm->rows, &(qt_norm_backward){*norm, *gradients});
 }
 
+// For a codebook, whose few entries each have very many rows.
+static void scatter_by_runs(qt_backend *backend, const qt_lookup *lookup) {
+    QT_AUTO(qt_frame) frame = qt_frame_on(qt_card_of(backend));
+    int64_t size = lookup->entries * lookup->width;
+    int64_t runs = lookup->count / lookup->entries;
+    float *tables = qt_frame_floats(&frame, runs * size);
+    qt_card_zero(frame.card, tables, (size_t)(runs * size) * sizeof *tables);
+    QT_LAUNCH(frame.card, scatter_runs, runs * lookup->width, &(qt_scattered_runs){*lookup, runs, tables});
+    qt_cuda_add_rows(backend, runs, size, tables, lookup->table);
+}
+
 void qt_cuda_scatter(qt_backend *backend, const qt_lookup *lookup) {
+    if (lookup->entries && lookup->count >= IDS_PER_OWNER * lookup->entries) {
+        scatter_by_runs(backend, lookup);
+        return;
+    }
     int64_t owners = qt_min(MOST_OWNERS, 1 + lookup->count / IDS_PER_OWNER);
-    QT_LAUNCH_WARPS(qt_card_of(backend), scatter, owners * qt_ceil_div(lookup->width, QT_SCATTER_COLUMNS), &(qt_scattering){*lookup, owners});
+    QT_LAUNCH_WARPS(qt_card_of(backend), scatter, owners * qt_ceil_div(lookup->width, QT_SCATTER_COLUMNS),
+                    &(qt_scattering){*lookup, owners});
 }
 
 void qt_cuda_unfold(qt_backend *backend, const qt_unfolding *unfolding) {
@@ -56,5 +74,6 @@ void qt_cuda_unfold(qt_backend *backend, const qt_unfolding *unfolding) {
     qt_refolding refolding = {*unfolding, .rows = qt_frame_floats(&frame, rows * unfolding->channels)};
     refolding.ids = qt_frame_take(&frame, rows, sizeof *refolding.ids);
     QT_LAUNCH(frame.card, refold, rows * unfolding->channels, &refolding);
-    qt_cuda_scatter(backend, &(qt_lookup){rows, unfolding->channels, refolding.ids, unfolding->x, refolding.rows, .scale = 1});
+    qt_cuda_scatter(backend, &(qt_lookup){rows, unfolding->channels, refolding.ids, unfolding->x,
+                                          refolding.rows, .scale = 1});
 }

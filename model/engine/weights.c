@@ -103,7 +103,8 @@ static qt_status load_codes(qt_weights *weights, qt_weight *weight, qt_error *er
     int32_t *uploaded = NULL;
     QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, uploaded, count, err));
     QT_RUN(weights->backend, upload, uploaded, ids ? ids : codes, (size_t)count * sizeof *uploaded);
-    weight->decoding = (qt_lookup){.count = count, .width = width, .ids = uploaded, .scale = 1};
+    weight->decoding = (qt_lookup){
+        .count = count, .width = width, .ids = uploaded, .scale = 1, .entries = weight->count / width};
     return QT_OK;
 }
 

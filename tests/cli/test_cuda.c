@@ -85,6 +85,9 @@ static void the_card_fills_up_with_a_message_that_names_the_flags(void **state) 
         start_toy_training(on_emulator("QTOOL_EMULATED_CARDS=0"), "--max-update 2 --device cuda"));
     assert_exit(result, 1);
     assert_contains(result.err, "offers no GPU", "--device cpu");
+    result = finish_process(start_toy_training(on_emulator("QTOOL_EMULATED_OLD_CARD=1"), "--max-update 2"));
+    assert_exit(result, 0);
+    assert_contains(result.err, "device: cpu, since Emulator");
 }
 
 int main(void) {

@@ -86,6 +86,17 @@ static void fine_tuning_in_quantize_is_shared_too(void **state) {
                  last_number(QTOOL_LINE("eval two.bin data --json"), NULL, "loss"), 1e-4);
 }
 
+static void stages_agree_on_a_batch_norms_statistics(void **state) {
+    (void)state;
+    write_toy_zoo();
+    assert_exit(QTOOL_LINE("train rows.tsv --arch awd_lstm --embed-dim 16 --hidden-size 24 --lstm-layers 2 "
+                           "--max-update 4 --save-dir run"),
+                0);
+    assert_exit(ON_RANKS(2, "quantize run/checkpoint_last.bin --data rows.tsv --bits 12 --finetune-updates "
+                            "20 --batch-size 8 --threads 1 -o two.bin"),
+                0);
+}
+
 static void cards_sum_by_nccl_unless_ranks_share_one(void **state) {
     (void)state;
     const char *command = test_format("%s" LOGGED "--max-update 6 --no-save", write_toy_zoo()->command);
@@ -122,6 +133,7 @@ int main(void) {
         TEST(a_run_resumes_on_another_number_of_ranks),
         TEST(fairseqs_flag_starts_the_ranks),
         TEST(fine_tuning_in_quantize_is_shared_too),
+        TEST(stages_agree_on_a_batch_norms_statistics),
         TEST(cards_sum_by_nccl_unless_ranks_share_one),
         TEST(killing_a_rank_ends_the_job_and_leaves_a_whole_checkpoint),
     };

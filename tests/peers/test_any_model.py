@@ -131,7 +131,8 @@ def test_noise_rounds_for_int_and_reaches_attention_and_lstms(package, tmp_path)
 
 def test_tuning_moves_the_codebooks_and_the_result_stays_encoded(package, run, model, tmp_path):
     (tmp_path / "pq.yaml").write_text(
-        "rules:\n- {match: out, encoding: int, bits: 4}\n- {match: up, encoding: pq, block_size: 3, centroids: 16, transposed: true}\n"
+        "rules:\n- {match: out, encoding: int, bits: 4}\n"
+        "- {match: up, encoding: pq, block_size: 3, centroids: 16, transposed: true}\n"
         + PQ[7:].replace(".*", ".*weight")
     )
     package.quantize(model, tmp_path / "small.bin", config=tmp_path / "pq.yaml")

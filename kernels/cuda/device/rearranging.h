@@ -5,8 +5,9 @@
 #include "kernels/shared/pooling.h"
 
 KERNEL(gather, qt_lookup) {
-    IN_GRID(i, a.count * a.width)
-        a.rows[i] = (a.accumulate ? a.rows[i] : 0) + a.scale * a.table[a.ids[i / a.width] * a.width + i % a.width];
+    IN_GRID (i, a.count * a.width)
+        a.rows[i] =
+            (a.accumulate ? a.rows[i] : 0) + a.scale * a.table[a.ids[i / a.width] * a.width + i % a.width];
 }
 
 KERNEL(scatter, qt_scattering) {
@@ -19,14 +20,25 @@ KERNEL(scatter, qt_scattering) {
         for (uint32_t rows = __ballot_sync(ALL_LANES, owned); rows; rows &= rows - 1) {
             int64_t row = first + __ffs((int)rows) - 1;
             float *to = lookup->table + lookup->ids[row] * lookup->width + left;
-            IN_WARP(j, columns)
+            IN_WARP (j, columns)
                 to[j] += lookup->scale * lookup->rows[row * lookup->width + left + j];
         }
     }
 }
 
+KERNEL(scatter_runs, qt_scattered_runs) {
+    const qt_lookup *lookup = &a.lookup;
+    IN_GRID (i, a.runs * lookup->width) {
+        int64_t column = i % lookup->width;
+        float *table = a.tables + i / lookup->width * lookup->entries * lookup->width + column;
+        for (int64_t row = i / lookup->width; row < lookup->count; row += a.runs)
+            table[lookup->ids[row] * lookup->width] +=
+                lookup->scale * lookup->rows[row * lookup->width + column];
+    }
+}
+
 KERNEL(copy_block, qt_block_copy) {
-    IN_GRID(i, a.rows * a.width) {
+    IN_GRID (i, a.rows * a.width) {
         float value = a.from[i / a.width * a.from_stride + i % a.width];
         float *to = a.to + i / a.width * a.to_stride + i % a.width;
         *to = a.accumulate ? *to + value : value;
@@ -34,7 +46,7 @@ KERNEL(copy_block, qt_block_copy) {
 }
 
 KERNEL(unfold, qt_unfolding) {
-    IN_GRID(i, a.count * a.channels * a.length) {
+    IN_GRID (i, a.count * a.channels * a.length) {
         int64_t row = a.starts[i / (a.channels * a.length)] + i % a.length;
         a.windows[i] = a.x[row * a.channels + i / a.length % a.channels];
     }
@@ -42,7 +54,7 @@ KERNEL(unfold, qt_unfolding) {
 
 KERNEL(refold, qt_refolding) {
     const qt_unfolding *u = &a.unfolding;
-    IN_GRID(i, u->count * u->length * u->channels) {
+    IN_GRID (i, u->count * u->length * u->channels) {
         int64_t row = i / u->channels;
         int64_t channel = i % u->channels;
         a.rows[i] = u->windows[(row / u->length * u->channels + channel) * u->length + row % u->length];
@@ -52,11 +64,11 @@ KERNEL(refold, qt_refolding) {
 }
 
 KERNEL(pool, qt_pooling) {
-    IN_GRID(i, a.sets * a.width)
+    IN_GRID (i, a.sets * a.width)
         qt_pool_one(&a, i);
 }
 
 KERNEL(pool_backward, qt_pooling) {
-    IN_GRID(i, a.sets * a.width)
+    IN_GRID (i, a.sets * a.width)
         qt_pool_one_backward(&a, i);
 }

@@ -41,7 +41,6 @@ DOES(cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev),
 DOES(cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev), *pctx = (void *)&handle)
 DOES(cuDevicePrimaryCtxRelease(CUdevice dev))
 DOES(cuCtxSetCurrent(CUcontext ctx))
-DOES(cuModuleLoadData(CUmodule *module, const void *image), *module = (void *)&handle)
 DOES(cuModuleUnload(CUmodule hmod))
 DOES(cuStreamCreate(CUstream *phStream, unsigned Flags), *phStream = (void *)&handle)
 DOES(cuStreamDestroy(CUstream hStream))
@@ -51,6 +50,11 @@ DOES(cuEventCreate(CUevent *phEvent, unsigned Flags), *phEvent = (void *)&handle
 DOES(cuEventDestroy(CUevent hEvent))
 DOES(cuEventRecord(CUevent hEvent, CUstream hStream))
 // clang-format on
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    *module = getenv("QTOOL_EMULATED_OLD_CARD") ? NULL : (void *)&handle;
+    return *module ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
 
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
     *hfunc = (void *)find_kernel(name);
