@@ -4,6 +4,7 @@
 #include "base/path.h"
 
 #include <string.h>
+#include <strings.h>
 
 enum { MAX_MASK_BLOCK = 32 };
 
@@ -20,7 +21,7 @@ static const struct {
 bool qt_tensor_is_input_major(const qt_state_dict *dict, const qt_tensor *tensor) {
     const char *architecture = qt_json_get_string(dict->architecture, "name");
     for (size_t i = 0; architecture && i < QT_COUNT(INPUT_MAJOR); i++) {
-        if (strcmp(architecture, INPUT_MAJOR[i].architecture) != 0)
+        if (strcasecmp(architecture, INPUT_MAJOR[i].architecture) != 0)
             continue;
         for (const char *const *ending = INPUT_MAJOR[i].endings; *ending; ending++)
             if (qt_ends_with(tensor->name, *ending))

@@ -11,9 +11,13 @@
 
 static const char overwrite_mark[] = "#fairseq:overwrite";
 
-// Takes off what follows the last space.
+// Takes off what follows the last space, or the last tab, which is what a spreadsheet writes.
 static bool take_last_field(qt_text *line, qt_text *field) {
     const char *space = memrchr(line->data, ' ', line->size);
+    const char *tab = memrchr(line->data, '\t', line->size);
+    // fairseq takes a tab between the space and the count for padding.
+    if (tab && (!space || space + strspn(space, " \t") < tab))
+        space = tab;
     if (!space)
         return false;
     size_t before = (size_t)(space - line->data);

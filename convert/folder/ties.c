@@ -1,6 +1,7 @@
 #include "convert/folder/ties.h"
 
 #include <string.h>
+#include <strings.h>
 
 typedef struct known_tie {
     const char *target, *name;
@@ -50,7 +51,7 @@ static bool surely_tied(const json_t *config, const known_tie *tie) {
         return true;
     const char *type = json_string_value(json_object_get(config, "model_type"));
     for (size_t i = 0; type && i < QT_COUNT(TYING_MODEL_TYPES); i++)
-        if (strcmp(type, TYING_MODEL_TYPES[i]) == 0)
+        if (strcasecmp(type, TYING_MODEL_TYPES[i]) == 0)
             return true;
     return false;
 }

@@ -6,6 +6,7 @@
 
 #include <float.h>
 #include <string.h>
+#include <strings.h>
 
 static const struct family {
     const char *type, *gguf_name, *prefix;
@@ -153,7 +154,7 @@ static qt_status find_family(const char *type, const struct family **family, qt_
     QT_AUTO(qt_buffer) known = {0};
     for (size_t i = 0; i < QT_COUNT(FAMILIES); i++) {
         *family = &FAMILIES[i];
-        if (type && strcmp(type, FAMILIES[i].type) == 0)
+        if (type && strcasecmp(type, FAMILIES[i].type) == 0)
             return QT_OK;
         qt_buffer_format(&known, "%s%s", i ? ", " : "", FAMILIES[i].type);
     }

@@ -5,13 +5,14 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct sizes {
     int64_t positions, width, blocks, inner, heads, key_heads, head;
 } sizes;
 
 static bool is_a(const qt_gguf_model *model, const char *type) {
-    return strcmp(model->type, type) == 0;
+    return strcasecmp(model->type, type) == 0;
 }
 
 static bool is_on(const qt_gguf_model *model, const char *key) {

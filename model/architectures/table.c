@@ -4,6 +4,7 @@
 #include "model/architectures/recurrent/settings.h"
 
 #include <string.h>
+#include <strings.h>
 
 static const qt_architecture *const architectures[] = {
     &qt_fairseq_transformer,
@@ -38,7 +39,7 @@ qt_status qt_architecture_of(const qt_state_dict *dict, const qt_architecture **
     QT_AUTO(qt_buffer) known = {0};
     for (size_t i = 0; i < QT_COUNT(architectures); i++) {
         *architecture = architectures[i];
-        if (strcmp(name, architectures[i]->name) == 0)
+        if (strcasecmp(name, architectures[i]->name) == 0)
             return QT_OK;
         qt_buffer_format(&known, "%s%s", i ? ", " : "", architectures[i]->name);
     }

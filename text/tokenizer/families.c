@@ -2,6 +2,7 @@
 #include "text/tokenizer/settings.h"
 
 #include <string.h>
+#include <strings.h>
 
 #define END_OF_TEXT "<|endoftext|>"
 
@@ -53,11 +54,11 @@ const char *qt_tokenizer_family_name(const qt_tokenizer_settings *settings) {
 
 const qt_tokenizer_family *qt_find_tokenizer_family(const char *name) {
     static const qt_tokenizer_family PLAIN = {0};
-    const char *suffix = strstr(name, "Tokenizer");
+    const char *suffix = strcasestr(name, "Tokenizer");
     size_t size = suffix ? (size_t)(suffix - name) : strlen(name);
     for (size_t i = 0; i < QT_COUNT(FAMILIES); i++)
         for (qt_text rest = qt_text_of(FAMILIES[i].names), word; qt_next_word(&rest, &word);)
-            if (word.size == size && memcmp(word.data, name, size) == 0)
+            if (word.size == size && strncasecmp(word.data, name, size) == 0)
                 return &FAMILIES[i];
     return &PLAIN;
 }

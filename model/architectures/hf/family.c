@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 static const char *const unsupported_settings[] = {"add_cross_attention", "is_encoder_decoder",
                                                    "pruned_heads", "quantization_config"};
@@ -111,7 +112,7 @@ void qt_builder_split_width(const qt_builder *b) {
 qt_activation_kind qt_builder_activation(const qt_builder *b, const char *setting, const char *fallback) {
     const char *name = qt_setting_text(b->binder, setting, fallback);
     for (size_t i = 0; i < QT_COUNT(activations); i++)
-        if (strcmp(name, activations[i].name) == 0)
+        if (strcasecmp(name, activations[i].name) == 0)
             return activations[i].kind;
     qt_setting_unsupported(b->binder, qt_binder_name(b->binder, "%s '%s'", setting, name));
     return QT_IDENTITY;
@@ -119,7 +120,7 @@ qt_activation_kind qt_builder_activation(const qt_builder *b, const char *settin
 
 void qt_builder_require(const qt_builder *b, const char *setting, const char *value) {
     const char *given = qt_setting_text(b->binder, setting, value);
-    if (strcmp(given, value) != 0)
+    if (strcasecmp(given, value) != 0)
         qt_setting_unsupported(b->binder, qt_binder_name(b->binder, "%s '%s'", setting, given));
 }
 

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 enum { SEGMENTS = 4 }; // the two texts, <cls> and padding; only whether two are equal matters
 
@@ -58,7 +59,7 @@ static void bind_block(const qt_builder *b, int64_t index) {
 static void bind_classifier(const qt_builder *b) {
     qt_binder *binder = b->binder;
     qt_head *head = &b->model->head;
-    bool first = strcmp(qt_setting_text(binder, "summary_type", "last"), "first") == 0;
+    bool first = strcasecmp(qt_setting_text(binder, "summary_type", "last"), "first") == 0;
     if (!first)
         qt_builder_require(b, "summary_type", "last");
     if (!qt_setting_bool(binder, "summary_use_proj", true))
