@@ -103,6 +103,8 @@ static qt_status read_manifest(reader *in, json_t **manifest, qt_error *err) {
         !metadata_number(&in->container, QT_MANIFEST_BYTES_KEY, 10, &size) || size > QT_MAX_MANIFEST_BYTES)
         return FAIL_DAMAGED(err, "its size or checksum is missing or out of range");
     json_auto_t *crc_value = json_integer((json_int_t)crc);
+    if (!crc_value)
+        return QT_FAIL_MEMORY(err);
     const qt_stored_array *array = NULL;
     qt_source source = {0};
     QT_TRY(claim(in, QT_MANIFEST_NAME, crc_value, &array, &source, err));

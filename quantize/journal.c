@@ -46,8 +46,10 @@ qt_status qt_journal_open_named(qt_journal *journal, const char *path, uint64_t 
     QT_TRY(start(journal, path, "", fingerprint, err));
     if (access(path, F_OK) != 0)
         return qt_check_writable(path, false, err);
-    qt_error cause;
-    if (read_earlier(journal, fingerprint, &cause) != QT_OK)
+    qt_status status = read_earlier(journal, fingerprint, err);
+    if (status == QT_ERR_MEMORY)
+        return status;
+    if (status != QT_OK)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: holds no measurements of this model with this data and seed; name a new file",
                        path);
@@ -66,6 +68,8 @@ qt_status qt_journal_open(qt_journal *journal, const char *output, uint64_t fing
         qt_report(reporter, QT_LEVEL_INFO, "resuming from %s", journal->path);
         return QT_OK;
     }
+    if (cause.status == QT_ERR_MEMORY) // starting anew would replace a sound journal
+        return QT_FAIL_MEMORY(err);
     qt_state_dict_release(&journal->earlier);
     qt_report(reporter, QT_LEVEL_NOTICE, "%s; starting anew", cause.message);
     return QT_OK;

@@ -213,6 +213,8 @@ qt_status qt_check_resumed_pipeline(const qt_state_dict *dict, const qt_pipeline
     QT_AUTO(qt_buffer) now = {0};
     qt_pipeline_describe(&stored, &before);
     qt_pipeline_describe(pipeline, &now);
+    QT_TRY(qt_buffer_check(&before, err));
+    QT_TRY(qt_buffer_check(&now, err));
     if (strcmp(qt_buffer_text(&before), qt_buffer_text(&now)) == 0)
         return QT_OK;
     return QT_FAIL(err, QT_ERR_USAGE,

@@ -225,7 +225,7 @@ qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, c
     QT_TRY(check_family(architecture->name, given, err));
     if (preset && json_object_get(dict->architecture, "arch")) {
         json_auto_t *name = qt_json_text(preset);
-        QT_TRY(check_same(dict, "arch", name, err));
+        QT_TRY(name ? check_same(dict, "arch", name, err) : QT_FAIL_MEMORY(err));
     }
     const char *setting = NULL;
     json_t *value = NULL;

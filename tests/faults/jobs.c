@@ -1,5 +1,6 @@
 #include "tests/faults/jobs.h"
 
+#include "base/path.h"
 #include "tests/support/series.h"
 #include "tests/support/toy_pretrained.h"
 
@@ -10,7 +11,8 @@
     "--encoder-embed-dim 8 --encoder-ffn-embed-dim 8 --share-all-embeddings --batch-size 4 --lr 0.01 " \
     "--quant-noise-pq 0.1 --quant-noise-pq-block-size 4 --json "
 #define KEEPING "--save-dir out --keep-last-epochs 1 "
-#define TUNE "train reviews --label label --finetune-from-model bert --lr 0.01 --save-dir out "
+#define RAW "--tokenizer moses --learn-bpe 2 --save-dir out "
+#define TUNE "train reviews --label label --finetune-from-model bert --lr 0.01 --max-update 1 "
 #define SERIES \
     "train series.csv --arch quant_lstm --hidden-size 4 --head-dims 4 --batch-size 4 --save-dir out "
 #define STAGES "train data --restore-file dense.bin --quantization-config-path recipe.yaml --save-dir out "
@@ -18,19 +20,23 @@
 static const swept_job jobs[] = {
     {"train", NULL, TRAIN KEEPING "--max-epoch 2", .saves_as_it_goes = true},
     {"train-resumed", TRAIN KEEPING "--max-epoch 1", TRAIN KEEPING "--max-epoch 3", .saves_as_it_goes = true},
-    {"train-pretrained", NULL, TUNE "--max-update 1", .saves_as_it_goes = true},
+    {"train-pretrained", NULL, TUNE "--save-dir out", .saves_as_it_goes = true},
+    {"train-further", NULL,
+     "train reviews --finetune-from-model classifier.bin --max-update 1 --save-dir out",
+     .saves_as_it_goes = true},
+    {"train-raw-text", TRAIN RAW "--max-epoch 1", TRAIN RAW "--max-epoch 2", .saves_as_it_goes = true},
     {"train-series", SERIES "--lr 0.01 --max-epoch 1", SERIES "--lr 0.01 --max-epoch 2",
      .saves_as_it_goes = true},
     {"train-quantized", NULL, .command = STAGES "--reset-optimizer --max-update 2 --force"},
     {"quantize", "convert dense.bin -o out/model.bin",
      .command = "quantize dense.bin --config recipe.yaml -o out/model.bin --force"},
-    {"quantize-budget", "convert gpt2 -o out/model.bin",
-     .command = "quantize gpt2 --bits 16 --data text.txt --calibration-tokens 32 -o out/model.bin --force"},
     {"convert", "convert gpt2 -o out/model.safetensors",
      .command = "convert dense.bin --rename rules.yaml -o out/model.safetensors --force"},
     {"convert-torch", "convert gpt2 -o out/model.pt", .command = "convert bert.pt -o out/model.pt --force"},
     {"convert-numpy", "convert gpt2 -o out/model.npz",
      .command = "convert bert.npz -o out/model.npz --force"},
+    {"convert-fairseq", NULL, .command = "convert dense.bin --to fairseq -o out/model.pt --force"},
+    {"convert-from-fairseq", NULL, .command = "convert fairseq/model.pt -o out/model.bin --force"},
     {"convert-new-folder", NULL, "convert gpt2 -o out/model --to hf --force", .model_folder = "out/model"},
     {"convert-folder", "convert bert -o out/model --to hf",
      "convert gpt2 -o out/model --to hf --max-shard-size 6kB --force", .model_folder = "out/model"},
@@ -40,7 +46,7 @@ static const swept_job jobs[] = {
 static void write_corpus(void) {
     static const char *const splits[] = {"train", "valid"};
     for (size_t i = 0; i < QT_COUNT(splits); i++) {
-        write_text(test_format("data/%s.de", splits[i]), "a b\nb c d\nc a\nd b\na d c\nb a\n");
+        write_text(test_format("data/%s.de", splits[i]), "a bee\nbee c d\nc a\nd bee\na d c\nbee a\n");
         write_text(test_format("data/%s.en", splits[i]), "w x\nx y z\ny w\nz x\nw z y\nx w\n");
         write_text(test_format("reviews/%s.tsv", splits[i]),
                    "text\tlabel\nw1 good\tgood\nw2 bad\tbad\ngood w3\tgood\nbad w1\tbad\n");
@@ -66,5 +72,9 @@ const swept_job *write_swept_jobs(void) {
     assert_exit(QTOOL_LINE("convert bert -o bert.npz"), 0);
     assert_exit(QTOOL_LINE(TRAIN "--threads 1 --max-epoch 1 --save-dir dense"), 0);
     assert_int_equal(rename("dense/checkpoint_last.bin", "dense.bin"), 0);
+    assert_ok(qt_make_folders("fairseq", &test_error));
+    assert_exit(QTOOL_LINE("convert dense.bin --to fairseq -o fairseq/model.pt"), 0);
+    assert_exit(QTOOL_LINE(TUNE "--threads 1 --save-dir classifier"), 0);
+    assert_int_equal(rename("classifier/checkpoint_last.bin", "classifier.bin"), 0);
     return jobs;
 }

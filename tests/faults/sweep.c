@@ -164,13 +164,22 @@ static const char *judge_files(const sweep *s, bool *is_halfway) {
                   (now.count || job->earlier);
     if (!*is_halfway)
         return NULL;
-    if (!job->saves_as_it_goes)
-        return "the output is neither the earlier nor the new one";
-    if (job->earlier && !snapshot_find(&now, "checkpoint_last.bin"))
-        return "the last checkpoint is gone";
-    for (size_t i = 0; i < now.count; i++)
-        if (read_whole(now.items[i].path, &test_error) != QT_OK)
+    if (job->model_folder)
+        return "the folder is neither the earlier nor the new one";
+    for (size_t i = 0; i < s->earlier.count; i++) {
+        const char *path = s->earlier.items[i].path;
+        if (snapshot_find(&s->final, path) && !snapshot_find(&now, path) && job->earlier)
+            return test_format("%s is gone", path);
+    }
+    for (size_t i = 0; i < now.count; i++) {
+        const saved_file *file = &now.items[i];
+        if (snapshot_holds(&s->earlier, file) || snapshot_holds(&s->final, file))
+            continue;
+        if (!job->saves_as_it_goes)
+            return test_format("%s is neither the earlier nor the new one", file->path);
+        if (read_whole(file->path, &test_error) != QT_OK)
             return test_error.message;
+    }
     return NULL;
 }
 

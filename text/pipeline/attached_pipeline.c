@@ -50,7 +50,9 @@ static qt_status read_settings(qt_pipeline *pipeline, const qt_bytes *stored, qt
                        &read.no_escape, "lowercase", &read.lowercase, "learn_bpe", &read.merges,
                        "source_lang", &read.languages[QT_SOURCE], "target_lang",
                        &read.languages[QT_TARGET]) != 0)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s; update qtool, or get the file again", fault.text);
+        return json_error_code(&fault) == json_error_out_of_memory
+                   ? QT_FAIL_MEMORY(err)
+                   : QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s; update qtool, or get the file again", fault.text);
     pipeline->moses = read.moses;
     pipeline->no_dash_splits = read.no_dash_splits;
     pipeline->no_escape = read.no_escape;

@@ -35,6 +35,8 @@ static qt_status note_role(gathering *all, int role, json_t *description, qt_err
     const qt_tokenizer_family *family = all->settings->family;
     const char *key = QT_ROLE_KEYS[role];
     json_auto_t *usual = family->tokens[role] ? json_string(family->tokens[role]) : json_null();
+    if (!usual)
+        return QT_FAIL_MEMORY(err);
     const json_t *token = json_object_get(all->map, key);
     token = token ? token : json_object_get(all->settings->config, key);
     token = token ? token : usual;
@@ -54,7 +56,7 @@ static qt_status note_further_specials(gathering *all, qt_error *err) {
     for (size_t i = 0; !lists[0] && !lists[1] && i < QT_COUNT(family->more_tokens) && family->more_tokens[i];
          i++) {
         json_auto_t *token = json_string(family->more_tokens[i]);
-        QT_TRY(note_special(all, token, KEY, false, err));
+        QT_TRY(token ? note_special(all, token, KEY, false, err) : QT_FAIL_MEMORY(err));
     }
     const char *key = NULL;
     json_t *token = NULL;

@@ -39,22 +39,27 @@ static qt_status describe_head(json_t *architecture, const qt_family *family, co
     return has_labels ? name_labels(architecture, head.labels, err) : QT_OK;
 }
 
-// Any failure means no: the fresh model then says what is wrong with the body.
-static bool has_head(const qt_state_dict *dict, qt_head_request head) {
-    QT_AUTO(qt_backend) backend = {.kernels = qt_kernels_available(0), .threads = 1};
-    QT_AUTO(qt_model) model = {0};
-    if (qt_model_bind(&model, dict, &backend, &(qt_error){0}) != QT_OK || model.head_kind != head.kind ||
-        (head.ends_follow_starts && !qt_model_ends_follow_starts(&model)))
+static bool head_fits(const qt_model *model, qt_head_request head) {
+    if (model->head_kind != head.kind || (head.ends_follow_starts && !qt_model_ends_follow_starts(model)))
         return false;
     const json_t *labels = head.labels;
-    const json_t *names = json_object_get(dict->architecture, "id2label");
-    bool same = !labels || qt_model_classes(&model) == (int64_t)json_array_size(labels);
+    const json_t *names = json_object_get(model->dict->architecture, "id2label");
+    bool same = !labels || qt_model_classes(model) == (int64_t)json_array_size(labels);
     for (size_t i = 0; same && i < json_array_size(labels); i++) {
         char id[24];
         snprintf(id, sizeof id, "%zu", i);
         same = json_equal(json_object_get(names, id), json_array_get(labels, i));
     }
     return same;
+}
+
+// A model that does not bind has none: the fresh model then says what is wrong with the body.
+static qt_status find_head(const qt_state_dict *dict, qt_head_request head, bool *has_head, qt_error *err) {
+    QT_AUTO(qt_backend) backend = {.kernels = qt_kernels_available(0), .threads = 1};
+    QT_AUTO(qt_model) model = {0};
+    qt_status status = qt_model_bind(&model, dict, &backend, err);
+    *has_head = status == QT_OK && head_fits(&model, head);
+    return status == QT_ERR_MEMORY ? status : QT_OK;
 }
 
 static void list_left_out(const qt_state_dict *fitted, const qt_state_dict *pretrained,
@@ -143,7 +148,9 @@ static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_
 
 qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_request head,
                             uint64_t seed, const qt_reporter *reporter, qt_error *err) {
-    if (has_head(pretrained, head))
+    bool has_head = false;
+    QT_TRY(find_head(pretrained, head, &has_head, err));
+    if (has_head)
         QT_TRY(qt_state_dict_derive(fitted, pretrained, err));
     else
         QT_TRY_AT(fit(fitted, pretrained, head, seed, reporter, err), err, "%s",
