@@ -37,7 +37,8 @@ qt_value *qt_op_embed(qt_tape *tape, const qt_weight *table, const int32_t *ids,
     op->node.layer = table->name;
     op->table = table;
     op->input = onto;
-    op->lookup = (qt_lookup){count, table->columns, ids, table->values, rows, scale, onto != NULL};
+    op->lookup =
+        (qt_lookup){count, table->columns, ids, table->values, rows, scale, .accumulate = onto != NULL};
     if (table->coded.kind)
         QT_RUN(tape->backend, coded_gather,
                &(qt_coded_lookup){table->coded, count, ids, rows, scale, onto != NULL});
@@ -64,7 +65,7 @@ qt_value *qt_op_select(qt_tape *tape, qt_value *x, const int32_t *rows, int64_t 
     if (tape->failed)
         return NULL;
     op->input = x;
-    op->lookup = (qt_lookup){count, x->width, rows, x->data, op->node.output.data, 1, false};
+    op->lookup = (qt_lookup){count, x->width, rows, x->data, op->node.output.data, .scale = 1};
     QT_RUN(tape->backend, gather, &op->lookup);
     return qt_tape_finish(tape, &op->node);
 }

@@ -148,8 +148,9 @@ static qt_value *recall(qt_tape *tape, const qt_character_cnn *cnn, word_list wo
     rows = (int32_t *)qt_tape_upload(tape, rows, words.count);
     if (!rows)
         return NULL;
-    QT_RUN(tape->backend, gather,
-           &(qt_lookup){words.count, found->width, rows, cache->vectors, found->data, 1, false});
+    QT_RUN(
+        tape->backend, gather,
+        &(qt_lookup){words.count, found->width, rows, cache->vectors, found->data, 1, .accumulate = false});
     return found;
 }
 

@@ -115,7 +115,7 @@ static void reorder(qt_tape *tape, const qt_steps *steps, const int32_t *order, 
                     float *to) {
     order = from && to ? qt_tape_upload(tape, order, steps->sequences) : NULL;
     if (order)
-        QT_RUN(tape->backend, gather, &(qt_lookup){steps->sequences, width, order, from, to, 1, false});
+        QT_RUN(tape->backend, gather, &(qt_lookup){steps->sequences, width, order, from, to, .scale = 1});
 }
 
 static qt_value *predict_tokens(const qt_model *model, qt_tape *tape, const qt_model_input *input) {
