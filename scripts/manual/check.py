@@ -16,8 +16,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 # Only the links of these pages are checked.
 NOT_FOLLOWED = {
-    "installing.md": "its commands install",
-    "api.md": "its commands need an installed library",
+    "installing.md": "scripts/check-packages covers it",
     "devices.md": "its commands need GPUs",
 }
 
@@ -28,6 +27,8 @@ def environment_for(qtool: Path, peers: Path) -> dict[str, str]:
         **os.environ,
         "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
         "QTOOL": str(qtool),
+        "QTOOL_LIBRARY": os.environ.get("QTOOL_LIBRARY") or str(qtool.with_name("libqtool.so")),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "python"), str(HERE)]),
         "OMP_NUM_THREADS": "1",  # the pages run side by side
         "CUDA_VISIBLE_DEVICES": "-1",
         "HF_HUB_OFFLINE": "1",

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -60,8 +61,7 @@ class Reader:
                 for number, command in commands_of(block):
                     self.type_command(number, command)
             elif block.language == "python":
-                self.provide(re.findall(r'"([^"\s]+)"', block.text))
-                self.run(block.first_line, ["python", "-c", block.text], block.text)
+                self.run_python(block)
             elif block.language == "yaml" and (name := re.match(r"# (\S+\.yaml)\n", block.text)):
                 (self.folder / name[1]).write_text(block.text, encoding="utf-8")
                 self.provide(re.findall(r"\bdata: ([\w/.-]+)", block.text))
@@ -88,6 +88,15 @@ class Reader:
             shell = ["bash", "-eo", "pipefail", "-c", command]
             self.run(number, shell, command, int(status[1]) if status else 0)
 
+    def run_python(self, block: Block) -> None:
+        source = block.text
+        if self.page.path.name == "python.md":  # its fragments do not build on each other
+            self.folder = Path(tempfile.mkdtemp(dir=self.folder))
+            source = f"from given import *\n{source}"
+        else:
+            self.provide(re.findall(r'"([^"\s]+)"', source))
+        self.run(block.first_line, ["python", "-c", source], block.text)
+
     def provide(self, words: list[str]) -> None:
         """Copies in the stand-ins that a command reads, unless the page has made files of those names."""
         for before, word in zip(["", *words], words, strict=False):
@@ -104,7 +113,7 @@ class Reader:
         result = subprocess.run(
             ["timeout", "--kill-after=5", str(LIMIT_SECONDS), *arguments],
             cwd=self.folder,
-            env=self.environment,
+            env={**self.environment, "STAND_INS": str(self.stand_ins)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
