@@ -18,6 +18,7 @@ ROOT = HERE.parents[1]
 NOT_FOLLOWED = {
     "installing.md": "scripts/check-packages covers it",
     "devices.md": "its commands need GPUs",
+    "safety.md": "its commands are the long sweeps",
 }
 
 

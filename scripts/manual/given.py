@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import qtool
-import qtool.torch
 import torch
 
 __all__ = ["batches", "model", "qtool", "torch"]
