@@ -20,7 +20,7 @@ typedef struct arguments {
 
 static const cli_option options[] = {
     {"output", FIELD(job.output), "OUT", "the file to write", .short_name = 'o'},
-    {"to", FIELD(job.to), "FORMAT", "qtool, torch, safetensors, npz, hf, fairseq or fairseq-pq"},
+    {"to", FIELD(job.to), "FORMAT", "qtool, torch, safetensors, npz, gguf, hf, fairseq or fairseq-pq"},
     {"dtype", FIELD(job.dtype), "TYPE", "cast floating-point tensors; an overflow is an error",
      CLI_CHOICES("f32", "f16", "bf16")},
     {"select", FIELD(job.select), "PATH", "one of several state dicts in a file; inspect lists them"},

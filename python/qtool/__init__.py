@@ -2,12 +2,16 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from qtool._errors import Error, FileError, InputError, Notice, NumericError, UnsupportedError, UsageError
 from qtool._library import version
 from qtool._model import Model
 from qtool._quantize import quantize
 from qtool._state_dict import load, save
+
+if TYPE_CHECKING:
+    from qtool import torch as torch
 
 __all__ = [
     "Error",
