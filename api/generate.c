@@ -159,10 +159,8 @@ static qt_status open_codec(generator *g, qt_arena *arena, qt_error *err) {
             "%s: does not predict the next token, so it cannot generate; score it with `qtool eval`, "
             "or take a model such as GPT-2",
             g->options->checkpoint);
-    if (model->recurrent)
-        return qt_word_list_codec_open(&g->codec, g->options, g->input_name, &g->searcher, arena, err);
-    if (qt_model_reads_words(model->dict))
-        return qt_dictionary_codec_open(&g->codec, g->options, g->input_name, &g->searcher, arena, err);
+    if (model->recurrent || qt_model_reads_words(model->dict))
+        return qt_word_codec_open(&g->codec, g->options, g->input_name, &g->searcher, arena, err);
     return qt_tokenizer_codec_open(&g->codec, g->options, g->input_name, &g->searcher, arena, err);
 }
 

@@ -1,10 +1,6 @@
 // From a batch through the stacks and the head, to logits or a loss.
 #include "model/recurrent/recurrent.h"
 
-static int32_t token_count(const qt_model_input *input) {
-    return input->target.offsets[input->target.count];
-}
-
 static qt_stack_input body_input(const qt_model *model, qt_tape *tape, const qt_model_input *input,
                                  qt_value *memory) {
     qt_stack_input target = qt_stack_input_of(tape, &model->body, input->target);
@@ -106,7 +102,7 @@ bool qt_model_ends_follow_starts(const qt_model *model) {
 qt_value *qt_model_end_logits(const qt_model *model, qt_tape *tape, const qt_model_input *input,
                               qt_value *features, const int32_t *starts) {
     const int32_t *offsets = input->target.offsets;
-    int64_t tokens = token_count(input);
+    int64_t tokens = qt_token_count(input->target);
     int32_t *pairs = qt_tape_integers(tape, 2 * tokens);
     for (int32_t s = 0; pairs && s < input->target.count; s++)
         for (int64_t token = offsets[s]; token < offsets[s + 1]; token++) {
@@ -132,7 +128,7 @@ qt_value *qt_model_no_answer_logits(const qt_model *model, qt_tape *tape, const 
     int32_t *pairs = qt_tape_integers(tape, 2 * count);
     for (int64_t i = 0; pairs && i < 2 * count; i++)
         pairs[i] = offsets[i / 2 + 1] - 1;
-    const float *weights = qt_tape_upload_floats(tape, start_probabilities, token_count(input));
+    const float *weights = qt_tape_upload_floats(tape, start_probabilities, qt_token_count(input->target));
     qt_value *x = qt_op_select_pairs(tape, features, qt_tape_upload(tape, pairs, 2 * count), count);
     // The first half of each row becomes the expected state of the start.
     for (int64_t s = 0; x && s < count; s++)

@@ -29,6 +29,18 @@ qt_status qt_model_open(qt_model *model, const qt_state_dict *dict, qt_backend *
     return qt_weights_load_for_inference(&model->weights, err);
 }
 
+const char *qt_head_purpose(qt_head_kind kind) {
+    static const char *const purposes[] = {
+        [QT_HEAD_NEXT_TOKEN] = "predicts the next token",
+        [QT_HEAD_MASKED_TOKEN] = "predicts masked words",
+        [QT_HEAD_CLASSES] = "classifies texts",
+        [QT_HEAD_NUMBER] = "predicts a number",
+        [QT_HEAD_SPAN] = "answers questions",
+        [QT_HEAD_NONE] = "has no head",
+    };
+    return purposes[kind];
+}
+
 qt_standard qt_model_number_standard(const qt_model *model) {
     const json_t *deviation = json_object_get(model->head_settings, "label_deviation");
     if (!model->recurrent || !deviation)

@@ -17,6 +17,9 @@ typedef enum qt_head_kind {
     QT_HEAD_NONE,    // a bare encoder, which must get a head before it runs
 } qt_head_kind;
 
+// "classifies texts", for messages.
+const char *qt_head_purpose(qt_head_kind kind);
+
 // What lies between the body and the output layer, in order. A layer whose weight is NULL is left out.
 typedef struct qt_head {
     enum { QT_POOL_NONE, QT_POOL_FIRST, QT_POOL_LAST } pooling; // the token that stands for a sequence
@@ -46,6 +49,15 @@ typedef struct qt_model {
     struct qt_recurrent *recurrent;
     int head_index;
 } qt_model;
+
+// For messages: a model that was just made has no file.
+static inline const char *qt_dict_path(const qt_state_dict *dict) {
+    return dict->path ? dict->path : "the model";
+}
+
+static inline const char *qt_model_path(const qt_model *model) {
+    return qt_dict_path(model->dict);
+}
 
 // Adds freshly initialised tensors to an empty dict that has an `architecture`.
 qt_status qt_model_initialise(qt_state_dict *dict, uint64_t seed, qt_error *err);

@@ -97,16 +97,10 @@ static inline bool qt_task_predicts_tokens(const qt_task *task) {
     return task->kind != QT_TASK_ANY && task->kind <= QT_TASK_MASKED_LM;
 }
 
-static inline const char *qt_model_path(const qt_model *model) {
-    return model->dict->path ? model->dict->path : "the model";
-}
-
 // Fails unless a fairseq model of this kind can do what --task asks. `model` names it in the message.
 qt_status qt_task_check_fairseq(const qt_task_options *options, const char *model, bool has_encoder,
                                 qt_error *err);
 
-// "classifies texts", for messages.
-const char *qt_head_purpose(qt_head_kind kind);
 qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_error *err);
 
 // The flags that ask for another head than the one that would do.

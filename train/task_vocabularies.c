@@ -13,8 +13,8 @@ static qt_status check_size(const qt_model *model, const qt_vocabulary *vocabula
     return QT_FAIL(err, QT_ERR_INPUT,
                    "%s: has %d symbols, but %s of %s has %" PRId64
                    " rows; give the model's own dictionaries with --dict-dir",
-                   vocabulary->origin, qt_vocabulary_size(vocabulary), embedding->name,
-                   model->dict->path ? model->dict->path : "the model", embedding->rows);
+                   vocabulary->origin, qt_vocabulary_size(vocabulary), embedding->name, qt_model_path(model),
+                   embedding->rows);
 }
 
 static qt_status check_sizes(const qt_model *model, const qt_vocabularies *vocabularies, qt_error *err) {
@@ -66,7 +66,7 @@ static qt_status find_vocabularies(const qt_task_options *options, const qt_mode
 static qt_status fail_without_vocabulary(const qt_model *model, qt_error *err) {
     return QT_FAIL(err, QT_ERR_INPUT,
                    "%s: holds no vocabulary; give the folder of its dict.*.txt with --dict-dir",
-                   model->dict->path ? model->dict->path : "the model");
+                   qt_model_path(model));
 }
 
 // `model` is NULL if it is yet to be made. A language model's one language may be named by -s or -t.

@@ -1,5 +1,4 @@
-// How `generate` gets from a line to ids and back: by fairseq's dictionaries, by a pretrained tokenizer, or
-// by a recurrent model's words.
+// How `generate` gets from a line to ids and back: by words, or by a pretrained tokenizer.
 #pragma once
 
 #include "api/generate.h"
@@ -17,10 +16,7 @@ typedef struct qt_codec {
 } qt_codec;
 
 // Each settles the special ids and the options of a searcher that has its model. `arena` owns the codec.
-qt_status qt_dictionary_codec_open(qt_codec *codec, const qt_generate_options *options,
-                                   const char *input_name, qt_searcher *searcher, qt_arena *arena,
-                                   qt_error *err);
+qt_status qt_word_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
+                             qt_searcher *searcher, qt_arena *arena, qt_error *err);
 qt_status qt_tokenizer_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
-                                  qt_searcher *searcher, qt_arena *arena, qt_error *err);
-qt_status qt_word_list_codec_open(qt_codec *codec, const qt_generate_options *options, const char *input_name,
                                   qt_searcher *searcher, qt_arena *arena, qt_error *err);

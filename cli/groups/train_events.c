@@ -37,11 +37,11 @@ static qt_status print_json(const qt_train_event *event, qt_error *err) {
     bool has_run = !isnan(scores[QT_METRIC_LOSS]); // else the usual fields are there, as null
     for (qt_metric metric = 0; metric < QT_METRICS; metric++)
         if (has_run ? !isnan(scores[metric]) : metric <= QT_METRIC_PERPLEXITY)
-            QT_TRY(qt_json_set(object, qt_metric_name(metric), cli_json_number(scores[metric]), err));
-    QT_TRY(qt_json_set(object, "tokens_per_second", cli_json_number(event->tokens_per_second), err));
+            QT_TRY(qt_json_set(object, qt_metric_name(metric), qt_json_number(scores[metric]), err));
+    QT_TRY(qt_json_set(object, "tokens_per_second", qt_json_number(event->tokens_per_second), err));
     if (event->kind == QT_EVENT_UPDATE) {
-        QT_TRY(qt_json_set(object, "lr", cli_json_number(event->rate), err));
-        QT_TRY(qt_json_set(object, "gradient_norm", cli_json_number(event->gradient_norm), err));
+        QT_TRY(qt_json_set(object, "lr", qt_json_number(event->rate), err));
+        QT_TRY(qt_json_set(object, "gradient_norm", qt_json_number(event->gradient_norm), err));
     }
     if (event->kind == QT_EVENT_VALID)
         QT_TRY(qt_json_set(object, "best", json_boolean(event->best), err));

@@ -6,7 +6,6 @@
 #include "cli/output/reporter.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,10 +74,6 @@ json_t *cli_json_string(const char *text) {
     QT_AUTO(qt_buffer) valid = {0};
     cli_append_valid_utf8(&valid, text, strlen(text));
     return valid.failed ? NULL : json_string(qt_buffer_text(&valid));
-}
-
-json_t *cli_json_number(double number) {
-    return isfinite(number) ? json_real(number) : json_null();
 }
 
 qt_status cli_print_json(json_t *value, qt_error *err) {

@@ -15,11 +15,11 @@ static qt_status print_json(const qt_profile *profile, qt_error *err) {
             rows,
             json_pack("{s:s, s:s, s:f, s:f, s:o, s:o}", "part", row->part, "operation", row->operation,
                       "seconds", seconds_of(row), "backward_seconds", row->seconds[1], "share",
-                      cli_json_number(seconds_of(row) / profile->seconds), "gflops",
-                      cli_json_number(row->flops > 0 ? row->flops / seconds_of(row) / 1e9 : NAN)),
+                      qt_json_number(seconds_of(row) / profile->seconds), "gflops",
+                      qt_json_number(row->flops > 0 ? row->flops / seconds_of(row) / 1e9 : NAN)),
             err));
     return cli_print_json(json_pack("{s:s, s:f, s:o, s:O}", "event", "profile", "seconds", profile->seconds,
-                                    "idle_share", cli_json_number(profile->idle_share), "operations", rows),
+                                    "idle_share", qt_json_number(profile->idle_share), "operations", rows),
                           err);
 }
 

@@ -1,6 +1,7 @@
 #include "cli/output/quantize_result.h"
 
 #include "api/quantizing/verdict.h"
+#include "base/json.h"
 #include "cli/output/print.h"
 #include "cli/output/table.h"
 #include "cli/output/units.h"
@@ -18,7 +19,7 @@ static json_t *tensor_json(const qt_quantized_tensor *tensor) {
     return json_pack("{s:o, s:s, s:o, s:I, s:o, s:o, s:o, s:o, s:o}", "name", cli_json_string(tensor->name),
                      "dtype", qt_dtype_name(tensor->dtype), "encoding",
                      qt_encoding_to_json(&tensor->encoding), "bytes", (json_int_t)tensor->bytes, "error",
-                     cli_json_number(tensor->error), "expected_kl", cli_json_number(tensor->damage), "rule",
+                     qt_json_number(tensor->error), "expected_kl", qt_json_number(tensor->damage), "rule",
                      rule, "stage", tensor->stage ? json_integer(tensor->stage) : json_null(), "tied_to",
                      cli_json_string(tensor->tied_to));
 }
@@ -30,8 +31,8 @@ static json_t *calibration_json(const qt_quantize_result *result) {
     return json_pack("{s:o, s:I, s:b, s:I, s:o, s:o, s:o, s:b}", "data", cli_json_string(result->calibration),
                      "tokens", (json_int_t)result->calibration_tokens, "held_out", quality->held_out,
                      "predictions", (json_int_t)quality->predictions, "kl",
-                     cli_json_number(quality->divergence), "dense_loss", cli_json_number(quality->losses[0]),
-                     "loss", cli_json_number(quality->losses[1]), "collapsed",
+                     qt_json_number(quality->divergence), "dense_loss", qt_json_number(quality->losses[0]),
+                     "loss", qt_json_number(quality->losses[1]), "collapsed",
                      qt_verdict_of(result).collapsed);
 }
 
@@ -46,8 +47,8 @@ static qt_status print_json(const qt_quantize_result *result, bool dry_run, qt_e
     return cli_print_json(
         json_pack("{s:o, s:b, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "output", cli_json_string(result->output),
                   "dry_run", dry_run, "file_bytes", (json_int_t)result->file_bytes, "parameters",
-                  (json_int_t)result->parameters, "bits_per_weight", cli_json_number(bits_per_weight(result)),
-                  "seconds", cli_json_number(result->seconds), "budget_bytes",
+                  (json_int_t)result->parameters, "bits_per_weight", qt_json_number(bits_per_weight(result)),
+                  "seconds", qt_json_number(result->seconds), "budget_bytes",
                   result->budget_bytes ? json_integer((json_int_t)result->budget_bytes) : json_null(),
                   "calibration", calibration_json(result), "tensors", tensors),
         err);

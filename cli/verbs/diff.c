@@ -27,11 +27,10 @@ static json_t *entry_to_json(const qt_diff_entry *entry) {
 }
 
 static qt_status print_json(const qt_diff_result *result, const qt_diff_options *settings, qt_error *err) {
-    json_auto_t *root =
-        json_pack("{sb s[] s[] s[] so s[] s[]}", "same", !qt_diff_found_any(result), "missing", "unexpected",
-                  "mismatched", "max_abs_difference",
-                  settings->keys_only ? json_null() : cli_json_number(result->max_abs_difference), "details",
-                  "changed");
+    json_auto_t *root = json_pack(
+        "{sb s[] s[] s[] so s[] s[]}", "same", !qt_diff_found_any(result), "missing", "unexpected",
+        "mismatched", "max_abs_difference",
+        settings->keys_only ? json_null() : qt_json_number(result->max_abs_difference), "details", "changed");
     QT_TRY(add_names(json_object_get(root, "missing"), &result->missing, err));
     QT_TRY(add_names(json_object_get(root, "unexpected"), &result->unexpected, err));
     for (size_t i = 0; i < result->mismatched.count; i++) {

@@ -29,14 +29,14 @@ static qt_status print_json(const qt_eval_options *job, const qt_eval_result *re
         json_pack("{s:o, s:s, s:I, s:I, s:I, s:o}", "split", cli_json_string(job->split), "task",
                   qt_task_name(result->task), "samples", (json_int_t)result->samples, "skipped",
                   (json_int_t)result->skipped, "tokens", (json_int_t)result->scores.tokens, "label_smoothing",
-                  cli_json_number(result->label_smoothing));
+                  qt_json_number(result->label_smoothing));
     for (qt_metric metric = 0; metric < QT_METRICS; metric++)
         if (!isnan(result->scores.of[metric]))
             QT_TRY(
-                qt_json_set(object, qt_metric_name(metric), cli_json_number(result->scores.of[metric]), err));
+                qt_json_set(object, qt_metric_name(metric), qt_json_number(result->scores.of[metric]), err));
     if (job->against)
-        QT_TRY(qt_json_set(object, "kl", cli_json_number(result->kl), err));
-    QT_TRY(qt_json_set(object, "seconds", cli_json_number(result->seconds), err));
+        QT_TRY(qt_json_set(object, "kl", qt_json_number(result->kl), err));
+    QT_TRY(qt_json_set(object, "seconds", qt_json_number(result->seconds), err));
     return cli_print_json(json_incref(object), err);
 }
 

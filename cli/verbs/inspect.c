@@ -22,9 +22,9 @@ static json_t *stats_to_json(const qt_value_stats *stats) {
     for (int bin = 0; bin < QT_HISTOGRAM_BINS; bin++)
         if (json_array_append_new(histogram, json_integer(stats->histogram[bin])) != 0)
             return NULL;
-    return json_pack("{so so so so sI sI sO}", "min", cli_json_number(stats->min), "max",
-                     cli_json_number(stats->max), "mean", cli_json_number(stats->mean), "std",
-                     cli_json_number(stats->deviation), "nan", (json_int_t)stats->nans, "inf",
+    return json_pack("{so so so so sI sI sO}", "min", qt_json_number(stats->min), "max",
+                     qt_json_number(stats->max), "mean", qt_json_number(stats->mean), "std",
+                     qt_json_number(stats->deviation), "nan", (json_int_t)stats->nans, "inf",
                      (json_int_t)stats->infinities, "histogram", histogram);
 }
 
@@ -65,7 +65,7 @@ static qt_status print_json(const qt_inspection *inspection, const qt_inspect_op
     json_auto_t *root = json_pack(
         "{so ss sI sI so sO? sO? sO? s[] s[]}", "path", cli_json_string(dict->path), "format", dict->format,
         "file_bytes", (json_int_t)dict->file_bytes, "parameters", (json_int_t)inspection->parameters,
-        "bits_per_weight", cli_json_number(inspection->bits_per_weight), "architecture", dict->architecture,
+        "bits_per_weight", qt_json_number(inspection->bits_per_weight), "architecture", dict->architecture,
         "provenance", dict->provenance, "metadata", dict->metadata, "tensors", "attachments");
     for (size_t i = 0; i < inspection->listed.count; i++)
         QT_TRY(qt_json_append(json_object_get(root, "tensors"),

@@ -20,10 +20,10 @@ static json_t *row_to_json(const qt_selftest_row *row) {
     bool agrees = !*row->check.fault;
     return json_pack("{s:s, s:s, s:b, s:i, s:o, s:f, s:s?, s:o, s:o, s:s?}", "table", row->table, "kernel",
                      row->check.kernel, "ok", agrees, "cases", row->check.cases, "error",
-                     cli_json_number(row->check.error), "tolerance", row->check.tolerance, "fault",
+                     qt_json_number(row->check.error), "tolerance", row->check.tolerance, "fault",
                      agrees ? NULL : row->check.fault, "seconds",
-                     agrees ? cli_json_number(row->timing.seconds) : json_null(), "gflops",
-                     row->timing.flops > 0 ? cli_json_number(gflops(&row->timing)) : json_null(), "shape",
+                     agrees ? qt_json_number(row->timing.seconds) : json_null(), "gflops",
+                     row->timing.flops > 0 ? qt_json_number(gflops(&row->timing)) : json_null(), "shape",
                      agrees ? row->timing.shape : NULL);
 }
 
@@ -31,8 +31,9 @@ static qt_status print_json(const qt_selftest_result *result, uint64_t seed, qt_
     json_auto_t *rows = json_array();
     for (size_t i = 0; i < result->rows.count; i++)
         QT_TRY(qt_json_append(rows, row_to_json(&result->rows.items[i]), err));
-    return cli_print_json(json_pack("{s:b, s:I, s:i, s:s?, s:O}", "ok", !result->failed, "seed", (json_int_t)seed,
-                                    "threads", result->threads, "card", result->card, "kernels", rows),
+    return cli_print_json(json_pack("{s:b, s:I, s:i, s:s?, s:O}", "ok", !result->failed, "seed",
+                                    (json_int_t)seed, "threads", result->threads, "card", result->card,
+                                    "kernels", rows),
                           err);
 }
 
@@ -96,7 +97,7 @@ const cli_verb cli_verb_selftest = {
     .examples = {{"Check every kernel", "qtool selftest"},
                  {"Time the matrix products on one core", "qtool selftest --match gemm --threads 1"},
                  {"Vouch for your GPU", "qtool selftest --device cuda"},
-{"Draw other cases", "qtool selftest --seed 7"}},
+                 {"Draw other cases", "qtool selftest --seed 7"}},
     .groups = {{&group, 0}},
     .arguments_size = sizeof(qt_selftest_options),
     .run = run,

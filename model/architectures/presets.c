@@ -212,7 +212,7 @@ qt_status qt_architecture_apply_flags(qt_state_dict *dict, const char *preset, c
     if (!dict->architecture)
         return QT_OK; // running it says so
     const qt_architecture *architecture = NULL;
-    QT_TRY_AT(qt_architecture_of(dict, &architecture, err), err, "%s", dict->path ? dict->path : "the model");
+    QT_TRY_AT(qt_architecture_of(dict, &architecture, err), err, "%s", qt_dict_path(dict));
     if (architecture->family)
         return apply_to_pretrained(dict, architecture, preset, given, err);
     if (preset && (qt_is_recurrent(dict) || qt_is_recurrent_name(preset)) &&

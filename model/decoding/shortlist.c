@@ -66,11 +66,10 @@ static qt_status check_finite(const qt_searcher *searcher, const qt_value *logit
     QT_TRY(qt_tape_check(tape, err));
     if (isfinite(*host))
         return QT_OK;
-    const char *path = searcher->model->dict->path;
     return QT_FAIL(err, QT_ERR_NUMERIC,
                    "%s: its scores for the next token are not finite; look for NaN or huge weights with "
                    "`qtool inspect --stats`",
-                   path ? path : "the model");
+                   qt_model_path(searcher->model));
 }
 
 // On the host, since a token counts once however often it has occurred. The start is not a repeat.

@@ -75,6 +75,10 @@ typedef struct qt_sequences {
     const int32_t *ids, *offsets;
 } qt_sequences;
 
+static inline int64_t qt_token_count(qt_sequences sequences) {
+    return sequences.count ? sequences.offsets[sequences.count] : 0;
+}
+
 // Uploads whole sequences, each attending to itself.
 qt_stack_input qt_stack_input_of(qt_tape *tape, const qt_stack *stack, qt_sequences sequences);
 

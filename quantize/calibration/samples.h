@@ -24,10 +24,6 @@ void qt_samples_release(qt_samples *samples);
 
 bool qt_model_writes_samples(const qt_model *model);
 
-static inline int64_t qt_token_count(qt_sequences sequences) {
-    return sequences.count ? sequences.offsets[sequences.count] : 0;
-}
-
 // For the two sources. Batches are copied until there are `tokens`, and then an eighth as many are held out.
 qt_status qt_samples_start(qt_samples *samples, const qt_model *model, qt_error *err);
 qt_status qt_samples_offer(qt_samples *samples, const qt_model *model, const qt_model_input *input,

@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "cli/output/escape.h"
 #include "cli/output/print.h"
 #include "cli/output/table.h"
@@ -40,8 +41,8 @@ static void text_cannot_steer_a_terminal(void **state) {
 
 static qt_status print_awkward_json(void) {
     return cli_print_json(json_pack("[o, o, o, o, o]", cli_json_string("\"ü\xff\n\033"),
-                                    cli_json_string(NULL), cli_json_number(NAN), cli_json_number(-INFINITY),
-                                    cli_json_number(0.1)),
+                                    cli_json_string(NULL), qt_json_number(NAN), qt_json_number(-INFINITY),
+                                    qt_json_number(0.1)),
                           &test_error);
 }
 

@@ -146,7 +146,7 @@ static qt_status choose_language(const listing *files, qt_dataset *dataset, qt_e
     return check_language(files, dataset, language, err);
 }
 
-static qt_split_files *split_named(const qt_dataset *dataset, const char *name) {
+qt_split_files *qt_dataset_split(const qt_dataset *dataset, const char *name) {
     for (size_t i = 0; i < dataset->splits.count; i++)
         if (same(dataset->splits.items[i].name, name))
             return &dataset->splits.items[i];
@@ -156,9 +156,9 @@ static qt_split_files *split_named(const qt_dataset *dataset, const char *name) 
 // Of two files for one place, such as train.de and train.de.gz, the shorter name wins.
 static qt_status add_file(qt_dataset *dataset, const qt_data_name *name, qt_side side,
                           const qt_reporter *reporter, qt_error *err) {
-    if (!split_named(dataset, name->split))
+    if (!qt_dataset_split(dataset, name->split))
         QT_TRY(QT_PUSH(&dataset->arena, &dataset->splits, (qt_split_files){.name = name->split}, err));
-    const char **place = &split_named(dataset, name->split)->paths[side];
+    const char **place = &qt_dataset_split(dataset, name->split)->paths[side];
     const char *path = qt_path_join(&dataset->arena, dataset->path, name->file);
     if (!path)
         return QT_FAIL_MEMORY(err);
@@ -235,12 +235,12 @@ void qt_dataset_release(qt_dataset *dataset) {
 }
 
 bool qt_dataset_has_split(const qt_dataset *dataset, const char *name) {
-    return split_named(dataset, name) != NULL;
+    return qt_dataset_split(dataset, name) != NULL;
 }
 
 qt_status qt_dataset_find_split(const qt_dataset *dataset, const char *name, const qt_split_files **files,
                                 qt_error *err) {
-    const qt_split_files *split = split_named(dataset, dataset->single_file ? "train" : name);
+    const qt_split_files *split = qt_dataset_split(dataset, dataset->single_file ? "train" : name);
     if (!split) {
         QT_AUTO(qt_buffer) names = {0};
         for (size_t i = 0; i < dataset->splits.count; i++)

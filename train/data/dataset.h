@@ -33,6 +33,7 @@ qt_status qt_dataset_open(qt_dataset *dataset, const char *path, const qt_datase
                           const qt_reporter *reporter, qt_error *err);
 void qt_dataset_release(qt_dataset *dataset);
 
+qt_split_files *qt_dataset_split(const qt_dataset *dataset, const char *name); // or NULL
 // A single file has only "train" here, so that training does not validate on its own text.
 bool qt_dataset_has_split(const qt_dataset *dataset, const char *name);
 // An error that lists the splits if this one is missing, or lacks a side.

@@ -35,17 +35,10 @@ static const char *usual_split(const char *stem) {
     return NULL;
 }
 
-static qt_split_files *split_named(const qt_dataset *dataset, const char *name) {
-    for (size_t i = 0; i < dataset->splits.count; i++)
-        if (strcmp(dataset->splits.items[i].name, name) == 0)
-            return &dataset->splits.items[i];
-    return NULL;
-}
-
 // Of two files for one split, the shorter name wins.
 static qt_status add_file(qt_dataset *dataset, const char *name, const char *path,
                           const qt_reporter *reporter, qt_error *err) {
-    qt_split_files *split = split_named(dataset, name);
+    qt_split_files *split = qt_dataset_split(dataset, name);
     if (!split)
         return QT_PUSH(&dataset->arena, &dataset->splits,
                        ((qt_split_files){.name = name, .paths[QT_TARGET] = path}), err);
@@ -137,6 +130,6 @@ qt_status qt_task_find_files(qt_task *task, const char *path, bool prefers_text,
 }
 
 const char *qt_task_main_file(const qt_task *task) {
-    const qt_split_files *train = split_named(&task->dataset, "train");
+    const qt_split_files *train = qt_dataset_split(&task->dataset, "train");
     return (train ? train : &task->dataset.splits.items[0])->paths[QT_TARGET];
 }

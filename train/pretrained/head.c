@@ -9,18 +9,6 @@ static const qt_head_kind heads[] = {
     [QT_TASK_REGRESSION] = QT_HEAD_NUMBER,      [QT_TASK_SQUAD] = QT_HEAD_SPAN,
 };
 
-const char *qt_head_purpose(qt_head_kind kind) {
-    static const char *const purposes[] = {
-        [QT_HEAD_NEXT_TOKEN] = "predicts the next token",
-        [QT_HEAD_MASKED_TOKEN] = "predicts masked words",
-        [QT_HEAD_CLASSES] = "classifies texts",
-        [QT_HEAD_NUMBER] = "predicts a number",
-        [QT_HEAD_SPAN] = "answers questions",
-        [QT_HEAD_NONE] = "has no head",
-    };
-    return purposes[kind];
-}
-
 qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_error *err) {
     if (model->head_kind == heads[task->kind])
         return QT_OK;

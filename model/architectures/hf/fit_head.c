@@ -140,7 +140,7 @@ static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_
     QT_AUTO(qt_buffer) left_out = {0};
     list_left_out(fitted, pretrained, family, &left_out);
     qt_report(reporter, QT_LEVEL_NOTICE, "%s becomes a %s; new: %.600s; left out: %.600s",
-              pretrained->path ? pretrained->path : "the model", qt_recorded_class(fitted),
+              qt_dict_path(pretrained), qt_recorded_class(fitted),
               made.size ? qt_buffer_text(&made) : "nothing",
               left_out.size ? qt_buffer_text(&left_out) : "nothing");
     return QT_OK;
@@ -153,8 +153,7 @@ qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrain
     if (has_head)
         QT_TRY(qt_state_dict_derive(fitted, pretrained, err));
     else
-        QT_TRY_AT(fit(fitted, pretrained, head, seed, reporter, err), err, "%s",
-                  pretrained->path ? pretrained->path : "the model");
+        QT_TRY_AT(fit(fitted, pretrained, head, seed, reporter, err), err, "%s", qt_dict_path(pretrained));
     fitted->path = pretrained->path;
     return QT_OK;
 }

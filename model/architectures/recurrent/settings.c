@@ -1,6 +1,7 @@
 #include "model/architectures/recurrent/settings.h"
 
 #include "base/json.h"
+#include "model/model.h"
 
 #include <string.h>
 
@@ -115,7 +116,7 @@ void qt_list_tasks(const json_t *architecture, qt_buffer *text) {
 }
 
 qt_status qt_choose_head(qt_state_dict *dict, const char *name, qt_error *err) {
-    const char *path = dict->path ? dict->path : "the model";
+    const char *path = qt_dict_path(dict);
     if (!name)
         return QT_OK;
     if (!qt_is_architecture(dict, "bilstm"))
