@@ -169,8 +169,8 @@ static qt_status explain_keys(const qt_state_dict *first, const qt_state_dict *s
     return qt_fit_keys(&scratch, &keys, &target, reporter, &result->fit, err);
 }
 
-qt_status qt_diff_dicts(const qt_state_dict *first, const qt_state_dict *second,
-                        const qt_diff_options *options, qt_diff_result *result, qt_error *err) {
+static qt_status compare_dicts(const qt_state_dict *first, const qt_state_dict *second,
+                               const qt_diff_options *options, qt_diff_result *result, qt_error *err) {
     QT_TRY(list_absent(first, second, &result->arena, &result->missing, err));
     QT_TRY(list_absent(second, first, &result->arena, &result->unexpected, err));
     size_t count = first->tensors.count;
@@ -208,7 +208,7 @@ qt_status qt_diff(const char *first, const char *second, const qt_diff_options *
     QT_AUTO(qt_state_dict) b = {0};
     QT_TRY(qt_open_checkpoint(&a, first, &opening[0], err));
     QT_TRY(qt_open_checkpoint(&b, second, &opening[1], err));
-    return qt_diff_dicts(&a, &b, options, result, err);
+    return compare_dicts(&a, &b, options, result, err);
 }
 
 bool qt_diff_found_any(const qt_diff_result *result) {

@@ -40,8 +40,6 @@ void qt_diff_entry_merge(qt_diff_entry *total, const qt_diff_entry *entry);
 // The `detail` of a difference in values; NULL when memory runs out.
 const char *qt_diff_describe_values(qt_arena *arena, const qt_diff_entry *entry);
 
-qt_status qt_diff_dicts(const qt_state_dict *first, const qt_state_dict *second,
-                        const qt_diff_options *options, qt_diff_result *result, qt_error *err);
 qt_status qt_diff(const char *first, const char *second, const qt_diff_options *options,
                   qt_diff_result *result, qt_error *err);
 bool qt_diff_found_any(const qt_diff_result *result);

@@ -91,12 +91,8 @@ int64_t qt_journal_note_size(const qt_journal *journal, const char *name) {
     return note ? (int64_t)note->source.size : -1;
 }
 
-qt_status qt_journal_recall(qt_journal *journal, const char *name, void *bytes, size_t size, bool *found,
-                            qt_error *err) {
-    bool is_there = qt_journal_note_size(journal, name) >= 0;
-    if (found)
-        *found = is_there;
-    if (is_there)
+qt_status qt_journal_recall(qt_journal *journal, const char *name, void *bytes, size_t size, qt_error *err) {
+    if (qt_journal_note_size(journal, name) >= 0)
         QT_TRY(qt_attachment_read(qt_state_dict_attachment(&journal->earlier, name), bytes, size, err));
     return qt_journal_keep(journal, name, bytes, size, err);
 }

@@ -10,7 +10,7 @@
 typedef struct qt_journal {
     const char *path;
     const qt_reporter *reporter;
-    bool read_only; // nothing is saved
+    bool read_only;        // nothing is saved
     double interval;       // the least seconds between two saves
     double due;            // by qt_seconds()
     qt_state_dict earlier; // what an earlier run left; else empty
@@ -31,9 +31,8 @@ qt_status qt_journal_keep(qt_journal *journal, const char *name, const void *byt
                           qt_error *err);
 // The size of an earlier run's note; -1 if it left none.
 int64_t qt_journal_note_size(const qt_journal *journal, const char *name);
-// Fills the bytes from the earlier run's note if there is one, and then keeps them. `found` may be NULL.
-qt_status qt_journal_recall(qt_journal *journal, const char *name, void *bytes, size_t size, bool *found,
-                            qt_error *err);
+// Fills the bytes from the earlier run's note if there is one, and then keeps them.
+qt_status qt_journal_recall(qt_journal *journal, const char *name, void *bytes, size_t size, qt_error *err);
 
 // If a save is due, writes the notes and those tensors of `dict` that are `finished`. Both may be NULL.
 qt_status qt_journal_save(qt_journal *journal, const qt_state_dict *dict, const bool *finished,

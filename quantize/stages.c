@@ -155,11 +155,10 @@ static qt_status finish(const job *work, qt_error *err) {
 // Returns through `tuned` the number of stages that an earlier run had fine-tuned.
 static qt_status resume(const job *work, const qt_tuner *tuner, int *tuned, qt_error *err) {
     qt_journal *journal = work->journal;
-    QT_TRY(qt_journal_recall(journal, "losses", work->losses, work->plan->count * sizeof *work->losses, NULL,
-                             err));
-    QT_TRY(qt_journal_recall(journal, "tuned stages", tuned, sizeof *tuned, NULL, err));
+    QT_TRY(qt_journal_recall(journal, "losses", work->losses, work->plan->count * sizeof *work->losses, err));
+    QT_TRY(qt_journal_recall(journal, "tuned stages", tuned, sizeof *tuned, err));
     if (tuner->state)
-        QT_TRY(qt_journal_recall(journal, "tuner", tuner->state, tuner->state_bytes, NULL, err));
+        QT_TRY(qt_journal_recall(journal, "tuner", tuner->state, tuner->state_bytes, err));
     for (size_t i = 0; journal && i < work->plan->count; i++) {
         qt_tensor *tensor = work->dict->tensors.items[i];
         const qt_tensor *saved = qt_state_dict_find(&journal->earlier, tensor->name);

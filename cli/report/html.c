@@ -28,7 +28,7 @@ static const char STYLE[] =
     ".bar i{display:inline-block;height:.7rem;border-radius:.15rem;background:#4184e4}"
     ".error i{background:#d4a72c}.sensitivity i{background:#986ee2}.damage i{background:#e5534b}";
 
-void cli_html_text(qt_buffer *page, const char *text) {
+static void append_text(qt_buffer *page, const char *text) {
     QT_AUTO(qt_buffer) visible = {0};
     for (const char *line = text; *line;) {
         size_t length = strcspn(line, "\n");
@@ -47,7 +47,7 @@ void cli_html_text(qt_buffer *page, const char *text) {
 
 void cli_html_element(qt_buffer *page, const char *tag, const char *text) {
     qt_buffer_format(page, "<%s>", tag);
-    cli_html_text(page, text);
+    append_text(page, text);
     qt_buffer_format(page, "</%s>", tag);
 }
 

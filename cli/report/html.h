@@ -3,9 +3,7 @@
 
 #include "base/buffer.h"
 
-// Text that stays text, within an element or a quoted attribute.
-void cli_html_text(qt_buffer *page, const char *text);
-// <TAG>text</TAG>
+// <TAG>text</TAG>, where the text stays text.
 void cli_html_element(qt_buffer *page, const char *tag, const char *text);
 
 void cli_html_start(qt_buffer *page, const char *title);

@@ -17,9 +17,9 @@ typedef struct qt_search_options {
     int max_total_length; // with a language model's prompt; 0 for no such limit
     bool stops_at_limit;  // as transformers does; fairseq forces the end there, and scores it
     double lenpen, unkpen;
-    double repetition_penalty; // divides the logits above 0 of tokens so far, and multiplies the others; 0
-                               // for none
-    int no_repeat_ngram_size;  // 0 allows repeats
+    // Divides the logits above 0 of tokens so far, and multiplies the others; 0 for none.
+    double repetition_penalty;
+    int no_repeat_ngram_size; // 0 allows repeats
     bool sampling;
     int sampling_topk;    // 0 for all
     double sampling_topp; // 0 for all

@@ -33,8 +33,7 @@ void qt_pool_give_back_since(qt_pool *pool, int64_t mark, const void *kept);
 void qt_pool_reset(qt_pool *pool);
 void qt_pool_release(qt_pool *pool);
 
-// Zeroed back-end memory that lives as long as `owner`: QT_TRY(QT_NEW_ON(backend, &arena, values, count,
-// err)).
+// Zeroed back-end memory that lives as long as `owner`; used like QT_NEW.
 #define QT_NEW_ON(backend, owner, pointer, count, err)                                      \
     (((pointer) = qt_backend_array((backend), (owner), (size_t)(count), sizeof *(pointer))) \
          ? QT_OK                                                                            \

@@ -30,6 +30,20 @@ void qt_tape_start(qt_tape *tape, qt_pass pass) {
         page->used = 0;
 }
 
+static void inspect(qt_tape *tape, const qt_node *node, const char *what, const float *data, int64_t count) {
+    if (!tape->pass.find_nonfinite)
+        return;
+    float host[INSPECTED_AT_ONCE];
+    for (int64_t first = 0; first < count && !tape->culprit[0]; first += INSPECTED_AT_ONCE) {
+        int64_t here = qt_min(INSPECTED_AT_ONCE, count - first);
+        QT_RUN(tape->backend, download, host, data + first, (size_t)here * sizeof *host);
+        for (int64_t i = 0; i < here && !tape->culprit[0]; i++)
+            if (!isfinite(host[i]))
+                snprintf(tape->culprit, sizeof tape->culprit, "%s the %s of %s", what, node->operation,
+                         node->layer);
+    }
+}
+
 void qt_tape_backward(qt_tape *tape) {
     for (qt_node *node = tape->last; node && !tape->failed; node = node->previous, tape->operations--) {
         qt_value *output = &node->output;
@@ -39,8 +53,7 @@ void qt_tape_backward(qt_tape *tape) {
             continue;
         qt_profile_begin(tape->profile, node->part, node->operation, true);
         // The operation that ran backward last before a gradient went bad is the one that made it so.
-        qt_tape_inspect(tape, node, "the gradient that reaches", output->gradient,
-                        output->rows * output->width);
+        inspect(tape, node, "the gradient that reaches", output->gradient, output->rows * output->width);
         node->backward(tape, node);
     }
     tape->last = NULL;
@@ -138,22 +151,8 @@ void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_back
     return node;
 }
 
-void qt_tape_inspect(qt_tape *tape, const qt_node *node, const char *what, const float *data, int64_t count) {
-    if (!tape->pass.find_nonfinite)
-        return;
-    float host[INSPECTED_AT_ONCE];
-    for (int64_t first = 0; first < count && !tape->culprit[0]; first += INSPECTED_AT_ONCE) {
-        int64_t here = qt_min(INSPECTED_AT_ONCE, count - first);
-        QT_RUN(tape->backend, download, host, data + first, (size_t)here * sizeof *host);
-        for (int64_t i = 0; i < here && !tape->culprit[0]; i++)
-            if (!isfinite(host[i]))
-                snprintf(tape->culprit, sizeof tape->culprit, "%s the %s of %s", what, node->operation,
-                         node->layer);
-    }
-}
-
 qt_value *qt_tape_finish(qt_tape *tape, qt_node *node) {
-    qt_tape_inspect(tape, node, "the output of", node->output.data, node->output.rows * node->output.width);
+    inspect(tape, node, "the output of", node->output.data, node->output.rows * node->output.width);
     return &node->output;
 }
 

@@ -104,7 +104,6 @@ void *qt_tape_record(qt_tape *tape, size_t bytes, const char *operation, qt_back
                      int64_t width);
 // The node's output, looked at first if the pass asks for that.
 qt_value *qt_tape_finish(qt_tape *tape, qt_node *node);
-void qt_tape_inspect(qt_tape *tape, const qt_node *node, const char *what, const float *data, int64_t count);
 
 // Every operation that adds to a weight's gradient says so, once it is recorded. Announcing does.
 static inline void qt_tape_claim(qt_tape *tape, const struct qt_weight *weight) {

@@ -127,7 +127,7 @@ qt_status qt_budget_survey(qt_budget *budget, qt_calibration *calibration, qt_jo
     char note[32];
     snprintf(note, sizeof note, "forecasts/%" PRIx64, survey_key(budget));
     if (qt_journal_note_size(journal, note) >= 0)
-        return qt_journal_recall(journal, note, budget->forecasts, size, NULL, err);
+        return qt_journal_recall(journal, note, budget->forecasts, size, err);
     const qt_encoding **wanted = NULL;
     QT_TRY(QT_NEW(&budget->arena, wanted, budget->plan->count, err));
     for (size_t i = 0; i < budget->plan->count; i++)

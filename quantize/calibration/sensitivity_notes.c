@@ -15,8 +15,7 @@ static note_name name_of(const char *what, int64_t tensor) {
 
 static qt_status exchange(qt_journal *journal, const char *what, int64_t tensor, void *bytes, int64_t count,
                           size_t item_bytes, qt_error *err) {
-    return qt_journal_recall(journal, name_of(what, tensor).text, bytes, (size_t)count * item_bytes, NULL,
-                             err);
+    return qt_journal_recall(journal, name_of(what, tensor).text, bytes, (size_t)count * item_bytes, err);
 }
 
 static qt_status exchange_layer(qt_layer_sensitivity *layer, int64_t tensor, const qt_samples *samples,

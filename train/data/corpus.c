@@ -89,11 +89,9 @@ qt_status qt_corpus_load(qt_corpus *corpus, const qt_dataset *dataset, const cha
     *corpus = (qt_corpus){.parallel = dataset->kind == QT_DATA_PARALLEL,
                           .binary = dataset->binary,
                           .target_vocabulary = &vocabularies->target,
-                          .pipeline = vocabularies->pipeline,
-                          .break_mode = options->break_mode};
+                          .pipeline = vocabularies->pipeline};
     const qt_split_files *files;
     QT_TRY(qt_dataset_find_split(dataset, split, &files, err));
-    corpus->split = files->name;
     if (corpus->parallel)
         QT_TRY(read_side(corpus, QT_SOURCE, files->paths[QT_SOURCE], &vocabularies->source, NULL, reporter,
                          err));

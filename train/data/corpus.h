@@ -19,14 +19,12 @@ typedef struct qt_corpus_options {
 
 // Borrows the dataset and the vocabularies that it was loaded with.
 typedef struct qt_corpus {
-    const char *split;
     bool parallel, binary;
     int64_t samples;
     qt_sentences sides[QT_SIDES]; // with the counts of tokens and of unknown words
     const qt_vocabulary *target_vocabulary;
-    qt_pipeline *pipeline;    // or NULL
-    qt_text_form target_form; // of the references
-    qt_break_mode break_mode;
+    qt_pipeline *pipeline;           // or NULL
+    qt_text_form target_form;        // of the references
     QT_VECTOR(int64_t) block_starts; // language models: samples + 1 positions in the target
     qt_buffer reference_text;
     const char **references; // a line for each sample, if they were kept

@@ -143,7 +143,7 @@ void qt_classes_release(qt_classes *classes) {
     *classes = (qt_classes){0};
 }
 
-void qt_classes_list(const qt_classes *classes, qt_buffer *text) {
+static void list_first_names(const qt_classes *classes, qt_buffer *text) {
     size_t count = classes->names.count;
     for (size_t i = 0; i < count && i < CLASSES_SHOWN; i++)
         qt_buffer_format(text, "%s'%.40s'", i ? ", " : "", classes->names.items[i]);
@@ -166,7 +166,7 @@ qt_status qt_classes_announce(const qt_classes *classes, const qt_table *table, 
                   "regression for numbers",
                   table->path, name, classes->names.count, table->rows.count);
     QT_AUTO(qt_buffer) names = {0};
-    qt_classes_list(classes, &names);
+    list_first_names(classes, &names);
     qt_report(reporter, QT_LEVEL_INFO, "%s: the classes are %s", table->path, qt_buffer_text(&names));
     return QT_OK;
 }
@@ -181,7 +181,7 @@ qt_status qt_class_of_row(qt_classes *classes, const qt_table *table, size_t row
         return qt_buffer_check(&classes->folded, err);
     size_t count = classes->names.count;
     QT_AUTO(qt_buffer) known = {0};
-    qt_classes_list(classes, &known);
+    list_first_names(classes, &known);
     bool by_index = true;
     for (size_t i = 0; i < count; i++)
         by_index &= !whole_number_length(classes->names.items[i]);

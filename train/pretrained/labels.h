@@ -19,8 +19,6 @@ qt_status qt_classes_of_model(qt_classes *classes, const qt_model *model, qt_err
 qt_status qt_classes_of_column(qt_classes *classes, const qt_table *table, int column, qt_error *err);
 void qt_classes_release(qt_classes *classes);
 
-// Appends the first few names, for a message.
-void qt_classes_list(const qt_classes *classes, qt_buffer *text);
 // Reports the classes of a column that a new head is to learn. Fewer than two are an error.
 qt_status qt_classes_announce(const qt_classes *classes, const qt_table *table, int column,
                               const qt_reporter *reporter, qt_error *err);

@@ -24,7 +24,7 @@ int qt_parse_sizes(qt_binder *binder, const char *setting, const char *text, int
 // As PyTorch starts a layer with that many inputs.
 qt_init qt_uniform_for(int64_t inputs);
 
-// torch.nn.LSTM's tensors of one layer, under `prefix`. They have biases unless the checkpoint lacks them.
+// torch.nn.LSTM's tensors of one layer, under `prefix`. The setting "no_lstm_bias" leaves out the biases.
 qt_lstm_layer qt_bind_lstm_layer(qt_binder *binder, const char *prefix, int64_t index, int64_t inputs,
                                  int64_t hidden, int directions);
 qt_batch_norm_layer qt_bind_batch_norm(qt_binder *binder, const char *layer, int64_t width);
