@@ -4,7 +4,7 @@
 
 #include "train/collapse.h"
 #include "train/exchange.h"
-#include "train/options.h"
+#include "train/training_data.h"
 
 // The counters that a checkpoint keeps. Saves fall between updates.
 typedef struct qt_position {
@@ -14,18 +14,6 @@ typedef struct qt_position {
     int64_t validations, validations_since_best;
     double best; // once there has been a validation; lower is better
 } qt_position;
-
-// The splits are loaded once, and may serve several trainers in turn.
-typedef struct qt_training_data {
-    qt_split train, valid;
-    bool has_valid;
-} qt_training_data;
-
-// Also settles what the options leave open.
-qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
-                                qt_train_options *options, qt_error *err);
-void qt_training_data_release(qt_training_data *data);
-int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options);
 
 typedef struct qt_trainer {
     qt_train_options options; // with the model's own settings filled in
@@ -37,7 +25,7 @@ typedef struct qt_trainer {
     qt_tape tape, teacher_tape;
     qt_feed feed;
     qt_exchange exchange; // with a team
-    float *totals; // back-end memory: loss, nll, squared norm
+    float *totals;        // back-end memory: loss, nll, squared norm
     qt_arena arena;
 } qt_trainer;
 

@@ -1,0 +1,98 @@
+#include "train/training_data.h"
+
+#include "base/numbers.h"
+#include "model/recurrent/recurrent.h"
+#include "train/pretrained/defaults.h"
+#include "train/recurrent/open.h"
+
+#include <string.h>
+
+static qt_status check_metric(const qt_task *task, const qt_model *model, qt_metric wanted, qt_error *err) {
+    if (qt_model_has_metric(model, wanted))
+        return QT_OK;
+    QT_AUTO(qt_buffer) names = {0};
+    for (qt_metric metric = 0; metric < QT_METRICS; metric++)
+        if (qt_model_has_metric(model, metric))
+            qt_buffer_format(&names, "%s%s", names.size ? ", " : "",
+                             metric == QT_METRIC_PERPLEXITY ? "ppl" : qt_metric_name(metric));
+    return QT_FAIL(err, QT_ERR_USAGE, "--best-checkpoint-metric: this %s model has no %s; choose among %s",
+                   qt_task_name(task->kind), qt_metric_name(wanted), qt_buffer_text(&names));
+}
+
+static qt_status check_every_head(const qt_task *task, const qt_model *model, qt_metric wanted,
+                                  qt_error *err) {
+    if (!task->part_count)
+        QT_TRY(check_metric(task, model, wanted, err));
+    for (size_t i = 0; i < task->part_count; i++) {
+        qt_model head = qt_model_with_head(model, task->parts[i].head);
+        QT_TRY(check_metric(&task->parts[i], &head, wanted, err));
+    }
+    return QT_OK;
+}
+
+static void settle_precision(qt_train_options *options, const qt_kernels *kernels) {
+    if (options->precision == QT_FLOAT32 || (kernels->multiplies_halves && kernels->multiplies_halves()))
+        return;
+    qt_report(options->reporter, QT_LEVEL_NOTICE,
+              "--%s has no effect: the %s kernels are fastest in float32 on this processor",
+              options->precision == QT_FLOAT16 ? "fp16" : "bf16", kernels->name);
+    options->precision = QT_FLOAT32;
+}
+
+static qt_status load_validation(qt_training_data *data, const qt_task *task, const qt_model *model,
+                                 const qt_train_options *options, qt_error *err) {
+    const qt_validation_options *validation = &options->validation;
+    bool needed = validation->bleu || validation->patience > 0 ||
+                  options->schedule.kind == QT_SCHEDULE_PLATEAU ||
+                  (options->optimizer.kind == QT_OPTIMIZER_ASGD && options->optimizer.patience > 0);
+    bool named = strcmp(validation->subset, qt_train_defaults().validation.subset) != 0;
+    data->has_valid =
+        !validation->disabled && (needed || named || qt_task_has_split(task, validation->subset));
+    if (data->has_valid && task->dataset.single_file && strcmp(validation->subset, "train") != 0)
+        return QT_FAIL(err, QT_ERR_INPUT, "%s: one file leaves nothing to validate on; give a folder with %s",
+                       task->dataset.path,
+                       qt_task_predicts_tokens(task) ? "train.txt and valid.txt"
+                                                     : "a train and a valid file");
+    if (data->has_valid)
+        return qt_split_load_for_evaluation(&data->valid, task, model, validation->subset, err);
+    if (needed)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--eval-bleu, --patience, asgd and reduce_lr_on_plateau need validation; leave out "
+                       "--disable-validation");
+    if (!validation->disabled)
+        qt_report(options->reporter, QT_LEVEL_NOTICE,
+                  "%s has no split '%s', so nothing is validated and no model is chosen as the best",
+                  task->dataset.path, validation->subset);
+    return QT_OK;
+}
+
+qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
+                                qt_train_options *options, qt_error *err) {
+    const qt_validation_options *validation = &options->validation;
+    if (validation->bleu && !model->has_encoder)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--eval-bleu needs a translation model; leave it out for a language model");
+    if (options->team && model->recurrent && model->recurrent->state_width && qt_task_predicts_tokens(task))
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "this language model carries its state from each batch to the next, so ranks cannot "
+                       "share them; run one process");
+    QT_TRY(qt_split_load_for_training(&data->train, task, model, options->train_subset, options->seed, err));
+    if (task->tokenizer)
+        qt_choose_fine_tuning(options, &data->train);
+    if (model->recurrent)
+        qt_choose_recurrent_training(options, &data->train, model);
+    settle_precision(options, model->weights.backend->kernels);
+    if (options->on_settled)
+        options->on_settled(options->user, options);
+    QT_TRY(check_every_head(task, model, validation->metric, err));
+    return load_validation(data, task, model, options, err);
+}
+
+void qt_training_data_release(qt_training_data *data) {
+    qt_split_release(&data->train);
+    qt_split_release(&data->valid);
+}
+
+int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options) {
+    return qt_ceil_div(data->train.plan.batches, qt_batches_per_update(options));
+}

@@ -1,0 +1,15 @@
+// The splits of a run. They are loaded once, and may serve several trainers in turn.
+#pragma once
+
+#include "train/options.h"
+
+typedef struct qt_training_data {
+    qt_split train, valid;
+    bool has_valid;
+} qt_training_data;
+
+// Also settles what the options leave open.
+qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, const qt_model *model,
+                                qt_train_options *options, qt_error *err);
+void qt_training_data_release(qt_training_data *data);
+int64_t qt_updates_per_epoch(const qt_training_data *data, const qt_train_options *options);
