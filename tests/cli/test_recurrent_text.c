@@ -23,7 +23,7 @@ static void write_counting(void) {
 }
 
 static double score(const char *checkpoint, const char *data, const char *key) {
-    return number_in(last_event(RUN_QTOOL("eval", checkpoint, data, "--json"), "loss"), key);
+    return last_number(RUN_QTOOL("eval", checkpoint, data, "--json"), NULL, key);
 }
 
 static void a_language_model_carries_its_state_and_counts_every_token(void **state) {
@@ -36,10 +36,9 @@ static void a_language_model_carries_its_state_and_counts_every_token(void **sta
     assert_true(score(LAST, "text", "perplexity") < 1.3);
     double losses[2];
     for (int i = 0; i < 2; i++)
-        losses[i] = number_in(last_event(RUN_QTOOL("eval", LAST, "text", "--batch-size=3",
-                                                   i ? "--bptt=1" : "--bptt=50", "--json"),
-                                         "loss"),
-                              "loss");
+        losses[i] = last_number(
+            RUN_QTOOL("eval", LAST, "text", "--batch-size=3", i ? "--bptt=1" : "--bptt=50", "--json"), NULL,
+            "loss");
     assert_close(losses[0], losses[1], 1e-5);
     assert_string_equal(RUN_QTOOL("generate", LAST, "--prompt=one two").out, "one two three one four five\n");
 }
@@ -51,7 +50,7 @@ static void a_run_resumes_to_the_same_bits_within_its_streams_and_its_average(vo
     "text", AWD, "--batch-size=2", "--bptt=12", "--variable-windows", "--optimizer=asgd", "--nonmono=0", \
         "--lr=2"
     assert_contains(TRAIN(RUN, "--max-update=7").err, "the mean of the weights");
-    const json_t *valid = last_event(TRAIN(RUN, "--max-update=25"), "\"valid\"");
+    const json_t *valid = last_event(TRAIN(RUN, "--max-update=25"), "valid", "loss");
     assert_exit(RUN_QTOOL("train", RUN, "--max-update=25", "--save-dir=whole", "--threads=1"), 0);
     assert_same_weights(LAST, "whole/checkpoint_last.bin");
     assert_close(score(LAST, "text", "loss"), number_in(valid, "loss"), 1e-6);
@@ -69,8 +68,8 @@ static void averaged_sgd_saves_the_mean(void **state) {
 }
 
 static double first_probability(const char *checkpoint, const char *table) {
-    const json_t *row =
-        last_event(RUN_QTOOL("predict", checkpoint, write_text("ask.tsv", table), "--json"), "\"row\":1,");
+    const json_t *row = json_array_get(
+        json_lines(RUN_QTOOL("predict", checkpoint, write_text("ask.tsv", table), "--json")), 0);
     return number_in(json_object_get(row, "probabilities"), "good");
 }
 
@@ -125,16 +124,15 @@ static void several_tasks_share_one_encoder(void **state) {
     write_tasks();
     assert_exit(TRAIN("--config=glue/tasks.yaml", BILSTM, "--total-num-update=300", "--max-update=10"), 0);
     run_result result = TRAIN("--config=glue/tasks.yaml", BILSTM, "--max-update=300");
-    assert_close(number_in(last_event(result, "\"valid\""), "accuracy"), 100, 0);
+    assert_close(last_number(result, "valid", "accuracy"), 100, 0);
     assert_contains(result.err, "mood: loss", "pairs: loss");
     assert_contains(RUN_QTOOL("eval", LAST, "glue/pairs").err, "mood, pairs, stars", "--head");
     assert_close(
-        number_in(last_event(RUN_QTOOL("eval", LAST, "glue/pairs", "--head=pairs", "--json"), "loss"),
-                  "accuracy"),
-        100, 0);
+        last_number(RUN_QTOOL("eval", LAST, "glue/pairs", "--head=pairs", "--json"), NULL, "accuracy"), 100,
+        0);
     assert_contains(RUN_QTOOL("eval", LAST, "glue/mood", "--head=pairs").err, "pairs of texts");
     const json_t *last =
-        last_event(RUN_QTOOL("predict", LAST, "glue/stars/train.tsv", "--head=stars", "--json"), "row");
+        last_event(RUN_QTOOL("predict", LAST, "glue/stars/train.tsv", "--head=stars", "--json"), NULL, "row");
     assert_close(number_in(last, "prediction"), 900, 60);
 
     result = RUN_QTOOL("train", "glue/mood", "--finetune-from-model", LAST, "--head=fourth", "--head-dims=3",
@@ -177,8 +175,7 @@ static double divergence(const char *data, const char *const *flags) {
         words[5 + i] = flags[i];
     assert_exit(finish_process(start_process((run_options){0}, words)), 0);
     assert_exit(RUN_QTOOL("diff", LAST, "small.bin", "--keys-only"), 0);
-    return number_in(last_event(RUN_QTOOL("eval", "small.bin", data, "--against", LAST, "--json"), "kl"),
-                     "kl");
+    return last_number(RUN_QTOOL("eval", "small.bin", data, "--against", LAST, "--json"), NULL, "kl");
 }
 
 static void noise_calibration_and_each_encoding_work_on_an_lstm(void **state) {

@@ -30,7 +30,7 @@ static void a_quantized_model_learns_and_is_stored_as_integers(void **state) {
                          tensor->shape.rank == 2 ? QT_ENCODING_INT : QT_ENCODING_DENSE);
         assert_true(tensor->shape.rank < 2 || tensor->encoding.integer.bits == 3);
     }
-    assert_true(number_in(last_event(RUN_QTOOL("eval", LAST, "data", "--json"), "loss"), "accuracy") == 100);
+    assert_true(last_number(RUN_QTOOL("eval", LAST, "data", "--json"), NULL, "accuracy") == 100);
     run_result predicted = RUN_QTOOL(
         "predict", LAST,
         write_text("new.csv", "b,a,sequence\n500,0,x\n500,-2,x\n500,0,=y\n500,-4,x\n500,2,=y\n500,4,=y\n"));
@@ -47,9 +47,9 @@ static void a_save_before_during_and_after_collection_repeats_its_validation_los
         const json_t *valid =
             last_event(TRAIN("data", "--arch=quant_lstm", "--weight-bits=4", "--total-num-update=310",
                              "--validate-interval=999", test_format("--max-update=%d", updates[i])),
-                       "\"valid\"");
+                       "valid", "loss");
         assert_exit(RUN_QTOOL("convert", LAST, "--weights-only", "-o", "small.bin", "--force"), 0);
-        assert_close(number_in(last_event(RUN_QTOOL("eval", "small.bin", "data", "--json"), "loss"), "loss"),
+        assert_close(last_number(RUN_QTOOL("eval", "small.bin", "data", "--json"), NULL, "loss"),
                      number_in(valid, "loss"), 0);
     }
     assert_exit(RUN_QTOOL("train", "data", SMALL, "--arch=quant_lstm", "--weight-bits=4", "--max-update=310",
@@ -60,8 +60,7 @@ static void a_save_before_during_and_after_collection_repeats_its_validation_los
     assert_exit(RUN_QTOOL("train", "data", SMALL, "--arch=lstm", "--max-update=1", "--save-dir=float"), 0);
     assert_exit(RUN_QTOOL("convert", "float/checkpoint_last.bin", "--arch=quant_lstm", "-o", "before.bin"),
                 0);
-    assert_true(
-        isfinite(number_in(last_event(RUN_QTOOL("eval", "before.bin", "data", "--json"), "loss"), "loss")));
+    assert_true(isfinite(last_number(RUN_QTOOL("eval", "before.bin", "data", "--json"), NULL, "loss")));
 }
 
 // Case 18.
@@ -70,10 +69,9 @@ static void a_last_batch_of_one_breaks_no_batch_norm(void **state) {
     write_folder(33);
     static const char *const sizes[] = {"--batch-size=32", "--batch-size=1"};
     for (size_t i = 0; i < QT_COUNT(sizes); i++) {
-        assert_true(isfinite(number_in(last_event(TRAIN("data", "--arch=lstm", sizes[i], "--max-epoch=2",
-                                                        "--reset-optimizer", "--reset-dataloader"),
-                                                  "\"update\""),
-                                       "loss")));
+        assert_true(isfinite(last_number(TRAIN("data", "--arch=lstm", sizes[i], "--max-epoch=2",
+                                               "--reset-optimizer", "--reset-dataloader"),
+                                         "update", "loss")));
         QT_AUTO(qt_state_dict) dict = {0};
         float variances[6];
         assert_ok(qt_open_checkpoint(&dict, LAST, NULL, &test_error));
@@ -81,9 +79,8 @@ static void a_last_batch_of_one_breaks_no_batch_norm(void **state) {
             qt_tensor_read_f32(qt_state_dict_find(&dict, "head.0.running_var"), variances, &test_error));
         assert_true(variances[0] > 0 && variances[0] < 1);
         assert_close(
-            number_in(last_event(RUN_QTOOL("eval", LAST, "data", "--batch-size=32", "--json"), "loss"),
-                      "samples"),
-            33, 0);
+            last_number(RUN_QTOOL("eval", LAST, "data", "--batch-size=32", "--json"), NULL, "samples"), 33,
+            0);
     }
 }
 
@@ -157,9 +154,9 @@ static void windows_predict_a_number_for_each_row_in_its_own_units(void **state)
     assert_exit(TRAIN(write_text("rows.csv", qt_buffer_text(&text)), "--arch=lstm", "--label=load",
                       "--window=3", "--no-batch-norm", "--max-update=300"),
                 0);
-    double mse = number_in(last_event(RUN_QTOOL("eval", LAST, "rows.csv", "--json"), "loss"), "mse");
+    double mse = last_number(RUN_QTOOL("eval", LAST, "rows.csv", "--json"), NULL, "mse");
     assert_true(mse > 1 && mse < 150 * 150);
-    const json_t *last = last_event(RUN_QTOOL("predict", LAST, "rows.csv", "--json"), "prediction");
+    const json_t *last = last_event(RUN_QTOOL("predict", LAST, "rows.csv", "--json"), NULL, "prediction");
     assert_close(number_in(last, "row"), 200, 0);
     assert_close(number_in(last, "prediction"), 50000 + 1000 * sin(198), 150);
     assert_exit(RUN_QTOOL("predict", LAST, "rows.csv", "-o", "rows.csv", "--force"), 2);
@@ -253,7 +250,7 @@ static void the_profile_adds_up_and_names_loading_and_waiting(void **state) {
     (void)state;
     write_folder(8);
     run_result result = TRAIN("data", "--arch=lstm", "--max-update=3", "--profile");
-    const json_t *rows = json_object_get(last_event(result, "\"profile\""), "operations");
+    const json_t *rows = json_object_get(last_event(result, "profile", "operations"), "operations");
     double shares = 0;
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);

@@ -31,31 +31,6 @@ const char *sentences_text(int rows) {
     return test_format("%s", qt_buffer_text(&text));
 }
 
-static void release_json(void *value) {
-    json_decref(value);
-}
-
-json_t *last_event(run_result result, const char *part) {
-    assert_exit(result, 0);
-    const char *line = NULL;
-    for (const char *at = strstr(result.out, part); at; at = strstr(at + 1, part))
-        line = at;
-    if (!line)
-        fail_test("no line holds %s in:\n%s", part, result.out);
-    while (line > result.out && line[-1] != '\n')
-        line--;
-    json_t *event = json_loadb(line, strcspn(line, "\n"), 0, NULL);
-    assert_non_null(event);
-    assert_ok(qt_arena_adopt(&test_arena, release_json, event, &test_error));
-    return event;
-}
-
-double number_in(const json_t *object, const char *key) {
-    if (!json_is_number(json_object_get(object, key)))
-        fail_test("%s is not a number", key);
-    return json_number_value(json_object_get(object, key));
-}
-
 void assert_same_weights(const char *a, const char *b) {
     assert_exit(RUN_QTOOL("diff", a, b, "--exact", "--tolerance=0"), 0);
 }

@@ -53,34 +53,3 @@ test_process *start_toy_training(run_options options, const char *flags) {
 run_result run_qtool_line(const char *line) {
     return finish_process(start_line((run_options){0}, line));
 }
-
-static void release_json(void *value) {
-    json_decref(value);
-}
-
-json_t *json_lines(run_result result) {
-    assert_exit(result, 0);
-    json_t *lines = json_array();
-    assert_ok(qt_arena_adopt(&test_arena, release_json, lines, &test_error));
-    for (const char *line = result.out; *line; line += strcspn(line, "\n") + 1)
-        if (json_array_append_new(lines, json_loadb(line, strcspn(line, "\n"), 0, NULL)) != 0)
-            fail_test("not a line of JSON: %s", line);
-    return lines;
-}
-
-double last_number(run_result result, const char *event, const char *field) {
-    const json_t *lines = json_lines(result);
-    for (size_t i = json_array_size(lines); i-- > 0;) {
-        const char *kind = json_string_value(json_object_get(json_array_get(lines, i), "event"));
-        const json_t *value = json_object_get(json_array_get(lines, i), field);
-        if ((!event || (kind && strcmp(kind, event) == 0)) && json_is_number(value))
-            return json_number_value(value);
-    }
-    fail_test("no number %s in:\n%s", field, result.out);
-}
-
-json_t *only_json_line(run_result result) {
-    json_t *lines = json_lines(result);
-    assert_int_equal(json_array_size(lines), 1);
-    return json_array_get(lines, 0);
-}

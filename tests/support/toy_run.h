@@ -1,7 +1,7 @@
 // A translation task that a tiny model learns in a second, and training runs on it.
 #pragma once
 
-#include "tests/support/run.h"
+#include "tests/support/events.h"
 
 #include <jansson.h>
 
@@ -17,9 +17,3 @@ test_process *start_toy_training(run_options options, const char *flags);
 #define QTOOL_LINE(...) run_qtool_line(test_format(__VA_ARGS__))
 run_result run_qtool_line(const char *line);
 test_process *start_line(run_options options, const char *text);
-
-// The JSON objects of a successful run, one a line. Owned by test_arena.
-json_t *json_lines(run_result result);
-json_t *only_json_line(run_result result);
-// A field of the last line with that "event", or of the last line at all if `event` is NULL.
-double last_number(run_result result, const char *event, const char *field);
