@@ -158,7 +158,7 @@ qt_value *qt_spell_words(qt_tape *tape, const qt_character_cnn *cnn, const char 
                          int32_t *rows) {
     word_list distinct = find_distinct(tape, words, count, rows);
     // Calibration must see every product.
-    bool caches = cnn->cache && !tape->observer &&
+    bool caches = cnn->cache && cnn->cache->backend == tape->backend && !tape->observer &&
                   ((int64_t)cnn->cache->rows.count + distinct.count) * cnn->projection.weight->rows <=
                       MOST_CACHED_FLOATS / 4; // the arrays that it has outgrown stay, too
     return (caches ? recall : run)(tape, cnn, distinct);

@@ -7,8 +7,10 @@
 
 enum { QT_CHARACTER_IDS = 262, QT_WORD_CHARACTERS = 50, QT_MAX_CONVOLUTIONS = 16 };
 
-// The vectors of a frozen CNN, kept from batch to batch.
+// The vectors of a frozen CNN, kept from batch to batch. Threads that share a model each bring a back end of
+// their own, and do without.
 typedef struct qt_word_cache {
+    const qt_backend *backend; // the model's
     qt_name_map rows;
     float *vectors; // back-end memory
     int64_t capacity;

@@ -177,7 +177,7 @@ static int64_t bind_characters(qt_binder *binder, qt_character_cnn *cnn, qt_aren
         frozen_if(frozen, qt_bind_torch_linear(binder, QT_JIANT_CHARACTERS "_projection", width, filters));
     cnn->cache = frozen ? qt_binder_alloc(binder, 1, sizeof *cnn->cache) : NULL;
     if (cnn->cache)
-        cnn->cache->owner = owner;
+        *cnn->cache = (qt_word_cache){.backend = binder->weights->backend, .owner = owner};
     return width;
 }
 

@@ -1,4 +1,5 @@
 // include/qtool.h, through the shared library.
+#include "base/buffer.h"
 #include "include/qtool.h"
 #include "tests/support/series.h"
 #include "tests/support/toy_run.h"
@@ -115,11 +116,43 @@ static void a_series_is_predicted_from_rows_in_memory(void **state) {
     qtool_close_model(model);
 }
 
+static void *predict_new_words(void *user) {
+    request *own = user;
+    QT_AUTO(qt_buffer) rows = {0};
+    for (int i = 0; i < 2000; i++)
+        qt_buffer_format(&rows, "%s{\"text\": \"a%d b%d\"}", i ? "," : "[", i, i);
+    qt_buffer_append_text(&rows, "]");
+    qtool_predict(own->model, qt_buffer_text(&rows), NULL, &own->answers, NULL);
+    return NULL;
+}
+
+static void threads_share_a_frozen_character_cnn(void **state) {
+    (void)state;
+    assert_exit(
+        QTOOL_LINE("train %s --arch bilstm --freeze-char-cnn --hidden-size 4 --lstm-layers 1 --embed-dim 0 "
+                   "--char-dim 4 --char-filters 2:8 --char-output-dim 8 --head-dims 4 --max-update 2",
+                   write_text("texts.tsv", sentences_text(40))),
+        0);
+    qtool_model *model = NULL;
+    assert_done(qtool_load_model("checkpoints/checkpoint_last.bin", "{\"threads\": 1}", &model, &report));
+    request requests[] = {{.model = model}, {.model = model}};
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, predict_new_words, &requests[1]), 0);
+    predict_new_words(&requests[0]);
+    pthread_join(other, NULL);
+    qtool_close_model(model);
+    assert_true(requests[0].answers && requests[1].answers);
+    assert_true(strcmp(requests[0].answers, requests[1].answers) == 0);
+    qtool_free(requests[0].answers);
+    qtool_free(requests[1].answers);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_checkpoint_is_written_quantized_and_read),
         TEST(threads_share_a_quantized_model),
         TEST(a_series_is_predicted_from_rows_in_memory),
+        TEST(threads_share_a_frozen_character_cnn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
