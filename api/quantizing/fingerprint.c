@@ -27,32 +27,51 @@ static qt_status mix_tensor(uint64_t *hash, const qt_tensor *tensor, qt_error *e
     return QT_OK;
 }
 
+#define MIX_NUMBERS(hash, ...) mix_bytes(hash, (const double[]){__VA_ARGS__}, sizeof((double[]){__VA_ARGS__}))
+
+static void mix_task(uint64_t *hash, const qt_task_options *t) {
+    MIX_NUMBERS(hash, t->max_tokens, t->batch_size, t->batch_size_multiple, t->tokens_per_sample,
+                t->mask_probability, t->doc_stride, t->window);
+    const char *const texts[] = {t->name,
+                                 t->break_mode,
+                                 t->dataset.source_language,
+                                 t->dataset.target_language,
+                                 t->label_column,
+                                 t->text_columns[0],
+                                 t->text_columns[1],
+                                 t->sequence_column,
+                                 t->features,
+                                 t->head};
+    for (size_t i = 0; i < QT_COUNT(texts); i++)
+        mix_text(hash, texts[i]);
+}
+
+static void mix_steps(uint64_t *hash, const qt_optimizer_options *o, const qt_schedule *s) {
+    MIX_NUMBERS(hash, o->kind, o->betas[0], o->betas[1], o->epsilon, o->patience, o->momentum,
+                o->weight_decay);
+    MIX_NUMBERS(hash, s->kind, s->lr, s->warmup_updates, s->warmup_init_lr, s->shrink, s->force_anneal,
+                s->total_updates, s->power, s->end_lr, s->period, s->period_growth, s->min_lr, s->patience,
+                s->threshold);
+}
+
+// Validation counts, since the last stage keeps its best model.
+static void mix_validation(uint64_t *hash, const qt_validation_options *v) {
+    MIX_NUMBERS(hash, v->disabled, v->interval_epochs, v->interval_updates, v->after_updates, v->metric,
+                v->patience);
+    mix_text(hash, v->subset);
+}
+
 static void mix_tuning(uint64_t *hash, const qt_tuning_options *tuning) {
     const qt_train_options *t = &tuning->training;
-    const double numbers[] = {(double)tuning->updates,
-                              (double)tuning->epochs,
-                              tuning->distillation,
-                              tuning->imitates,
-                              (double)tuning->task.max_tokens,
-                              (double)tuning->task.batch_size,
-                              (double)tuning->task.tokens_per_sample,
-                              t->optimizer.kind,
-                              t->optimizer.betas[0],
-                              t->optimizer.betas[1],
-                              t->optimizer.weight_decay,
-                              t->schedule.kind,
-                              t->schedule.lr,
-                              (double)t->schedule.warmup_updates,
-                              t->noise.pq,
-                              t->noise.scalar,
-                              t->label_smoothing,
-                              t->clip_norm,
-                              (double)qt_batches_per_update(t),
-                              tuning->rounds};
-    mix_bytes(hash, numbers, sizeof numbers);
-    if (t->precision)
-        mix_bytes(hash, &t->precision, sizeof t->precision);
+    MIX_NUMBERS(hash, tuning->updates, tuning->epochs, tuning->distillation, tuning->imitates,
+                tuning->rounds);
+    MIX_NUMBERS(hash, t->noise.pq, t->noise.scalar, t->noise.block_size, t->label_smoothing, t->clip_norm,
+                t->precision, t->sentence_average, qt_batches_per_update(t));
     mix_text(hash, tuning->data);
+    mix_text(hash, t->train_subset);
+    mix_task(hash, &tuning->task);
+    mix_steps(hash, &t->optimizer, &t->schedule);
+    mix_validation(hash, &t->validation);
 }
 
 qt_status qt_input_fingerprint(const qt_state_dict *dict, const qt_samples *samples, uint64_t seed,
@@ -82,8 +101,7 @@ uint64_t qt_run_fingerprint(uint64_t of_input, const qt_quantize_options *option
     char *architecture = json_dumps(dict->architecture, JSON_SORT_KEYS); // with the rates of dropout
     mix_text(&hash, architecture);
     free(architecture);
-    const double budget[] = {options->bits_per_weight, (double)options->target_bytes};
-    mix_bytes(&hash, budget, sizeof budget);
+    MIX_NUMBERS(&hash, options->bits_per_weight, options->target_bytes);
     for (const qt_plan_entry *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
         const qt_encoding *encoding = &entry->encoding;
         const int64_t choices[] = {entry->stage, entry->dtype, entry->budgeted, encoding->transposed,

@@ -1,5 +1,6 @@
 // A run of qt_quantize that is stopped, and goes on from its journal.
 #include "api/quantize.h"
+#include "api/quantizing/fingerprint.h"
 #include "base/path.h"
 #include "tests/support/capture.h"
 #include "tests/support/toy_run.h"
@@ -66,10 +67,30 @@ static void a_journal_of_another_run_or_a_damaged_one_is_set_aside(void **state)
     assert_contains(captured_text(assert_finishes_like_the_whole_run()), JOURNAL, "anew");
 }
 
+static uint64_t fingerprint_of(const qt_tuning_options *tuning) {
+    return qt_run_fingerprint(0, &(qt_quantize_options){.tuning = tuning}, &(qt_state_dict){0},
+                              &(qt_plan){.entries = &(qt_plan_entry){0}});
+}
+
+static void other_flags_of_fine_tuning_make_another_run(void **state) {
+    (void)state;
+    const qt_tuning_options usual = {.training = qt_train_defaults()};
+    qt_tuning_options changed[] = {usual, usual, usual, usual, usual, usual};
+    changed[0].training.log_interval++;
+    changed[1].training.train_subset = "valid";
+    changed[2].training.optimizer.momentum = 0.9;
+    changed[3].training.schedule.end_lr = 1e-5;
+    changed[4].training.validation.disabled = true;
+    changed[5].task.label_column = "stars";
+    for (size_t i = 0; i < QT_COUNT(changed); i++)
+        assert_int_equal(fingerprint_of(&changed[i]) != fingerprint_of(&usual), i > 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_stopped_run_goes_on_to_the_same_file),
         TEST(a_journal_of_another_run_or_a_damaged_one_is_set_aside),
+        TEST(other_flags_of_fine_tuning_make_another_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
