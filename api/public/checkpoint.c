@@ -142,6 +142,9 @@ static qt_status put(qtool_checkpoint *checkpoint, const char *name, const char 
         return QT_FAIL(err, QT_ERR_USAGE, "%s: has the shape %s, not %s", name,
                        qt_shape_format(&tensor->shape).text, qt_shape_format(&shape).text);
     tensor->dtype = dtype;
+    for (size_t i = 0; tensor->has_ties && i < checkpoint->dict.tensors.count; i++)
+        if (checkpoint->dict.tensors.items[i]->tied_to == tensor)
+            checkpoint->dict.tensors.items[i]->dtype = dtype;
     return qt_tensor_set_parts(tensor, &(qt_encoding){0}, &source, err);
 }
 

@@ -20,6 +20,8 @@ static qt_status summarise(const qt_quantize_result *result, char **summary, qt_
 
 static qt_status quantize(qt_call *call, const char *input, const char *output, const char *text,
                           char **summary, qt_error *err) {
+    if (summary)
+        *summary = NULL;
     QT_AUTO(qt_recipe) recipe = {0};
     qt_quantize_options job = {&recipe, input, output, .save_interval = QT_USUAL_SAVE_INTERVAL,
                                .reporter = &call->reporter};
@@ -77,6 +79,8 @@ qtool_status qtool_quantize(const char *input, const char *output, const char *o
 
 static qt_status describe_plan(qt_call *call, const qtool_checkpoint *checkpoint, const char *text,
                                char **answer, qt_error *err) {
+    QT_REQUIRE(answer);
+    *answer = NULL;
     QT_REQUIRE(checkpoint);
     const char *config = NULL;
     const char *preset = NULL;

@@ -4,7 +4,16 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from qtool._errors import Error, FileError, InputError, Notice, NumericError, UnsupportedError, UsageError
+from qtool._errors import (
+    Error,
+    FileError,
+    InputError,
+    Notice,
+    NumericError,
+    OutOfMemoryError,
+    UnsupportedError,
+    UsageError,
+)
 from qtool._library import version
 from qtool._model import Model
 from qtool._quantize import quantize
@@ -20,6 +29,7 @@ __all__ = [
     "Model",
     "Notice",
     "NumericError",
+    "OutOfMemoryError",
     "UnsupportedError",
     "UsageError",
     "load",

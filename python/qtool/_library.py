@@ -62,7 +62,10 @@ def options(values: object) -> bytes:
     def plain(value: Any) -> object:
         return value.item() if hasattr(value, "item") else os.fspath(value)
 
-    return json.dumps(values, default=plain).encode()
+    try:
+        return json.dumps(values, default=plain, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise _errors.UsageError(f"give texts, paths and finite numbers ({error})") from None
 
 
 def _call_until_interrupted(function: Any, arguments: tuple[object, ...], report: Report) -> int:
@@ -76,8 +79,11 @@ def _call_until_interrupted(function: Any, arguments: tuple[object, ...], report
             stop.set()
 
 
-def call(name: str, *arguments: object, lengthy: bool = False) -> None:
-    """Calls qtool_NAME, whose last argument is the report. Sizes and pointers must be ctypes' own types."""
+def call(name: str, *arguments: object, lengthy: bool = False, alias: tuple[str, str] = ("", "")) -> None:
+    """Calls qtool_NAME, whose last argument is the report. Sizes and pointers must be ctypes' own types.
+
+    `alias` is a temporary path, and what messages are to call it.
+    """
     notices: list[bytes] = []
     report = Report(on_notice=OnNotice(lambda _, notice: notices.append(notice)))
     function = getattr(library(), f"qtool_{name}")
@@ -87,16 +93,18 @@ def call(name: str, *arguments: object, lengthy: bool = False) -> None:
         else function(*arguments, ctypes.byref(report))
     )
     for notice in notices:
-        warnings.warn(notice.decode(errors="replace"), _errors.Notice, stacklevel=3)
+        warnings.warn(notice.decode(errors="replace").replace(*alias), _errors.Notice, stacklevel=3)
     if status:
-        raise _errors.BY_STATUS.get(status, _errors.Error)(report.message.decode(errors="replace"))
+        raise _errors.BY_STATUS.get(status, _errors.Error)(
+            report.message.decode(errors="replace").replace(*alias)
+        )
 
 
-def ask(name: str, *arguments: object, lengthy: bool = False) -> Any:
+def ask(name: str, *arguments: object, lengthy: bool = False, alias: tuple[str, str] = ("", "")) -> Any:
     """The same for a function that answers in JSON."""
     answer = c_char_p()
     try:
-        call(name, *arguments, ctypes.byref(answer), lengthy=lengthy)
+        call(name, *arguments, ctypes.byref(answer), lengthy=lengthy, alias=alias)
         return json.loads(answer.value or b"null")
     finally:
         library().qtool_free(answer)

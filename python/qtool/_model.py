@@ -42,7 +42,7 @@ class Model:
 
     def predict(self, rows: Sequence[str | Mapping[str, object]], **settings: object) -> list[dict[str, Any]]:
         """For each text or row of columns: `prediction`, and a classifier's `probabilities`."""
-        table = [{"text": row} if isinstance(row, str) else dict(row) for row in _listed(rows, "row")]
+        table = [{"text": row} if isinstance(row, str) else row for row in _listed(rows, "row")]
         return list(ask("predict", self._handle, options(table), options(settings)))
 
 

@@ -34,8 +34,10 @@ def quantize(
         "force": force,
         **more,
     }
-    with tempfile.TemporaryDirectory(prefix="qtool-") as folder:
-        if not isinstance(source, str | os.PathLike):
-            save(source, os.path.join(folder, "dense.bin"))
-            source = os.path.join(folder, "dense.bin")
+    if isinstance(source, str | os.PathLike):
         return dict(ask("quantize", text(source), text(output), options(settings), lengthy=True))
+    with tempfile.TemporaryDirectory(prefix="qtool-") as folder:
+        path = os.path.join(folder, "dense.bin")
+        save(source, path)
+        arguments = text(path), text(output), options(settings)
+        return dict(ask("quantize", *arguments, lengthy=True, alias=(path, "the model")))

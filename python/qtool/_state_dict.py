@@ -27,6 +27,8 @@ def load(
     chosen = framework or ("torch" if importlib.util.find_spec("torch") else "numpy")
     if chosen not in ("torch", "numpy"):
         raise UsageError(f"the framework {chosen!r} is neither 'torch' nor 'numpy'")
+    if like is not None and not hasattr(like, "state_dict"):
+        raise UsageError("give the model itself as like")
     checkpoint = Checkpoint(path, select=select)
     state: dict[str, Any] = {}
     for tensor in checkpoint.tensors():
@@ -56,6 +58,8 @@ def save(state: Mapping[str, Any] | Any, path: Path, *, to: str | None = None, f
     checkpoint = Checkpoint()
     ties = _arrays.find_ties(named)
     for name, values in named.items():
+        if isinstance(values, Mapping):
+            raise UsageError(f"{name}: is a dict within the dict; save the state dict alone")
         if name in ties:
             checkpoint.tie(name, ties[name])
         else:

@@ -156,3 +156,22 @@ def test_tuning_moves_the_codebooks_and_the_result_stays_encoded(package, run, m
         for name in ("small.bin", "tuned.bin")
     )
     assert [tensor["encoding"] for tensor in first] == [tensor["encoding"] for tensor in second]
+
+
+def test_a_layer_before_an_operation_in_place_is_measured(package, tmp_path):
+    model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True), nn.Linear(8, 8))
+    statistics = package.load(package.torch.collect(model, [torch.randn(2, 5, 8)], tmp_path / "a.bin"))
+    assert statistics["0.weight/layer"].tolist() == [1, 1, 10]
+    assert statistics["0.weight/sensitivity"].sum() > 0
+
+
+def test_frozen_weights_are_not_lost_and_thaw_for_another_checkpoint(package, tmp_path):
+    layer = nn.Linear(64, 64)
+    (tmp_path / "pq.yaml").write_text(PQ)
+    package.quantize(layer, tmp_path / "int.bin", preset="int8")
+    package.quantize(layer, tmp_path / "pq.bin", config=tmp_path / "pq.yaml")
+    assert len(package.torch.tune(layer, tmp_path / "int.bin")) == 1
+    layer.load_state_dict(nn.Linear(64, 64).state_dict())
+    with pytest.raises(package.UsageError, match="weight: has changed"):
+        package.save(layer, tmp_path / "lost.bin")
+    assert len(package.torch.tune(layer, tmp_path / "pq.bin")) == 2

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 from torch import nn
 
 from qtool import _arrays
-from qtool._errors import UsageError
+from qtool._errors import FileError, Notice, UsageError
 from qtool._library import Path
 from qtool._state_dict import save
 from qtool.torch import _layers
@@ -64,10 +66,12 @@ class Sums:
         return moments, (shares + self.sums["energies"] / energy) / 2
 
 
-def watch(sums: Sums, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
+def watch(sums: Sums, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
     x = args[0] if args else next(iter(kwargs.values()))
-    if torch.is_tensor(output) and output.requires_grad and output.numel():
-        output.register_hook(functools.partial(sums.observe, module, x.detach()))
+    if not (torch.is_tensor(output) and output.requires_grad and output.numel()):
+        return output
+    output.register_hook(functools.partial(sums.observe, module, x.detach()))
+    return output.clone()  # an operation in place on a view would lose the hook
 
 
 @contextlib.contextmanager
@@ -141,6 +145,8 @@ def collect(
     A dict is passed to the model as keywords, a tuple or a list as arguments, and anything else as it is.
     `forward(model, batch)` can do otherwise. What is kept accurate is its first tensor, or its `logits`.
     """
+    if os.path.exists(path) and not force:
+        raise FileError(f"{path}: already exists; choose another name or pass force=True")
     generator = torch.Generator().manual_seed(seed)
     outputs = 0
     with watching(model) as found, torch.enable_grad():
@@ -154,5 +160,17 @@ def collect(
             outputs += output.numel()
     if not outputs:
         raise UsageError("there are no batches; give collect some that are like the model's real inputs")
+    unmeasured = [
+        name
+        for name, weight in model.named_parameters()
+        if id(weight) in found and not found[id(weight)].sums
+    ]
+    if unmeasured:
+        warnings.warn(
+            f"{len(unmeasured)} weights, such as {unmeasured[0]}, get no statistics, "
+            "since no call of their own module reached the output",
+            Notice,
+            stacklevel=2,
+        )
     save(describe(model, found, outputs), path, to="qtool", force=force)
     return path

@@ -14,7 +14,7 @@ from torch import nn
 
 from qtool import _arrays
 from qtool._checkpoint import Checkpoint
-from qtool._errors import Notice
+from qtool._errors import Notice, UsageError
 from qtool._library import Path
 from qtool._state_dict import TUNING, load
 
@@ -36,10 +36,22 @@ class Codes:
         return self.means(dense)[self.indices].reshape(values.shape).to(values.dtype)
 
 
+def have_drifted(values: torch.Tensor, encoded: torch.Tensor) -> bool:
+    return bool((encoded - values).float().square().sum() > MOST_DRIFT * values.float().square().sum())
+
+
 @dataclasses.dataclass
 class Tuning:
     path: str
     codes: dict[str, Codes] = dataclasses.field(default_factory=dict)
+    frozen: list[str] = dataclasses.field(default_factory=list)
+    hooks: list[Any] = dataclasses.field(default_factory=list)
+
+    def undo(self, model: nn.Module) -> None:
+        for hook in self.hooks:
+            hook.remove()
+        for name in self.frozen:
+            model.get_parameter(name).requires_grad_(True)
 
     def checkpoint_of(self, model: nn.Module) -> Checkpoint:
         checkpoint = Checkpoint(self.path)
@@ -53,15 +65,18 @@ class Tuning:
             elif tensor.name in self.codes:
                 codes = self.codes[tensor.name]
                 checkpoint.put_codebook(tensor.name, codes.means(values))
-                if (
-                    codes.share(values) - values
-                ).float().square().sum() > MOST_DRIFT * values.float().square().sum():
+                if have_drifted(values, codes.share(values)):
                     warnings.warn(
                         f"{tensor.name}: weights of one code have moved apart, and their mean is saved; "
                         "use an optimizer such as AdamW or SGD",
                         Notice,
                         stacklevel=3,
                     )
+            elif have_drifted(values, checkpoint.read(tensor, "torch").to(values)):
+                raise UsageError(
+                    f"{tensor.name}: has changed, but its {tensor.encoding} codes cannot follow; "
+                    "save model.state_dict(), and quantize that"
+                )
         return checkpoint
 
 
@@ -72,22 +87,22 @@ def tune(model: nn.Module, checkpoint: Path) -> list[nn.Parameter]:
     the result, and needs the checkpoint to be where it was.
     """
     model.load_state_dict(load(checkpoint, "torch", like=model), strict=True)
-    for hook in vars(model).pop("_qtool_hooks", []):
-        hook.remove()
+    if hasattr(model, TUNING):
+        getattr(model, TUNING).undo(model)
     opened = Checkpoint(checkpoint)
     tuning = Tuning(os.path.abspath(checkpoint))
     parameters = dict(model.named_parameters(remove_duplicate=False))
-    hooks: list[Any] = []
     for tensor in opened.tensors():
         parameter = parameters.get(tensor.name)
-        if tensor.tied_to or tensor.encoding == "dense" or parameter is None:
+        if tensor.tied_to or tensor.encoding == "dense" or parameter is None or not parameter.requires_grad:
             continue
-        if tensor.encoding != "pq" or not parameter.requires_grad:
+        if tensor.encoding != "pq":
+            tuning.frozen.append(tensor.name)
             parameter.requires_grad_(False)
             continue
         indices, count = opened.read_codes(tensor, "torch")
         members = torch.bincount(indices.flatten(), minlength=count).clamp(min=1).float()
         tuning.codes[tensor.name] = Codes(indices.flatten().int(), members)
-        hooks.append(parameter.register_hook(tuning.codes[tensor.name].share))
-    vars(model).update({TUNING: tuning, "_qtool_hooks": hooks})
+        tuning.hooks.append(parameter.register_hook(tuning.codes[tensor.name].share))
+    setattr(model, TUNING, tuning)
     return [parameter for parameter in model.parameters() if parameter.requires_grad]

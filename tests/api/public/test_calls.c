@@ -23,6 +23,9 @@ static void a_checkpoint_is_written_quantized_and_read(void **state) {
     assert_done(qtool_put(checkpoint, "a.weight", "F32", (int64_t[]){4, 64}, 2, values, &report));
     assert_done(qtool_tie(checkpoint, "b.weight", "a.weight", &report));
     assert_done(qtool_write(checkpoint, "dense.bin", NULL, &report));
+    assert_done(qtool_put(checkpoint, "a.weight", "I16", (int64_t[]){4, 64}, 2, values, &report));
+    assert_done(qtool_write(checkpoint, "narrow.safetensors", NULL, &report));
+    assert_exit(QTOOL_LINE("inspect narrow.safetensors --verify"), 0);
     qtool_close(checkpoint);
     assert_done(qtool_quantize("dense.bin", "small.bin", "{\"preset\": \"int8\"}", NULL, &report));
 
