@@ -24,6 +24,3 @@ qt_status qt_checkpoint_measure(const qt_state_dict *dict, uint64_t *file_bytes,
 // For the table of formats. `file` must live as long as `dict`; the caller adds the path to a message.
 bool qt_checkpoint_detect(const qt_mapped_file *file);
 qt_status qt_checkpoint_parse(qt_state_dict *dict, const qt_mapped_file *file, qt_error *err);
-// Maps a file for the life of an empty dict, and sets its `path` and `file_bytes`.
-qt_status qt_state_dict_map_file(qt_state_dict *dict, const char *path, const qt_mapped_file **file,
-                                 qt_error *err);

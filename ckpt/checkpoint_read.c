@@ -228,22 +228,6 @@ qt_status qt_checkpoint_parse(qt_state_dict *dict, const qt_mapped_file *file, q
     return read_contents(&in, manifest, err);
 }
 
-static void unmap(void *file) {
-    qt_mapped_file_release(file);
-}
-
-qt_status qt_state_dict_map_file(qt_state_dict *dict, const char *path, const qt_mapped_file **file,
-                                 qt_error *err) {
-    qt_mapped_file *mapped = NULL;
-    QT_TRY(QT_NEW(&dict->arena, mapped, 1, err));
-    QT_TRY(qt_mapped_file_open(mapped, path, err));
-    QT_TRY(qt_arena_adopt(&dict->arena, unmap, mapped, err));
-    *file = mapped;
-    dict->file_bytes = mapped->size;
-    dict->path = qt_arena_string(&dict->arena, path);
-    return dict->path ? QT_OK : QT_FAIL_MEMORY(err);
-}
-
 qt_status qt_checkpoint_read(qt_state_dict *dict, const char *path, qt_error *err) {
     const qt_mapped_file *file = NULL;
     QT_TRY(qt_state_dict_map_file(dict, path, &file, err));

@@ -14,6 +14,36 @@ void qt_state_dict_release(qt_state_dict *dict) {
     *dict = (qt_state_dict){0};
 }
 
+static void unmap(void *file) {
+    qt_mapped_file_release(file);
+}
+
+qt_status qt_state_dict_map_companion(qt_state_dict *dict, const char *path, const qt_mapped_file **file,
+                                      qt_error *err) {
+    qt_mapped_file *mapped = NULL;
+    QT_TRY(QT_NEW(&dict->arena, mapped, 1, err));
+    QT_TRY(qt_mapped_file_open(mapped, path, err));
+    *file = mapped;
+    return qt_arena_adopt(&dict->arena, unmap, mapped, err);
+}
+
+qt_status qt_state_dict_map_file(qt_state_dict *dict, const char *path, const qt_mapped_file **file,
+                                 qt_error *err) {
+    QT_TRY(qt_state_dict_map_companion(dict, path, file, err));
+    dict->file_bytes = (*file)->size;
+    dict->path = qt_arena_string(&dict->arena, path);
+    return dict->path ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
+static void release_inner(void *inner) {
+    qt_state_dict_release(inner);
+}
+
+qt_status qt_state_dict_make_inner(qt_state_dict *dict, qt_state_dict **inner, qt_error *err) {
+    QT_TRY(QT_NEW(&dict->arena, *inner, 1, err));
+    return qt_arena_adopt(&dict->arena, release_inner, *inner, err);
+}
+
 static qt_status keep_name(qt_state_dict *dict, const char *name, const char **kept, qt_error *err) {
     if (!qt_json_can_hold(name, strlen(name)))
         return QT_FAIL(err, QT_ERR_INPUT, "the name '%s' is not UTF-8", name);

@@ -38,6 +38,8 @@ typedef struct qt_attachment {
 #define QT_TRAINING_PREFIX "training/"
 // Attachments with this prefix hold what another program's file had besides its weights.
 #define QT_FOREIGN_PREFIX "foreign/"
+// Attachments with this prefix hold a model folder's other files: config.json and the tokenizer's.
+#define QT_FOLDER_PREFIX "hf/"
 
 // One of the state dicts that a file holds.
 typedef struct qt_choice {
@@ -73,6 +75,17 @@ void qt_state_dict_release(qt_state_dict *dict);
 qt_status qt_state_dict_derive(qt_state_dict *derived, const qt_state_dict *original, qt_error *err);
 // The same without the tensors: architecture, provenance, metadata and attachments.
 qt_status qt_state_dict_copy_description(qt_state_dict *to, const qt_state_dict *from, qt_error *err);
+
+// ---- For readers. What these give lives as long as `dict`.
+
+// Maps the file that an empty dict is read from, and sets its `path` and `file_bytes`.
+qt_status qt_state_dict_map_file(qt_state_dict *dict, const char *path, const qt_mapped_file **file,
+                                 qt_error *err);
+// Maps a further file.
+qt_status qt_state_dict_map_companion(qt_state_dict *dict, const char *path, const qt_mapped_file **file,
+                                      qt_error *err);
+// An empty dict, for tensors whose bytes `dict` will borrow.
+qt_status qt_state_dict_make_inner(qt_state_dict *dict, qt_state_dict **inner, qt_error *err);
 
 // ---- Tensors. Adding a name twice is an error.
 

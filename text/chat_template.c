@@ -111,9 +111,9 @@ static const char *default_template(const json_t *templates) {
 }
 
 qt_status qt_chat_template_source(const qt_state_dict *dict, qt_buffer *jinja, qt_error *err) {
-    const qt_attachment *own_file = qt_state_dict_attachment(dict, "hf/chat_template.jinja");
+    const qt_attachment *own_file = qt_state_dict_attachment(dict, QT_FOLDER_PREFIX "chat_template.jinja");
     const qt_attachment *file =
-        own_file ? own_file : qt_state_dict_attachment(dict, "hf/tokenizer_config.json");
+        own_file ? own_file : qt_state_dict_attachment(dict, QT_FOLDER_PREFIX "tokenizer_config.json");
     if (!file)
         return QT_OK;
     QT_AUTO(qt_buffer) text = {0};

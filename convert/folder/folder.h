@@ -6,8 +6,6 @@
 #include "convert/formats.h"
 
 #define QT_FOLDER_FORMAT "hf"
-// config.json and the tokenizer's files become attachments with this prefix.
-#define QT_FOLDER_PREFIX "hf/"
 
 enum { QT_MAX_SHARDS = 10000 };
 #define QT_DEFAULT_SHARD_BYTES UINT64_C(5000000000)

@@ -109,10 +109,6 @@ static qt_status add_tensor(const folder_reader *in, const char *shard_name, con
     return QT_OK;
 }
 
-static void release_shard(void *shard) {
-    qt_state_dict_release(shard);
-}
-
 static qt_status read_shard(const folder_reader *in, const char *name, bool is_first, qt_error *err) {
     qt_state_dict *dict = in->dict;
     const char *path = qt_path_join(&dict->arena, in->folder, name);
@@ -122,8 +118,7 @@ static qt_status read_shard(const folder_reader *in, const char *name, bool is_f
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: is a folder or an index, not a file of weights; download it again", path);
     qt_state_dict *shard = NULL;
-    QT_TRY(QT_NEW(&dict->arena, shard, 1, err));
-    QT_TRY(qt_arena_adopt(&dict->arena, release_shard, shard, err));
+    QT_TRY(qt_state_dict_make_inner(dict, &shard, err));
     QT_TRY(qt_open_checkpoint(shard, path, in->options, err));
     dict->file_bytes += shard->file_bytes;
     if (is_first)
@@ -175,10 +170,6 @@ static qt_status read_shards(folder_reader *in, qt_error *err) {
     return restore_index_ties(in->dict, json_object_get(index, "metadata"), err);
 }
 
-static void unmap(void *file) {
-    qt_mapped_file_release(file);
-}
-
 static qt_status read_companion(const folder_reader *in, const char *name, json_t **config, qt_error *err) {
     qt_state_dict *dict = in->dict;
     const char *path = qt_path_join(&dict->arena, in->folder, name);
@@ -191,10 +182,8 @@ static qt_status read_companion(const folder_reader *in, const char *name, json_
     if (strcmp(name, QT_CONFIG_NAME) == 0) {
         QT_TRY(read_json(&dict->arena, path, &text, config, err));
     } else {
-        qt_mapped_file *file = NULL;
-        QT_TRY(QT_NEW(&dict->arena, file, 1, err));
-        QT_TRY(qt_mapped_file_open(file, path, err));
-        QT_TRY(qt_arena_adopt(&dict->arena, unmap, file, err));
+        const qt_mapped_file *file = NULL;
+        QT_TRY(qt_state_dict_map_companion(dict, path, &file, err));
         text = (qt_text){(const char *)file->data, file->size};
     }
     dict->file_bytes += text.size;

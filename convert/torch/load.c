@@ -4,17 +4,6 @@
 
 #include <string.h>
 
-static void release_dict(void *dict) {
-    qt_state_dict_release(dict);
-}
-
-// A dict for tensors that `dict` will take over in another form, and that lives as long.
-static qt_status make_inner_dict(qt_state_dict *dict, qt_state_dict **inner, qt_error *err) {
-    QT_TRY(QT_NEW(&dict->arena, *inner, 1, err));
-    (*inner)->path = dict->path;
-    return qt_arena_adopt(&dict->arena, release_dict, *inner, err);
-}
-
 static qt_status add_tensors(qt_torch_loader *loader, const qt_torch_listing *listing,
                              const qt_reporter *reporter, qt_error *err) {
     for (size_t i = 0; i < listing->tensors.count; i++)
@@ -65,8 +54,10 @@ qt_status qt_torch_load(qt_state_dict *dict, qt_pickle_node *root, const qt_torc
         dict->choices.items[i].selected = false; // the root's choice stands for every tensor
     json_auto_t *settings = NULL;
     QT_TRY(qt_fairseq_settings(root, chosen, &settings, err));
-    if (settings)
-        QT_TRY(make_inner_dict(dict, &loader.dict, err));
+    if (settings) { // `dict` takes the tensors over in another form
+        QT_TRY(qt_state_dict_make_inner(dict, &loader.dict, err));
+        loader.dict->path = dict->path;
+    }
     QT_TRY(add_tensors(&loader, &listing, options->reporter, err));
     if (settings)
         QT_TRY(qt_fairseq_adopt(dict, loader.dict, settings, options, err));

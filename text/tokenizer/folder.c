@@ -7,21 +7,19 @@
 
 #include <string.h>
 
-#define FOLDER "hf/"
-
 enum { MAX_FILE_BYTES = 256 << 20 };
 
-static const char WHOLE[] = FOLDER "tokenizer.json";
-static const char PIECES[] = FOLDER "vocab.txt";
-static const char TOKENS[] = FOLDER "vocab.json";
-static const char MERGES[] = FOLDER "merges.txt";
+static const char WHOLE[] = QT_FOLDER_PREFIX "tokenizer.json";
+static const char PIECES[] = QT_FOLDER_PREFIX "vocab.txt";
+static const char TOKENS[] = QT_FOLDER_PREFIX "vocab.json";
+static const char MERGES[] = QT_FOLDER_PREFIX "merges.txt";
 
 static bool has(const qt_state_dict *dict, const char *name) {
     return qt_state_dict_attachment(dict, name) != NULL;
 }
 
 static const char *file_name(const char *name) {
-    return name + strlen(FOLDER);
+    return name + strlen(QT_FOLDER_PREFIX);
 }
 
 bool qt_has_tokenizer(const qt_state_dict *dict) {
@@ -122,10 +120,10 @@ static qt_status read_tokens_and_merges(const qt_state_dict *dict, json_t **desc
 }
 
 static qt_status read_settings(const qt_state_dict *dict, qt_tokenizer_settings *settings, qt_error *err) {
-    QT_TRY(read_json(dict, FOLDER "tokenizer_config.json", &settings->config, err));
-    QT_TRY(read_json(dict, FOLDER "special_tokens_map.json", &settings->special_tokens, err));
-    QT_TRY(read_json(dict, FOLDER "added_tokens.json", &settings->added_tokens, err));
-    QT_TRY(read_json(dict, FOLDER "config.json", &settings->model_config, err));
+    QT_TRY(read_json(dict, QT_FOLDER_PREFIX "tokenizer_config.json", &settings->config, err));
+    QT_TRY(read_json(dict, QT_FOLDER_PREFIX "special_tokens_map.json", &settings->special_tokens, err));
+    QT_TRY(read_json(dict, QT_FOLDER_PREFIX "added_tokens.json", &settings->added_tokens, err));
+    QT_TRY(read_json(dict, QT_FOLDER_PREFIX "config.json", &settings->model_config, err));
     const char *name = qt_tokenizer_family_name(settings);
     settings->family = qt_find_tokenizer_family(name                ? name
                                                 : has(dict, WHOLE)  ? ""
