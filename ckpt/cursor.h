@@ -34,3 +34,12 @@ static inline uint64_t qt_cursor_integer(qt_cursor *cursor, int width) {
 static inline void qt_append_integer(qt_buffer *buffer, uint64_t value, int width) {
     qt_buffer_append(buffer, &value, (size_t)width);
 }
+
+// Changes the byte order of one number.
+static inline void qt_reverse_bytes(uint8_t *number, int width) {
+    for (int low = 0, high = width - 1; low < high; low++, high--) {
+        uint8_t kept = number[low];
+        number[low] = number[high];
+        number[high] = kept;
+    }
+}

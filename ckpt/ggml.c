@@ -1,6 +1,7 @@
 #include "ckpt/ggml.h"
 
 #include "base/json.h"
+#include "ckpt/cursor.h"
 #include "ckpt/encoding_traits.h"
 
 #include <inttypes.h>
@@ -25,18 +26,10 @@ void qt_ggml_decode(const qt_ggml_type *type, const uint8_t *blocks, size_t coun
         type->decode(blocks + i * (size_t)type->block_bytes, values + i * (size_t)type->block_values);
 }
 
-static void reverse(uint8_t *bytes, int width) {
-    for (int low = 0, high = width - 1; low < high; low++, high--) {
-        uint8_t kept = bytes[low];
-        bytes[low] = bytes[high];
-        bytes[high] = kept;
-    }
-}
-
 void qt_ggml_swap_bytes(const qt_ggml_type *type, uint8_t *blocks, size_t count) {
     for (size_t i = 0; i < count; i++, blocks += type->block_bytes)
         for (size_t field = 0; field < QT_COUNT(type->wide_fields); field++)
-            reverse(blocks + type->wide_fields[field].offset, type->wide_fields[field].width);
+            qt_reverse_bytes(blocks + type->wide_fields[field].offset, type->wide_fields[field].width);
 }
 
 static qt_status check(const qt_encoding *encoding, qt_matrix_size matrix, qt_error *err) {

@@ -11,7 +11,7 @@
 #include <math.h>
 #include <string.h>
 
-static int code_bits(const qt_pq_parameters *pq) {
+int qt_pq_code_bits(const qt_pq_parameters *pq) {
     int bits = 1;
     while ((1 << bits) < pq->centroids)
         bits++;
@@ -45,7 +45,7 @@ static qt_status check(const qt_encoding *encoding, qt_matrix_size matrix, qt_er
 static qt_layout layout(const qt_encoding *encoding, qt_matrix_size matrix) {
     const qt_pq_parameters *pq = &encoding->pq;
     qt_part_layout codes = {"codes", QT_U8,
-                            QT_SHAPE(qt_packed_bytes(block_count(pq, matrix), code_bits(pq)))};
+                            QT_SHAPE(qt_packed_bytes(block_count(pq, matrix), qt_pq_code_bits(pq)))};
     qt_part_layout codebook = {"codebook", qt_table_dtype(pq->f32_codebook),
                                QT_SHAPE(pq->centroids, pq->block_size)};
     return (qt_layout){2, {[QT_PQ_CODES] = codes, [QT_PQ_CODEBOOK] = codebook}};
@@ -66,7 +66,7 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
     QT_TRY(QT_NEW(&scratch, codebook, codebook_values(pq), err));
     qt_dtype_to_f32(qt_table_dtype(pq->f32_codebook), parts[QT_PQ_CODEBOOK].data, 0, codebook_values(pq),
                     codebook);
-    int bits = code_bits(pq);
+    int bits = qt_pq_code_bits(pq);
     size_t block = 0;
     for (int64_t row = 0; row < matrix.rows; row++) {
         for (int64_t column = 0; column < matrix.columns; column += pq->block_size) {
@@ -83,7 +83,7 @@ static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, co
                           qt_coded *matrix, qt_error *err) {
     (void)coding;
     const qt_pq_parameters *pq = &encoding->pq;
-    int bits = code_bits(pq);
+    int bits = qt_pq_code_bits(pq);
     size_t blocks = (size_t)block_count(pq, (qt_matrix_size){matrix->rows, matrix->columns});
     for (size_t block = 0; pq->centroids < 1 << bits && block < blocks; block++)
         QT_TRY(check_code(pq, qt_packed_get(parts[QT_PQ_CODES].data, block, bits), err));
@@ -163,7 +163,7 @@ qt_status qt_tensor_set_pq(qt_state_dict *dict, qt_tensor *tensor, const qt_enco
     assert(encoding->kind == QT_ENCODING_PQ);
     QT_TRY(qt_tensor_locate(tensor, qt_encoding_check(encoding, &tensor->shape, tensor->dtype, err), err));
     int64_t count = qt_pq_block_count(encoding, &tensor->shape);
-    int bits = code_bits(&encoding->pq);
+    int bits = qt_pq_code_bits(&encoding->pq);
     size_t size = (size_t)qt_packed_bytes(count, bits);
     uint8_t *packed = NULL;
     QT_TRY(QT_NEW(&dict->arena, packed, size, err));
@@ -185,7 +185,7 @@ qt_status qt_tensor_read_pq_codes(const qt_tensor *tensor, uint32_t *codes, qt_e
     assert(encoding->kind == QT_ENCODING_PQ);
     QT_AUTO(qt_bytes) packed = {0};
     QT_TRY(qt_tensor_open_part(tensor, QT_PQ_CODES, &packed, err));
-    int bits = code_bits(&encoding->pq);
+    int bits = qt_pq_code_bits(&encoding->pq);
     size_t count = (size_t)qt_pq_block_count(encoding, &tensor->shape);
     uint32_t highest = 0;
     for (size_t block = 0; block < count; block++) {

@@ -6,6 +6,8 @@
 
 enum { QT_PQ_CODES, QT_PQ_CODEBOOK }; // its parts
 
+// ceil(log2(centroids)), and at least 1
+int qt_pq_code_bits(const qt_pq_parameters *pq);
 // rows * ceil(columns / block_size)
 int64_t qt_pq_block_count(const qt_encoding *encoding, const qt_shape *shape);
 

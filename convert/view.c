@@ -1,8 +1,18 @@
 #include "convert/view.h"
 
 #include "base/numbers.h"
+#include "ckpt/cursor.h"
 
 #include <string.h>
+
+void qt_view_set_dense_strides(qt_view *view, bool fortran_order) {
+    int64_t stride = 1;
+    for (int i = 0; i < view->shape.rank; i++) {
+        int axis = fortran_order ? i : view->shape.rank - 1 - i;
+        view->strides[axis] = stride;
+        stride *= view->shape.dims[axis];
+    }
+}
 
 // The number of trailing axes that lie in one piece, and through `run` their elements.
 static int contiguous_axes(const qt_view *view, int64_t *run) {
@@ -33,13 +43,8 @@ static void gather(const qt_view *view, const uint8_t *storage, uint8_t *out, si
 }
 
 static void swap_bytes(uint8_t *bytes, size_t size, size_t width) {
-    for (uint8_t *number = bytes; number < bytes + size; number += width) {
-        for (size_t low = 0, high = width - 1; low < high; low++, high--) {
-            uint8_t kept = number[low];
-            number[low] = number[high];
-            number[high] = kept;
-        }
-    }
+    for (uint8_t *number = bytes; number < bytes + size; number += width)
+        qt_reverse_bytes(number, (int)width);
 }
 
 static void flip_signs(const qt_view *view, uint8_t *bytes, size_t size, size_t width) {

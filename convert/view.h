@@ -25,5 +25,8 @@ typedef struct qt_view {
     qt_view_cache *cache;     // or NULL
 } qt_view;
 
+// Sets the strides of a checked shape whose values lie end to end, by rows or else as in Fortran.
+void qt_view_set_dense_strides(qt_view *view, bool fortran_order);
+
 // Checks that the view stays within its storage. `arena` and the storage must outlive the source.
 qt_status qt_view_source(qt_arena *arena, const qt_view *view, qt_source *source, qt_error *err);

@@ -38,12 +38,20 @@ static qt_status find_paths(qt_fairseq_dictionaries *files, const qt_state_dict 
     return QT_OK;
 }
 
+static const qt_tensor *embedding_of(const qt_state_dict *dict, int side) {
+    return qt_state_dict_find(dict, side == SOURCE ? QT_FAIRSEQ_ENCODER_TOKENS : QT_FAIRSEQ_DECODER_TOKENS);
+}
+
+static int64_t rows_of(const qt_state_dict *dict, int side) {
+    const qt_tensor *table = embedding_of(dict, side);
+    return table ? table->shape.dims[0] : 0;
+}
+
 static qt_status read_fitting(qt_fairseq_dictionaries *files, const qt_state_dict *dict, qt_error *err) {
     for (int side = first_side(dict); side < SIDES; side++) {
         qt_vocabulary *vocabulary = &files->vocabularies[side];
         QT_TRY(qt_vocabulary_read(vocabulary, files->paths[side], err));
-        const qt_tensor *table =
-            qt_state_dict_find(dict, side == SOURCE ? QT_FAIRSEQ_ENCODER_TOKENS : QT_FAIRSEQ_DECODER_TOKENS);
+        const qt_tensor *table = embedding_of(dict, side);
         if (table && table->shape.dims[0] != qt_vocabulary_size(vocabulary))
             return QT_FAIL(err, QT_ERR_INPUT,
                            "%s has %" PRId64
@@ -74,12 +82,6 @@ static void search_release(search *found) {
     qt_vocabulary_release(&found->sides[TARGET].vocabulary);
     qt_buffer_release(&found->sizes);
     qt_arena_release(&found->arena);
-}
-
-static int64_t rows_of(const qt_state_dict *dict, int side) {
-    const qt_tensor *table =
-        qt_state_dict_find(dict, side == SOURCE ? QT_FAIRSEQ_ENCODER_TOKENS : QT_FAIRSEQ_DECODER_TOKENS);
-    return table ? table->shape.dims[0] : 0;
 }
 
 static qt_status try_dictionary(search *found, const qt_state_dict *dict, const char *folder,

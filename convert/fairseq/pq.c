@@ -89,9 +89,7 @@ static bool find_layer(const qt_state_dict *stored, const json_t *architecture, 
 static qt_status produce_codes(void *user, void *out, size_t size, qt_error *err) {
     const stored_layer *layer = user;
     int64_t centroids = layer->centroids->shape.dims[0];
-    int bits = 1;
-    while ((1 << bits) < centroids)
-        bits++;
+    int bits = qt_pq_code_bits(&(qt_pq_parameters){.centroids = (int)centroids});
     QT_AUTO(qt_bytes) assignments = {0};
     QT_TRY(qt_source_open(&qt_tensor_owner(layer->assignments)->parts[0], &assignments, err));
     memset(out, 0, size);

@@ -33,9 +33,8 @@ typedef struct qt_gguf_export {
 qt_status qt_gguf_describe_model(qt_gguf_export *out, qt_error *err);
 qt_status qt_gguf_describe_again(qt_gguf_export *out, const qt_attachment *header, int64_t *file_type,
                                  qt_error *err);
-// Adds the tokenizer of a model that has `rows` embeddings.
+// Adds the tokenizer and chat template of a model that has `rows` embeddings.
 qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error *err);
-qt_status qt_gguf_describe_chat(qt_gguf_export *out, qt_error *err);
 
 qt_status qt_gguf_choose_type(qt_gguf_tensor *tensor, qt_error *err);
 // Its bytes as the file holds them.

@@ -3,6 +3,7 @@
 
 #include "ckpt/cursor.h"
 #include "convert/gguf/export.h"
+#include "text/chat_template.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -171,6 +172,14 @@ static qt_status put_special_ids(const job *work, qt_error *err) {
     return QT_OK;
 }
 
+static qt_status put_chat_template(qt_gguf_export *out, qt_error *err) {
+    QT_AUTO(qt_buffer) jinja = {0};
+    QT_TRY(qt_chat_template_source(out->dict, &jinja, err));
+    if (jinja.size)
+        qt_gguf_put_text(&out->pairs, "tokenizer.chat_template", qt_buffer_text(&jinja));
+    return QT_OK;
+}
+
 qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error *err) {
     out->pairs.section = "tokenizer.ggml";
     if (!qt_has_tokenizer(out->dict)) {
@@ -198,5 +207,5 @@ qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error
     QT_TRY(work.listing.byte_level ? put_byte_level(&work, err) : put_sentencepiece(&work, err));
     put_tokens(&work);
     QT_TRY(put_special_ids(&work, err));
-    return qt_gguf_describe_chat(out, err);
+    return put_chat_template(out, err);
 }

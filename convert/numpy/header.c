@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "ckpt/cursor.h"
+#include "convert/numpy/numpy.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -22,6 +23,16 @@ static const struct {
                    {"Mm", "dates or durations"},
                    {"V", "opaque bytes"},
                    {"fc", "floats of a width that qtool lacks"}};
+
+bool qt_numpy_dtype(const char *code, qt_dtype *dtype) {
+    for (int i = 0; i < QT_DTYPE_COUNT; i++) {
+        if (TYPE_CODES[i] && strcmp(code, TYPE_CODES[i]) == 0) {
+            *dtype = (qt_dtype)i;
+            return true;
+        }
+    }
+    return false;
+}
 
 static int peek(const qt_cursor *text) {
     return text->at < text->size ? text->data[text->at] : 0;
@@ -63,11 +74,8 @@ static bool read_descriptor(qt_cursor *text, qt_npy_header *header) {
         return false;
     header->big_endian = word[0] == '>';
     const char *code = word[0] && strchr("<>|=", word[0]) ? word + 1 : word;
-    for (int dtype = 0; dtype < QT_DTYPE_COUNT; dtype++) {
-        header->dtype = (qt_dtype)dtype;
-        if (TYPE_CODES[dtype] && strcmp(code, TYPE_CODES[dtype]) == 0)
-            return true;
-    }
+    if (qt_numpy_dtype(code, &header->dtype))
+        return true;
     for (size_t i = 0; i < QT_COUNT(OTHER_CODES); i++)
         if (code[0] && strchr(OTHER_CODES[i].letters, code[0]))
             header->other_content = OTHER_CODES[i].content;

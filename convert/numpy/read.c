@@ -36,12 +36,7 @@ static qt_status add_array(qt_state_dict *dict, const char *name, const qt_npy_h
     qt_view view = {.dtype = header->dtype, .shape = header->shape, .big_endian = header->big_endian};
     QT_TRY(QT_NEW(&dict->arena, view.storage, 1, err));
     *view.storage = stored;
-    int64_t stride = 1;
-    for (int i = 0; stored.size && i < view.shape.rank; i++) {
-        int axis = header->fortran_order ? i : view.shape.rank - 1 - i;
-        view.strides[axis] = stride;
-        stride *= view.shape.dims[axis];
-    }
+    qt_view_set_dense_strides(&view, header->fortran_order);
     qt_source values = {0};
     QT_TRY(qt_view_source(&dict->arena, &view, &values, err));
     return qt_state_dict_add_dense(dict, name, view.shape, view.dtype, values, err);

@@ -1,6 +1,7 @@
 // Pickled NumPy arrays of numbers. Those of texts, records or objects are not tensors.
 #include "base/numbers.h"
 #include "base/path.h"
+#include "convert/numpy/numpy.h"
 #include "convert/torch/loader.h"
 
 #include <string.h>
@@ -11,30 +12,19 @@ typedef struct pickled_array {
     bool fortran, big_endian;
 } pickled_array;
 
-static const struct {
-    const char *code;
-    qt_dtype dtype;
-} TYPES[] = {
-    {"f2", QT_F16}, {"f4", QT_F32}, {"f8", QT_F64}, {"b1", QT_BOOL},  {"u1", QT_U8},
-    {"u2", QT_U16}, {"u4", QT_U32}, {"u8", QT_U64}, {"i1", QT_I8},    {"i2", QT_I16},
-    {"i4", QT_I32}, {"i8", QT_I64}, {"c8", QT_C64}, {"c16", QT_C128},
-};
-
 static bool text_is(const qt_pickle_node *node, const char *text) {
     return node && node->kind == QT_PICKLE_TEXT && node->size == strlen(text) &&
            strcmp(node->text, text) == 0;
 }
 
-// dtype(code, ...), whose state is (version, byte order, ...).
+// dtype(code, ...), whose state is (version, byte order, ...). Here a pair of opaque bytes may be a record.
 static bool read_type(const qt_pickle_node *node, pickled_array *array) {
-    for (size_t i = 0; node && i < QT_COUNT(TYPES); i++) {
-        if (text_is(qt_pickle_item(node->arguments, 0), TYPES[i].code)) {
-            array->dtype = TYPES[i].dtype;
-            array->big_endian = text_is(qt_pickle_item(node->state, 1), ">");
-            return true;
-        }
-    }
-    return false;
+    const qt_pickle_node *code = node ? qt_pickle_item(node->arguments, 0) : NULL;
+    // The size first, since any number of arrays may share one long text.
+    if (!code || code->size > strlen("c16") || !qt_pickle_text(code))
+        return false;
+    array->big_endian = text_is(qt_pickle_item(node->state, 1), ">");
+    return qt_numpy_dtype(code->text, &array->dtype) && array->dtype != QT_BF16;
 }
 
 static bool describe(const qt_pickle_node *node, pickled_array *array) {
@@ -97,12 +87,7 @@ qt_status qt_torch_read_numpy(qt_torch_loader *loader, const qt_pickle_node *nod
     QT_TRY(copy_bytes(loader, pickled.data, view.storage, err));
     if (view.storage->size != qt_shape_bytes(&view.shape, view.dtype))
         return QT_FAIL_MALFORMED(err);
-    int64_t stride = 1;
-    for (int i = 0; i < view.shape.rank; i++) {
-        int axis = pickled.fortran ? i : view.shape.rank - 1 - i;
-        view.strides[axis] = stride;
-        stride *= view.shape.dims[axis];
-    }
+    qt_view_set_dense_strides(&view, pickled.fortran);
     *array =
         (qt_torch_array){.shape = view.shape, .dtype = view.dtype, .change = "a NumPy array, as a tensor"};
     return qt_torch_view_values(loader, &view, &array->values, err);
