@@ -46,15 +46,11 @@ void qt_normalise_answer(qt_text answer, qt_buffer *normalised) {
     }
 }
 
-static bool same(qt_text a, qt_text b) {
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
 // Of `wanted`, or of all words if it is NULL.
 static int count_words(qt_text text, const qt_text *wanted) {
     int count = 0;
     for (qt_text word; qt_next_word(&text, &word);)
-        count += !wanted || same(word, *wanted);
+        count += !wanted || qt_texts_equal(word, *wanted);
     return count;
 }
 
@@ -65,6 +61,6 @@ qt_answer_match qt_match_answers(qt_text answer, qt_text reference) {
         shared += count_words((qt_text){answer.data, answer.size - rest.size}, &word) <=
                   count_words(reference, &word);
     return (qt_answer_match){
-        same(answer, reference),
+        qt_texts_equal(answer, reference),
         shared ? 2.0 * shared / (count_words(answer, NULL) + count_words(reference, NULL)) : 0};
 }

@@ -24,17 +24,14 @@ static const char *const escapes[][2] = {
 };
 
 // Scripts written without spaces, with their punctuation.
-static const int32_t cjk_ranges[][2] = {
+static const qt_point_range cjk_ranges[] = {
     {0x1100, 0x11ff},   {0x2e80, 0xa4cf},   {0xa840, 0xa87f},   {0xac00, 0xd7af},
     {0xf900, 0xfaff},   {0xfe30, 0xfe4f},   {0xff65, 0xffdc},   {0x17000, 0x18aff},
     {0x1b000, 0x1b12f}, {0x1b170, 0x1b2ff}, {0x20000, 0x2ffff},
 };
 
 static bool is_cjk(int32_t point) {
-    for (size_t i = 0; i < QT_COUNT(cjk_ranges); i++)
-        if (point >= cjk_ranges[i][0] && point <= cjk_ranges[i][1])
-            return true;
-    return false;
+    return qt_is_in_ranges(point, cjk_ranges, QT_COUNT(cjk_ranges));
 }
 
 static bool is_letter(int32_t point) {
@@ -95,7 +92,7 @@ static cling place_quote(sentence *state) {
     bool closes = false;
     for (int i = 0; i < state->open_count && !closes; i++) {
         qt_text *open = &state->open_quotes[i];
-        closes = open->size == kind.size && memcmp(open->data, kind.data, kind.size) == 0;
+        closes = qt_texts_equal(*open, kind);
         if (closes)
             *open = state->open_quotes[--state->open_count];
     }

@@ -127,21 +127,15 @@ void qt_ids_release(qt_ids *ids) {
     *ids = (qt_ids){0};
 }
 
-static qt_status push_id(qt_ids *ids, int32_t id, qt_error *err) {
-    QT_TRY(qt_ids_reserve(ids, 1, err));
-    ids->items[ids->count++] = id;
-    return QT_OK;
-}
-
 qt_status qt_vocabulary_encode(const qt_vocabulary *vocabulary, qt_text line, qt_ids *ids,
                                int64_t *unknown_words, qt_error *err) {
     for (qt_text word; qt_next_word(&line, &word);) {
         int32_t id = qt_vocabulary_find(vocabulary, word);
         if (unknown_words && id == QT_UNK && !qt_text_equals(word, "<unk>"))
             ++*unknown_words;
-        QT_TRY(push_id(ids, id, err));
+        QT_TRY(qt_ids_push(ids, id, err));
     }
-    return push_id(ids, QT_EOS, err);
+    return qt_ids_push(ids, QT_EOS, err);
 }
 
 void qt_vocabulary_decode(const qt_vocabulary *vocabulary, const int32_t *ids, size_t count,

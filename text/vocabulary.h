@@ -65,6 +65,13 @@ typedef struct qt_ids {
 qt_status qt_ids_reserve(qt_ids *ids, size_t extra, qt_error *err);
 void qt_ids_release(qt_ids *ids);
 
+static inline qt_status qt_ids_push(qt_ids *ids, int32_t id, qt_error *err) {
+    if (ids->count == ids->capacity)
+        QT_TRY(qt_ids_reserve(ids, 1, err));
+    ids->items[ids->count++] = id;
+    return QT_OK;
+}
+
 // Appends the ids of the line's words and then </s>. Adds the words that were replaced by <unk> to
 // `*unknown_words`, if it is not NULL.
 qt_status qt_vocabulary_encode(const qt_vocabulary *vocabulary, qt_text line, qt_ids *ids,

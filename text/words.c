@@ -4,16 +4,12 @@
 #include <string.h>
 #include <utf8proc.h>
 
-qt_text qt_text_of(const char *string) {
-    return (qt_text){string, strlen(string)};
-}
-
 qt_text qt_text_in(const qt_buffer *buffer) {
     return (qt_text){qt_buffer_text(buffer), buffer->size};
 }
 
 bool qt_text_equals(qt_text text, const char *string) {
-    return text.size == strlen(string) && memcmp(text.data, string, text.size) == 0;
+    return qt_texts_equal(text, qt_text_of(string));
 }
 
 static size_t wide_space_length(qt_text text, size_t at) {

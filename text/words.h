@@ -4,10 +4,27 @@
 #include "base/buffer.h"
 #include "base/text_file.h"
 
-qt_text qt_text_of(const char *string);
+#include <string.h>
+
+static inline qt_text qt_text_of(const char *string) {
+    return (qt_text){string, strlen(string)};
+}
+
 qt_text qt_text_in(const qt_buffer *buffer);
 bool qt_text_equals(qt_text text, const char *string);
 qt_text qt_text_trim(qt_text text);
+
+static inline bool qt_text_starts_with(qt_text text, qt_text start) {
+    return text.size >= start.size && memcmp(text.data, start.data, start.size) == 0;
+}
+
+static inline bool qt_text_ends_with(qt_text text, qt_text end) {
+    return text.size >= end.size && memcmp(text.data + text.size - end.size, end.data, end.size) == 0;
+}
+
+static inline bool qt_texts_equal(qt_text a, qt_text b) {
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
 
 // Takes the first word off `rest`; false when none is left.
 bool qt_next_word(qt_text *rest, qt_text *word);
@@ -16,6 +33,16 @@ bool qt_next_word(qt_text *rest, qt_text *word);
 int32_t qt_next_character(qt_text *text);
 int32_t qt_first_character(qt_text text);
 int32_t qt_last_character(qt_text text);
+
+typedef int32_t qt_point_range[2]; // first and last
+
+// The ranges are in order.
+static inline bool qt_is_in_ranges(int32_t point, const qt_point_range *ranges, size_t count) {
+    for (size_t i = 0; i < count && point >= ranges[i][0]; i++)
+        if (point <= ranges[i][1])
+            return true;
+    return false;
+}
 
 // Character by character, as Perl's lc does it.
 void qt_append_lowercase(qt_buffer *buffer, qt_text text);

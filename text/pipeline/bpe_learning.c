@@ -140,9 +140,7 @@ static qt_status gain_pair(learner *l, int32_t left, int32_t right, int32_t in_w
     p->has_risen = true;
     if (p->words.count && p->words.items[p->words.count - 1] == in_word)
         return QT_OK;
-    QT_TRY(qt_ids_reserve(&p->words, 1, err));
-    p->words.items[p->words.count++] = in_word;
-    return QT_OK;
+    return qt_ids_push(&p->words, in_word, err);
 }
 
 static qt_status add_word(learner *l, int32_t index, const qt_symbol *counted, qt_error *err) {

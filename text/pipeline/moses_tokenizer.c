@@ -53,28 +53,20 @@ static const mark_rule elision_rules[] = {
 };
 static const mark_rule apostrophe_rule = {ANYTHING, '\'', ANYTHING, " ' ", false};
 
-typedef int32_t range[2];
-
-static const range han[] = {{0x3005, 0x3005}, {0x3007, 0x3007}, {0x3021, 0x3029}, {0x3038, 0x303b},
-                            {0x3400, 0x4dbf}, {0x4e00, 0x9fff}, {0xf900, 0xfaff}, {0x20000, 0x2ffff}};
-static const range hangul[] = {{0xac00, 0xd7a3}};
+static const qt_point_range han[] = {{0x3005, 0x3005}, {0x3007, 0x3007},  {0x3021, 0x3029},
+                                     {0x3038, 0x303b}, {0x3400, 0x4dbf},  {0x4e00, 0x9fff},
+                                     {0xf900, 0xfaff}, {0x20000, 0x2ffff}};
+static const qt_point_range hangul[] = {{0xac00, 0xd7a3}};
 // The scripts whose vowels are combining marks, less the tone marks of Thai and Lao.
-static const range vowel_marks[] = {{0x345, 0x345}, {0x5b0, 0xe46},  {0xe4d, 0xe4d},
-                                    {0xeb1, 0xebc}, {0xecd, 0x1aaf}, {0x1b00, 0x1c37}};
-static const range letter_symbols[] = {{0x24b6, 0x24e9}, {0x25cc, 0x25cc}};
+static const qt_point_range vowel_marks[] = {{0x345, 0x345}, {0x5b0, 0xe46},  {0xe4d, 0xe4d},
+                                             {0xeb1, 0xebc}, {0xecd, 0x1aaf}, {0x1b00, 0x1c37}};
+static const qt_point_range letter_symbols[] = {{0x24b6, 0x24e9}, {0x25cc, 0x25cc}};
 // Lower case, though not of the category Ll.
-static const range other_small_letters[] = {{0xaa, 0xaa},     {0xba, 0xba},     {0x2b0, 0x2b8},
-                                            {0x2e0, 0x2e4},   {0x1d2c, 0x1dbf}, {0x2071, 0x2071},
-                                            {0x207f, 0x207f}, {0x2170, 0x217f}, {0x24d0, 0x24e9}};
+static const qt_point_range other_small_letters[] = {{0xaa, 0xaa},     {0xba, 0xba},     {0x2b0, 0x2b8},
+                                                     {0x2e0, 0x2e4},   {0x1d2c, 0x1dbf}, {0x2071, 0x2071},
+                                                     {0x207f, 0x207f}, {0x2170, 0x217f}, {0x24d0, 0x24e9}};
 
-#define IN(ranges, point) in_ranges((ranges), QT_COUNT(ranges), (point))
-
-static bool in_ranges(const range *ranges, size_t count, int32_t point) {
-    for (size_t i = 0; i < count; i++)
-        if (point >= ranges[i][0] && point <= ranges[i][1])
-            return true;
-    return false;
-}
+#define IN(ranges, point) qt_is_in_ranges((point), (ranges), QT_COUNT(ranges))
 
 typedef struct job {
     const char *language;

@@ -78,8 +78,7 @@ static qt_status add_subwords(qt_pipeline *pipeline, const qt_pipeline_options *
         return add_learning(pipeline, options->learn_bpe, model, err);
     qt_text own = pipeline->subword_file;
     QT_TRY(read_subwords(pipeline, options, err));
-    qt_text given = pipeline->subword_file;
-    if (!own.size || (own.size == given.size && memcmp(own.data, given.data, own.size) == 0))
+    if (!own.size || qt_texts_equal(own, pipeline->subword_file))
         return QT_OK;
     return QT_FAIL(err, QT_ERR_USAGE,
                    "%s: holds other subwords than those of --%s %s; leave that out, or replace them with "

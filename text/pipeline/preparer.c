@@ -14,21 +14,13 @@ static bool holds(qt_text line, const char *mark) {
     return memmem(line.data, line.size, mark, strlen(mark)) != NULL;
 }
 
-static bool starts_with(qt_text word, const char *mark) {
-    return word.size >= strlen(mark) && memcmp(word.data, mark, strlen(mark)) == 0;
-}
-
-static bool ends_with(qt_text word, const char *mark) {
-    return word.size >= strlen(mark) && memcmp(word.data + word.size - strlen(mark), mark, strlen(mark)) == 0;
-}
-
 static bool is_segmented(const qt_pipeline *pipeline, qt_text line) {
     qt_text word;
     if (pipeline->subwords == QT_SUBWORDS_SENTENCEPIECE)
-        return starts_with(line, QT_SPACE_SYMBOL) || holds(line, " " QT_SPACE_SYMBOL);
+        return qt_text_starts_with(line, qt_text_of(QT_SPACE_SYMBOL)) || holds(line, " " QT_SPACE_SYMBOL);
     if (pipeline->subwords == QT_SUBWORDS_BPE && holds(line, QT_BPE_MARKER " "))
         while (qt_next_word(&line, &word))
-            if (word.size > strlen(QT_BPE_MARKER) && ends_with(word, QT_BPE_MARKER))
+            if (word.size > strlen(QT_BPE_MARKER) && qt_text_ends_with(word, qt_text_of(QT_BPE_MARKER)))
                 return true;
     return false;
 }
@@ -37,8 +29,8 @@ static bool is_tokenized(const qt_pipeline *pipeline, qt_text line) {
     if (!pipeline->moses || !(holds(line, "&") || holds(line, "@")))
         return false;
     for (qt_text word; qt_next_word(&line, &word);)
-        if (qt_text_equals(word, "@-@") || qt_text_equals(word, "&quot;") || starts_with(word, "&apos;") ||
-            ends_with(word, "&apos;"))
+        if (qt_text_equals(word, "@-@") || qt_text_equals(word, "&quot;") ||
+            qt_text_starts_with(word, qt_text_of("&apos;")) || qt_text_ends_with(word, qt_text_of("&apos;")))
             return true;
     return false;
 }

@@ -1,41 +1,21 @@
 // SentencePiece replaces the longest text that has a rule. Hugging Face's tokenizers read the same table a
 // grapheme at a time, which gives other text for half-width kana and for decomposed Korean or Vietnamese.
-// text/tokenizer/charsmap.c has the layout of the table.
 #include "text/pipeline/sentencepiece_file.h"
 
 #include "base/text_decoder.h"
+#include "text/tokenizer/charsmap.h"
 
 #include <string.h>
-
-enum { UNIT_BYTES = 4, HAS_LEAF = 0x100, LONG_OFFSET = 0x200 };
-static const uint32_t LEAF = 1U << 31;
-
-// Beyond the table there are only leaves, which end a search.
-static uint32_t unit_at(qt_text units, size_t index) {
-    uint32_t unit = UINT32_MAX;
-    if (index < units.size / UNIT_BYTES)
-        memcpy(&unit, units.data + index * UNIT_BYTES, UNIT_BYTES);
-    return unit;
-}
-
-static uint32_t offset_of(uint32_t unit) {
-    return unit >> 10 << (unit & LONG_OFFSET ? 8 : 0);
-}
 
 // How many bytes the longest rule takes; 0 if none applies, or if it is damaged.
 static size_t find_rule(const qt_sentencepiece_file *file, qt_text text, qt_text *replacement) {
     size_t longest = 0;
     size_t start = 0;
-    size_t node = offset_of(unit_at(file->trie, 0));
-    for (size_t i = 0; i < text.size; i++) {
-        node ^= (uint8_t)text.data[i];
-        uint32_t unit = unit_at(file->trie, node);
-        if ((unit & (LEAF | 0xff)) != (uint8_t)text.data[i])
-            break;
-        node ^= offset_of(unit);
-        if (unit & HAS_LEAF) {
+    qt_charsmap_walk walk = qt_charsmap_root(file->trie);
+    for (size_t i = 0; i < text.size && qt_charsmap_follow(&walk, text.data[i]); i++) {
+        if (walk.at_key) {
             longest = i + 1;
-            start = unit_at(file->trie, node) & ~LEAF;
+            start = qt_charsmap_value(&walk);
         }
     }
     if (!longest || start >= file->replacements.size)
@@ -50,7 +30,7 @@ static size_t find_user_defined(const qt_sentencepiece_file *file, qt_text text)
     size_t longest = 0;
     for (size_t i = 0; i < file->user_defined.count; i++) {
         qt_text piece = file->user_defined.items[i];
-        if (piece.size > longest && piece.size <= text.size && memcmp(piece.data, text.data, piece.size) == 0)
+        if (piece.size > longest && qt_text_starts_with(text, piece))
             longest = piece.size;
     }
     return longest;

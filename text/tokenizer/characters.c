@@ -2,6 +2,7 @@
 
 #include "base/text_decoder.h"
 #include "text/tokenizer/unicode_age.h"
+#include "text/words.h"
 
 #include <ctype.h>
 #include <stdlib.h>

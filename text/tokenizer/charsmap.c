@@ -1,47 +1,25 @@
-// SentencePiece's precompiled normaliser, applied as Hugging Face's tokenizers apply it: a grapheme at a
-// time.
-//
-// The table is the size of a trie in 4 bytes, that trie as a double array of 32-bit units, and the
-// replacements, each ending with NUL. All numbers are little-endian. A unit is
-//     bit 31 clear: offset (bits 10-30), offset is in 256s (bit 9), has a leaf (bit 8), label (bits 0-7)
-//     bit 31 set:   a leaf; the other bits say where its replacement starts
+// SentencePiece's normaliser as Hugging Face's tokenizers apply it: a grapheme at a time.
+#include "text/tokenizer/charsmap.h"
+
 #include "text/tokenizer/steps.h"
 
 #include <string.h>
 #include <utf8proc.h>
 
 enum { LONGEST_GRAPHEME_LOOKED_UP = 5 };
-static const uint32_t LEAF = 1U << 31;
-
-static uint32_t unit_at(const uint8_t *units, size_t index) {
-    const uint8_t *bytes = units + 4 * index;
-    return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
-}
-
-static uint32_t offset_of(uint32_t unit) {
-    return (unit >> 10) << (unit & 0x200 ? 8 : 0);
-}
 
 // The replacement for the shortest key that starts `text`; its `data` is NULL if there is none.
 static qt_status look_up(const qt_step *step, qt_text text, qt_text *replacement, qt_error *err) {
-    const uint8_t *units = step->charsmap.units;
     qt_text replacements = step->charsmap.replacements;
     *replacement = (qt_text){0};
-    size_t node = offset_of(unit_at(units, 0));
-    for (size_t i = 0; i < text.size && text.data[i]; i++) {
-        node ^= (uint8_t)text.data[i];
-        uint32_t unit = node < step->charsmap.unit_count ? unit_at(units, node) : LEAF;
-        if ((unit & (LEAF | 0xff)) != (uint8_t)text.data[i])
-            break;
-        node ^= offset_of(unit);
-        if (!(unit & 0x100))
-            continue;
-        size_t start = node < step->charsmap.unit_count ? unit_at(units, node) & ~LEAF : SIZE_MAX;
-        if (start >= replacements.size || qt_continues_character(replacements.data[start]))
-            return QT_DAMAGED(err, "precompiled_charsmap: an entry points outside its replacements");
-        *replacement = qt_text_of(replacements.data + start);
-        break;
-    }
+    qt_charsmap_walk walk = qt_charsmap_root(step->charsmap.trie);
+    for (size_t i = 0; !walk.at_key; i++)
+        if (i == text.size || !text.data[i] || !qt_charsmap_follow(&walk, text.data[i]))
+            return QT_OK;
+    size_t start = qt_charsmap_value(&walk);
+    if (start >= replacements.size || qt_continues_character(replacements.data[start]))
+        return QT_DAMAGED(err, "precompiled_charsmap: an entry points outside its replacements");
+    *replacement = qt_text_of(replacements.data + start);
     return QT_OK;
 }
 
@@ -65,8 +43,10 @@ static void replace(writer *to, qt_text old, qt_text replacement) {
     int64_t unmatched = 0;
     for (size_t i = 0; i < old.size; i++)
         unmatched += !qt_continues_character(old.data[i]);
-    for (size_t at = 0; at<replacement.size; unmatched -= unmatched> 0)
+    for (size_t at = 0; at < replacement.size;) {
         hold(to, qt_take_character(replacement.data, &at), unmatched == 0);
+        unmatched -= unmatched > 0;
+    }
     to->change -= unmatched;
 }
 
@@ -131,13 +111,14 @@ qt_status qt_charsmap_step(qt_step *step, qt_text encoded, qt_arena *arena, qt_e
     size_t size = 0;
     if (!decode_base64(encoded, bytes, &size))
         return QT_DAMAGED(err, "precompiled_charsmap is not base 64");
-    size_t trie_size = unit_at(bytes, 0);
+    size_t trie_size = qt_charsmap_unit((qt_text){(const char *)bytes, 4}, 0);
     if (trie_size == 0 || trie_size % 4 || trie_size + 4 > size)
         return QT_DAMAGED(err, "precompiled_charsmap has %zu bytes, which cannot hold its trie of %zu", size,
                           trie_size);
     qt_text replacements = {(const char *)bytes + 4 + trie_size, size - 4 - trie_size};
     if (qt_valid_utf8_prefix(replacements) < replacements.size)
         return QT_DAMAGED(err, "precompiled_charsmap has replacements that are not UTF-8");
-    *step = (qt_step){.rewrite = apply_charsmap, .charsmap = {bytes + 4, trie_size / 4, replacements}};
+    *step = (qt_step){.rewrite = apply_charsmap,
+                      .charsmap = {{(const char *)bytes + 4, trie_size}, replacements}};
     return QT_OK;
 }

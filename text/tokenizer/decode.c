@@ -144,12 +144,9 @@ static void strip(const decoder *step, qt_text token, size_t index, size_t count
     (void)index;
     (void)count;
     size_t size = step->text.size;
-    for (int32_t i = 0;
-         i < step->left && token.size >= size && memcmp(token.data, step->text.data, size) == 0; i++)
+    for (int32_t i = 0; i < step->left && qt_text_starts_with(token, step->text); i++)
         token = (qt_text){token.data + size, token.size - size};
-    for (int32_t i = 0; i < step->right && token.size >= size &&
-                        memcmp(token.data + token.size - size, step->text.data, size) == 0;
-         i++)
+    for (int32_t i = 0; i < step->right && qt_text_ends_with(token, step->text); i++)
         token.size -= size;
     append(out, token);
 }
@@ -161,8 +158,7 @@ static void join_pieces(const decoder *step, qt_text token, size_t index, size_t
                                            " n't", " 'm", " 's", " 've", " 're"};
     QT_AUTO(qt_buffer) piece = {0};
     qt_text prefix = step->text;
-    bool continues = index && prefix.data && token.size >= prefix.size &&
-                     memcmp(token.data, prefix.data, prefix.size) == 0;
+    bool continues = index && prefix.data && qt_text_starts_with(token, prefix);
     qt_buffer_append(&piece, " ", index && !continues);
     append(&piece, continues ? (qt_text){token.data + prefix.size, token.size - prefix.size} : token);
     for (size_t i = 0; step->cleans_up && i < QT_COUNT(CLINGING); i++)

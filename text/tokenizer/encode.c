@@ -61,10 +61,7 @@ static qt_status emit(encoder *state, qt_piece piece, qt_stretch word, const qt_
         state->spans->items[state->spans->count++] = span.start;
         state->spans->items[state->spans->count++] = span.end;
     }
-    if (state->ids->count == state->ids->capacity)
-        QT_TRY(qt_ids_reserve(state->ids, 1, err));
-    state->ids->items[state->ids->count++] = piece.id;
-    return QT_OK;
+    return qt_ids_push(state->ids, piece.id, err);
 }
 
 static qt_status encode_word(void *context, qt_stretch word, qt_error *err) {

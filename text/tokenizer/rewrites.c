@@ -1,8 +1,6 @@
 // The simple steps that rewrite text.
 #include "text/tokenizer/steps.h"
 
-#include <string.h>
-
 qt_step qt_map_step(qt_character_map function) {
     qt_step step = {.rewrite = qt_map_characters, .map.function = function};
     for (int32_t point = 0; point < 0x80; point++) {
@@ -47,8 +45,7 @@ qt_status qt_replace_matches(const qt_step *step, qt_stretch in, qt_aligned *out
 
 qt_status qt_prepend_text(const qt_step *step, qt_stretch in, qt_aligned *out, qt_error *err) {
     (void)err;
-    bool is_there =
-        in.text.size >= step->text.size && memcmp(in.text.data, step->text.data, step->text.size) == 0;
+    bool is_there = qt_text_starts_with(in.text, step->text);
     if (!(step->prepend.unless_there && is_there) &&
         !(step->prepend.only_at_start && qt_stretch_span(in, 0).start > 0))
         qt_aligned_put(out, step->text, in, 0);

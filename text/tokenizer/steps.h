@@ -43,9 +43,7 @@ struct qt_step {
             bool compatible, composed;
         } form;
         struct {
-            const uint8_t *units;
-            size_t unit_count;
-            qt_text replacements;
+            qt_text trie, replacements;
         } charsmap;
     };
 };

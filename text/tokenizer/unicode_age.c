@@ -1,5 +1,7 @@
 #include "text/tokenizer/unicode_age.h"
 
+#include "text/words.h"
+
 // From Unicode's Age property, up to version 15. A range runs on over characters whose age does not matter.
 static const qt_point_range NEW_IN_9[] = {{0x8d4, 0x8e2},     {0x1dfb, 0x1dfb},   {0x2e43, 0x2e44},
                                           {0xa8c5, 0xa8c5},   {0x1123e, 0x1123e}, {0x11435, 0x1144f},
@@ -26,13 +28,6 @@ static const struct {
               {0x1885, 8, UTF8PROC_CATEGORY_LO}, {0x1886, 8, UTF8PROC_CATEGORY_LO},
               {0x1cf2, 9, UTF8PROC_CATEGORY_MC}, {0x1cf3, 9, UTF8PROC_CATEGORY_MC},
               {0xa9bd, 9, UTF8PROC_CATEGORY_MC}, {0x111c9, 9, UTF8PROC_CATEGORY_PO}};
-
-bool qt_is_in_ranges(int32_t point, const qt_point_range *ranges, size_t count) {
-    for (size_t i = 0; i < count && point >= ranges[i][0]; i++)
-        if (point <= ranges[i][1])
-            return true;
-    return false;
-}
 
 bool qt_is_later_than_unicode(int32_t point, int version) {
     return qt_is_in_ranges(point, NEW_AFTER_9, QT_COUNT(NEW_AFTER_9)) ||

@@ -6,11 +6,6 @@
 
 #include <utf8proc.h>
 
-typedef int32_t qt_point_range[2]; // first and last
-
-// The ranges are in order.
-bool qt_is_in_ranges(int32_t point, const qt_point_range *ranges, size_t count);
-
 // Each is exact only for marks, punctuation, controls and characters that decompose. `version` is 8 or 9.
 bool qt_is_later_than_unicode(int32_t point, int version);
 utf8proc_category_t qt_category_in_unicode(int32_t point, int version);
