@@ -32,7 +32,7 @@ const char *qt_encoding_name(qt_encoding_kind kind) {
     return ENCODINGS[kind]->name;
 }
 
-bool qt_encoding_parse_name(const char *name, qt_encoding_kind *kind) {
+static bool parse_kind(const char *name, qt_encoding_kind *kind) {
     for (int i = 0; i < QT_ENCODING_COUNT; i++) {
         if (strcmp(name, ENCODINGS[i]->name) == 0) {
             *kind = (qt_encoding_kind)i;
@@ -128,7 +128,7 @@ qt_status qt_encoding_from_json(const json_t *object, qt_encoding *encoding, qt_
     const char *name = qt_json_get_string(object, "kind");
     if (!name)
         return QT_FAIL(err, QT_ERR_INPUT, "its encoding has no kind");
-    if (!qt_encoding_parse_name(name, &encoding->kind))
+    if (!parse_kind(name, &encoding->kind))
         return QT_FAIL(err, QT_ERR_UNSUPPORTED, "unknown encoding '%s'; use a newer qtool", name);
     const qt_encoding_traits *traits = ENCODINGS[encoding->kind];
     const char *key = NULL;

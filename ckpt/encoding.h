@@ -59,7 +59,6 @@ typedef struct qt_matrix_size {
 qt_matrix_size qt_encoding_matrix(const qt_encoding *encoding, const qt_shape *shape);
 
 const char *qt_encoding_name(qt_encoding_kind kind);
-bool qt_encoding_parse_name(const char *name, qt_encoding_kind *kind);
 bool qt_encodings_equal(const qt_encoding *a, const qt_encoding *b);
 
 // Whether the parameters are in range and suit such a tensor. What follows needs a checked encoding.

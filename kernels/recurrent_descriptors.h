@@ -17,9 +17,9 @@ typedef struct qt_block_copy {
     bool accumulate;
 } qt_block_copy;
 
-// With a threshold t: s = max(|t|, QT_LEAST_THRESHOLD) / steps;  q = clamp(round(x / s), low, high);  y = q
-// s. Ties round to even. Where the clamp is idle, dy/dx = 1 and dy/ds = q - x / s; elsewhere they are 0 and
-// q.
+// With a threshold t:
+//   s = max(|t|, QT_LEAST_THRESHOLD) / steps;  q = clamp(round(x / s), low, high);  y = q s
+// Ties round to even. Where the clamp is idle, dy/dx = 1 and dy/ds = q - x / s; elsewhere they are 0 and q.
 typedef struct qt_grid {
     float low, high, steps;
 } qt_grid;

@@ -123,7 +123,7 @@ qt_status qt_bleu_add(qt_bleu *bleu, qt_text hypothesis, qt_text reference, qt_e
     return QT_OK;
 }
 
-double qt_bleu_brevity_penalty(const qt_bleu *bleu) {
+static double brevity_penalty(const qt_bleu *bleu) {
     if (bleu->hypothesis_words >= bleu->reference_words)
         return 1;
     return bleu->hypothesis_words ? exp(1 - (double)bleu->reference_words / (double)bleu->hypothesis_words)
@@ -141,5 +141,5 @@ double qt_bleu_score(const qt_bleu *bleu) {
             smoothed /= 2;
         log_sum += log((bleu->matches[i] ? (double)bleu->matches[i] : smoothed) / (double)bleu->totals[i]);
     }
-    return 100 * qt_bleu_brevity_penalty(bleu) * exp(log_sum / QT_BLEU_ORDER);
+    return 100 * brevity_penalty(bleu) * exp(log_sum / QT_BLEU_ORDER);
 }

@@ -23,4 +23,3 @@ qt_status qt_bleu_add(qt_bleu *bleu, qt_text hypothesis, qt_text reference, qt_e
 
 // From 0 to 100.
 double qt_bleu_score(const qt_bleu *bleu);
-double qt_bleu_brevity_penalty(const qt_bleu *bleu);

@@ -87,8 +87,7 @@ static qt_status choose_surroundings(qt_torch_rest *rest, const qt_state_dict *d
         !qt_fairseq_model_is(dict->architecture, "transformer_lm"))
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "%s: the model is not recorded as a transformer or transformer_lm, so fairseq could "
-                       "not build it; "
-                       "give --to torch for the weights alone",
+                       "not build it; give --to torch for the weights alone",
                        path);
     qt_description_report_foreign_losses(dict, path, reporter);
     qt_torch_rest_release(rest);
@@ -104,8 +103,7 @@ static void report_decoded(const qt_state_dict *split, const char *path, const q
     if (first)
         qt_report(reporter, QT_LEVEL_NOTICE,
                   "%s: %s was written decoded (%zu such in all); fairseq's layout holds only pq of whole "
-                  "blocks, under a "
-                  "layer's first name",
+                  "blocks, under a layer's first name",
                   path, first->name, count);
 }
 

@@ -9,7 +9,7 @@ void qt_gguf_append_string(qt_buffer *bytes, qt_text text) {
     qt_buffer_append(bytes, text.data, text.size);
 }
 
-void qt_gguf_put_key(qt_gguf_pairs *pairs, const char *key, uint32_t type) {
+static void put_key(qt_gguf_pairs *pairs, const char *key, qt_gguf_value type) {
     const char *section = key[0] == '.' && pairs->section ? pairs->section : "";
     qt_append_integer(&pairs->bytes, strlen(section) + strlen(key), 8);
     qt_buffer_format(&pairs->bytes, "%s%s", section, key);
@@ -18,27 +18,27 @@ void qt_gguf_put_key(qt_gguf_pairs *pairs, const char *key, uint32_t type) {
 }
 
 void qt_gguf_put_array(qt_gguf_pairs *pairs, const char *key, qt_gguf_value item_type, size_t count) {
-    qt_gguf_put_key(pairs, key, QT_GGUF_ARRAY);
+    put_key(pairs, key, QT_GGUF_ARRAY);
     qt_append_integer(&pairs->bytes, item_type, 4);
     qt_append_integer(&pairs->bytes, count, 8);
 }
 
 void qt_gguf_put_u32(qt_gguf_pairs *pairs, const char *key, int64_t value) {
-    qt_gguf_put_key(pairs, key, QT_GGUF_U32);
+    put_key(pairs, key, QT_GGUF_U32);
     qt_append_integer(&pairs->bytes, (uint64_t)value, 4);
 }
 
 void qt_gguf_put_f32(qt_gguf_pairs *pairs, const char *key, double value) {
-    qt_gguf_put_key(pairs, key, QT_GGUF_F32);
+    put_key(pairs, key, QT_GGUF_F32);
     qt_buffer_append(&pairs->bytes, &(float){(float)value}, sizeof(float));
 }
 
 void qt_gguf_put_bool(qt_gguf_pairs *pairs, const char *key, bool value) {
-    qt_gguf_put_key(pairs, key, QT_GGUF_BOOL);
+    put_key(pairs, key, QT_GGUF_BOOL);
     qt_append_integer(&pairs->bytes, value, 1);
 }
 
 void qt_gguf_put_text(qt_gguf_pairs *pairs, const char *key, const char *value) {
-    qt_gguf_put_key(pairs, key, QT_GGUF_STRING);
+    put_key(pairs, key, QT_GGUF_STRING);
     qt_gguf_append_string(&pairs->bytes, (qt_text){value, strlen(value)});
 }

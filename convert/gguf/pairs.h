@@ -22,8 +22,7 @@ typedef struct qt_gguf_pairs {
 
 void qt_gguf_append_string(qt_buffer *bytes, qt_text text);
 
-// The caller appends the value, or the items, to `bytes`.
-void qt_gguf_put_key(qt_gguf_pairs *pairs, const char *key, uint32_t type);
+// The caller appends the items to `bytes`.
 void qt_gguf_put_array(qt_gguf_pairs *pairs, const char *key, qt_gguf_value item_type, size_t count);
 
 void qt_gguf_put_u32(qt_gguf_pairs *pairs, const char *key, int64_t value);

@@ -1,8 +1,10 @@
 // The tar that the first releases of PyTorch wrote, in which torchvision's early weights still circulate.
 //
-//   storages  pickle(n); n times pickle((key, device, class)) and the storage; pickle([(key, whole, offset,
-//   count)]) tensors   pickle(n); n times pickle((key, storage, class)), i32 rank, 4 spare bytes, i64 shape,
-//   strides, offset pickle    the object, in which a persistent id is the key of a tensor or storage
+//   storages  pickle(n); n times pickle((key, device, class)) and the storage;
+//             pickle([(key, whole, offset, count)])
+//   tensors   pickle(n); n times pickle((key, storage, class)), i32 rank, 4 spare bytes,
+//             i64 shape, strides, offset
+//   pickle    the object, in which a persistent id is the key of a tensor or storage
 #include "convert/torch/legacy.h"
 #include "convert/torch/storage_table.h"
 

@@ -90,11 +90,8 @@ static void batched_gemm(qt_trial *t) {
 
 static void packed_gemm(qt_trial *t) {
     qt_gemm g = product(t, 0);
-    int64_t words = qt_ceil_div((int64_t)t->backend->kernels->packed_bytes(g.k, g.n), sizeof(float));
-    void *packed = qt_trial_output(t, "packed", words, QT_AGREE_IN_GUARDS);
-    QT_TRIAL_PREPARE(t, pack, g.b, g.k, g.n, packed);
+    g.packed_b = packed_matrix(t, "packed", g.b, g.k, g.n);
     g.b = (qt_matrix){0};
-    g.packed_b = packed;
     QT_TRIAL_RUN(t, gemm, &g);
 }
 

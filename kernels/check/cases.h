@@ -1,6 +1,7 @@
 // What the files of cases share. Private to this folder.
 #pragma once
 
+#include "base/numbers.h"
 #include "kernels/check/trial.h"
 
 enum { LONG = 49157, WIDE = 1025, BLOCKS = 513, TALL = 257 }; // limits for qt_trial_size
@@ -13,6 +14,14 @@ static inline bool flag(qt_trial *t, const char *name) {
 
 static inline float *output(qt_trial *t, const char *name, int64_t count) {
     return qt_trial_output(t, name, count, QT_AGREE_CLOSELY);
+}
+
+// b[k,n] in the table's own layout.
+static inline const void *packed_matrix(qt_trial *t, const char *name, qt_matrix b, int64_t k, int64_t n) {
+    int64_t words = qt_ceil_div((int64_t)t->backend->kernels->packed_bytes(k, n), sizeof(float));
+    void *memory = qt_trial_output(t, name, words, QT_AGREE_IN_GUARDS);
+    QT_TRIAL_PREPARE(t, pack, b, k, n, memory);
+    return memory;
 }
 
 void qt_try_sinusoids(qt_trial *t);

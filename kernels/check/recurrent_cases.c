@@ -128,13 +128,6 @@ static void round_finely(qt_trial *t, qt_lstm *l) {
     }
 }
 
-static const void *packed(qt_trial *t, const char *name, qt_matrix b, int64_t k, int64_t n) {
-    int64_t words = qt_ceil_div((int64_t)t->backend->kernels->packed_bytes(k, n), sizeof(float));
-    void *memory = qt_trial_output(t, name, words, QT_AGREE_IN_GUARDS);
-    QT_TRIAL_PREPARE(t, pack, b, k, n, memory);
-    return memory;
-}
-
 static float *zeros(qt_trial *t, const char *name, int64_t count) {
     return qt_trial_updated(t, name, count, (qt_trial_values){0});
 }
@@ -151,7 +144,7 @@ static qt_lstm lstm(qt_trial *t, int32_t *offsets, const float **weights) {
     l.starts_at_zero = flag(t, "from_zero");
     *weights =
         qt_trial_input(t, "R", 4 * hidden * hidden, (qt_trial_values){.spread = 1 / sqrtf((float)hidden)});
-    l.packed = packed(t, "packed", qt_transposed(*weights, hidden), hidden, 4 * hidden);
+    l.packed = packed_matrix(t, "packed", qt_transposed(*weights, hidden), hidden, 4 * hidden);
     l.gates = qt_trial_updated(t, "gates", rows * 4 * hidden, unit);
     l.state_h = l.starts_at_zero ? zeros(t, "state h", sequences * hidden)
                                  : qt_trial_updated(t, "state h", sequences * hidden, unit);
@@ -177,7 +170,7 @@ void qt_try_lstm_backward(qt_trial *t) {
     qt_lstm l = lstm(t, offsets, &weights);
     QT_TRIAL_PREPARE(t, lstm, &l);
     l.detach_every = !l.reverse && flag(t, "detached") ? 2 : 0;
-    l.packed = packed(t, "packed back", qt_rows(weights, l.hidden), 4 * l.hidden, l.hidden);
+    l.packed = packed_matrix(t, "packed back", qt_rows(weights, l.hidden), 4 * l.hidden, l.hidden);
     l.state_h = zeros(t, "d state h", offsets[1] * l.hidden);
     qt_trial_ignore_contents(t);
     l.state_c = zeros(t, "d state c", offsets[1] * l.hidden);

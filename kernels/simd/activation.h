@@ -34,7 +34,7 @@ INLINE curve_points activate(qt_activation_kind kind, vec x) {
     case QT_GELU_TANH:
         return gated(x, gelu_scale * x * (1 + 0.044715F * x * x), gelu_scale * (1 + 3 * 0.044715F * x * x));
     case QT_TANH: {
-        vec value = 2 * sigmoid(2 * x) - 1;
+        vec value = hyperbolic_tangent(x);
         return (curve_points){value, 1 - value * value};
     }
     case QT_SILU:

@@ -42,10 +42,6 @@ INLINE vec unround_at(const lstm_work *w, const bool rounds, int place, vec x, v
     return rounds ? unround(r, x * r->inverse, gradient, &scales[place]) : gradient;
 }
 
-INLINE vec hyperbolic_tangent(vec x) {
-    return 2 * sigmoid(2 * x) - 1;
-}
-
 INLINE bool take_cells(const qt_lstm *lstm, int64_t first_row, int64_t end, cell_batch *batch) {
     int64_t hidden = lstm->hidden;
     int64_t sequence = batch->sequence;

@@ -283,6 +283,10 @@ INLINE vec sigmoid(vec x) {
     return 1 / (1 + exponential(smaller(splat(80), -x)));
 }
 
+INLINE vec hyperbolic_tangent(vec x) {
+    return 2 * sigmoid(2 * x) - 1;
+}
+
 // A dropout, ready for a loop.
 typedef struct mask {
     uint32_t key_low, key_high, threshold;
