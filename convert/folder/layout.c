@@ -110,12 +110,21 @@ bool qt_is_model_folder(const char *path) {
            (qt_ends_with(entry, QT_INDEX_ENDING) || lists(&names, QT_CONFIG_NAME) || names.count == 1);
 }
 
+// Such as tf_model-00001-of-00002.h5, but not best-of-5.pt.
+static bool is_numbered_like_a_shard(const char *name) {
+    for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-')) {
+        const char *at = dash + 1;
+        if (skip_number(&at) && skip(&at, "-of-") && skip_number(&at))
+            return true;
+    }
+    return false;
+}
+
 static bool is_usual_name_of_weights(const char *name) {
     for (size_t i = 0; i < QT_COUNT(ENTRY_NAMES); i++)
         if (strcmp(name, ENTRY_NAMES[i]) == 0)
             return true;
-    const char *of = strstr(name, "-of-");
-    return qt_ends_with(name, QT_INDEX_ENDING) || (of && skip(&of, "-of-") && skip_number(&of));
+    return qt_ends_with(name, QT_INDEX_ENDING) || is_numbered_like_a_shard(name);
 }
 
 // An index may name its shards freely. One that cannot be read is reported when the folder is opened.

@@ -1,11 +1,11 @@
 #include "base/path.h"
 #include "base/python_json.h"
+#include "convert/folder/folder.h"
 #include "convert/formats.h"
 #include "tests/support/capture.h"
 #include "tests/support/samples.h"
 #include "tests/support/test.h"
 
-#include <string.h>
 #include <unistd.h>
 
 static const float FIRST[] = {1, 2, 3, 4};
@@ -82,6 +82,18 @@ static void a_model_is_told_from_a_collection(void **state) {
     assert_false(qt_is_model_folder("part"));
     assert_fails(read_untrusted("part", &test_error), QT_ERR_INPUT,
                  "model.safetensors.index.json is missing");
+}
+
+static void only_numbered_shards_count_as_weights(void **state) {
+    (void)state;
+    save("m/model.safetensors", "a", NULL, NULL);
+    write_text("m/pytorch_model-00001-of-00002.bin", "");
+    write_text("m/mixture-of-experts-00001-of-00002.bin", "");
+    write_text("m/best-of-5.pt", "");
+    qt_names others = {0};
+    assert_ok(qt_list_beside_weights(&test_arena, "m", &others, &test_error));
+    assert_int_equal(others.count, 1);
+    assert_string_equal(others.items[0], "best-of-5.pt");
 }
 
 static void ties_and_files_come_out_as_they_went_in(void **state) {
@@ -219,6 +231,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_index_is_checked_both_ways),
         TEST(a_model_is_told_from_a_collection),
+        TEST(only_numbered_shards_count_as_weights),
         TEST(ties_and_files_come_out_as_they_went_in),
         TEST(a_tie_needs_a_head_and_a_config_that_allows_it),
         TEST(a_tie_flag_never_overwrites_a_separate_output_layer),
