@@ -35,7 +35,24 @@ qt_status qt_pipeline_attach(const qt_pipeline *pipeline, qt_state_dict *dict, q
                                      pipeline->subword_file.data, pipeline->subword_file.size, err);
 }
 
-// A field that this version does not know could be a step that it would leave out.
+// A field that this version does not know could be a step that it would leave out. Jansson's own check takes
+// a known one for unknown when memory runs out.
+static qt_status refuse_unknown_fields(json_t *settings, qt_error *err) {
+    static const char *const known[] = {"moses",     "moses_no_dash_splits", "moses_no_escape", "lowercase",
+                                        "learn_bpe", "source_lang",          "target_lang"};
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(settings, name, value) {
+        bool is_known = false;
+        for (size_t i = 0; i < QT_COUNT(known); i++)
+            is_known |= strcmp(name, known[i]) == 0;
+        if (!is_known)
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED, "unknown field %s; update qtool, or get the file again",
+                           name);
+    }
+    return QT_OK;
+}
+
 static qt_status read_settings(qt_pipeline *pipeline, const qt_bytes *stored, qt_error *err) {
     json_auto_t *settings = NULL;
     QT_TRY(qt_json_parse(stored->data, stored->size, &settings, err));
@@ -45,14 +62,14 @@ static qt_status read_settings(qt_pipeline *pipeline, const qt_bytes *stored, qt
         const char *languages[QT_SIDES];
     } read = {0};
     json_error_t fault;
-    if (json_unpack_ex(settings, &fault, JSON_STRICT, "{s:b, s:b, s:b, s:b, s:I, s?s, s?s}", "moses",
-                       &read.moses, "moses_no_dash_splits", &read.no_dash_splits, "moses_no_escape",
-                       &read.no_escape, "lowercase", &read.lowercase, "learn_bpe", &read.merges,
-                       "source_lang", &read.languages[QT_SOURCE], "target_lang",
-                       &read.languages[QT_TARGET]) != 0)
+    if (json_unpack_ex(settings, &fault, 0, "{s:b, s:b, s:b, s:b, s:I, s?s, s?s}", "moses", &read.moses,
+                       "moses_no_dash_splits", &read.no_dash_splits, "moses_no_escape", &read.no_escape,
+                       "lowercase", &read.lowercase, "learn_bpe", &read.merges, "source_lang",
+                       &read.languages[QT_SOURCE], "target_lang", &read.languages[QT_TARGET]) != 0)
         return json_error_code(&fault) == json_error_out_of_memory
                    ? QT_FAIL_MEMORY(err)
                    : QT_FAIL(err, QT_ERR_UNSUPPORTED, "%s; update qtool, or get the file again", fault.text);
+    QT_TRY(refuse_unknown_fields(settings, err));
     pipeline->moses = read.moses;
     pipeline->no_dash_splits = read.no_dash_splits;
     pipeline->no_escape = read.no_escape;

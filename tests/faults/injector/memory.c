@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 
 #if QTOOL_SANITIZE
+#include <sanitizer/lsan_interface.h>
 #define REAL(function) __interceptor_##function
 #else
 #define REAL(function) __libc_##function
@@ -64,10 +65,15 @@ static bool runs_out(const void *caller) {
     return fails;
 }
 
-// LeakSanitizer keeps its own ledger.
 static void *entered(void *memory, const void *caller) {
-    if (!QTOOL_SANITIZE && is_swept(caller))
+#if QTOOL_SANITIZE
+    // LeakSanitizer keeps its own ledger, but from behind this file it cannot tell the loader's memory.
+    if (memory && segment_count && !is_swept(caller))
+        __lsan_ignore_object(memory);
+#else
+    if (is_swept(caller))
         ledger_enter(memory);
+#endif
     return memory;
 }
 
