@@ -1,4 +1,4 @@
-"""Reads what use-program has written, with the installed module."""
+"""Reads and quantizes what use-program has written, with the installed module."""
 
 import sys
 from pathlib import Path
@@ -15,4 +15,8 @@ assert "decoder.layers.0.fc1.weight" in quantized
 assert quantized.keys() == decoded.keys()
 for name, values in quantized.items():
     np.testing.assert_array_equal(values, decoded[name])
-assert str(package / "libqtool.so") in Path("/proc/self/maps").read_text()
+
+qtool.quantize("run/checkpoint_last.bin", "by-module.bin", preset="int4", calibration="data")
+loaded = Path("/proc/self/maps").read_text()
+assert str(package / "libqtool.so") in loaded
+assert str(package / "libopenblas_stub.so") in loaded
