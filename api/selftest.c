@@ -6,7 +6,7 @@
 #include <string.h>
 
 static qt_status test_backend(const qt_backend *backend, const qt_selftest_options *options,
-                            qt_selftest_result *result, qt_error *err) {
+                              qt_selftest_result *result, qt_error *err) {
     const qt_kernels *table = backend->kernels;
     result->threads = qt_thread_count(options->threads);
     size_t count = qt_checked_kernel_count();
@@ -30,7 +30,8 @@ static qt_status test_backend(const qt_backend *backend, const qt_selftest_optio
     return QT_OK;
 }
 
-qt_status qt_selftest_table(const qt_kernels *table, const qt_selftest_options *options, qt_selftest_result *result, qt_error *err) {
+qt_status qt_selftest_table(const qt_kernels *table, const qt_selftest_options *options,
+                            qt_selftest_result *result, qt_error *err) {
     return test_backend(&(qt_backend){.kernels = table}, options, result, err);
 }
 

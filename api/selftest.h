@@ -7,7 +7,7 @@
 
 typedef struct qt_selftest_options {
     const char *match; // only kernels whose name holds this; or NULL
-    bool cuda; // the first card, in place of the processor's tables
+    bool cuda;         // the first card, in place of the processor's tables
     uint64_t seed;
     int threads; // for the timings; 0 for every core
     const qt_reporter *reporter;

@@ -1,10 +1,10 @@
 #include "api/train.h"
 
-#include "kernels/cuda/cuda.h"
 #include "api/recurrent/start.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "convert/formats.h"
+#include "kernels/cuda/cuda.h"
 #include "model/architectures/presets.h"
 #include "model/architectures/recurrent/settings.h"
 #include "train/recurrent/series.h"
@@ -219,10 +219,13 @@ static void introduce(const run *r, const char *start, bool resumes) {
     if (qt_cuda_name(backend))
         qt_buffer_format(&place, "cuda, %s", qt_cuda_name(backend));
     else
-        qt_buffer_format(&place, "cpu, %s kernels, %d thread%s", backend->kernels->name, backend->threads, backend->threads == 1 ? "" : "s");
-    qt_report(options->reporter, QT_LEVEL_INFO, "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64 " updates an epoch; %s",
+        qt_buffer_format(&place, "cpu, %s kernels, %d thread%s", backend->kernels->name, backend->threads,
+                         backend->threads == 1 ? "" : "s");
+    qt_report(options->reporter, QT_LEVEL_INFO,
+              "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64 " updates an epoch; %s",
               qt_state_dict_parameters(r->dict), r->data.train.plan.tokens[QT_TARGET],
-              r->task.source == &qt_corpus_source ? "target " : "", qt_updates_per_epoch(&r->data, options), qt_buffer_text(&place));
+              r->task.source == &qt_corpus_source ? "target " : "", qt_updates_per_epoch(&r->data, options),
+              qt_buffer_text(&place));
     if (resumes)
         qt_report(options->reporter, QT_LEVEL_INFO, "resuming %s after update %" PRId64 ", in epoch %" PRId64,
                   start, at->update, at->epoch);
@@ -267,7 +270,8 @@ static qt_status prepare(run *r, qt_saver *saver, qt_error *err) {
     job->saving.no_save = !saves;
     if (saves && !r->lock.path) {
         QT_TRY(qt_save_folder_lock(job->saving.folder, &r->lock, err));
-        QT_TRY(check_folder_is_ours(job, &scratch, start, resumes, err)); // another run may have come and gone
+        QT_TRY(
+            check_folder_is_ours(job, &scratch, start, resumes, err)); // another run may have come and gone
     }
     QT_TRY(qt_save_folder_open(&job->saving, saver, err));
     introduce(r, start, resumes);

@@ -33,7 +33,8 @@ static qt_status find_length(const qt_train_job *job, const char *input, bool re
     return QT_OK;
 }
 
-qt_status qt_train_quantized(const qt_train_job *job, const qt_compute *compute, qt_quantize_result *result, qt_error *err) {
+qt_status qt_train_quantized(const qt_train_job *job, const qt_compute *compute, qt_quantize_result *result,
+                             qt_error *err) {
     const char *input = job->finetune_from;
     bool resumes = false;
     if (!input)

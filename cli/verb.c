@@ -1,9 +1,9 @@
 #include "cli/verb.h"
 
-#include "cli/placement.h"
 #include "base/threads.h"
 #include "cli/help.h"
 #include "cli/output/reporter.h"
+#include "cli/placement.h"
 
 #include <string.h>
 
@@ -30,8 +30,10 @@ static const cli_option_group code_group = CLI_GROUP("Quantized models", code_op
 
 qt_compute cli_compute(const cli_context *context) {
     return (qt_compute){.threads = context->common.threads,
-                        .activation_bits = context->verb->runs_codes ? 8 << context->common.activation_bits : 0,
-.cuda = context->common.device == CLI_DEVICE_CUDA, .card = context->ranks.local_rank};
+                        .activation_bits =
+                            context->verb->runs_codes ? 8 << context->common.activation_bits : 0,
+                        .cuda = context->common.device == CLI_DEVICE_CUDA,
+                        .card = context->ranks.local_rank};
 }
 
 qt_status cli_prepare_verb(cli_context *context, const cli_verb *verb, void **arguments, qt_error *err) {

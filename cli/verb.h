@@ -21,7 +21,7 @@ typedef struct cli_context {
     qt_arena arena; // lives until the program ends
     cli_common common;
     cli_options options; // for cli_was_given and cli_set_option
-    qt_names command; // all words after the program's name
+    qt_names command;    // all words after the program's name
     qt_names operands;
     qt_team ranks, *team; // the second is NULL for one process
     // Speaks on stderr, and asks for a stop after Ctrl-C. Standard input then reads as ended, so a verb that
@@ -50,8 +50,8 @@ typedef struct cli_verb {
     size_t min_operands, max_operands;
     cli_example examples[CLI_MAX_EXAMPLES];
     cli_verb_group groups[CLI_MAX_GROUPS];
-    bool computes; // a GPU would serve it
-    bool trains; // so mpirun's ranks share it
+    bool computes;                         // a GPU would serve it
+    bool trains;                           // so mpirun's ranks share it
     bool runs_codes;                       // it takes --activation-bits
     size_t arguments_size;                 // of the struct that the groups fill; it starts zeroed
     void (*set_defaults)(void *arguments); // optional

@@ -11,27 +11,28 @@
 enum { SLACK = 16 };
 
 // Leaves each weight's costs after those of the next, and returns the first weight's.
-static float *find_costs(const qt_stretch *s, qt_viterbi_step *step, int closing, float *costs) {
+static float *find_costs(const qt_ring_stretch *s, qt_viterbi_step *step, int closing, float *costs) {
     int64_t last_count = QT_VITERBI_WINDOWS >> qt_stretch_bits(s, s->count);
     for (int64_t r = 0; r < last_count; r++)
         costs[r] = closing == QT_VITERBI_ANY || closing == r ? 0 : INFINITY;
     for (int64_t i = s->count - 1; i >= 0; i--) {
         float *earlier = costs + (QT_VITERBI_WINDOWS >> qt_stretch_bits(s, i + 1));
         memset(earlier, 0, SLACK * sizeof *earlier);
-        step(s->search->targets[qt_stretch_index(s, i)], qt_stretch_values(s, i), qt_stretch_bits(s, i), costs,
-                qt_stretch_bits(s, i + 1), earlier);
+        step(s->search->targets[qt_stretch_index(s, i)], qt_stretch_values(s, i), qt_stretch_bits(s, i),
+             costs, qt_stretch_bits(s, i + 1), earlier);
         costs = earlier;
     }
     return costs;
 }
 
 static void search_ring(const qt_viterbi *search, qt_viterbi_step *step, int64_t ring, float *scratch) {
-    qt_stretch whole = qt_whole_ring(search, ring);
+    qt_ring_stretch whole = qt_whole_ring(search, ring);
     if (!whole.size)
         return;
-    qt_stretch seam = qt_seam_of(whole);
+    qt_ring_stretch seam = qt_seam_of(whole);
     const float *costs = find_costs(&seam, step, QT_VITERBI_ANY, scratch);
-    int closing = qt_follow_costs(&seam, costs, qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)), seam.count / 2);
+    int closing = qt_follow_costs(
+        &seam, costs, qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)), seam.count / 2);
     qt_follow_costs(&whole, find_costs(&whole, step, closing, scratch), closing, whole.size);
 }
 

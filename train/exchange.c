@@ -20,19 +20,24 @@ static void claim(void *user, const qt_weight *weight, int64_t operation) {
 static void send_next(qt_exchange *exchange) {
     const qt_weights *weights = exchange->weights;
     int64_t first = exchange->order[exchange->sent++] * exchange->bucket_floats;
-    qt_team_start_sum(exchange->team, weights->backend, weights->gradient + first, qt_min(exchange->bucket_floats, weights->count - first));
+    qt_team_start_sum(exchange->team, weights->backend, weights->gradient + first,
+                      qt_min(exchange->bucket_floats, weights->count - first));
 }
 
 static void reach(void *user, int64_t operation) {
     qt_exchange *exchange = user;
-    while (exchange->order_is_known && exchange->sent < exchange->buckets && exchange->first_use[exchange->order[exchange->sent]] > operation)
+    while (exchange->order_is_known && exchange->sent < exchange->buckets &&
+           exchange->first_use[exchange->order[exchange->sent]] > operation)
         send_next(exchange);
     qt_team_poll(exchange->team);
 }
 
-qt_status qt_exchange_open(qt_exchange *exchange, qt_team *team, qt_weights *weights, qt_arena *owner, qt_error *err) {
-    int64_t floats = qt_round_up(qt_max(1, qt_min(weights->count / USUAL_BUCKETS, MOST_BUCKET_FLOATS)), LEAST_BUCKET_FLOATS);
-    *exchange = (qt_exchange){team, weights, floats, qt_ceil_div(weights->count, floats), .watcher = {exchange, claim, reach}};
+qt_status qt_exchange_open(qt_exchange *exchange, qt_team *team, qt_weights *weights, qt_arena *owner,
+                           qt_error *err) {
+    int64_t floats = qt_round_up(qt_max(1, qt_min(weights->count / USUAL_BUCKETS, MOST_BUCKET_FLOATS)),
+                                 LEAST_BUCKET_FLOATS);
+    *exchange = (qt_exchange){team, weights, floats, qt_ceil_div(weights->count, floats),
+                              .watcher = {exchange, claim, reach}};
     QT_TRY(QT_NEW(owner, exchange->first_use, exchange->buckets, err));
     return QT_NEW(owner, exchange->order, exchange->buckets, err);
 }
@@ -59,7 +64,8 @@ void qt_exchange_finish(qt_exchange *exchange) {
     if (!exchange->order_is_known) {
         for (int64_t bucket = 0; bucket < exchange->buckets; bucket++)
             exchange->order[bucket] = bucket;
-        qsort_r(exchange->order, (size_t)exchange->buckets, sizeof *exchange->order, latest_first, exchange->first_use);
+        qsort_r(exchange->order, (size_t)exchange->buckets, sizeof *exchange->order, latest_first,
+                exchange->first_use);
         qt_team_share(exchange->team, exchange->order, (size_t)exchange->buckets * sizeof *exchange->order);
         exchange->order_is_known = true;
     }

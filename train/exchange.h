@@ -17,7 +17,8 @@ typedef struct qt_exchange {
     qt_gradient_watcher watcher;
 } qt_exchange;
 
-qt_status qt_exchange_open(qt_exchange *exchange, qt_team *team, qt_weights *weights, qt_arena *owner, qt_error *err);
+qt_status qt_exchange_open(qt_exchange *exchange, qt_team *team, qt_weights *weights, qt_arena *owner,
+                           qt_error *err);
 // For the tape of a rank's last batch of an update.
 const qt_gradient_watcher *qt_exchange_watch(qt_exchange *exchange);
 // Sends the rest, once the gradients are collected, and waits for all.

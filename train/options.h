@@ -55,7 +55,7 @@ typedef struct qt_train_options {
     qt_validation_options validation;
     qt_left_open left_open;
 
-    qt_team *team; // or NULL. Each rank adds `update_frequency` batches to an update
+    qt_team *team;       // or NULL. Each rank adds `update_frequency` batches to an update
     qt_profile *profile; // or NULL
     const qt_reporter *reporter;
     qt_status (*on_event)(void *user, const qt_train_event *event, qt_error *err); // or NULL

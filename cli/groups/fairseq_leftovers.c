@@ -12,13 +12,13 @@ static const cli_option leftovers[] = {
     {"dataset-impl", CLI_NO_EFFECT, "NAME", "the data's format is read from its files"},
     {"left-pad-source", CLI_NO_EFFECT, "BOOL", "sequences are packed without padding",
      .aliases = "left-pad-target"},
-    {"ddp-backend", CLI_NO_EFFECT, "X",
-     "mpirun or --distributed-world-size starts the ranks",
+    {"ddp-backend", CLI_NO_EFFECT, "X", "mpirun or --distributed-world-size starts the ranks",
      .aliases =
          "distributed-backend distributed-port distributed-rank device-id "
          "nprocs-per-node distributed-init-method distributed-num-procs ddp-comm-hook bucket-cap-mb "
          "all-gather-list-size heartbeat-timeout model-parallel-size zero-sharding min-params-to-wrap"},
-    {"find-unused-parameters", CLI_NO_EFFECT, NULL, "every rank holds the whole model, and sums all gradients",
+    {"find-unused-parameters", CLI_NO_EFFECT, NULL,
+     "every rank holds the whole model, and sums all gradients",
      .aliases =
          "fix-batches-to-gpus fast-stat-sync distributed-no-spawn broadcast-buffers gradient-as-bucket-view "
          "use-bmuf cpu-offload use-sharded-state no-reshard-after-forward load-checkpoint-on-all-dp-ranks"},

@@ -14,7 +14,9 @@ static void give_back(qt_backend *borrowed) {
 }
 
 // A fresh back end on the same table and device.
-#define BORROWED(name, from) __attribute__((cleanup(give_back))) qt_backend name = {.kernels = (from)->kernels, .device = (from)->device}
+#define BORROWED(name, from)            \
+    __attribute__((cleanup(give_back))) \
+    qt_backend name = {.kernels = (from)->kernels, .device = (from)->device}
 
 // Keeps the first fault.
 static void blame(qt_kernel_check *check, const qt_trial *trial, const qt_trial_array *array,

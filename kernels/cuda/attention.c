@@ -35,18 +35,25 @@ static qt_head_layout padded(const work *w, qt_head_layout layout, const float *
 static void compare(const work *w, const term *t, const float *a, const float *b, float *c) {
     int64_t keys = t->keys.length;
     int64_t width = t->keys.width;
-    qt_gemm first = {t->rows, keys, width, qt_rows(a, width), qt_transposed(b, width), .c = c, .c_stride = keys};
-    qt_cuda_batched_gemm(w->backend, &(qt_batched_gemm){first, t->products, t->rows * width, keys * width, t->rows * keys});
+    qt_gemm first = {t->rows,         keys, width, qt_rows(a, width), qt_transposed(b, width), .c = c,
+                     .c_stride = keys};
+    qt_cuda_batched_gemm(
+        w->backend, &(qt_batched_gemm){first, t->products, t->rows * width, keys * width, t->rows * keys});
 }
 
 // The queries' side, to[rows, width] = weights b, or the keys' side, to[keys, width] = weights^T b.
-static void mix(const work *w, const term *t, bool of_keys, const float *weights, const float *b, float *to, bool accumulate) {
+static void mix(const work *w, const term *t, bool of_keys, const float *weights, const float *b, float *to,
+                bool accumulate) {
     QT_AUTO(qt_frame) own = qt_frame_on(w->frame->card);
     qt_head_layout out = with_room(w, of_keys ? t->keys : t->queries, to, NULL);
     out.accumulate = accumulate;
     int64_t keys = t->keys.length;
-    qt_gemm first = {of_keys ? keys : t->rows, out.width, of_keys ? t->rows : keys, (of_keys ? qt_transposed : qt_rows)(weights, keys), qt_rows(b, out.width), .c = out.padded, .c_stride = out.width};
-    qt_cuda_batched_gemm(w->backend, &(qt_batched_gemm){first, t->products, t->rows * keys, first.k * out.width, first.m * out.width});
+    qt_gemm first = {of_keys ? keys : t->rows, out.width,
+                     of_keys ? t->rows : keys, (of_keys ? qt_transposed : qt_rows)(weights, keys),
+                     qt_rows(b, out.width),    .c = out.padded,
+                     .c_stride = out.width};
+    qt_cuda_batched_gemm(w->backend, &(qt_batched_gemm){first, t->products, t->rows * keys,
+                                                        first.k * out.width, first.m * out.width});
     QT_LAUNCH_WARPS(own.card, unpad_heads, out.heads / out.group * out.sequences * out.length, &out);
 }
 
@@ -55,9 +62,18 @@ static void find_scores(work *w, const qt_attention *given) {
     *a = *given;
     a->max_queries = a->max_queries ? a->max_queries : a->max_keys;
     const qt_relative_terms *r = &a->relative;
-    qt_head_layout queries = {a->heads, 1, a->head_width, a->sequences, a->max_queries, a->query_offsets, .ends = a->query_offsets + 1};
-    qt_head_layout keys = {a->heads, a->group, a->head_width, a->sequences, a->max_keys, a->key_starts, a->key_ends, .listed_rows = a->key_rows};
-    const qt_head_layout layouts[] = {keys, {a->heads, 1, a->head_width, 1, .length = 2 * a->max_keys - 1}, {a->heads, 1, a->head_width, 1, .length = 2}};
+    qt_head_layout queries = {a->heads,
+                              1,
+                              a->head_width,
+                              a->sequences,
+                              a->max_queries,
+                              a->query_offsets,
+                              .ends = a->query_offsets + 1};
+    qt_head_layout keys = {a->heads,    a->group,      a->head_width, a->sequences,
+                           a->max_keys, a->key_starts, a->key_ends,   .listed_rows = a->key_rows};
+    const qt_head_layout layouts[] = {keys,
+                                      {a->heads, 1, a->head_width, 1, .length = 2 * a->max_keys - 1},
+                                      {a->heads, 1, a->head_width, 1, .length = 2}};
     const float *const sources[] = {a->k, r->positions, r->segment_keys};
     const float *const biases[] = {r->content_bias, r->position_bias, r->segment_bias};
     int64_t all_queries = a->heads * a->sequences * a->max_queries;
@@ -89,7 +105,8 @@ void qt_cuda_attention(qt_backend *backend, const qt_attention *attention) {
     mix(&w, &w.terms[0], false, w.scores.weights, w.values.padded, attention->out, false);
 }
 
-void qt_cuda_attention_backward(qt_backend *backend, const qt_attention *attention, const qt_attention_gradients *gradients) {
+void qt_cuda_attention_backward(qt_backend *backend, const qt_attention *attention,
+                                const qt_attention_gradients *gradients) {
     QT_AUTO(qt_frame) frame = qt_frame_on(qt_card_of(backend));
     work w = {backend, &frame, .scores.backward = true};
     find_scores(&w, attention);

@@ -98,8 +98,9 @@ qt_card *qt_card_of(qt_backend *backend) {
 
 void *qt_card_allocate(qt_card *card, size_t bytes) {
     CUdeviceptr memory = 0;
-    return QT_DRIVE(card, cuMemAlloc, &memory, bytes ? bytes : 1) ? (void *)memory
-                                                                  : NULL; // NOLINT(performance-no-int-to-ptr)
+    if (!QT_DRIVE(card, cuMemAlloc, &memory, bytes ? bytes : 1))
+        return NULL;
+    return (void *)memory; // NOLINT(performance-no-int-to-ptr)
 }
 
 void qt_card_deallocate(qt_card *card, void *memory) {

@@ -36,10 +36,12 @@ static qt_status load(qt_error *err) {
     if (result != CUDA_SUCCESS)
         qt_nvidia.cuGetErrorString(result, &reason);
     if (result != CUDA_SUCCESS || !card_count)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "NVIDIA's driver offers no GPU (%s)", reason ? reason : "unknown error");
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "NVIDIA's driver offers no GPU (%s)",
+                       reason ? reason : "unknown error");
     library = qt_cuda_library(BLAS_LIBRARY);
     if (!library)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "there is a GPU, but " BLAS_LIBRARY " is not on LD_LIBRARY_PATH");
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "there is a GPU, but " BLAS_LIBRARY " is not on LD_LIBRARY_PATH");
     QT_BLAS_FUNCTIONS(LOAD)
     return missing ? QT_FAIL(err, QT_ERR_UNSUPPORTED, BLAS_LIBRARY " lacks %s", missing) : QT_OK;
 }

@@ -10,7 +10,8 @@ void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch);
 void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product);
 
 void qt_cuda_attention(qt_backend *backend, const qt_attention *attention);
-void qt_cuda_attention_backward(qt_backend *backend, const qt_attention *attention, const qt_attention_gradients *gradients);
+void qt_cuda_attention_backward(qt_backend *backend, const qt_attention *attention,
+                                const qt_attention_gradients *gradients);
 
 // sums.sums += the columns' sums. `run_rows` and `accumulate` are set here.
 void qt_cuda_sum_columns(qt_card *card, qt_column_sums sums);

@@ -10,7 +10,8 @@ typedef struct operand {
 } operand;
 
 // Rounded to 16 bits unless `type` is float32.
-static operand prepare(qt_frame *frame, qt_matrix matrix, qt_matrices lying, cudaDataType type, uint32_t *peak) {
+static operand prepare(qt_frame *frame, qt_matrix matrix, qt_matrices lying, cudaDataType type,
+                       uint32_t *peak) {
     bool by_rows = matrix.column_stride == 1 && (lying.rows == 1 || matrix.row_stride >= lying.width);
     if (!by_rows)
         lying = (qt_matrices){lying.data, lying.count, lying.step, lying.width, lying.rows, 0};
@@ -45,8 +46,10 @@ void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
     if (peaks)
         qt_card_zero(card, peaks, 2 * sizeof *peaks);
     qt_matrix right = g->packed_b ? qt_transposed(g->packed_b, g->k) : g->b;
-    operand a = prepare(&frame, g->a, (qt_matrices){g->a.data, batch->count, batch->a_step, g->m, g->k, 0}, type, peaks);
-    operand b = prepare(&frame, right, (qt_matrices){right.data, batch->count, batch->b_step, g->k, g->n, 0}, type, peaks ? peaks + 1 : NULL);
+    operand a = prepare(&frame, g->a, (qt_matrices){g->a.data, batch->count, batch->a_step, g->m, g->k, 0},
+                        type, peaks);
+    operand b = prepare(&frame, right, (qt_matrices){right.data, batch->count, batch->b_step, g->k, g->n, 0},
+                        type, peaks ? peaks + 1 : NULL);
 
     qt_matrices sums = {g->c, batch->count, batch->c_step, g->m, g->n, qt_max(g->c_stride, g->n)};
     bool aligned = (sums.stride | sums.step | (int64_t)((uintptr_t)g->c / sizeof(float))) % 4 == 0;
@@ -59,12 +62,16 @@ void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
     if (card->failed)
         return;
     cublasStatus_t status = qt_nvidia.cublasGemmStridedBatchedEx(
-        card->blas, b.operation, a.operation, (int)g->n, (int)g->m, (int)g->k, &(float){1}, b.data, type, (int)b.stride, b.step, a.data, type, (int)a.stride, a.step,
-        &(float){g->accumulate && !apart ? 1 : 0}, (void *)sums.data, CUDA_R_32F, (int)sums.stride, sums.step, (int)batch->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+        card->blas, b.operation, a.operation, (int)g->n, (int)g->m, (int)g->k, &(float){1}, b.data, type,
+        (int)b.stride, b.step, a.data, type, (int)a.stride, a.step, &(float){g->accumulate && !apart ? 1 : 0},
+        (void *)sums.data, CUDA_R_32F, (int)sums.stride, sums.step, (int)batch->count, CUBLAS_COMPUTE_32F,
+        CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS)
         qt_card_fail(card, "a product", qt_nvidia.cublasGetStatusString(status));
     if (apart || g->bias || g->relu)
-        QT_LAUNCH(card, finish, batch->count * g->m * g->n, &(qt_finishing){sums, NULL, peaks, g->bias, g->c, batch->c_step, g->c_stride, g->accumulate && apart, g->relu});
+        QT_LAUNCH(card, finish, batch->count * g->m * g->n,
+                  &(qt_finishing){sums, NULL, peaks, g->bias, g->c, batch->c_step, g->c_stride,
+                                  g->accumulate && apart, g->relu});
 }
 
 void qt_cuda_gemm(qt_backend *backend, const qt_gemm *gemm) {
@@ -91,9 +98,15 @@ void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product)
         qt_decoding decoding = {*w, first, qt_min(slab_groups, groups - first), slab};
         int64_t rows = decoding.groups * QT_CODED_GROUP_ROWS;
         QT_LAUNCH(card, decode, (trellis ? decoding.groups : rows) * w->columns, &decoding);
-        qt_cuda_gemm(backend, &(qt_gemm){product->count, rows, w->columns, qt_rows(product->x, w->columns), qt_rows(slab, rows), .c = sums + first * QT_CODED_GROUP_ROWS, .c_stride = places});
+        qt_cuda_gemm(backend, &(qt_gemm){product->count, rows, w->columns, qt_rows(product->x, w->columns),
+                                         qt_rows(slab, rows), .c = sums + first * QT_CODED_GROUP_ROWS,
+                                         .c_stride = places});
     }
     QT_LAUNCH(card, finish, product->count * w->rows,
-              &(qt_finishing){{sums, 1, 0, product->count, w->rows, places}, trellis ? QT_CODED_ARRAY(const int32_t, w, trellis.row_places) : NULL,
-                              .bias = product->bias, .c = product->y, .c_stride = w->rows, .relu = product->relu});
+              &(qt_finishing){{sums, 1, 0, product->count, w->rows, places},
+                              trellis ? QT_CODED_ARRAY(const int32_t, w, trellis.row_places) : NULL,
+                              .bias = product->bias,
+                              .c = product->y,
+                              .c_stride = w->rows,
+                              .relu = product->relu});
 }

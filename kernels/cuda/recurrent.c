@@ -26,8 +26,10 @@ void qt_cuda_lstm(qt_backend *backend, const qt_lstm *lstm) {
     for (int64_t turn = 0; turn < lstm->steps; turn++) {
         qt_lstm_turn cells = turn_of(lstm, turn);
         if (turn || !lstm->starts_at_zero)
-            qt_cuda_gemm(backend, &(qt_gemm){cells.units / hidden, 4 * hidden, hidden, qt_rows(lstm->state_h, hidden), .packed_b = lstm->packed,
-                                             .c = lstm->gates + cells.first_row * 4 * hidden, .c_stride = 4 * hidden, .accumulate = true});
+            qt_cuda_gemm(backend,
+                         &(qt_gemm){cells.units / hidden, 4 * hidden, hidden, qt_rows(lstm->state_h, hidden),
+                                    .packed_b = lstm->packed, .c = lstm->gates + cells.first_row * 4 * hidden,
+                                    .c_stride = 4 * hidden, .accumulate = true});
         QT_LAUNCH(card, lstm_cells, cells.units, &cells);
     }
 }
@@ -50,7 +52,8 @@ void qt_cuda_lstm_backward(qt_backend *backend, const qt_lstm *lstm) {
             qt_card_zero(card, lstm->state_c, (size_t)cells.units * sizeof(float));
             continue;
         }
-        qt_cuda_gemm(backend, &(qt_gemm){cells.units / hidden, hidden, 4 * hidden, qt_rows(lstm->gates + cells.first_row * 4 * hidden, 4 * hidden),
+        qt_cuda_gemm(backend, &(qt_gemm){cells.units / hidden, hidden, 4 * hidden,
+                                         qt_rows(lstm->gates + cells.first_row * 4 * hidden, 4 * hidden),
                                          .packed_b = lstm->packed, .c = lstm->state_h, .c_stride = hidden});
     }
     if (!scales)

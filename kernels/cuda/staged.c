@@ -1,5 +1,5 @@
-// The processor's table, with its heavy entries sent to a card. The quantizer works on it, since it keeps whole
-// data sets of activations and alternates its products with steps that are serial.
+// The processor's table, with its heavy entries sent to a card. The quantizer works on it, since it keeps
+// whole data sets of activations and alternates its products with steps that are serial.
 #include "kernels/cuda/card.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/reference/reference.h"
@@ -56,7 +56,8 @@ static void gemm(qt_backend *backend, const qt_gemm *given) {
     g.a.data = send(s, &frame, g.a.data, extent(g.a, g.m, g.k));
     g.b.data = send(s, &frame, g.b.data, extent(g.b, g.k, g.n));
     g.bias = send(s, &frame, g.bias, g.n);
-    g.c = g.accumulate || g.c_stride != g.n ? send(s, &frame, g.c, c_floats) : qt_frame_floats(&frame, c_floats);
+    g.c = g.accumulate || g.c_stride != g.n ? send(s, &frame, g.c, c_floats)
+                                            : qt_frame_floats(&frame, c_floats);
     QT_RUN(&s->card, gemm, &g);
     fetch(s, given->c, g.c, c_floats);
 }
@@ -66,7 +67,8 @@ static void pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *p
 }
 
 // The processor's LSTM wants its own packed form of the [k, n] matrix.
-static void run_lstm(qt_backend *backend, qt_lstm lstm, int64_t k, int64_t n, void (*kernel)(qt_backend *, const qt_lstm *)) {
+static void run_lstm(qt_backend *backend, qt_lstm lstm, int64_t k, int64_t n,
+                     void (*kernel)(qt_backend *, const qt_lstm *)) {
     const qt_kernels *host = ((staging *)backend->device)->host;
     void *packed = host->allocate(backend, host->packed_bytes(k, n));
     backend->out_of_memory |= !packed;
@@ -86,7 +88,8 @@ static void lstm_forward(qt_backend *backend, const qt_lstm *lstm) {
 }
 
 static void lstm_backward(qt_backend *backend, const qt_lstm *lstm) {
-    run_lstm(backend, *lstm, 4 * lstm->hidden, lstm->hidden, ((staging *)backend->device)->host->lstm_backward);
+    run_lstm(backend, *lstm, 4 * lstm->hidden, lstm->hidden,
+             ((staging *)backend->device)->host->lstm_backward);
 }
 
 static void nearest(qt_backend *backend, const qt_nearest *given) {

@@ -40,23 +40,25 @@ static void upload(qt_backend *backend, void *to, const void *host, size_t bytes
 // After a failure it gives zeros, which are safe even as indices.
 static void download(qt_backend *backend, void *host, const void *from, size_t bytes) {
     qt_card *card = qt_card_of(backend);
-    if (bytes && !(QT_DRIVE(card, cuMemcpyDtoHAsync, host, (CUdeviceptr)from, bytes, card->stream) && QT_DRIVE(card, cuStreamSynchronize, card->stream)))
+    if (bytes && !(QT_DRIVE(card, cuMemcpyDtoHAsync, host, (CUdeviceptr)from, bytes, card->stream) &&
+                   QT_DRIVE(card, cuStreamSynchronize, card->stream)))
         memset(host, 0, bytes);
 }
 
 static void copy(qt_backend *backend, void *to, const void *from, size_t bytes) {
     qt_card *card = qt_card_of(backend);
-    (void)(bytes && QT_DRIVE(card, cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, card->stream));
+    (void)(bytes &&
+           QT_DRIVE(card, cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, card->stream));
 }
 
 static void zero(qt_backend *backend, void *memory, size_t bytes) {
     qt_card_zero(qt_card_of(backend), memory, bytes);
 }
 
-#define ENTRY(launch, name, count)                                      \
+#define ENTRY(launch, name, count)                                                \
     static void run_##name(qt_backend *backend, const qt_argument_of_##name *a) { \
-        qt_card *card = qt_card_of(backend);                            \
-        launch(card, name, (count), a);                                 \
+        qt_card *card = qt_card_of(backend);                                      \
+        launch(card, name, (count), a);                                           \
     }
 
 // clang-format off
@@ -94,7 +96,8 @@ static void log_softmax(qt_backend *backend, int64_t rows, int64_t width, float 
     QT_LAUNCH_BLOCKS(qt_card_of(backend), log_softmax, rows, &(qt_softmax_rows){width, scale, x});
 }
 
-static void divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p, const float *log_q, float *out) {
+static void divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p,
+                       const float *log_q, float *out) {
     QT_LAUNCH_BLOCKS(qt_card_of(backend), divergence, rows, &(qt_divergence_rows){width, log_p, log_q, out});
 }
 
@@ -111,7 +114,8 @@ static void viterbi(qt_backend *backend, const qt_viterbi *search) {
     QT_AUTO(qt_frame) frame = qt_frame_on(qt_card_of(backend));
     int64_t blocks = qt_min(search->rings, frame.card->processors);
     int64_t floats = (qt_max(search->longest, QT_VITERBI_SEAM) + 1) * QT_VITERBI_WINDOWS;
-    QT_LAUNCH_BLOCKS(frame.card, viterbi, blocks, &(qt_ring_search){*search, qt_frame_floats(&frame, blocks * floats), floats});
+    QT_LAUNCH_BLOCKS(frame.card, viterbi, blocks,
+                     &(qt_ring_search){*search, qt_frame_floats(&frame, blocks * floats), floats});
 }
 
 static const qt_kernels table = {

@@ -12,8 +12,8 @@ void qt_reference_lstm(qt_backend *backend, const qt_lstm *lstm) {
         int64_t count = (step[1] - step[0]) * hidden;
         qt_reference_gemm(backend, &(qt_gemm){step[1] - step[0], QT_GATES * hidden, hidden,
                                               qt_rows(lstm->state_h, hidden), .packed_b = lstm->packed,
-                                              .c = lstm->gates + QT_GATES * first, .c_stride = QT_GATES * hidden,
-                                              .accumulate = true});
+                                              .c = lstm->gates + QT_GATES * first,
+                                              .c_stride = QT_GATES * hidden, .accumulate = true});
         for (int64_t i = 0; i < count; i++)
             qt_advance_cell(lstm, step[0], i);
     }

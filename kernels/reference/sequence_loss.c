@@ -1,5 +1,5 @@
-#include "kernels/reference/reference.h"
 #include "kernels/shared/sequence_loss.h"
+#include "kernels/reference/reference.h"
 
 void qt_reference_sequence_loss(qt_backend *backend, const qt_sequence_loss *loss) {
     (void)backend;

@@ -13,18 +13,21 @@ typedef struct qt_cell {
 
 QT_SHARED qt_rounded qt_round_in_cell(const qt_lstm *lstm, int place, double x) {
     qt_rounded unrounded = {(float)x, 1, 0};
-    return lstm->thresholds ? qt_round_to_grid(lstm->grids[place], lstm->thresholds[place], (float)x) : unrounded;
+    return lstm->thresholds ? qt_round_to_grid(lstm->grids[place], lstm->thresholds[place], (float)x)
+                            : unrounded;
 }
 
 QT_SHARED qt_cell qt_run_cell(const qt_lstm *lstm, int64_t row, int64_t unit) {
     qt_cell s;
     for (int k = 0; k < QT_GATES; k++) {
-        s.sums[k] = qt_round_in_cell(lstm, QT_ROUND_SUMS + k, lstm->gates[(row * QT_GATES + k) * lstm->hidden + unit]);
+        s.sums[k] = qt_round_in_cell(lstm, QT_ROUND_SUMS + k,
+                                     lstm->gates[(row * QT_GATES + k) * lstm->hidden + unit]);
         double sum = s.sums[k].value;
         s.curves[k] = k == QT_GATE_G ? tanh(sum) : 1 / (1 + exp(-sum));
         s.gates[k] = qt_round_in_cell(lstm, QT_ROUND_GATES + k, s.curves[k]);
     }
-    s.kept = qt_round_in_cell(lstm, QT_ROUND_CELL, s.gates[QT_GATE_F].value * lstm->previous_c[row * lstm->hidden + unit]);
+    s.kept = qt_round_in_cell(lstm, QT_ROUND_CELL,
+                              s.gates[QT_GATE_F].value * lstm->previous_c[row * lstm->hidden + unit]);
     s.added = qt_round_in_cell(lstm, QT_ROUND_CELL, s.gates[QT_GATE_I].value * s.gates[QT_GATE_G].value);
     s.c = qt_round_in_cell(lstm, QT_ROUND_CELL, s.kept.value + s.added.value);
     s.tanh_c = tanh((double)s.c.value);
@@ -44,17 +47,18 @@ QT_SHARED void qt_unrun_cell(const qt_lstm *lstm, int64_t row, int64_t state, do
     int64_t at = row * lstm->hidden + unit;
     qt_cell s = qt_run_cell(lstm, row, unit);
     double dh = qt_unround(scales, QT_ROUND_OUTPUT, s.h, (double)lstm->h[at] + lstm->state_h[state]);
-    double dc = qt_unround(scales, QT_ROUND_TANH, s.squashed, dh * s.gates[QT_GATE_O].value) * (1 - s.tanh_c * s.tanh_c);
+    double dc = qt_unround(scales, QT_ROUND_TANH, s.squashed, dh * s.gates[QT_GATE_O].value) *
+                (1 - s.tanh_c * s.tanh_c);
     dc = qt_unround(scales, QT_ROUND_CELL, s.c, dc + lstm->state_c[state]);
     double kept = qt_unround(scales, QT_ROUND_CELL, s.kept, dc);
     double added = qt_unround(scales, QT_ROUND_CELL, s.added, dc);
     lstm->state_c[state] = (float)(kept * s.gates[QT_GATE_F].value);
     const double gates[QT_GATES] = {added * s.gates[QT_GATE_G].value, kept * lstm->previous_c[at],
-                                 added * s.gates[QT_GATE_I].value, dh * s.squashed.value};
+                                    added * s.gates[QT_GATE_I].value, dh * s.squashed.value};
     for (int k = 0; k < QT_GATES; k++) {
         double y = s.curves[k];
-        double sum =
-            qt_unround(scales, QT_ROUND_GATES + k, s.gates[k], gates[k]) * (k == QT_GATE_G ? 1 - y * y : y - y * y);
+        double sum = qt_unround(scales, QT_ROUND_GATES + k, s.gates[k], gates[k]) *
+                     (k == QT_GATE_G ? 1 - y * y : y - y * y);
         lstm->gates[(row * QT_GATES + k) * lstm->hidden + unit] =
             (float)qt_unround(scales, QT_ROUND_SUMS + k, s.sums[k], sum);
     }

@@ -20,14 +20,14 @@ QT_SHARED void qt_pool_one(const qt_pooling *p, int64_t at) {
 }
 
 QT_SHARED void qt_pool_one_backward(const qt_pooling *p, int64_t at) {
-        const int32_t *set = p->offsets + at / p->width;
-        for (int64_t i = set[0]; i < set[1]; i++) {
-            int64_t place = qt_pooled_place(p, i, at % p->width);
-            if (p->mean) {
-                p->x_gradient[place] += p->y_gradient[at] / (float)(set[1] - set[0]);
-            } else if (p->x[place] == p->y[at]) {
-                p->x_gradient[place] += p->y_gradient[at];
-                break;
-            }
+    const int32_t *set = p->offsets + at / p->width;
+    for (int64_t i = set[0]; i < set[1]; i++) {
+        int64_t place = qt_pooled_place(p, i, at % p->width);
+        if (p->mean) {
+            p->x_gradient[place] += p->y_gradient[at] / (float)(set[1] - set[0]);
+        } else if (p->x[place] == p->y[at]) {
+            p->x_gradient[place] += p->y_gradient[at];
+            break;
         }
+    }
 }

@@ -33,9 +33,10 @@ QT_SHARED double qt_single_score_loss(const qt_sequence_loss *loss, int64_t sequ
 }
 
 QT_SHARED void qt_add_sequence_loss(const qt_sequence_loss *loss, int64_t s) {
-        double sum = 0;
-        for (int64_t column = 0; column < loss->columns; column++)
-            sum += loss->kind == QT_LOSS_SPAN ? qt_span_column_loss(loss, s, column) : qt_single_score_loss(loss, s);
-        loss->losses[2 * s] += (float)(loss->weight * sum);
-        loss->losses[2 * s + 1] += (float)(loss->weight * sum);
+    double sum = 0;
+    for (int64_t column = 0; column < loss->columns; column++)
+        sum +=
+            loss->kind == QT_LOSS_SPAN ? qt_span_column_loss(loss, s, column) : qt_single_score_loss(loss, s);
+    loss->losses[2 * s] += (float)(loss->weight * sum);
+    loss->losses[2 * s + 1] += (float)(loss->weight * sum);
 }

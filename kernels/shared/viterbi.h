@@ -11,20 +11,20 @@ enum {
 };
 
 // `count` weights of a ring of `size`, from weight `first` on.
-typedef struct qt_stretch {
+typedef struct qt_ring_stretch {
     const qt_viterbi *search;
     int64_t ring, size, first, count;
-} qt_stretch;
+} qt_ring_stretch;
 
-QT_SHARED int64_t qt_stretch_index(const qt_stretch *s, int64_t i) {
+QT_SHARED int64_t qt_stretch_index(const qt_ring_stretch *s, int64_t i) {
     return s->ring + (s->first + i) % s->size;
 }
 
-QT_SHARED int qt_stretch_bits(const qt_stretch *s, int64_t i) {
+QT_SHARED int qt_stretch_bits(const qt_ring_stretch *s, int64_t i) {
     return s->search->fresh_bits[qt_stretch_index(s, i)];
 }
 
-QT_SHARED const float *qt_stretch_values(const qt_stretch *s, int64_t i) {
+QT_SHARED const float *qt_stretch_values(const qt_ring_stretch *s, int64_t i) {
     return s->search->values + (qt_stretch_bits(s, i) ? 0 : QT_VITERBI_WINDOWS);
 }
 
@@ -36,7 +36,7 @@ QT_SHARED int qt_cheapest(const float *costs, int count) {
 }
 
 // Writes the windows of the first `count` weights, and returns the bits that the next one keeps.
-QT_SHARED int qt_follow_costs(const qt_stretch *s, const float *costs, int kept, int64_t count) {
+QT_SHARED int qt_follow_costs(const qt_ring_stretch *s, const float *costs, int kept, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         int next_bits = qt_stretch_bits(s, i + 1);
         const float *values = qt_stretch_values(s, i);
@@ -44,7 +44,8 @@ QT_SHARED int qt_follow_costs(const qt_stretch *s, const float *costs, int kept,
         costs -= QT_VITERBI_WINDOWS >> next_bits;
         int best = kept;
         float least = INFINITY;
-        for (int window = kept; window < QT_VITERBI_WINDOWS; window += QT_VITERBI_WINDOWS >> qt_stretch_bits(s, i)) {
+        for (int window = kept; window < QT_VITERBI_WINDOWS;
+             window += QT_VITERBI_WINDOWS >> qt_stretch_bits(s, i)) {
             float cost = (target - values[window]) * (target - values[window]) + costs[window >> next_bits];
             best = cost < least ? window : best;
             least = cost < least ? cost : least;
@@ -56,14 +57,14 @@ QT_SHARED int qt_follow_costs(const qt_stretch *s, const float *costs, int kept,
 }
 
 // Both are empty for an empty ring. The seam is as long before the ring's start as after it.
-QT_SHARED qt_stretch qt_whole_ring(const qt_viterbi *search, int64_t ring) {
+QT_SHARED qt_ring_stretch qt_whole_ring(const qt_viterbi *search, int64_t ring) {
     int64_t size = search->offsets[ring + 1] - search->offsets[ring];
-    qt_stretch whole = {search, search->offsets[ring], size, 0, size};
+    qt_ring_stretch whole = {search, search->offsets[ring], size, 0, size};
     return whole;
 }
 
-QT_SHARED qt_stretch qt_seam_of(qt_stretch whole) {
+QT_SHARED qt_ring_stretch qt_seam_of(qt_ring_stretch whole) {
     int64_t lead = whole.size < QT_VITERBI_SEAM / 2 ? whole.size : QT_VITERBI_SEAM / 2;
-    qt_stretch seam = {whole.search, whole.ring, whole.size, whole.size - lead, 2 * lead};
+    qt_ring_stretch seam = {whole.search, whole.ring, whole.size, whole.size - lead, 2 * lead};
     return seam;
 }

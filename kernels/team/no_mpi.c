@@ -2,7 +2,9 @@
 #include "kernels/team/mpi.h"
 
 qt_status qt_mpi_check_built(qt_error *err) {
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "this build has no MPI; install Open MPI (libopenmpi-dev) and build again, or run one process with --update-freq");
+    return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                   "this build has no MPI; install Open MPI (libopenmpi-dev) and build again, or run one "
+                   "process with --update-freq");
 }
 
 qt_status qt_mpi_start(qt_mpi **mpi, qt_error *err) {

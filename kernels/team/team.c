@@ -51,7 +51,8 @@ static void choose_route(qt_team *team, qt_backend *backend) {
     qt_cuda_key key = {0};
     qt_error ignored;
     int cards = 0;
-    bool able = qt_cuda_name(backend) && qt_cuda_count(&cards, &ignored) == QT_OK && cards >= team->local_size && qt_cuda_make_key(&key);
+    bool able = qt_cuda_name(backend) && qt_cuda_count(&cards, &ignored) == QT_OK &&
+                cards >= team->local_size && qt_cuda_make_key(&key);
     team->route = qt_team_any(team, !able) ? QT_ROUTE_MPI : QT_ROUTE_NCCL;
     qt_team_share(team, &key, sizeof key);
     if (team->route == QT_ROUTE_NCCL)

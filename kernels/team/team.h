@@ -6,7 +6,7 @@
 
 typedef struct qt_team {
     int rank, size;
-    int local_rank, local_size; // on this machine
+    int local_rank, local_size;                                     // on this machine
     enum { QT_ROUTE_UNDECIDED, QT_ROUTE_MPI, QT_ROUTE_NCCL } route; // of sums in back-end memory
     struct qt_mpi *mpi;
 } qt_team;

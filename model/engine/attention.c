@@ -59,7 +59,8 @@ qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_v
     if (positions) {
         op->positions = positions;
         op->relative = *layer;
-        const qt_weight *const terms[] = {layer->content_bias, layer->position_bias, layer->segment_bias, layer->segment_keys};
+        const qt_weight *const terms[] = {layer->content_bias, layer->position_bias, layer->segment_bias,
+                                          layer->segment_keys};
         for (size_t i = 0; i < QT_COUNT(terms); i++)
             qt_tape_claim(tape, terms[i]);
         op->attention.relative =

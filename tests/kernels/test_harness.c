@@ -107,8 +107,9 @@ static void lack_of_memory_is_an_error_and_leaks_nothing(void **state) {
         for (int64_t refused = 1; refused <= 3; refused++) {
             opaque_memory = (opaque_memory_counts){.refused = refused};
             qt_kernel_check check;
-            assert_fails(qt_check_kernel(&(qt_backend){.kernels = opaque_kernels()}, kernel, 1, &check, &test_error), QT_ERR_MEMORY,
-                         "memory");
+            assert_fails(
+                qt_check_kernel(&(qt_backend){.kernels = opaque_kernels()}, kernel, 1, &check, &test_error),
+                QT_ERR_MEMORY, "memory");
             assert_int_equal(opaque_memory.live, 0);
         }
 }

@@ -19,8 +19,9 @@ KERNEL(pad_heads, qt_head_layout) {
     int64_t head = WARP / places;
     int64_t row = row_at(&a, WARP % places);
     int64_t from = (row * a.heads + head) / a.group * a.width;
-    IN_WARP(j, a.width)
-        a.padded[WARP * a.width + j] = row < 0 ? 0 : a.rows[from + j] + (a.bias ? a.bias[head * a.width + j] : 0);
+    IN_WARP (j, a.width)
+        a.padded[WARP * a.width + j] =
+            row < 0 ? 0 : a.rows[from + j] + (a.bias ? a.bias[head * a.width + j] : 0);
 }
 
 KERNEL(unpad_heads, qt_head_layout) {
@@ -31,7 +32,7 @@ KERNEL(unpad_heads, qt_head_layout) {
         return;
     float *to = a.rows + (row * a.heads + head) / a.group * a.width;
     const float *from = a.padded + (head * places + WARP % places) * a.width;
-    IN_WARP(j, a.width) {
+    IN_WARP (j, a.width) {
         float sum = a.accumulate ? to[j] : 0;
         for (int64_t member = 0; member < a.group; member++)
             sum += from[member * places * a.width + j];
@@ -40,10 +41,10 @@ KERNEL(unpad_heads, qt_head_layout) {
 }
 
 typedef struct query {
-    int seen;                  // keys; none in a row of padding
-    int64_t first_mask;        // its index for dropout
-    int first_distance;        // the column of its first key among the distances
-    const int32_t *segments;   // of its keys; NULL for plain attention
+    int seen;                // keys; none in a row of padding
+    int64_t first_mask;      // its index for dropout
+    int first_distance;      // the column of its first key among the distances
+    const int32_t *segments; // of its keys; NULL for plain attention
     int32_t segment;
     float *content, *by_distance, *by_segment, *weights;
 } query;
@@ -71,14 +72,15 @@ DEVICE query query_of(const qt_attention_scores *scores, int64_t index) {
 // Leaves exp(score - largest) in `content`, and returns 1 / their sum.
 DEVICE float exponentiate(const query *q, float scale) {
     float largest = -INFINITY;
-    IN_WARP(j, q->seen) {
+    IN_WARP (j, q->seen) {
         if (q->segments)
-            q->content[j] += q->by_distance[q->first_distance + j] + q->by_segment[q->segments[j] != q->segment];
+            q->content[j] +=
+                q->by_distance[q->first_distance + j] + q->by_segment[q->segments[j] != q->segment];
         largest = fmaxf(largest, scale * q->content[j]);
     }
     largest = warp_max(largest);
     float sum = 0;
-    IN_WARP(j, q->seen)
+    IN_WARP (j, q->seen)
         sum += q->content[j] = expf(fmaf(scale, q->content[j], -largest));
     return 1 / warp_sum(sum);
 }
@@ -87,12 +89,12 @@ DEVICE float exponentiate(const query *q, float scale) {
 DEVICE void differentiate(const query *q, const qt_attention *a, float inverse) {
     mask dropout = mask_of(a->dropout);
     float expected = 0;
-    IN_WARP(j, q->seen)
+    IN_WARP (j, q->seen)
         expected += q->content[j] * inverse * keep(dropout, q->first_mask + j) * q->weights[j];
     expected = warp_sum(expected);
     float same = 0;
     float other = 0;
-    IN_WARP(j, a->max_keys) {
+    IN_WARP (j, a->max_keys) {
         float p = j < q->seen ? q->content[j] * inverse : 0;
         float kept = keep(dropout, q->first_mask + j);
         float d_score = q->content[j] = j < q->seen ? a->scale * p * (kept * q->weights[j] - expected) : 0;
@@ -104,7 +106,7 @@ DEVICE void differentiate(const query *q, const qt_attention *a, float inverse) 
     }
     if (!q->segments)
         return;
-    IN_WARP(j, a->max_keys - 1)
+    IN_WARP (j, a->max_keys - 1)
         q->by_distance[j < q->first_distance ? j : j + a->max_keys] = 0;
     same = warp_sum(same);
     other = warp_sum(other);
@@ -123,6 +125,6 @@ KERNEL(attention_weights, qt_attention_scores) {
         return;
     }
     mask dropout = mask_of(attention->dropout);
-    IN_WARP(j, attention->max_keys)
+    IN_WARP (j, attention->max_keys)
         q.weights[j] = j < q.seen ? q.content[j] * inverse * keep(dropout, q.first_mask + j) : 0;
 }

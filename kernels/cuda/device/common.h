@@ -13,9 +13,9 @@
 #define WARP (THREAD / QT_WARP_LANES)
 
 // The items of a count, shared by the grid, a block or a warp.
-#define IN_GRID(i, count) for (int64_t i = THREAD; i < (count); i += THREADS)
-#define IN_BLOCK(i, count) for (int64_t i = threadIdx.x; i < (count); i += QT_BLOCK_THREADS)
-#define IN_WARP(i, count) for (int i = LANE; i < (count); i += QT_WARP_LANES)
+#define IN_GRID(i, count) for (int64_t i = THREAD; (i) < (count); (i) += THREADS)
+#define IN_BLOCK(i, count) for (int64_t i = threadIdx.x; (i) < (count); (i) += QT_BLOCK_THREADS)
+#define IN_WARP(i, count) for (int32_t i = LANE; (i) < (count); (i) += QT_WARP_LANES)
 
 enum { BLOCK_WARPS = QT_BLOCK_THREADS / QT_WARP_LANES };
 

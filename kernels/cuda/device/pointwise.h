@@ -20,7 +20,8 @@ DEVICE float curve(qt_activation_kind kind, float x, float *slope) {
         return x * gate;
     case QT_GELU_TANH: // (1 + tanh(u)) / 2 = logistic(2 u)
         gate = logistic(1.59576912F * (x + 0.044715F * x * x * x));
-        *slope = gate + (gate > 0 && gate < 1 ? x * gate * (1 - gate) * 1.59576912F * (1 + 0.134145F * x * x) : 0);
+        *slope =
+            gate + (gate > 0 && gate < 1 ? x * gate * (1 - gate) * 1.59576912F * (1 + 0.134145F * x * x) : 0);
         return x * gate;
     case QT_TANH:
         gate = tanhf(x);
@@ -47,13 +48,13 @@ DEVICE float curve(qt_activation_kind kind, float x, float *slope) {
 KERNEL(activation, qt_activation) {
     mask dropout = mask_of(a.dropout);
     float slope = 0;
-    IN_GRID(i, a.count)
+    IN_GRID (i, a.count)
         a.y[i] = curve(a.kind, a.x[i], &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i);
 }
 
 KERNEL(activation_backward, qt_activation) {
     mask dropout = mask_of(a.dropout);
-    IN_GRID(i, a.count) {
+    IN_GRID (i, a.count) {
         float slope = 0;
         float value = curve(a.kind, a.x[i], &slope);
         float dy = a.y[i] * keep(dropout, i);
@@ -64,12 +65,12 @@ KERNEL(activation_backward, qt_activation) {
 }
 
 KERNEL(add_scaled, qt_scaled_sum) {
-    IN_GRID(i, a.count)
+    IN_GRID (i, a.count)
         a.y[i] += a.scale * a.x[i];
 }
 
 KERNEL(sinusoids, qt_sinusoids) {
-    IN_GRID(i, a.rows * a.frequency_count) {
+    IN_GRID (i, a.rows * a.frequency_count) {
         int64_t row = i / a.frequency_count;
         float angle = (float)a.positions[row] * a.frequencies[i % a.frequency_count];
         a.out[i + row * a.frequency_count] = sinf(angle);
@@ -79,7 +80,7 @@ KERNEL(sinusoids, qt_sinusoids) {
 
 KERNEL(rotate, qt_rotation) {
     int64_t pairs = a.head_width / 2;
-    IN_GRID(i, a.rows * a.heads * pairs) {
+    IN_GRID (i, a.rows * a.heads * pairs) {
         const float *angle = a.angles + i / pairs / a.heads * a.head_width + i % pairs;
         float *x = a.x + i / pairs * a.head_width + i % pairs;
         float sine = a.inverse ? -angle[0] : angle[0];

@@ -15,7 +15,7 @@ DEVICE int shift_for(uint32_t peak) {
 
 KERNEL(find_peak, qt_narrowing) {
     float peak = 0;
-    IN_GRID(i, a.from.count * a.from.rows * a.from.width) {
+    IN_GRID (i, a.from.count * a.from.rows * a.from.width) {
         float magnitude = fabsf(row_of(&a.from, i / a.from.width)[i % a.from.width]);
         peak = magnitude > peak && magnitude < INFINITY ? magnitude : peak;
     }
@@ -26,7 +26,7 @@ KERNEL(find_peak, qt_narrowing) {
 KERNEL(narrow, qt_narrowing) {
     int64_t quads = a.to_stride / 4;
     int shift = a.peak ? shift_for(*a.peak) : 0;
-    IN_GRID(i, a.from.count * a.from.rows * quads) {
+    IN_GRID (i, a.from.count * a.from.rows * quads) {
         const float *row = row_of(&a.from, i / quads);
         int64_t first = i % quads * 4;
         uint64_t halves = 0;
@@ -40,7 +40,7 @@ KERNEL(narrow, qt_narrowing) {
 
 KERNEL(finish, qt_finishing) {
     int shift = a.peaks ? shift_for(a.peaks[0]) + shift_for(a.peaks[1]) : 0;
-    IN_GRID(i, a.sums.count * a.sums.rows * a.sums.width) {
+    IN_GRID (i, a.sums.count * a.sums.rows * a.sums.width) {
         int64_t row = i / a.sums.width;
         int64_t column = i % a.sums.width;
         float *c = a.c + row / a.sums.rows * a.c_step + row % a.sums.rows * a.c_stride + column;
@@ -51,18 +51,19 @@ KERNEL(finish, qt_finishing) {
 }
 
 KERNEL(transpose, qt_transposing) {
-    IN_GRID(i, a.rows * a.columns)
+    IN_GRID (i, a.rows * a.columns)
         a.to[i] = a.from.data[i % a.rows * a.from.row_stride + i / a.rows * a.from.column_stride];
 }
 
 KERNEL(decode, qt_decoding) {
     int64_t places = a.groups * QT_CODED_GROUP_ROWS;
     if (a.weights.kind != QT_CODED_TRELLIS) {
-        IN_GRID(i, a.weights.columns * places)
-            a.out[i] = qt_coded_weight(&a.weights, a.first_group * QT_CODED_GROUP_ROWS + i % places, i / places);
+        IN_GRID (i, a.weights.columns * places)
+            a.out[i] =
+                qt_coded_weight(&a.weights, a.first_group * QT_CODED_GROUP_ROWS + i % places, i / places);
         return;
     }
-    IN_GRID(i, a.weights.columns * a.groups) {
+    IN_GRID (i, a.weights.columns * a.groups) {
         float tile[QT_CODED_GROUP_ROWS];
         qt_coded_tile(&a.weights, a.first_group + i % a.groups, i / a.groups, tile);
         for (int row = 0; row < QT_CODED_GROUP_ROWS; row++)
@@ -72,6 +73,7 @@ KERNEL(decode, qt_decoding) {
 
 KERNEL(coded_gather, qt_coded_lookup) {
     int64_t width = a.table.columns;
-    IN_GRID(i, a.count * width)
-        a.rows[i] = (a.accumulate ? a.rows[i] : 0) + a.scale * qt_coded_at(&a.table, a.ids[i / width], i % width);
+    IN_GRID (i, a.count * width)
+        a.rows[i] =
+            (a.accumulate ? a.rows[i] : 0) + a.scale * qt_coded_at(&a.table, a.ids[i / width], i % width);
 }

@@ -13,7 +13,7 @@ KERNEL(top_k, qt_top_k) {
     for (int64_t place = blockIdx.x * a.k; place < (blockIdx.x + 1) * a.k; place++) {
         float best = -INFINITY;
         int64_t index = -1;
-        IN_BLOCK(j, a.width) {
+        IN_BLOCK (j, a.width) {
             float value = fmaxf(row[j], -INFINITY);
             if ((value < last || (value == last && j > last_index)) && (index < 0 || value > best)) {
                 best = value;
@@ -36,7 +36,7 @@ KERNEL(top_k, qt_top_k) {
 }
 
 KERNEL(nearest, qt_nearest) {
-    IN_GRID(i, a.count) {
+    IN_GRID (i, a.count) {
         const float *point = a.points + i * a.dimensions;
         const float *centroid = a.centroids;
         float least = INFINITY;
@@ -55,9 +55,9 @@ KERNEL(nearest, qt_nearest) {
 }
 
 // As in kernels/viterbi.h, with the block's threads across the windows.
-DEVICE const float *find_ring_costs(const qt_stretch *s, int closing, float *costs) {
+DEVICE const float *find_ring_costs(const qt_ring_stretch *s, int closing, float *costs) {
     __syncthreads();
-    IN_BLOCK(r, QT_VITERBI_WINDOWS >> qt_stretch_bits(s, s->count))
+    IN_BLOCK (r, QT_VITERBI_WINDOWS >> qt_stretch_bits(s, s->count))
         costs[r] = closing == QT_VITERBI_ANY || closing == r ? 0 : INFINITY;
     for (int64_t i = s->count - 1; i >= 0; i--) {
         int next_bits = qt_stretch_bits(s, i + 1);
@@ -66,10 +66,11 @@ DEVICE const float *find_ring_costs(const qt_stretch *s, int closing, float *cos
         float target = s->search->targets[qt_stretch_index(s, i)];
         float *earlier = costs + (QT_VITERBI_WINDOWS >> next_bits);
         __syncthreads();
-        IN_BLOCK(r, kept) {
+        IN_BLOCK (r, kept) {
             float least = INFINITY;
             for (int window = (int)r; window < QT_VITERBI_WINDOWS; window += kept)
-                least = fminf(least, (target - values[window]) * (target - values[window]) + costs[window >> next_bits]);
+                least = fminf(least, (target - values[window]) * (target - values[window]) +
+                                         costs[window >> next_bits]);
             earlier[r] = least;
         }
         costs = earlier;
@@ -82,13 +83,15 @@ KERNEL(viterbi, qt_ring_search) {
     __shared__ int closing;
     float *scratch = a.costs + blockIdx.x * a.block_floats;
     for (int64_t ring = blockIdx.x; ring < a.search.rings; ring += gridDim.x) {
-        qt_stretch whole = qt_whole_ring(&a.search, ring);
+        qt_ring_stretch whole = qt_whole_ring(&a.search, ring);
         if (!whole.size)
             continue;
-        qt_stretch seam = qt_seam_of(whole);
+        qt_ring_stretch seam = qt_seam_of(whole);
         const float *costs = find_ring_costs(&seam, QT_VITERBI_ANY, scratch);
         if (threadIdx.x == 0)
-            closing = qt_follow_costs(&seam, costs, qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)), seam.count / 2);
+            closing = qt_follow_costs(&seam, costs,
+                                      qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)),
+                                      seam.count / 2);
         __syncthreads();
         costs = find_ring_costs(&whole, closing, scratch);
         if (threadIdx.x == 0)

@@ -7,14 +7,14 @@
 // Each thread leaves log softmax(scale * row) in the places that it visits.
 DEVICE void to_log_probabilities(float *row, int64_t width, float scale) {
     float largest = -INFINITY;
-    IN_BLOCK(j, width)
+    IN_BLOCK (j, width)
         largest = fmaxf(largest, scale * row[j]);
     largest = block_max(largest);
     float sum = 0;
-    IN_BLOCK(j, width)
+    IN_BLOCK (j, width)
         sum += expf(fmaf(scale, row[j], -largest));
     float logarithm = logf(block_sum(sum));
-    IN_BLOCK(j, width)
+    IN_BLOCK (j, width)
         row[j] = fmaf(scale, row[j], -largest) - logarithm;
 }
 
@@ -28,7 +28,7 @@ KERNEL(cross_entropy, qt_cross_entropy) {
     to_log_probabilities(logits, a.classes, 1);
     float other_share = a.classes > 1 ? a.smoothing / (float)(a.classes - 1) : 0;
     float loss = 0;
-    IN_BLOCK(j, a.classes) {
+    IN_BLOCK (j, a.classes) {
         bool right = j == a.targets[row];
         if (right)
             a.losses[2 * row + 1] = -logits[j];
@@ -44,7 +44,7 @@ KERNEL(cross_entropy, qt_cross_entropy) {
 KERNEL(divergence, qt_divergence_rows) {
     int64_t at = blockIdx.x * a.width;
     float sum = 0;
-    IN_BLOCK(j, a.width)
+    IN_BLOCK (j, a.width)
         sum += expf(a.log_p[at + j]) * (a.log_p[at + j] - a.log_q[at + j]);
     sum = block_sum(sum);
     if (threadIdx.x == 0)
@@ -52,6 +52,6 @@ KERNEL(divergence, qt_divergence_rows) {
 }
 
 KERNEL(sequence_loss, qt_sequence_loss) {
-    IN_GRID(sequence, a.sequences)
+    IN_GRID (sequence, a.sequences)
         qt_add_sequence_loss(&a, sequence);
 }

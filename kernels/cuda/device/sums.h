@@ -5,19 +5,20 @@
 #include "kernels/shared/batch_norm.h"
 
 KERNEL(sum_columns, qt_column_sums) {
-    IN_GRID(i, pieces_of(a.rows, a.run_rows) * a.width) {
+    IN_GRID (i, pieces_of(a.rows, a.run_rows) * a.width) {
         int64_t first = i / a.width * a.run_rows;
         int64_t at = first * a.width + i % a.width;
         float sum = 0;
         for (int64_t row = first; row < least_of(first + a.run_rows, a.rows); row++, at += a.width)
-            sum += a.normalised ? a.x[at] * (a.normalised[at] - a.moments[2 * row]) * a.moments[2 * row + 1] : a.x[at];
+            sum += a.normalised ? a.x[at] * (a.normalised[at] - a.moments[2 * row]) * a.moments[2 * row + 1]
+                                : a.x[at];
         a.sums[i] = a.accumulate ? a.sums[i] + sum : sum;
     }
 }
 
 KERNEL(total, qt_totalling) {
     float sum = 0;
-    IN_GRID(i, a.count)
+    IN_GRID (i, a.count)
         sum += a.squares ? a.x[i] * a.x[i] : a.x[i];
     sum = block_sum(sum);
     if (threadIdx.x == 0)
@@ -31,16 +32,16 @@ KERNEL(norm, qt_norm) {
     mask dropout = mask_of(a.dropout);
     int64_t at = row * a.width;
     float mean = 0;
-    IN_WARP(j, a.width)
+    IN_WARP (j, a.width)
         mean += a.sum[at + j] = a.x[at + j] * keep(dropout, at + j) + (a.residual ? a.residual[at + j] : 0);
     if (!a.gain)
         return;
     mean = a.rms ? 0 : warp_sum(mean) / (float)a.width;
     float squares = 0;
-    IN_WARP(j, a.width)
+    IN_WARP (j, a.width)
         squares += (a.sum[at + j] - mean) * (a.sum[at + j] - mean);
     float inverse = 1 / sqrtf(warp_sum(squares) / (float)a.width + a.epsilon);
-    IN_WARP(j, a.width)
+    IN_WARP (j, a.width)
         a.y[at + j] = a.gain[j] * (a.sum[at + j] - mean) * inverse + (a.bias ? a.bias[j] : 0);
     if (LANE < 2)
         a.moments[2 * row + LANE] = LANE ? inverse : mean;
@@ -53,13 +54,13 @@ DEVICE void unnormalise(const qt_norm *norm, int64_t row, float *dy) {
     float inverse = norm->moments[2 * row + 1];
     float along_ones = 0;
     float along_z = 0;
-    IN_WARP(j, norm->width) {
+    IN_WARP (j, norm->width) {
         along_ones += norm->gain[j] * dy[j];
         along_z += norm->gain[j] * dy[j] * (sum[j] - mean) * inverse;
     }
     along_ones = norm->rms ? 0 : warp_sum(along_ones) / (float)norm->width;
     along_z = warp_sum(along_z) / (float)norm->width;
-    IN_WARP(j, norm->width)
+    IN_WARP (j, norm->width)
         dy[j] = (norm->gain[j] * dy[j] - along_ones - (sum[j] - mean) * inverse * along_z) * inverse;
 }
 
@@ -70,16 +71,16 @@ KERNEL(norm_backward, qt_norm_backward) {
     if (a.norm.gain)
         unnormalise(&a.norm, WARP, a.gradients.y + at);
     mask dropout = mask_of(a.norm.dropout);
-    IN_WARP(j, a.gradients.x ? a.norm.width : 0)
+    IN_WARP (j, a.gradients.x ? a.norm.width : 0)
         a.gradients.x[at + j] = a.gradients.y[at + j] * keep(dropout, at + j);
 }
 
 KERNEL(batch_norm, qt_batch_norm) {
-    IN_GRID(column, a.width)
+    IN_GRID (column, a.width)
         qt_batch_norm_column(&a, column);
 }
 
 KERNEL(batch_norm_backward, qt_batch_norm) {
-    IN_GRID(column, a.width)
+    IN_GRID (column, a.width)
         qt_batch_norm_column_backward(&a, column);
 }

@@ -9,12 +9,12 @@ DEVICE int64_t block_of(const qt_weight_noise *noise, int64_t i) {
 
 KERNEL(block_noise, qt_weight_noise) {
     mask dropout = mask_of(a.dropout);
-    IN_GRID(i, a.rows * a.width)
+    IN_GRID (i, a.rows * a.width)
         a.out[i] = a.weights[i] * keep(dropout, block_of(&a, i));
 }
 
 KERNEL(find_ranges, qt_ranged_noise) {
-    IN_GRID(i, a.noise.rows * a.noise.width) {
+    IN_GRID (i, a.noise.rows * a.noise.width) {
         float weight = a.noise.weights[i];
         raise_to(a.ranges + 2 * block_of(&a.noise, i) + (weight > 0), fabsf(weight));
     }
@@ -23,7 +23,7 @@ KERNEL(find_ranges, qt_ranged_noise) {
 KERNEL(scalar_noise, qt_ranged_noise) {
     mask dropout = mask_of(a.noise.dropout);
     float last_level = (float)((1 << a.noise.bits) - 1);
-    IN_GRID(i, a.noise.rows * a.noise.width) {
+    IN_GRID (i, a.noise.rows * a.noise.width) {
         const uint32_t *range = a.ranges + 2 * block_of(&a.noise, i);
         float reach = __uint_as_float(range[1]) + __uint_as_float(range[0]);
         float step = reach > 0 ? reach / last_level : 1;
@@ -35,7 +35,7 @@ KERNEL(scalar_noise, qt_ranged_noise) {
 }
 
 KERNEL(adam, qt_update) {
-    IN_GRID(i, a.count) {
+    IN_GRID (i, a.count) {
         float g = a.gradient_scale * a.gradient[i];
         float first = a.first[i] = a.beta1 * a.first[i] + (1 - a.beta1) * g;
         float second = a.second[i] = a.beta2 * a.second[i] + (1 - a.beta2) * g * g;
@@ -45,7 +45,7 @@ KERNEL(adam, qt_update) {
 }
 
 KERNEL(sgd, qt_update) {
-    IN_GRID(i, a.count) {
+    IN_GRID (i, a.count) {
         float g = a.gradient_scale * a.gradient[i] + a.decay * a.weights[i];
         if (a.first)
             g = a.first[i] = g + a.beta1 * a.first[i];

@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #define KERNEL(name, type) static void kernel_##name(const type a)
 #define DEVICE static inline
 #define TO_F16 qt_f32_to_f16
@@ -39,7 +38,6 @@ static uint32_t __ballot_sync(uint32_t lanes, bool vote) {
         ballot |= votes[lane] << lane;
     return ballot & lanes;
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static void atomicMax(uint32_t *place, uint32_t value) {
     *place = value > *place ? value : *place;
