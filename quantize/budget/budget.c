@@ -56,16 +56,17 @@ static int64_t write_plan(const qt_budget *budget, const double *levels) {
 }
 
 // Tables have large mean rows, which are cheaper stored than coded.
-static void centre_tables(const qt_budget *budget) {
+static qt_status centre_tables(const qt_budget *budget, qt_error *err) {
     QT_AUTO(qt_model) model = {0};
-    qt_error ignored;
-    if (qt_model_bind(&model, budget->dict, budget->quantizer->backend, &ignored) != QT_OK)
-        return;
+    qt_status status = qt_model_bind(&model, budget->dict, budget->quantizer->backend, err);
+    if (status != QT_OK)
+        return status == QT_ERR_MEMORY ? status : QT_OK;
     for (size_t i = 0; i < model.weights.all.count; i++) {
         const qt_weight *weight = model.weights.all.items[i];
         if (weight->looked_up || weight == model.output.weight)
             budget->likes[qt_tensor_index_of(&model, weight)].trellis.centred = true;
     }
+    return QT_OK;
 }
 
 qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
@@ -84,7 +85,7 @@ qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
                 (qt_encoding){QT_ENCODING_GGML, budget->likes[i].transposed, .ggml = budget->menu.types[0]};
     }
     if (!budget->of_blocks)
-        centre_tables(budget);
+        QT_TRY(centre_tables(budget, err));
     write_plan(budget, NULL);
     QT_TRY(budget->measure(budget->user, smallest, err));
     *smallest += margin(budget);

@@ -30,6 +30,8 @@ static const swept_job jobs[] = {
     {"train-quantized", NULL, .command = STAGES "--reset-optimizer --max-update 2 --force"},
     {"quantize", "convert dense.bin -o out/model.bin",
      .command = "quantize dense.bin --config recipe.yaml -o out/model.bin --force"},
+    {"quantize-budget", "convert gpt2 -o out/model.bin",
+     .command = "quantize gpt2 --bits 16 --data text.txt --calibration-tokens 32 -o out/model.bin --force"},
     {"convert", "convert gpt2 -o out/model.safetensors",
      .command = "convert dense.bin --rename rules.yaml -o out/model.safetensors --force"},
     {"convert-torch", "convert gpt2 -o out/model.pt", .command = "convert bert.pt -o out/model.pt --force"},
