@@ -162,12 +162,25 @@ static qt_status make_model(run *r, qt_error *err) {
     return qt_model_bind(&r->model, r->dict, job->backend, err);
 }
 
+// A tensor that the model never reads is still saved, and its damage would show only after the work.
+static qt_status verify_checksums(const qt_state_dict *dict, qt_error *err) {
+    for (size_t i = 0; i < dict->tensors.count; i++) {
+        const qt_tensor *tensor = dict->tensors.items[i];
+        for (int part = 0; !tensor->tied_to && part < QT_MAX_PARTS && tensor->parts[part].has_crc; part++) {
+            QT_AUTO(qt_bytes) bytes = {0};
+            QT_TRY(qt_tensor_open_part(tensor, part, &bytes, err));
+        }
+    }
+    return QT_OK;
+}
+
 static qt_status open_model(run *r, const char *path, bool same_run, qt_error *err) {
     const qt_train_job *job = &r->job;
     qt_open_options opening = qt_task_opening(&job->task, job->training.reporter);
     if (path != job->finetune_from && path != job->restore_file)
         opening.select = NULL; // a repeated command resumes from qtool's own file
     QT_TRY(qt_open_checkpoint(r->dict, path, &opening, err));
+    QT_TRY(verify_checksums(r->dict, err));
     if (!same_run)
         QT_TRY(qt_fit_recurrent(&r->dict, r->stages, job, err));
     else if (qt_reads_series(r->dict))
