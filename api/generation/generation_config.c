@@ -65,7 +65,11 @@ static qt_status read_count(const json_t *settings, const char *name, int *count
 }
 
 static qt_status read_search(const json_t *settings, qt_search_options *search, qt_error *err) {
-    search->sampling = json_is_true(json_object_get(settings, "do_sample"));
+    const json_t *sampling = json_object_get(settings, "do_sample");
+    if (sampling && !json_is_boolean(sampling) && !json_is_null(sampling))
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "do_sample is neither true nor false; write one of them, without quotes");
+    search->sampling = json_is_true(sampling);
     if (json_is_null(json_object_get(settings, "top_k")))
         search->sampling_topk = 0;
     QT_TRY(read_count(settings, "num_beams", &search->beam, err));
@@ -179,11 +183,12 @@ qt_status qt_generation_config_read(qt_generation_config *config, const qt_gener
                     .unknown = QT_NO_ID},
         .bos = usable_id(tokenizer->bos, model)};
     const qt_attachment *file = qt_state_dict_attachment(model->dict, "hf/generation_config.json");
-    QT_AUTO(qt_bytes) bytes = {0};
+    QT_AUTO(qt_buffer) text = {0};
     json_auto_t *own = NULL;
     if (file) {
-        QT_TRY(qt_attachment_open(file, &bytes, err));
-        QT_TRY_AT(qt_python_json_parse((const char *)bytes.data, bytes.size, &own, err), err,
+        QT_TRY_AT(qt_read_folder_text(file, &text, err), err, "%s: generation_config.json",
+                  options->checkpoint);
+        QT_TRY_AT(qt_python_json_parse(qt_buffer_text(&text), text.size, &own, err), err,
                   "%s: generation_config.json", options->checkpoint);
     }
     QT_TRY_AT(read_settings(config, own ? own : model->dict->architecture, options, model, err), err,

@@ -39,6 +39,8 @@ static void the_generation_config_gives_defaults_and_flags_override_it(void **st
     assert_contains(configured("{\"eos_token_id\": [99,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]}", "-q").out,
                     "\"text\": \"w1 w2\", \"tokens\": 0");
     assert_contains(configured("{\"min_p\": 0.1}", "-v").err, "min_p", "not supported");
+    assert_contains(configured("\xef\xbb\xbf{\"max_length\": 7}\r\n", "-q").out, "\"tokens\": 5");
+    assert_contains(configured("{\"do_sample\": \"true\"}", "-q").err, "do_sample", "without quotes");
     run_result broken = configured("{\"num_beams\": 0}", "-q");
     assert_exit(broken, 1);
     assert_contains(broken.err, "generation_config.json", "beam");
