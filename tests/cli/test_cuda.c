@@ -4,6 +4,7 @@
 #include "tests/support/toy_zoo.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define ON_CARD(...) finish_process(start_line(on_emulator(NULL), test_format(__VA_ARGS__)))
 #define TWENTY "%s --max-update 20 --log-interval 1 --json --no-save --threads 1 --device %s"
@@ -22,7 +23,11 @@ static void each_architecture_trains_as_on_the_processor(void **state) {
     for (const toy_architecture *toy = write_toy_zoo(); toy->name; toy++) {
         run_result on_card = ON_CARD(TWENTY, toy->command, "cuda");
         assert_contains(on_card.err, "; cuda, ");
-        assert_same_losses(toy->name, QTOOL_LINE(TWENTY, toy->command, "cpu"), on_card, 20, 1e-3);
+        // A quant_lstm rounds each gate, and the vector tables' own exp can put one on the next level.
+        run_options exact = {
+            .environment = RUN_ARGUMENTS(strcmp(toy->name, "quant_lstm") == 0 ? "QTOOL_CPU=ref" : NULL)};
+        run_result on_host = finish_process(start_line(exact, test_format(TWENTY, toy->command, "cpu")));
+        assert_same_losses(toy->name, on_host, on_card, 20, 1e-3);
     }
 }
 
