@@ -6,17 +6,19 @@
 #include <cublas_v2.h>
 #include <cuda.h>
 
-#define QT_DRIVER_FUNCTIONS(X)                                                                              \
-    X(cuInit)                                                                                               \
-    X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)       \
-        X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuModuleLoadData)     \
-            X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuStreamCreate) X(cuStreamDestroy) \
-                X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventDestroy)              \
-                    X(cuEventRecord) X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync)   \
-                        X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)
+// clang-format off
+#define QT_DRIVER_FUNCTIONS(X) \
+    X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) \
+    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) \
+    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuStreamCreate) \
+    X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventDestroy) \
+    X(cuEventRecord) X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) \
+    X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)
 
 #define QT_BLAS_FUNCTIONS(X) \
-    X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasGetStatusString) X(cublasGemmStridedBatchedEx)
+    X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasGetStatusString) \
+    X(cublasGemmStridedBatchedEx)
+// clang-format on
 
 #define QT_FUNCTION_POINTER(name) __typeof__(name) *(name);
 
