@@ -6,6 +6,7 @@
 typedef struct term {
     qt_head_layout queries, keys;
     int64_t products, rows; // the batch, and the queries in each of it
+    int64_t stride;         // of the scores, so that a product can write them in place
     float *scores;
 } term;
 
@@ -36,9 +37,9 @@ static void compare(const work *w, const term *t, const float *a, const float *b
     int64_t keys = t->keys.length;
     int64_t width = t->keys.width;
     qt_gemm first = {t->rows,         keys, width, qt_rows(a, width), qt_transposed(b, width), .c = c,
-                     .c_stride = keys};
+                     .c_stride = t->stride};
     qt_cuda_batched_gemm(
-        w->backend, &(qt_batched_gemm){first, t->products, t->rows * width, keys * width, t->rows * keys});
+        w->backend, &(qt_batched_gemm){first, t->products, t->rows * width, keys * width, t->rows * t->stride});
 }
 
 // The queries' side, to[rows, width] = weights b, or the keys' side, to[keys, width] = weights^T b.
@@ -49,10 +50,10 @@ static void mix(const work *w, const term *t, bool of_keys, const float *weights
     out.accumulate = accumulate;
     int64_t keys = t->keys.length;
     qt_gemm first = {of_keys ? keys : t->rows, out.width,
-                     of_keys ? t->rows : keys, (of_keys ? qt_transposed : qt_rows)(weights, keys),
+                     of_keys ? t->rows : keys, (of_keys ? qt_transposed : qt_rows)(weights, t->stride),
                      qt_rows(b, out.width),    .c = out.padded,
                      .c_stride = out.width};
-    qt_cuda_batched_gemm(w->backend, &(qt_batched_gemm){first, t->products, t->rows * keys,
+    qt_cuda_batched_gemm(w->backend, &(qt_batched_gemm){first, t->products, t->rows * t->stride,
                                                         first.k * out.width, first.m * out.width});
     QT_LAUNCH_WARPS(own.card, unpad_heads, out.heads / out.group * out.sequences * out.length, &out);
 }
@@ -84,7 +85,8 @@ static void find_scores(work *w, const qt_attention *given) {
         t->keys = padded(w, layouts[i], sources[i], NULL);
         t->products = a->heads * t->keys.sequences;
         t->rows = all_queries / t->products;
-        t->scores = w->scores.scores[i] = qt_frame_floats(w->frame, all_queries * t->keys.length);
+        t->stride = w->scores.strides[i] = qt_round_up(t->keys.length, QT_QUAD);
+        t->scores = w->scores.scores[i] = qt_frame_floats(w->frame, all_queries * t->stride);
         compare(w, t, t->queries.padded, t->keys.padded, t->scores);
     }
     w->values = padded(w, keys, a->v, NULL);
@@ -112,7 +114,7 @@ void qt_cuda_attention_backward(qt_backend *backend, const qt_attention *attenti
     find_scores(&w, attention);
     const term *content = &w.terms[0];
     const float *d_out = padded(&w, content->queries, gradients->out, NULL).padded;
-    w.scores.weights = qt_frame_floats(&frame, content->products * content->rows * attention->max_keys);
+    w.scores.weights = qt_frame_floats(&frame, content->products * content->rows * content->stride);
     compare(&w, content, d_out, w.values.padded, w.scores.weights);
     weigh(&w);
     mix(&w, content, true, w.scores.weights, d_out, gradients->v, false);

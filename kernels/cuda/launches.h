@@ -9,6 +9,7 @@ enum {
     QT_BLOCK_THREADS = 256,
     QT_WARP_LANES = 32,
     QT_HALF_ALIGNMENT = 8, // tensor cores want rows of 16-byte pieces
+    QT_QUAD = 4,           // floats in such a piece
     QT_SCATTER_COLUMNS = 128,
 };
 
@@ -132,6 +133,7 @@ typedef struct qt_head_layout {
 typedef struct qt_attention_scores {
     qt_attention attention;
     float *scores[3]; // by content, by distance and by segment
+    int64_t strides[3]; // of their rows; the weights have the first
     float *weights;
     bool backward;
 } qt_attention_scores;
@@ -155,7 +157,7 @@ typedef struct qt_ring_search {
 
 // X(name, argument, whether its threads work together)
 #define QT_DEVICE_KERNELS(X)                        \
-    X(find_peak, qt_narrowing, false)               \
+    X(find_peak, qt_narrowing, true)                \
     X(narrow, qt_narrowing, false)                  \
     X(finish, qt_finishing, false)                  \
     X(transpose, qt_transposing, false)             \

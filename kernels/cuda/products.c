@@ -25,7 +25,7 @@ static operand prepare(qt_frame *frame, qt_matrix matrix, qt_matrices lying, cud
     narrow.to = qt_frame_take(frame, lying.count * size, sizeof *narrow.to);
     if (peak)
         QT_LAUNCH(frame->card, find_peak, lying.count * size / 16 + 1, &narrow);
-    QT_LAUNCH(frame->card, narrow, lying.count * size / 4, &narrow);
+    QT_LAUNCH(frame->card, narrow, lying.count * size / QT_QUAD, &narrow);
     return (operand){narrow.to, narrow.to_stride, lying.step ? size : 0, operation};
 }
 
@@ -52,7 +52,7 @@ void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
                         type, peaks ? peaks + 1 : NULL);
 
     qt_matrices sums = {g->c, batch->count, batch->c_step, g->m, g->n, qt_max(g->c_stride, g->n)};
-    bool aligned = (sums.stride | sums.step | (int64_t)((uintptr_t)g->c / sizeof(float))) % 4 == 0;
+    bool aligned = (sums.stride | sums.step | (int64_t)((uintptr_t)g->c / sizeof(float))) % QT_QUAD == 0;
     bool apart = peaks || (type != CUDA_R_32F && !aligned);
     if (apart) {
         sums.stride = qt_round_up(g->n, QT_HALF_ALIGNMENT);
@@ -69,7 +69,7 @@ void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
     if (status != CUBLAS_STATUS_SUCCESS)
         qt_card_fail(card, "a product", qt_nvidia.cublasGetStatusString(status));
     if (apart || g->bias || g->relu)
-        QT_LAUNCH(card, finish, batch->count * g->m * g->n,
+        QT_LAUNCH(card, finish, batch->count * g->m * qt_ceil_div(g->n, QT_QUAD),
                   &(qt_finishing){sums, NULL, peaks, g->bias, g->c, batch->c_step, g->c_stride,
                                   g->accumulate && apart, g->relu});
 }
@@ -102,7 +102,7 @@ void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product)
                                          qt_rows(slab, rows), .c = sums + first * QT_CODED_GROUP_ROWS,
                                          .c_stride = places});
     }
-    QT_LAUNCH(card, finish, product->count * w->rows,
+    QT_LAUNCH(card, finish, product->count * qt_ceil_div(w->rows, QT_QUAD),
               &(qt_finishing){{sums, 1, 0, product->count, w->rows, places},
                               trellis ? QT_CODED_ARRAY(const int32_t, w, trellis.row_places) : NULL,
                               .bias = product->bias,

@@ -62,10 +62,10 @@ DEVICE query query_of(const qt_attention_scores *scores, int64_t index) {
     q.first_distance = (int)(a->max_keys - 1 - place);
     q.segments = relative ? a->segments + row - place : NULL;
     q.segment = relative && q.seen ? a->segments[row] : 0;
-    q.content = scores->scores[0] + index * a->max_keys;
-    q.by_distance = relative ? scores->scores[1] + index * (2 * a->max_keys - 1) : NULL;
-    q.by_segment = relative ? scores->scores[2] + index * 2 : NULL;
-    q.weights = scores->weights + index * a->max_keys;
+    q.content = scores->scores[0] + index * scores->strides[0];
+    q.by_distance = relative ? scores->scores[1] + index * scores->strides[1] : NULL;
+    q.by_segment = relative ? scores->scores[2] + index * scores->strides[2] : NULL;
+    q.weights = scores->weights + index * scores->strides[0];
     return q;
 }
 

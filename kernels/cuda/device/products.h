@@ -4,8 +4,50 @@
 #include "kernels/coded/read.h"
 #include "kernels/cuda/device/common.h"
 
-DEVICE const float *row_of(const qt_matrices *m, int64_t row) {
-    return m->data + row / m->rows * m->step + row % m->rows * m->stride;
+// A thread takes four neighbours in a row, so that it divides once and moves 16 bytes at a time.
+typedef struct __attribute__((aligned(16))) quad {
+    float at[QT_QUAD];
+} quad;
+
+typedef struct quad_place {
+    int64_t matrix, row, column;
+    int64_t left; // values from there to the end of the row
+} quad_place;
+
+DEVICE quad_place place_of(const qt_matrices *m, int64_t row_quads, int64_t index) {
+    int64_t row = index / row_quads;
+    int64_t matrix = m->count > 1 ? row / m->rows : 0;
+    int64_t column = (index - row * row_quads) * QT_QUAD;
+    quad_place place = {matrix, row - matrix * m->rows, column, m->width - column};
+    return place;
+}
+
+DEVICE const float *address_of(const qt_matrices *m, quad_place place) {
+    return m->data + place.matrix * m->step + place.row * m->stride + place.column;
+}
+
+DEVICE bool is_whole_quad(const float *at, int64_t left) {
+    return left >= QT_QUAD && (uintptr_t)at % sizeof(quad) == 0;
+}
+
+// Zeros follow the end of the row.
+DEVICE quad load_quad(const float *from, int64_t left) {
+    if (is_whole_quad(from, left))
+        return *(const quad *)from;
+    quad values;
+    for (int j = 0; j < QT_QUAD; j++)
+        values.at[j] = j < left ? from[j] : 0;
+    return values;
+}
+
+DEVICE void store_quad(float *to, int64_t left, quad values) {
+    if (is_whole_quad(to, left)) {
+        *(quad *)to = values;
+        return;
+    }
+    for (int j = 0; j < QT_QUAD; j++)
+        if (j < left)
+            to[j] = values.at[j];
 }
 
 // The exponent that brings a peak into [2^14, 2^15).
@@ -14,39 +56,58 @@ DEVICE int shift_for(uint32_t peak) {
 }
 
 KERNEL(find_peak, qt_narrowing) {
+    int64_t row_quads = pieces_of(a.from.width, QT_QUAD);
     float peak = 0;
-    IN_GRID (i, a.from.count * a.from.rows * a.from.width) {
-        float magnitude = fabsf(row_of(&a.from, i / a.from.width)[i % a.from.width]);
-        peak = magnitude > peak && magnitude < INFINITY ? magnitude : peak;
+    IN_GRID (i, a.from.count * a.from.rows * row_quads) {
+        quad_place place = place_of(&a.from, row_quads, i);
+        quad values = load_quad(address_of(&a.from, place), place.left);
+        for (int j = 0; j < QT_QUAD; j++)
+            peak = fabsf(values.at[j]) < INFINITY ? fmaxf(peak, fabsf(values.at[j])) : peak;
     }
-    raise_to(a.peak, peak);
+    peak = block_max(peak);
+    if (threadIdx.x == 0)
+        raise_to(a.peak, peak);
 }
 
-// Four values to a thread, and one store.
 KERNEL(narrow, qt_narrowing) {
-    int64_t quads = a.to_stride / 4;
+    int64_t row_quads = a.to_stride / QT_QUAD;
     int shift = a.peak ? shift_for(*a.peak) : 0;
-    IN_GRID (i, a.from.count * a.from.rows * quads) {
-        const float *row = row_of(&a.from, i / quads);
-        int64_t first = i % quads * 4;
+    IN_GRID (i, a.from.count * a.from.rows * row_quads) {
+        quad_place place = place_of(&a.from, row_quads, i);
+        quad values = load_quad(address_of(&a.from, place), place.left);
         uint64_t halves = 0;
-        for (int j = 0; j < 4; j++) {
-            float value = first + j < a.from.width ? row[first + j] : 0;
-            halves |= (uint64_t)(a.peak ? TO_F16(ldexpf(value, shift)) : TO_BF16(value)) << (16 * j);
-        }
+        for (int j = 0; j < QT_QUAD; j++)
+            halves |= (uint64_t)(a.peak ? TO_F16(ldexpf(values.at[j], shift)) : TO_BF16(values.at[j]))
+                      << (16 * j);
         ((uint64_t *)a.to)[i] = halves;
     }
 }
 
+DEVICE quad sums_at(const qt_finishing *finishing, quad_place place) {
+    const float *own = address_of(&finishing->sums, place);
+    if (!finishing->columns)
+        return load_quad(own, place.left);
+    quad sums;
+    for (int j = 0; j < QT_QUAD; j++)
+        sums.at[j] = j < place.left ? own[finishing->columns[place.column + j] - place.column] : 0;
+    return sums;
+}
+
 KERNEL(finish, qt_finishing) {
+    int64_t row_quads = pieces_of(a.sums.width, QT_QUAD);
     int shift = a.peaks ? shift_for(a.peaks[0]) + shift_for(a.peaks[1]) : 0;
-    IN_GRID (i, a.sums.count * a.sums.rows * a.sums.width) {
-        int64_t row = i / a.sums.width;
-        int64_t column = i % a.sums.width;
-        float *c = a.c + row / a.sums.rows * a.c_step + row % a.sums.rows * a.c_stride + column;
-        float sum = row_of(&a.sums, row)[a.columns ? a.columns[column] : column];
-        sum = (shift ? ldexpf(sum, -shift) : sum) + (a.accumulate ? *c : 0) + (a.bias ? a.bias[column] : 0);
-        *c = a.relu && sum < 0 ? 0 : sum;
+    const quad zeros = {{0, 0, 0, 0}};
+    IN_GRID (i, a.sums.count * a.sums.rows * row_quads) {
+        quad_place place = place_of(&a.sums, row_quads, i);
+        float *c = a.c + place.matrix * a.c_step + place.row * a.c_stride + place.column;
+        quad sums = sums_at(&a, place);
+        quad earlier = a.accumulate ? load_quad(c, place.left) : zeros;
+        quad bias = a.bias ? load_quad(a.bias + place.column, place.left) : zeros;
+        for (int j = 0; j < QT_QUAD; j++) {
+            float sum = (shift ? ldexpf(sums.at[j], -shift) : sums.at[j]) + earlier.at[j] + bias.at[j];
+            sums.at[j] = a.relu && sum < 0 ? 0 : sum;
+        }
+        store_quad(c, place.left, sums);
     }
 }
 
