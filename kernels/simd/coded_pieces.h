@@ -79,6 +79,18 @@ INLINE uint32_t code_at(const uint8_t *codes, int64_t index, const int bits) {
     return window >> ((uint64_t)(index * bits) % 8) & ((1U << bits) - 1);
 }
 
+// Eight codes of less than a byte come from one load, wherever they start.
+INLINE void copy_eight_blocks(const uint8_t *codes, int64_t index, int bits, const int16_t *codebook,
+                              const int64_t span, int16_t *values) {
+    uint64_t window;
+    memcpy(&window, codes + (uint64_t)(index * bits) / 8, sizeof window);
+    window >>= (uint64_t)(index * bits) % 8;
+    QT_UNROLL(8)
+    for (int64_t i = 0; i < 8; i++, window >>= bits)
+        memcpy(values + i * span, codebook + (int64_t)(window & ((1U << bits) - 1)) * span,
+               (size_t)span * sizeof *values);
+}
+
 // For blocks whose size divides the piece's width.
 INLINE void decode_whole_blocks(const qt_coded *w, const piece *out, const int64_t span, const int bits) {
     const uint8_t *codes = w->data + w->codes;
@@ -90,8 +102,11 @@ INLINE void decode_whole_blocks(const qt_coded *w, const piece *out, const int64
         int16_t *values = out->values[r];
         for (int64_t line = 0; line < count * bits / 8; line += 64)
             __builtin_prefetch(codes + (first + GROUP_ROWS * spans) * bits / 8 + line);
+        int64_t done = 0;
+        for (; bits < 8 && done + 8 <= count; done += 8)
+            copy_eight_blocks(codes, first + done, bits, codebook, span, values + done * span);
         QT_UNROLL(8)
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = done; i < count; i++)
             memcpy(values + i * span, codebook + code_at(codes, first + i, bits) * span,
                    (size_t)span * sizeof *values);
     }
