@@ -92,7 +92,7 @@ static qt_status make_integers(maker *m) {
 
 static qt_status make_blocks(maker *m) {
     static const int spans[] = {4, 1, 2, 3, 8, 16, 300};
-    static const int widths[] = {8, 1, 5, 11};
+    static const int widths[] = {8, 1, 5, 7, 11};
     qt_block_source source = {.bits = widths[qt_trial_option(m->trial, "width", QT_COUNT(widths))],
                               .span = spans[qt_trial_option(m->trial, "span", QT_COUNT(spans))]};
     source.centroids = 1 << source.bits;
