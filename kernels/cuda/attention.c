@@ -36,10 +36,10 @@ static qt_head_layout padded(const work *w, qt_head_layout layout, const float *
 static void compare(const work *w, const term *t, const float *a, const float *b, float *c) {
     int64_t keys = t->keys.length;
     int64_t width = t->keys.width;
-    qt_gemm first = {t->rows,         keys, width, qt_rows(a, width), qt_transposed(b, width), .c = c,
-                     .c_stride = t->stride};
-    qt_cuda_batched_gemm(
-        w->backend, &(qt_batched_gemm){first, t->products, t->rows * width, keys * width, t->rows * t->stride});
+    qt_gemm first = {
+        t->rows, keys, width, qt_rows(a, width), qt_transposed(b, width), .c = c, .c_stride = t->stride};
+    qt_cuda_batched_gemm(w->backend, &(qt_batched_gemm){first, t->products, t->rows * width, keys * width,
+                                                        t->rows * t->stride});
 }
 
 // The queries' side, to[rows, width] = weights b, or the keys' side, to[keys, width] = weights^T b.

@@ -132,7 +132,7 @@ typedef struct qt_head_layout {
 // Backward it first holds their gradient, and the scores get theirs.
 typedef struct qt_attention_scores {
     qt_attention attention;
-    float *scores[3]; // by content, by distance and by segment
+    float *scores[3];   // by content, by distance and by segment
     int64_t strides[3]; // of their rows; the weights have the first
     float *weights;
     bool backward;
