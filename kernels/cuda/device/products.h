@@ -4,7 +4,7 @@
 #include "kernels/coded/read.h"
 #include "kernels/cuda/device/common.h"
 
-// A thread takes four neighbours in a row, so that it divides once and moves 16 bytes at a time.
+// A thread takes four neighbours in a row, so that they share its divisions and one 16-byte access.
 typedef struct __attribute__((aligned(16))) quad {
     float at[QT_QUAD];
 } quad;
