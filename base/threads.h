@@ -2,6 +2,7 @@
 #pragma once
 
 #include <omp.h>
+#include <stdint.h>
 
 #define QT_PRAGMA(text) _Pragma(#text)
 
@@ -24,4 +25,14 @@ static inline int qt_thread_index(void) {
 static inline int qt_thread_count(int requested) {
     int count = requested > 0 ? requested : omp_get_max_threads();
     return count < QT_MAX_THREADS ? count : QT_MAX_THREADS;
+}
+
+// One piece of work. `thread` is below the number of threads that was asked for, and picks a work space.
+typedef void qt_chunk_work(void *context, int64_t chunk, int thread);
+
+// Does chunks 0 to count - 1 on up to `threads` threads, and returns when all are done.
+static inline void qt_parallel(int threads, int64_t count, qt_chunk_work *work, void *context) {
+    QT_PARALLEL_FOR(threads)
+    for (int64_t chunk = 0; chunk < count; chunk++)
+        work(context, chunk, qt_thread_index());
 }
