@@ -1,4 +1,5 @@
-// Threads are OpenMP's. Work is cut into tasks whose results do not depend on who runs them.
+// One pool of threads for all arithmetic. Work is cut into chunks whose results do not depend on who does
+// them. Any thread may call at any time, and so may a forked child.
 #pragma once
 
 #include <omp.h>
@@ -6,20 +7,16 @@
 
 #define QT_PRAGMA(text) _Pragma(#text)
 
-// Shares the iterations of the loop that follows among `threads` threads.
+// OpenMP's loops, which are being replaced by qt_parallel.
 #define QT_PARALLEL_FOR(threads) QT_PRAGMA(omp parallel for schedule(dynamic) num_threads(threads))
-
-// The same in one run of iterations for each thread, for small work or work that streams through memory.
 #define QT_PARALLEL_RUNS(threads) QT_PRAGMA(omp parallel for schedule(static) num_threads(threads))
-// The same in runs that get shorter, so that a thread which is held up takes fewer.
 #define QT_PARALLEL_SHARES(threads) QT_PRAGMA(omp parallel for schedule(guided) num_threads(threads))
 
-enum { QT_MAX_THREADS = 1024 };
-
-// Inside QT_PARALLEL_FOR, which of its threads this is.
 static inline int qt_thread_index(void) {
     return omp_get_thread_num();
 }
+
+enum { QT_MAX_THREADS = 1024 };
 
 // 0 asks for every core that this process may use, or for OMP_NUM_THREADS.
 static inline int qt_thread_count(int requested) {
@@ -30,9 +27,13 @@ static inline int qt_thread_count(int requested) {
 // One piece of work. `thread` is below the number of threads that was asked for, and picks a work space.
 typedef void qt_chunk_work(void *context, int64_t chunk, int thread);
 
-// Does chunks 0 to count - 1 on up to `threads` threads, and returns when all are done.
-static inline void qt_parallel(int threads, int64_t count, qt_chunk_work *work, void *context) {
-    QT_PARALLEL_FOR(threads)
-    for (int64_t chunk = 0; chunk < count; chunk++)
-        work(context, chunk, qt_thread_index());
-}
+// Does chunks 0 to count - 1 on up to `threads` threads, and returns when all are done. Each thread starts on
+// its own run of neighbouring chunks and then helps the others, so several chunks for each thread even out
+// delays. One thread may end up doing them all, so a chunk must never wait for another. A call from within a
+// shared chunk stays on its thread.
+void qt_parallel(int threads, int64_t count, qt_chunk_work *work, void *context);
+
+typedef void qt_range_work(const void *context, int64_t first, int64_t end, int thread);
+
+// The same for items 0 to count - 1, in ranges of `size` items. Only the last range may be shorter.
+void qt_parallel_ranges(int threads, int64_t count, int64_t size, qt_range_work *work, const void *context);

@@ -52,33 +52,39 @@ INLINE values_and_slopes activate(qt_activation_kind kind, vec x) {
     return (values_and_slopes){x, splat(1)};
 }
 
+static void activate_range(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const qt_activation a = *(const qt_activation *)context;
+    qt_dropout_mask dropped = qt_mask_of(a.dropout);
+    for (int64_t i = first; i < end; i += LANES) {
+        vec value = activate(a.kind, load_some(a.x + i, end - i)).value;
+        if (a.factor)
+            value *= load_some(a.factor + i, end - i);
+        store_some(a.y + i, drop(dropped, i, value), end - i);
+    }
+}
+
 static void simd_activation(qt_backend *backend, const qt_activation *activation) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, activation->count))
-    for (int64_t first = 0; first < activation->count; first += TASK_ELEMENTS) {
-        const qt_activation a = *activation;
-        qt_dropout_mask dropped = qt_mask_of(a.dropout);
-        for (int64_t i = first, end = qt_min(first + TASK_ELEMENTS, a.count); i < end; i += LANES) {
-            vec value = activate(a.kind, load_some(a.x + i, end - i)).value;
-            if (a.factor)
-                value *= load_some(a.factor + i, end - i);
-            store_some(a.y + i, drop(dropped, i, value), end - i);
+    qt_parallel_ranges(qt_host_threads(backend, activation->count), activation->count, TASK_ELEMENTS,
+                       activate_range, activation);
+}
+
+static void activate_range_backward(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const qt_activation a = *(const qt_activation *)context;
+    qt_dropout_mask dropped = qt_mask_of(a.dropout);
+    for (int64_t i = first; i < end; i += LANES) {
+        values_and_slopes points = activate(a.kind, load_some(a.x + i, end - i));
+        vec dy = drop(dropped, i, load_some(a.y + i, end - i));
+        if (a.factor) {
+            store_some(a.factor_gradient + i, dy * points.value, end - i);
+            dy *= load_some(a.factor + i, end - i);
         }
+        store_some(a.y + i, dy * points.slope, end - i);
     }
 }
 
 static void simd_activation_backward(qt_backend *backend, const qt_activation *activation) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, activation->count))
-    for (int64_t first = 0; first < activation->count; first += TASK_ELEMENTS) {
-        const qt_activation a = *activation;
-        qt_dropout_mask dropped = qt_mask_of(a.dropout);
-        for (int64_t i = first, end = qt_min(first + TASK_ELEMENTS, a.count); i < end; i += LANES) {
-            values_and_slopes points = activate(a.kind, load_some(a.x + i, end - i));
-            vec dy = drop(dropped, i, load_some(a.y + i, end - i));
-            if (a.factor) {
-                store_some(a.factor_gradient + i, dy * points.value, end - i);
-                dy *= load_some(a.factor + i, end - i);
-            }
-            store_some(a.y + i, dy * points.slope, end - i);
-        }
-    }
+    qt_parallel_ranges(qt_host_threads(backend, activation->count), activation->count, TASK_ELEMENTS,
+                       activate_range_backward, activation);
 }

@@ -200,6 +200,22 @@ static void attend_head(const qt_attention *a, const qt_attention_gradients *gra
     }
 }
 
+typedef struct attention_tasks {
+    const qt_attention *a;
+    const qt_attention_gradients *grad;
+    int64_t sequences, heads; // of one task
+    float *scratch;
+} attention_tasks;
+
+static void attend_task(void *context, int64_t task, int thread) {
+    const attention_tasks *t = context;
+    int64_t across = t->a->heads / t->heads;
+    for (int64_t i = 0; i < t->sequences * t->heads; i++)
+        attend_head(t->a, t->grad, task / across * t->sequences + i / t->heads,
+                    task % across * t->heads + i % t->heads,
+                    t->scratch + thread * attention_scratch_floats(t->a));
+}
+
 // Forward when there are no gradients.
 static void simd_attention_backward(qt_backend *backend, const qt_attention *a,
                                     const qt_attention_gradients *grad) {
@@ -214,12 +230,8 @@ static void simd_attention_backward(qt_backend *backend, const qt_attention *a,
     float *scratch = qt_host_scratch(backend, threads * attention_scratch_floats(a));
     if (!scratch)
         return;
-    QT_PARALLEL_FOR(threads)
-    for (int64_t task = 0; task < tasks; task++)
-        for (int64_t i = 0; i < task_sequences * task_heads; i++)
-            attend_head(a, grad, task / across * task_sequences + i / task_heads,
-                        task % across * task_heads + i % task_heads,
-                        scratch + qt_thread_index() * attention_scratch_floats(a));
+    qt_parallel(threads, tasks, attend_task,
+                &(attention_tasks){a, grad, task_sequences, task_heads, scratch});
 }
 
 static void simd_attention(qt_backend *backend, const qt_attention *attention) {
@@ -258,13 +270,18 @@ static void rotate_interleaved_row(const qt_rotation *rotation, int64_t row) {
     }
 }
 
+static void rotate_rows(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const qt_rotation *rotation = context;
+    for (int64_t row = first; row < end; row++) {
+        if (rotation->interleaved)
+            rotate_interleaved_row(rotation, row);
+        else
+            rotate_row(rotation, row);
+    }
+}
+
 static void simd_rotate(qt_backend *backend, const qt_rotation *rotation) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, rotation->rows * rotation->heads * rotation->head_width))
-    for (int64_t first = 0; first < rotation->rows; first += TASK_ROWS)
-        for (int64_t row = first; row < qt_min(first + TASK_ROWS, rotation->rows); row++) {
-            if (rotation->interleaved)
-                rotate_interleaved_row(rotation, row);
-            else
-                rotate_row(rotation, row);
-        }
+    qt_parallel_ranges(qt_host_threads(backend, rotation->rows * rotation->heads * rotation->head_width),
+                       rotation->rows, TASK_ROWS, rotate_rows, rotation);
 }

@@ -325,29 +325,38 @@ INLINE int product_threads(const qt_backend *backend, const qt_gemm *gemm) {
     return qt_host_threads(backend, qt_max(gemm->m, 4) * gemm->n * gemm->k / 16);
 }
 
+typedef struct product_parts {
+    const qt_gemm *gemm;
+    int64_t row_parts, rows, columns;
+    float *scratch;
+} product_parts;
+
+static void multiply_part(void *context, int64_t task, int thread) {
+    const product_parts *parts = context;
+    const qt_gemm *gemm = parts->gemm;
+    int64_t row = task % parts->row_parts * parts->rows;
+    int64_t column = task / parts->row_parts * parts->columns;
+    if (row >= gemm->m || column >= gemm->n)
+        return;
+    qt_gemm part = *gemm;
+    part.m = qt_min(parts->rows, gemm->m - row);
+    part.n = qt_min(parts->columns, gemm->n - column);
+    part.a = corner(gemm->a, row, 0);
+    if (gemm->packed_b)
+        part.packed_b = (const float *)gemm->packed_b + column / TILE_COLUMNS * panel_floats(gemm->k);
+    else
+        part.b = corner(gemm->b, 0, column);
+    part.bias = gemm->bias ? gemm->bias + column : NULL;
+    part.c = gemm->c + row * gemm->c_stride + column;
+    multiply(&part, parts->scratch + (int64_t)thread * GEMM_SCRATCH_FLOATS);
+}
+
 // With GEMM_SCRATCH_FLOATS of work space for each thread.
 static void share_product(const qt_gemm *gemm, int threads, float *scratch) {
     int64_t row_parts = choose_row_parts(gemm, threads);
     int64_t rows = qt_ceil_div(gemm->m, row_parts);
     int64_t columns = qt_round_up(qt_ceil_div(gemm->n, threads / row_parts), TILE_COLUMNS);
-    QT_PARALLEL_FOR(threads)
-    for (int64_t task = 0; task < threads; task++) {
-        int64_t row = task % row_parts * rows;
-        int64_t column = task / row_parts * columns;
-        if (row >= gemm->m || column >= gemm->n)
-            continue;
-        qt_gemm part = *gemm;
-        part.m = qt_min(rows, gemm->m - row);
-        part.n = qt_min(columns, gemm->n - column);
-        part.a = corner(gemm->a, row, 0);
-        if (gemm->packed_b)
-            part.packed_b = (const float *)gemm->packed_b + column / TILE_COLUMNS * panel_floats(gemm->k);
-        else
-            part.b = corner(gemm->b, 0, column);
-        part.bias = gemm->bias ? gemm->bias + column : NULL;
-        part.c = gemm->c + row * gemm->c_stride + column;
-        multiply(&part, scratch + (int64_t)qt_thread_index() * GEMM_SCRATCH_FLOATS);
-    }
+    qt_parallel(threads, threads, multiply_part, &(product_parts){gemm, row_parts, rows, columns, scratch});
 }
 
 static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
@@ -355,6 +364,17 @@ static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
     float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
     if (scratch)
         share_product(gemm, threads, scratch);
+}
+
+typedef struct batch_parts {
+    const qt_batched_gemm *batch;
+    float *scratch;
+} batch_parts;
+
+static void multiply_in_batch(void *context, int64_t i, int thread) {
+    const batch_parts *parts = context;
+    qt_gemm one = qt_gemm_in_batch(parts->batch, i);
+    multiply(&one, parts->scratch + (int64_t)thread * GEMM_SCRATCH_FLOATS);
 }
 
 static inline void simd_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
@@ -366,11 +386,7 @@ static inline void simd_batched_gemm(qt_backend *backend, const qt_batched_gemm 
     // Those that would leave threads idle are shared among them instead.
     int64_t whole =
         batch->count >= 8 * (int64_t)threads ? batch->count : batch->count - batch->count % threads;
-    QT_PARALLEL_SHARES(threads)
-    for (int64_t i = 0; i < whole; i++) {
-        qt_gemm one = qt_gemm_in_batch(batch, i);
-        multiply(&one, scratch + (int64_t)qt_thread_index() * GEMM_SCRATCH_FLOATS);
-    }
+    qt_parallel(threads, whole, multiply_in_batch, &(batch_parts){batch, scratch});
     for (int64_t i = whole; i < batch->count; i++) {
         qt_gemm one = qt_gemm_in_batch(batch, i);
         share_product(&one, product_threads(backend, &one), scratch);
@@ -381,9 +397,20 @@ static inline size_t simd_packed_bytes(int64_t k, int64_t n) {
     return (size_t)(qt_ceil_div(n, TILE_COLUMNS) * panel_floats(k)) * sizeof(float);
 }
 
+typedef struct packing {
+    qt_matrix b;
+    int64_t k;
+    float *packed;
+} packing;
+
+static void pack_columns(const void *context, int64_t column, int64_t end, int thread) {
+    (void)thread;
+    const packing *p = context;
+    pack_panels(corner(p->b, 0, column), p->k, end - column,
+                p->packed + column / TILE_COLUMNS * panel_floats(p->k));
+}
+
 static inline void simd_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, k * n))
-    for (int64_t column = 0; column < n; column += BLOCK_COLUMNS)
-        pack_panels(corner(b, 0, column), k, qt_min(BLOCK_COLUMNS, n - column),
-                    (float *)packed + column / TILE_COLUMNS * panel_floats(k));
+    qt_parallel_ranges(qt_host_threads(backend, k * n), n, BLOCK_COLUMNS, pack_columns,
+                       &(packing){b, k, packed});
 }

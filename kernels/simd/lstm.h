@@ -44,7 +44,10 @@ static void fetch_step(const qt_lstm *lstm, int64_t turn, int64_t begin, bool fo
     fetch(lstm->previous_h + first, forward ? count : 0);
 }
 
-static void run_sequences(const lstm_work *w, int64_t begin) {
+static void run_sequences(void *context, int64_t chunk, int thread) {
+    (void)thread;
+    const lstm_work *w = context;
+    int64_t begin = chunk * SEQUENCES_OF_A_THREAD;
     const qt_lstm *lstm = &w->lstm;
     for (int64_t turn = 0; turn < lstm->steps; turn++) {
         const int32_t *step = lstm->offsets + qt_lstm_step(lstm, turn);
@@ -58,12 +61,23 @@ static void run_sequences(const lstm_work *w, int64_t begin) {
     }
 }
 
+typedef struct lstm_turn {
+    const lstm_work *work;
+    int64_t first_row;
+    float *scale_gradients; // [tasks, QT_LSTM_ROUNDINGS]
+} lstm_turn;
+
+static void step_sequences(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const lstm_turn *t = context;
+    step_cells(t->work, t->first_row, begin, end);
+}
+
 static void simd_lstm(qt_backend *backend, const qt_lstm *lstm) {
-    const lstm_work w = lstm_work_of(lstm);
+    lstm_work w = lstm_work_of(lstm);
     if (lstm->hidden <= MOST_CACHED_UNITS) {
-        QT_PARALLEL_FOR(lstm_threads(backend, lstm, lstm->offsets[lstm->steps]))
-        for (int64_t begin = 0; begin < lstm->offsets[1]; begin += SEQUENCES_OF_A_THREAD)
-            run_sequences(&w, begin);
+        qt_parallel(lstm_threads(backend, lstm, lstm->offsets[lstm->steps]),
+                    qt_ceil_div(lstm->offsets[1], SEQUENCES_OF_A_THREAD), run_sequences, &w);
         return;
     }
     for (int64_t turn = 0; turn < lstm->steps; turn++) {
@@ -72,9 +86,8 @@ static void simd_lstm(qt_backend *backend, const qt_lstm *lstm) {
         qt_gemm product = qt_lstm_product(lstm, step[0], 0, count);
         if (turn || !lstm->starts_at_zero)
             SHARED_PRODUCT(backend, &product);
-        QT_PARALLEL_FOR(lstm_threads(backend, lstm, count))
-        for (int64_t begin = 0; begin < count; begin += SEQUENCES_OF_A_TASK)
-            step_cells(&w, step[0], begin, qt_min(begin + SEQUENCES_OF_A_TASK, count));
+        qt_parallel_ranges(lstm_threads(backend, lstm, count), count, SEQUENCES_OF_A_TASK, step_sequences,
+                           &(lstm_turn){.work = &w, .first_row = step[0]});
     }
 }
 
@@ -94,7 +107,11 @@ static void pass_to_previous_step(qt_backend *backend, const qt_lstm *lstm, int6
         multiply(&product, NULL);
 }
 
-static void run_sequences_backward(const lstm_work *w, int64_t begin, float *scale_gradients) {
+static void run_sequences_backward(void *context, int64_t chunk, int thread) {
+    (void)thread;
+    const lstm_turn *t = context;
+    const lstm_work *w = t->work;
+    int64_t begin = chunk * SEQUENCES_OF_A_THREAD;
     const qt_lstm *lstm = &w->lstm;
     float own[QT_LSTM_ROUNDINGS] = {0}; // apart from the other threads' cache lines
     for (int64_t turn = lstm->steps - 1; turn >= 0; turn--) {
@@ -106,7 +123,14 @@ static void run_sequences_backward(const lstm_work *w, int64_t begin, float *sca
         step_cells_backward(w, step[0], begin, end, own);
         pass_to_previous_step(NULL, lstm, turn, begin, end);
     }
-    memcpy(scale_gradients, own, sizeof own);
+    memcpy(t->scale_gradients + chunk * QT_LSTM_ROUNDINGS, own, sizeof own);
+}
+
+static void step_sequences_backward(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const lstm_turn *t = context;
+    step_cells_backward(t->work, t->first_row, begin, end,
+                        t->scale_gradients + begin / SEQUENCES_OF_A_TASK * QT_LSTM_ROUNDINGS);
 }
 
 enum { ALL_TURNS = -1 };
@@ -123,14 +147,12 @@ static bool backward_in_tasks(qt_backend *backend, const lstm_work *w, int64_t t
     if (!partial)
         return false;
     memset(partial, 0, (size_t)partials * sizeof *partial);
-    QT_PARALLEL_FOR(lstm_threads(backend, lstm, turn < 0 ? lstm->offsets[lstm->steps] : count))
-    for (int64_t begin = 0; begin < count; begin += size) {
-        float *own = partial + begin / size * QT_LSTM_ROUNDINGS;
-        if (turn < 0)
-            run_sequences_backward(w, begin, own);
-        else
-            step_cells_backward(w, step[0], begin, qt_min(begin + size, count), own);
-    }
+    lstm_turn t = {w, step[0], partial};
+    if (turn < 0)
+        qt_parallel(lstm_threads(backend, lstm, lstm->offsets[lstm->steps]), qt_ceil_div(count, size),
+                    run_sequences_backward, &t);
+    else
+        qt_parallel_ranges(lstm_threads(backend, lstm, count), count, size, step_sequences_backward, &t);
     for (int64_t i = 0; i < partials; i++)
         scale_gradients[i % QT_LSTM_ROUNDINGS] += partial[i];
     if (turn >= 0)

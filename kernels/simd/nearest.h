@@ -120,6 +120,19 @@ static void search_points(const qt_nearest *search, const float *packed, int64_t
         search_points_of(search, packed, first, columns, search->dimensions);
 }
 
+typedef struct packed_search {
+    const qt_nearest *search;
+    const float *packed;
+    float *scratch;
+    int64_t thread_floats;
+} packed_search;
+
+static void search_range(const void *context, int64_t start, int64_t end, int thread) {
+    const packed_search *s = context;
+    for (int64_t first = start; first < end; first += POINT_TILE)
+        search_points(s->search, s->packed, first, s->scratch + thread * s->thread_floats);
+}
+
 static void simd_nearest(qt_backend *backend, const qt_nearest *search) {
     int threads = qt_host_threads(backend, search->count * search->centroid_count);
     int64_t tile_floats = search->dimensions * POINT_TILE;
@@ -131,8 +144,6 @@ static void simd_nearest(qt_backend *backend, const qt_nearest *search) {
         return;
     float *packed = scratch + threads * thread_floats;
     pack_centroids(search, packed);
-    QT_PARALLEL_FOR(threads)
-    for (int64_t start = 0; start < search->count; start += TASK_POINTS)
-        for (int64_t first = start; first < qt_min(start + TASK_POINTS, search->count); first += POINT_TILE)
-            search_points(search, packed, first, scratch + qt_thread_index() * thread_floats);
+    qt_parallel_ranges(threads, search->count, TASK_POINTS, search_range,
+                       &(packed_search){search, packed, scratch, thread_floats});
 }

@@ -33,16 +33,20 @@ INLINE void add_dropped(const float *x, const float *residual, qt_dropout_mask d
     }
 }
 
-static void simd_norm(qt_backend *backend, const qt_norm *norm) {
+static void norm_rows(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const qt_norm *norm = context;
     qt_dropout_mask dropped = qt_mask_of(norm->dropout);
-    QT_PARALLEL_FOR(qt_host_threads(backend, norm->rows * norm->width))
-    for (int64_t first = 0; first < norm->rows; first += TASK_ROWS)
-        for (int64_t row = first; row < qt_min(first + TASK_ROWS, norm->rows); row++) {
-            add_dropped(norm->x, norm->residual, dropped, row * norm->width, (row + 1) * norm->width,
-                        norm->sum);
-            if (norm->gain)
-                normalise_row(norm, row);
-        }
+    for (int64_t row = first; row < end; row++) {
+        add_dropped(norm->x, norm->residual, dropped, row * norm->width, (row + 1) * norm->width, norm->sum);
+        if (norm->gain)
+            normalise_row(norm, row);
+    }
+}
+
+static void simd_norm(qt_backend *backend, const qt_norm *norm) {
+    qt_parallel_ranges(qt_host_threads(backend, norm->rows * norm->width), norm->rows, TASK_ROWS, norm_rows,
+                       norm);
 }
 
 static void normalise_row_backward(const qt_norm *norm, float *dy, int64_t row, float *d_gain,
@@ -73,24 +77,37 @@ static void normalise_row_backward(const qt_norm *norm, float *dy, int64_t row, 
     }
 }
 
+typedef struct norm_pass {
+    const qt_norm *norm;
+    const qt_norm_gradients *grad;
+    float *partial;
+} norm_pass;
+
+static void norm_rows_backward(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const norm_pass *pass = context;
+    const qt_norm *norm = pass->norm;
+    const qt_norm_gradients *grad = pass->grad;
+    int64_t width = norm->width;
+    qt_dropout_mask dropped = qt_mask_of(norm->dropout);
+    float *sums = pass->partial + first / TASK_ROWS * 2 * width;
+    memset(sums, 0, 2 * (size_t)width * sizeof(float));
+    for (int64_t row = first; row < end; row++) {
+        if (norm->gain)
+            normalise_row_backward(norm, grad->y + row * width, row, sums, sums + width);
+        if (grad->x)
+            add_dropped(grad->y, NULL, dropped, row * width, (row + 1) * width, grad->x);
+    }
+}
+
 static void simd_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *grad) {
     int64_t width = norm->width;
     int64_t tasks = qt_ceil_div(norm->rows, TASK_ROWS);
     float *partial = qt_host_scratch(backend, tasks * 2 * width); // [tasks, gain and bias]
     if (!partial)
         return;
-    qt_dropout_mask dropped = qt_mask_of(norm->dropout);
-    QT_PARALLEL_FOR(qt_host_threads(backend, norm->rows * width))
-    for (int64_t task = 0; task < tasks; task++) {
-        float *sums = partial + task * 2 * width;
-        memset(sums, 0, 2 * (size_t)width * sizeof(float));
-        for (int64_t row = task * TASK_ROWS; row < qt_min((task + 1) * TASK_ROWS, norm->rows); row++) {
-            if (norm->gain)
-                normalise_row_backward(norm, grad->y + row * width, row, sums, sums + width);
-            if (grad->x)
-                add_dropped(grad->y, NULL, dropped, row * width, (row + 1) * width, grad->x);
-        }
-    }
+    qt_parallel_ranges(qt_host_threads(backend, norm->rows * width), norm->rows, TASK_ROWS,
+                       norm_rows_backward, &(norm_pass){norm, grad, partial});
     for (int64_t task = 0; task < tasks; task++) {
         if (grad->gain)
             add_to(grad->gain, 1, partial + task * 2 * width, width);

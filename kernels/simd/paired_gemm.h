@@ -22,19 +22,32 @@ static void pair_up(const float *low, int64_t count, const float *high, int64_t 
     }
 }
 
+typedef struct pairing {
+    qt_matrix x;
+    int64_t extent, depth;
+    float *pairs;
+    int64_t stride;
+} pairing;
+
+static void pair_line(void *context, int64_t line, int thread) {
+    (void)thread;
+    const pairing *p = context;
+    qt_matrix x = p->x;
+    int64_t half = qt_ceil_div(p->depth, 2);
+    if (x.column_stride == 1)
+        pair_up(corner(x, line, 0).data, half, corner(x, line, half).data, p->depth - half,
+                p->pairs + line * p->stride);
+    else
+        pair_up(corner(x, 0, line).data, p->extent, corner(x, 0, line + half).data,
+                line + half < p->depth ? p->extent : 0, p->pairs + line * p->stride);
+}
+
 // x is [extent, depth]. Step p is paired with step p + ceil(depth / 2), so that no lane moves.
 static qt_matrix paired(qt_matrix x, int64_t extent, int64_t depth, int threads, float *pairs) {
     int64_t half = qt_ceil_div(depth, 2);
     bool by_rows = x.column_stride == 1;
     int64_t stride = padded_stride(by_rows ? half : extent);
-    QT_PARALLEL_RUNS(threads)
-    for (int64_t line = 0; line < (by_rows ? extent : half); line++)
-        if (by_rows)
-            pair_up(corner(x, line, 0).data, half, corner(x, line, half).data, depth - half,
-                    pairs + line * stride);
-        else
-            pair_up(corner(x, 0, line).data, extent, corner(x, 0, line + half).data,
-                    line + half < depth ? extent : 0, pairs + line * stride);
+    qt_parallel(threads, by_rows ? extent : half, pair_line, &(pairing){x, extent, depth, pairs, stride});
     return by_rows ? qt_rows(pairs, stride) : qt_transposed(pairs, stride);
 }
 

@@ -27,16 +27,37 @@ INLINE vec level_backward(const rounder *r, vec steps, vec gradient, vec *scale_
     return keep_where(inside, gradient);
 }
 
+static void round_range(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const qt_rounding *r = context;
+    const rounder grid = rounder_of(r->grid, *r->threshold);
+    for (int64_t i = first; i < end; i += LANES)
+        store_some(r->y + i, level_of(&grid, load_some(r->x + i, end - i) / grid.scale) * grid.scale,
+                   end - i);
+}
+
 static void simd_round(qt_backend *backend, const qt_rounding *r) {
     if (r->rank)
         *r->threshold = qt_reference_ranked_magnitude(r->x, r->count, r->rank);
-    QT_PARALLEL_FOR(qt_host_threads(backend, r->count))
-    for (int64_t first = 0; first < r->count; first += TASK_ELEMENTS) {
-        const rounder grid = rounder_of(r->grid, *r->threshold);
-        for (int64_t i = first, end = qt_min(first + TASK_ELEMENTS, r->count); i < end; i += LANES)
-            store_some(r->y + i, level_of(&grid, load_some(r->x + i, end - i) / grid.scale) * grid.scale,
-                       end - i);
+    qt_parallel_ranges(qt_host_threads(backend, r->count), r->count, TASK_ELEMENTS, round_range, r);
+}
+
+typedef struct rounding_pass {
+    const qt_rounding *rounding;
+    float *partial;
+} rounding_pass;
+
+static void round_range_backward(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const rounding_pass *pass = context;
+    const qt_rounding *r = pass->rounding;
+    const rounder grid = rounder_of(r->grid, *r->threshold);
+    vec sum = {0};
+    for (int64_t i = first; i < end; i += LANES) {
+        vec steps = load_some(r->x + i, end - i) / grid.scale;
+        store_some(r->y + i, level_backward(&grid, steps, load_some(r->y + i, end - i), &sum), end - i);
     }
+    pass->partial[first / TASK_ELEMENTS] = sum_lanes(sum);
 }
 
 static void simd_round_backward(qt_backend *backend, const qt_rounding *r) {
@@ -44,17 +65,8 @@ static void simd_round_backward(qt_backend *backend, const qt_rounding *r) {
     float *partial = qt_host_scratch(backend, tasks);
     if (!partial)
         return;
-    QT_PARALLEL_FOR(qt_host_threads(backend, r->count))
-    for (int64_t task = 0; task < tasks; task++) {
-        const rounder grid = rounder_of(r->grid, *r->threshold);
-        vec sum = {0};
-        for (int64_t i = task * TASK_ELEMENTS, end = qt_min(i + TASK_ELEMENTS, r->count); i < end;
-             i += LANES) {
-            vec steps = load_some(r->x + i, end - i) / grid.scale;
-            store_some(r->y + i, level_backward(&grid, steps, load_some(r->y + i, end - i), &sum), end - i);
-        }
-        partial[task] = sum_lanes(sum);
-    }
+    qt_parallel_ranges(qt_host_threads(backend, r->count), r->count, TASK_ELEMENTS, round_range_backward,
+                       &(rounding_pass){r, partial});
     double scale_gradient = 0;
     for (int64_t task = 0; task < tasks; task++)
         scale_gradient += partial[task];

@@ -39,62 +39,92 @@ INLINE void row_affine(float *x, int64_t count, float scale, float offset) {
         store_some(x + j, load_some(x + j, count - j) * scale + offset, count - j);
 }
 
-static void simd_cross_entropy(qt_backend *backend, const qt_cross_entropy *loss) {
+static void cross_entropy_rows(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const qt_cross_entropy *loss = context;
     int64_t classes = loss->classes;
     float other_share = classes > 1 ? loss->smoothing / (float)(classes - 1) : 0;
     float target_extra = 1 - loss->smoothing - other_share;
-    QT_PARALLEL_FOR(qt_host_threads(backend, loss->rows * classes))
-    for (int64_t first = 0; first < loss->rows; first += 4)
-        for (int64_t r = first; r < qt_min(first + 4, loss->rows); r++) {
-            float *x = loss->logits + r * classes;
-            float largest = row_largest(x, classes);
-            float target_logit = x[loss->targets[r]];
-            double logit_sum = other_share > 0 ? row_sum(x, classes) : 0;
-            float sum = row_exponentials(x, classes, 1, largest, x);
-            double log_normaliser = largest + log((double)sum);
-            double nll = log_normaliser - target_logit;
-            loss->losses[2 * r] =
-                (float)(target_extra * nll + other_share * ((double)classes * log_normaliser - logit_sum));
-            loss->losses[2 * r + 1] = (float)nll;
-            if (loss->gradient) {
-                row_affine(x, classes, 1 / sum, -other_share);
-                x[loss->targets[r]] -= target_extra;
-            }
+    for (int64_t r = first; r < end; r++) {
+        float *x = loss->logits + r * classes;
+        float largest = row_largest(x, classes);
+        float target_logit = x[loss->targets[r]];
+        double logit_sum = other_share > 0 ? row_sum(x, classes) : 0;
+        float sum = row_exponentials(x, classes, 1, largest, x);
+        double log_normaliser = largest + log((double)sum);
+        double nll = log_normaliser - target_logit;
+        loss->losses[2 * r] =
+            (float)(target_extra * nll + other_share * ((double)classes * log_normaliser - logit_sum));
+        loss->losses[2 * r + 1] = (float)nll;
+        if (loss->gradient) {
+            row_affine(x, classes, 1 / sum, -other_share);
+            x[loss->targets[r]] -= target_extra;
         }
+    }
+}
+
+static void simd_cross_entropy(qt_backend *backend, const qt_cross_entropy *loss) {
+    qt_parallel_ranges(qt_host_threads(backend, loss->rows * loss->classes), loss->rows, 4,
+                       cross_entropy_rows, loss);
+}
+
+typedef struct scaled_logits {
+    float *x;
+    int64_t width;
+    float scale;
+} scaled_logits;
+
+static void log_softmax_row(void *context, int64_t r, int thread) {
+    (void)thread;
+    const scaled_logits *logits = context;
+    int64_t width = logits->width;
+    float scale = logits->scale;
+    float *row = logits->x + r * width;
+    float largest = row_largest(row, width);
+    float log_sum = logf(row_exponentials(row, width, scale, largest, NULL));
+    for (int64_t j = 0; j < width; j += LANES)
+        store_some(row + j, (load_some(row + j, width - j) - largest) * scale - log_sum, width - j);
 }
 
 static void simd_log_softmax(qt_backend *backend, int64_t rows, int64_t width, float scale, float *x) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, rows * width))
-    for (int64_t r = 0; r < rows; r++) {
-        float *row = x + r * width;
-        float largest = row_largest(row, width);
-        float log_sum = logf(row_exponentials(row, width, scale, largest, NULL));
-        for (int64_t j = 0; j < width; j += LANES)
-            store_some(row + j, (load_some(row + j, width - j) - largest) * scale - log_sum, width - j);
+    qt_parallel(qt_host_threads(backend, rows * width), rows, log_softmax_row,
+                &(scaled_logits){x, width, scale});
+}
+
+typedef struct compared_rows {
+    const float *log_p, *log_q;
+    int64_t width;
+    float *out;
+} compared_rows;
+
+static void divergence_row(void *context, int64_t r, int thread) {
+    (void)thread;
+    const compared_rows c = *(const compared_rows *)context;
+    vec sum = {0};
+    for (int64_t j = 0; j < c.width; j += LANES) {
+        vec p = load_some(c.log_p + r * c.width + j, c.width - j);
+        sum += exponential(p) * (p - load_some(c.log_q + r * c.width + j, c.width - j));
     }
+    c.out[r] = sum_lanes(sum);
 }
 
 static void simd_divergence(qt_backend *backend, int64_t rows, int64_t width, const float *log_p,
                             const float *log_q, float *out) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, rows * width))
-    for (int64_t r = 0; r < rows; r++) {
-        vec sum = {0};
-        for (int64_t j = 0; j < width; j += LANES) {
-            vec p = load_some(log_p + r * width + j, width - j);
-            sum += exponential(p) * (p - load_some(log_q + r * width + j, width - j));
-        }
-        out[r] = sum_lanes(sum);
-    }
+    qt_parallel(qt_host_threads(backend, rows * width), rows, divergence_row,
+                &(compared_rows){log_p, log_q, width, out});
+}
+
+static void top_k_row(void *context, int64_t r, int thread) {
+    (void)thread;
+    const qt_top_k *top = context;
+    const float *x = top->x + r * top->width;
+    const float *least_kept = top->values + (r + 1) * top->k - 1;
+    for (int64_t j = 0; j < top->width; j += LANES)
+        if (j < top->k || any_lane(load_some(x + j, top->width - j) > *least_kept))
+            for (int64_t column = j; column < qt_min(j + LANES, top->width); column++)
+                qt_top_k_offer(top, r, column);
 }
 
 static void simd_top_k(qt_backend *backend, const qt_top_k *top) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, top->rows * top->width))
-    for (int64_t r = 0; r < top->rows; r++) {
-        const float *x = top->x + r * top->width;
-        const float *least_kept = top->values + (r + 1) * top->k - 1;
-        for (int64_t j = 0; j < top->width; j += LANES)
-            if (j < top->k || any_lane(load_some(x + j, top->width - j) > *least_kept))
-                for (int64_t column = j; column < qt_min(j + LANES, top->width); column++)
-                    qt_top_k_offer(top, r, column);
-    }
+    qt_parallel(qt_host_threads(backend, top->rows * top->width), top->rows, top_k_row, (void *)top);
 }

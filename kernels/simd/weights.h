@@ -20,11 +20,15 @@ static void drop_blocks_of_row(const qt_weight_noise *noise, int64_t row) {
     }
 }
 
+static void drop_blocks_of_rows(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    for (int64_t row = first; row < end; row++)
+        drop_blocks_of_row(context, row);
+}
+
 static void simd_block_noise(qt_backend *backend, const qt_weight_noise *noise) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, noise->rows * noise->width))
-    for (int64_t first = 0; first < noise->rows; first += TASK_ROWS)
-        for (int64_t row = first; row < qt_min(first + TASK_ROWS, noise->rows); row++)
-            drop_blocks_of_row(noise, row);
+    qt_parallel_ranges(qt_host_threads(backend, noise->rows * noise->width), noise->rows, TASK_ROWS,
+                       drop_blocks_of_rows, noise);
 }
 
 static void round_some(const qt_weight_noise *noise, int64_t first, int64_t end) {
@@ -47,12 +51,17 @@ static void round_some(const qt_weight_noise *noise, int64_t first, int64_t end)
     }
 }
 
-static void simd_scalar_noise(qt_backend *backend, const qt_weight_noise *noise) {
+static void round_noisy_row(void *context, int64_t row, int thread) {
+    (void)thread;
+    const qt_weight_noise *noise = context;
     int64_t width = noise->width;
-    QT_PARALLEL_FOR(qt_host_threads(backend, noise->rows * width))
-    for (int64_t row = 0; row < noise->rows; row++)
-        for (int64_t j = 0; j < width; j += noise->block)
-            round_some(noise, row * width + j, row * width + qt_min(j + noise->block, width));
+    for (int64_t j = 0; j < width; j += noise->block)
+        round_some(noise, row * width + j, row * width + qt_min(j + noise->block, width));
+}
+
+static void simd_scalar_noise(qt_backend *backend, const qt_weight_noise *noise) {
+    qt_parallel(qt_host_threads(backend, noise->rows * noise->width), noise->rows, round_noisy_row,
+                (void *)noise);
 }
 
 // The moments of a weight that gets no gradient decay into denormals, which are slow.
@@ -60,39 +69,45 @@ INLINE vec flush_tiny(vec moment) {
     return keep_where(~(magnitude(moment) < 1e-32F), moment);
 }
 
+static void adam_range(const void *context, int64_t start, int64_t end, int thread) {
+    (void)thread;
+    const qt_update u = *(const qt_update *)context;
+    for (int64_t i = start; i < end; i += LANES) {
+        int64_t left = end - i;
+        vec g = u.gradient_scale * load_some(u.gradient + i, left);
+        vec first = flush_tiny(u.beta1 * load_some(u.first + i, left) + (1 - u.beta1) * g);
+        vec second = flush_tiny(u.beta2 * load_some(u.second + i, left) + (1 - u.beta2) * g * g);
+        vec weights = load_some(u.weights + i, left);
+        vec change = u.decay * weights + u.step * first / (square_root(second) + u.epsilon);
+        store_some(u.weights + i, weights - change, left);
+        store_some(u.first + i, first, left);
+        store_some(u.second + i, second, left);
+        store_some(u.gradient + i, splat(0), left);
+    }
+}
+
 static void simd_adam(qt_backend *backend, const qt_update *update) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, update->count))
-    for (int64_t start = 0; start < update->count; start += TASK_ELEMENTS) {
-        const qt_update u = *update;
-        for (int64_t i = start, end = qt_min(start + TASK_ELEMENTS, u.count); i < end; i += LANES) {
-            int64_t left = end - i;
-            vec g = u.gradient_scale * load_some(u.gradient + i, left);
-            vec first = flush_tiny(u.beta1 * load_some(u.first + i, left) + (1 - u.beta1) * g);
-            vec second = flush_tiny(u.beta2 * load_some(u.second + i, left) + (1 - u.beta2) * g * g);
-            vec weights = load_some(u.weights + i, left);
-            vec change = u.decay * weights + u.step * first / (square_root(second) + u.epsilon);
-            store_some(u.weights + i, weights - change, left);
-            store_some(u.first + i, first, left);
-            store_some(u.second + i, second, left);
-            store_some(u.gradient + i, splat(0), left);
+    qt_parallel_ranges(qt_host_threads(backend, update->count), update->count, TASK_ELEMENTS, adam_range,
+                       update);
+}
+
+static void sgd_range(const void *context, int64_t start, int64_t end, int thread) {
+    (void)thread;
+    const qt_update u = *(const qt_update *)context;
+    for (int64_t i = start; i < end; i += LANES) {
+        int64_t left = end - i;
+        vec weights = load_some(u.weights + i, left);
+        vec g = u.gradient_scale * load_some(u.gradient + i, left) + u.decay * weights;
+        if (u.first) {
+            g = flush_tiny(g + u.beta1 * load_some(u.first + i, left));
+            store_some(u.first + i, g, left);
         }
+        store_some(u.weights + i, weights - u.step * g, left);
+        store_some(u.gradient + i, splat(0), left);
     }
 }
 
 static void simd_sgd(qt_backend *backend, const qt_update *update) {
-    QT_PARALLEL_FOR(qt_host_threads(backend, update->count))
-    for (int64_t start = 0; start < update->count; start += TASK_ELEMENTS) {
-        const qt_update u = *update;
-        for (int64_t i = start, end = qt_min(start + TASK_ELEMENTS, u.count); i < end; i += LANES) {
-            int64_t left = end - i;
-            vec weights = load_some(u.weights + i, left);
-            vec g = u.gradient_scale * load_some(u.gradient + i, left) + u.decay * weights;
-            if (u.first) {
-                g = flush_tiny(g + u.beta1 * load_some(u.first + i, left));
-                store_some(u.first + i, g, left);
-            }
-            store_some(u.weights + i, weights - u.step * g, left);
-            store_some(u.gradient + i, splat(0), left);
-        }
-    }
+    qt_parallel_ranges(qt_host_threads(backend, update->count), update->count, TASK_ELEMENTS, sgd_range,
+                       update);
 }

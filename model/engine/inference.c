@@ -35,20 +35,23 @@ static bool is_large(const qt_weight *weight) {
     return weight->rows * weight->columns > MOST_READ_AHEAD;
 }
 
+static void read_if_small(void *context, int64_t i, int thread) {
+    (void)thread;
+    const qt_weights *weights = context;
+    const qt_backend *backend = weights->backend;
+    qt_weight *weight = weights->all.items[i];
+    bool wanted = may_stay_coded(backend, weight) && !is_large(weight);
+    for (size_t part = 0; part < QT_COUNT(weight->tensor->parts); part++)
+        wanted = wanted && !weight->tensor->parts[part].produce;
+    qt_error ignored;
+    if (wanted && read_coded(backend, weight, 1, &weight->coded, &ignored) != QT_OK)
+        qt_coded_release(&weight->coded);
+}
+
 // Small matrices that lie in a file are read side by side, checksums and all. One that fails is left for
 // load_coded to report.
 static void read_ahead(const qt_weights *weights) {
-    const qt_backend *backend = weights->backend;
-    QT_PARALLEL_FOR(backend->threads)
-    for (size_t i = 0; i < weights->all.count; i++) {
-        qt_weight *weight = weights->all.items[i];
-        bool wanted = may_stay_coded(backend, weight) && !is_large(weight);
-        for (size_t part = 0; part < QT_COUNT(weight->tensor->parts); part++)
-            wanted = wanted && !weight->tensor->parts[part].produce;
-        qt_error ignored;
-        if (wanted && read_coded(backend, weight, 1, &weight->coded, &ignored) != QT_OK)
-            qt_coded_release(&weight->coded);
-    }
+    qt_parallel(weights->backend->threads, (int64_t)weights->all.count, read_if_small, (void *)weights);
 }
 
 static qt_status load_coded(qt_weights *weights, qt_weight *weight, qt_error *err) {

@@ -67,6 +67,20 @@ static void round_run(const rounding *r, float *values, int64_t count) {
     }
 }
 
+typedef struct rounded_rows {
+    const rounding *rounding;
+    float *values;
+    int64_t width, run;
+} rounded_rows;
+
+static void round_row(void *context, int64_t row, int thread) {
+    (void)thread;
+    const rounded_rows *rows = context;
+    for (int64_t first = 0; first < rows->width; first += rows->run)
+        round_run(rows->rounding, rows->values + row * rows->width + first,
+                  qt_min(rows->run, rows->width - first));
+}
+
 static void round_rows(const rounding *r, float *values, int64_t rows, int64_t width, int threads) {
     const qt_input_rounding *inputs = &r->integer->inputs;
     if (inputs->scope == QT_INT_PER_TENSOR) {
@@ -74,10 +88,8 @@ static void round_rows(const rounding *r, float *values, int64_t rows, int64_t w
         return;
     }
     int64_t run = inputs->scope == QT_INT_PER_GROUP ? inputs->group_size : width;
-    QT_PARALLEL_RUNS(rows * width < LEAST_SHARED_VALUES ? 1 : threads)
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t first = 0; first < width; first += run)
-            round_run(r, values + row * width + first, qt_min(run, width - first));
+    qt_parallel(rows * width < LEAST_SHARED_VALUES ? 1 : threads, rows, round_row,
+                &(rounded_rows){r, values, width, run});
 }
 
 float qt_input_top(const qt_input_rounding *inputs) {
