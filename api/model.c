@@ -28,7 +28,6 @@ struct qtool_model {
     qt_state_dict dict;
     qt_model model;
     qt_arena texts; // of `task`
-    pthread_mutex_t lock;
     qt_worker *idle;
 };
 
@@ -65,7 +64,7 @@ static qt_status load(qt_call *call, const char *path, const char *options, qtoo
     qtool_model *made = malloc(sizeof *made);
     if (!made)
         return QT_FAIL_MEMORY(err);
-    *made = (qtool_model){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *made = (qtool_model){0};
     qt_status status = qt_inputs_conclude(load_into(call, made, path, options, err), err);
     if (status == QT_OK)
         *model = made;
@@ -97,7 +96,6 @@ void qtool_close_model(qtool_model *model) {
     qt_state_dict_release(&model->dict);
     qt_backend_release(&model->backend);
     qt_arena_release(&model->texts);
-    pthread_mutex_destroy(&model->lock);
     free(model);
 }
 
@@ -108,13 +106,28 @@ static qt_status equip(qt_worker *worker, qtool_model *model, qt_error *err) {
     return qt_model_open_tokenizer(&worker->model, &worker->arena, &worker->task.tokenizer, err);
 }
 
+// Guards every model's idle workers. A fork takes it too, or the child could find it locked for good.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void take_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void drop_lock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(take_lock, drop_lock, drop_lock);
+}
+
 static qt_status lease_worker(qt_lease *lease, qtool_model *model, qt_error *err) {
     QT_REQUIRE(model);
-    pthread_mutex_lock(&model->lock);
+    take_lock();
     lease->worker = model->idle;
     if (lease->worker)
         model->idle = lease->worker->next;
-    pthread_mutex_unlock(&model->lock);
+    drop_lock();
     if (lease->worker)
         return QT_OK;
     qt_worker *worker = malloc(sizeof *worker);
@@ -139,10 +152,10 @@ static void qt_lease_release(qt_lease *lease) {
         dismiss(worker);
         return;
     }
-    pthread_mutex_lock(&worker->owner->lock);
+    take_lock();
     worker->next = worker->owner->idle;
     worker->owner->idle = worker;
-    pthread_mutex_unlock(&worker->owner->lock);
+    drop_lock();
 }
 
 static qt_status generate(qt_call *call, qtool_model *model, const char *const *prompts, size_t count,

@@ -1,6 +1,5 @@
 // Whole jobs, as the command runs them.
 #include "api/call.h"
-#include "base/threads.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -46,11 +45,7 @@ static qt_status run_job(qt_call *call, const command *given, qt_error *err) {
     qt_request *request = &call->request;
     request->common.json = true;
     QT_TRY(take_arguments(request, given, err));
-    int callers_threads = omp_get_max_threads();
-    omp_set_num_threads(qt_thread_count(request->common.threads));
-    qt_status status = request->job->run(request, err);
-    omp_set_num_threads(callers_threads);
-    return status;
+    return request->job->run(request, err);
 }
 
 static qt_status run_for_records(qt_call *call, const command *given, char **records, qt_error *err) {

@@ -3,6 +3,7 @@
 // a worker that is asleep or off its core holds up nobody, unless it is in the middle of a chunk.
 #include "base/threads.h"
 
+#include "base/cores.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -12,6 +13,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -72,6 +74,16 @@ typedef struct thread_team {
 
 static thread_team *_Atomic teams;
 static _Thread_local bool in_team;
+
+int qt_thread_count(int requested) {
+    const char *setting = getenv("OMP_NUM_THREADS");
+    int64_t count = requested <= 0 && setting ? strtol(setting, NULL, 10) : requested;
+    if (count <= 0) {
+        int quota = qt_quota_cores("");
+        count = qt_min(qt_allowed_cores(), quota ? quota : QT_MAX_THREADS);
+    }
+    return (int)qt_min(count, QT_MAX_THREADS);
+}
 
 static int64_t read_clock(clockid_t clock) {
     struct timespec time = {0};

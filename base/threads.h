@@ -18,11 +18,8 @@ static inline int qt_thread_index(void) {
 
 enum { QT_MAX_THREADS = 1024 };
 
-// 0 asks for every core that this process may use, or for OMP_NUM_THREADS.
-static inline int qt_thread_count(int requested) {
-    int count = requested > 0 ? requested : omp_get_max_threads();
-    return count < QT_MAX_THREADS ? count : QT_MAX_THREADS;
-}
+// 0 asks for OMP_NUM_THREADS or, without it, for every core that the affinity mask and the quota allow.
+int qt_thread_count(int requested);
 
 // One piece of work. `thread` is below the number of threads that was asked for, and picks a work space.
 typedef void qt_chunk_work(void *context, int64_t chunk, int thread);

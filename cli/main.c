@@ -1,7 +1,6 @@
 // The qtool command: finds the verb, runs its job, and turns the outcome into an exit status.
 #include "base/inputs.h"
 #include "base/nearest_name.h"
-#include "base/threads.h"
 #include "cli/failure.h"
 #include "cli/help.h"
 #include "cli/output/print.h"
@@ -109,8 +108,6 @@ static qt_status run_verb(qt_request *request, const qt_job *job, int count, con
         cli_stop_at_broken_pipe();
     }
     QT_TRY(qt_request_choose_device(request, err));
-    if (common->threads)
-        omp_set_num_threads(common->threads);
     if (job == &qt_job_convert && qt_value_of(&request->options, "list-presets").on) {
         cli_list_rename_presets(common->verbose);
         return QT_OK;

@@ -1,5 +1,6 @@
 #include "cli/ranks.h"
 
+#include "base/cores.h"
 #include "base/numbers.h"
 #include "base/threads.h"
 #include "cli/output/reporter.h"
@@ -17,7 +18,7 @@ enum { SECONDS_FOR_RANK_0 = 3 };
 // Open MPI binds each of one or two ranks to a core, unless it is told otherwise.
 static void notice_binding(const qt_request *request) {
     long share = sysconf(_SC_NPROCESSORS_ONLN) / request->ranks.local_size;
-    int usable = omp_get_num_procs();
+    int usable = qt_allowed_cores();
     bool wants_more = request->common.threads ? request->common.threads > usable : share > usable;
     if (getenv("OMPI_COMM_WORLD_SIZE") && wants_more && !request->ranks.rank)
         qt_report(

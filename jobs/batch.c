@@ -195,8 +195,6 @@ static void run_item(void *user, size_t index) {
         event->reason = item->is_excluded ? "excluded" : NULL;
         return;
     }
-    if (event->task.has_company)
-        omp_set_num_threads(b->threads);
     qt_status status = run_as_job(a, item, &event->error);
     if (status == QT_OK)
         return;

@@ -14,6 +14,9 @@ static struct {
     __typeof__(cblas_sgemm) *sgemm;
     __typeof__(openblas_get_num_threads) *get_threads;
     __typeof__(openblas_set_num_threads) *set_threads;
+    // Only where it was built on OpenMP, which keeps a count for each calling thread.
+    int (*get_openmp_threads)(void);
+    void (*set_openmp_threads)(int);
     // LAPACK's, for column-major matrices. Each ends with the lengths of its strings.
     void (*potrf)(const char *, const int *, float *, const int *, int *, size_t);
     void (*trtri)(const char *, const char *, const int *, float *, const int *, int *, size_t, size_t);
@@ -27,6 +30,21 @@ static const char *const places[] = {
     QT_OPENBLAS_FOLDER "/libopenblas.so.0",
 };
 
+// OpenBLAS has locks of its own, which a forked child must not find taken. So a fork waits for its callers.
+static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+static void before_fork(void) {
+    pthread_rwlock_wrlock(&in_use);
+}
+
+static void after_fork_in_parent(void) {
+    pthread_rwlock_unlock(&in_use);
+}
+
+static void after_fork_in_child(void) {
+    in_use = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+}
+
 static void load(void) {
     void *library = NULL;
     for (size_t i = 0; i < QT_COUNT(places) && !library; i++)
@@ -38,12 +56,44 @@ static void load(void) {
     *(void **)&blas.set_threads = dlsym(library, "openblas_set_num_threads");
     *(void **)&blas.potrf = dlsym(library, "spotrf_");
     *(void **)&blas.trtri = dlsym(library, "strtri_");
+    *(void **)&blas.get_openmp_threads = dlsym(library, "omp_get_max_threads");
+    *(void **)&blas.set_openmp_threads = dlsym(library, "omp_set_num_threads");
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 bool qt_blas_load(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     return blas.sgemm && blas.get_threads && blas.set_threads;
+}
+
+// OpenBLAS has one thread count for the whole process. The first caller saves it, and the last puts it back.
+static pthread_mutex_t count_lock = PTHREAD_MUTEX_INITIALIZER;
+static int callers, hosts_count;
+
+// Each thread enters for itself, and keeps OpenBLAS's own threads from fighting ours for the cores. Returns
+// its OpenMP count, for leave().
+static int enter(void) {
+    int openmp_count = blas.get_openmp_threads ? blas.get_openmp_threads() : 0;
+    pthread_rwlock_rdlock(&in_use);
+    pthread_mutex_lock(&count_lock);
+    if (callers++ == 0)
+        hosts_count = blas.get_threads();
+    blas.set_threads(1);
+    pthread_mutex_unlock(&count_lock);
+    if (openmp_count)
+        blas.set_openmp_threads(1);
+    return openmp_count;
+}
+
+static void leave(int openmp_count) {
+    pthread_mutex_lock(&count_lock);
+    if (--callers == 0)
+        blas.set_threads(hosts_count);
+    pthread_mutex_unlock(&count_lock);
+    pthread_rwlock_unlock(&in_use);
+    if (openmp_count)
+        blas.set_openmp_threads(openmp_count);
 }
 
 typedef struct blas_operand {
@@ -58,16 +108,22 @@ static blas_operand describe(qt_matrix matrix, int64_t columns) {
     return (blas_operand){CblasTrans, (int)matrix.column_stride};
 }
 
-static void multiply_block(const qt_gemm *gemm, int64_t row, int64_t column) {
+static void multiply_block(void *context, int64_t block, int thread) {
+    (void)thread;
+    const qt_gemm *gemm = context;
+    int64_t row = block / qt_ceil_div(gemm->n, BLOCK_COLUMNS) * BLOCK_ROWS;
+    int64_t column = block % qt_ceil_div(gemm->n, BLOCK_COLUMNS) * BLOCK_COLUMNS;
     int64_t rows = qt_min(BLOCK_ROWS, gemm->m - row);
     int64_t columns = qt_min(BLOCK_COLUMNS, gemm->n - column);
     qt_matrix b = gemm->packed_b ? qt_rows(gemm->packed_b, gemm->n) : gemm->b;
     blas_operand left = describe(gemm->a, gemm->k);
     blas_operand right = describe(b, gemm->n);
     float *c = gemm->c + row * gemm->c_stride + column;
+    int before = enter();
     blas.sgemm(CblasRowMajor, left.transpose, right.transpose, (int)rows, (int)columns, (int)gemm->k, 1,
                gemm->a.data + row * gemm->a.row_stride, left.stride, b.data + column * b.column_stride,
                right.stride, gemm->accumulate ? 1 : 0, c, (int)gemm->c_stride);
+    leave(before);
     for (int64_t i = 0; i < rows && (gemm->bias || gemm->relu); i++)
         for (int64_t j = 0; j < columns; j++) {
             float value = c[i * gemm->c_stride + j] + (gemm->bias ? gemm->bias[column + j] : 0);
@@ -75,51 +131,22 @@ static void multiply_block(const qt_gemm *gemm, int64_t row, int64_t column) {
         }
 }
 
-// OpenBLAS has one thread count for the whole process. The first caller saves it, and the last puts it back.
-static pthread_mutex_t count_lock = PTHREAD_MUTEX_INITIALIZER;
-static int callers, hosts_count;
-
-// OpenBLAS's own threads would fight ours for the cores. Its OpenMP build also stores the count in the
-// calling thread's OpenMP state, so that is returned for restore_threads().
-static int use_one_thread(void) {
-    int openmp_count = omp_get_max_threads();
-    pthread_mutex_lock(&count_lock);
-    if (callers++ == 0)
-        hosts_count = blas.get_threads();
-    blas.set_threads(1);
-    pthread_mutex_unlock(&count_lock);
-    return openmp_count;
-}
-
-static void restore_threads(int openmp_count) {
-    pthread_mutex_lock(&count_lock);
-    if (--callers == 0)
-        blas.set_threads(hosts_count);
-    pthread_mutex_unlock(&count_lock);
-    omp_set_num_threads(openmp_count);
-}
-
 void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm) {
-    int before = use_one_thread();
-    int64_t column_blocks = qt_ceil_div(gemm->n, BLOCK_COLUMNS);
-    int64_t blocks = qt_ceil_div(gemm->m, BLOCK_ROWS) * column_blocks;
-    QT_PARALLEL_FOR(blocks > 1 ? backend->threads : 1)
-    for (int64_t block = 0; block < blocks; block++)
-        multiply_block(gemm, block / column_blocks * BLOCK_ROWS, block % column_blocks * BLOCK_COLUMNS);
-    restore_threads(before);
+    int64_t blocks = qt_ceil_div(gemm->m, BLOCK_ROWS) * qt_ceil_div(gemm->n, BLOCK_COLUMNS);
+    qt_parallel(backend->threads, blocks, multiply_block, (void *)gemm);
 }
 
 qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err) {
     if (!qt_blas_load() || !blas.potrf || !blas.trtri)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "calibration needs OpenBLAS with LAPACK; install it, or pass --no-calibration");
-    int before = use_one_thread();
+    int before = enter();
     int order = (int)size;
     int failure = 0;
     blas.potrf("U", &order, matrix, &order, &failure, 1);
     if (!failure)
         blas.trtri("U", "N", &order, matrix, &order, &failure, 1, 1);
-    restore_threads(before);
+    leave(before);
     *positive = !failure;
     return QT_OK;
 }

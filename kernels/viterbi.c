@@ -28,15 +28,24 @@ static float *find_costs(const qt_ring_stretch *s, qt_viterbi_step *step, int cl
     return costs;
 }
 
-static void search_ring(const qt_viterbi *search, qt_viterbi_step *step, int64_t ring, float *scratch) {
-    qt_ring_stretch whole = qt_whole_ring(search, ring);
+typedef struct ring_search {
+    const qt_viterbi *search;
+    qt_viterbi_step *step;
+    float *scratch;
+    int64_t thread_floats;
+} ring_search;
+
+static void search_ring(void *context, int64_t ring, int thread) {
+    const ring_search *s = context;
+    float *scratch = s->scratch + thread * s->thread_floats;
+    qt_ring_stretch whole = qt_whole_ring(s->search, ring);
     if (!whole.size)
         return;
     qt_ring_stretch seam = qt_seam_of(whole);
-    const float *costs = find_costs(&seam, step, QT_VITERBI_ANY, scratch);
+    const float *costs = find_costs(&seam, s->step, QT_VITERBI_ANY, scratch);
     int closing = qt_follow_costs(
         &seam, costs, qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)), seam.count / 2);
-    qt_follow_costs(&whole, find_costs(&whole, step, closing, scratch), closing, whole.size);
+    qt_follow_costs(&whole, find_costs(&whole, s->step, closing, scratch), closing, whole.size);
 }
 
 void qt_viterbi_search(qt_backend *backend, const qt_viterbi *search, qt_viterbi_step *step) {
@@ -45,7 +54,5 @@ void qt_viterbi_search(qt_backend *backend, const qt_viterbi *search, qt_viterbi
     float *scratch = qt_host_scratch(backend, threads * floats);
     if (!scratch)
         return;
-    QT_PARALLEL_FOR(threads)
-    for (int64_t ring = 0; ring < search->rings; ring++)
-        search_ring(search, step, ring, scratch + qt_thread_index() * floats);
+    qt_parallel(threads, search->rings, search_ring, &(ring_search){search, step, scratch, floats});
 }

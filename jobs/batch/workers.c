@@ -1,5 +1,5 @@
-// Runs pieces of work on threads, and hands each to the calling thread once it has ended. They are POSIX
-// threads, so that each piece can start an OpenMP team of its own.
+// Runs pieces of work on threads, and hands each to the calling thread once it has ended. They are not the
+// pool's threads, so that each piece can share out its own arithmetic.
 #include "jobs/batch/parts.h"
 
 #include <locale.h>

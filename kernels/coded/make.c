@@ -52,6 +52,20 @@ static inline void fill_panel(const qt_coded *matrix, const qt_float_source *sou
             memcpy(to + row * size, from + row * row_step, (size_t)size);
 }
 
+typedef struct float_coding {
+    const qt_coded *matrix;
+    const qt_float_source *source;
+} float_coding;
+
+static void fill_any_panel(void *context, int64_t panel, int thread) {
+    (void)thread;
+    const float_coding *c = context;
+    if (c->source->bits == 32)
+        fill_panel(c->matrix, c->source, panel, 4);
+    else
+        fill_panel(c->matrix, c->source, panel, 2);
+}
+
 qt_status qt_code_floats(qt_coded *matrix, const qt_float_source *source, int threads, qt_error *err) {
     matrix->kind = QT_CODED_FLOATS;
     matrix->bits = source->bits;
@@ -60,12 +74,8 @@ qt_status qt_code_floats(qt_coded *matrix, const qt_float_source *source, int th
     matrix->stride = matrix->columns * QT_CODED_PANEL_ROWS * source->bits / 8;
     matrix->codes = qt_coded_reserve(matrix, panels, (size_t)matrix->stride);
     QT_TRY(qt_coded_allocate(matrix, err));
-    QT_PARALLEL_RUNS(threads)
-    for (int64_t panel = 0; panel < qt_ceil_div(matrix->rows, QT_CODED_PANEL_ROWS); panel++)
-        if (source->bits == 32)
-            fill_panel(matrix, source, panel, 4);
-        else
-            fill_panel(matrix, source, panel, 2);
+    qt_parallel(threads, qt_ceil_div(matrix->rows, QT_CODED_PANEL_ROWS), fill_any_panel,
+                &(float_coding){matrix, source});
     return QT_OK;
 }
 

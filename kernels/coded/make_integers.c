@@ -98,6 +98,26 @@ static void plan(qt_coded *matrix, const qt_integer_source *source, bool byte_ac
         matrix->row_scales = qt_coded_reserve(matrix, places, sizeof(float));
 }
 
+typedef struct integer_coding {
+    const qt_coded *matrix;
+    const qt_integer_source *source;
+    const qt_integer_row *rows; // one for each thread
+} integer_coding;
+
+static void store_panel(const void *context, int64_t first, int64_t end, int thread) {
+    const integer_coding *c = context;
+    for (int64_t row = first; row < end; row++) {
+        const qt_integer_row *own = &c->rows[thread];
+        c->source->read_row(c->source->user, row, own);
+        if (c->matrix->kind == QT_CODED_NIBBLES) {
+            store_nibbles(c->matrix, row, own);
+            continue;
+        }
+        store_streams(c->matrix, row, own->codes);
+        store_scales(c->matrix, row, own);
+    }
+}
+
 qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, bool byte_activations,
                            int threads, qt_error *err) {
     plan(matrix, source, byte_activations);
@@ -111,17 +131,6 @@ qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, bo
         QT_TRY(QT_NEW(&scratch, row->offsets, qt_coded_spans(matrix), err));
         QT_TRY(QT_NEW(&scratch, row->zero_points, qt_coded_spans(matrix) + SPARE_BYTES, err));
     }
-    QT_PARALLEL_RUNS(threads)
-    for (int64_t first = 0; first < matrix->rows; first += PANEL)
-        for (int64_t row = first; row < qt_min(first + PANEL, matrix->rows); row++) {
-            const qt_integer_row *own = &rows[qt_thread_index()];
-            source->read_row(source->user, row, own);
-            if (matrix->kind == QT_CODED_NIBBLES) {
-                store_nibbles(matrix, row, own);
-                continue;
-            }
-            store_streams(matrix, row, own->codes);
-            store_scales(matrix, row, own);
-        }
+    qt_parallel_ranges(threads, matrix->rows, PANEL, store_panel, &(integer_coding){matrix, source, rows});
     return QT_OK;
 }

@@ -141,6 +141,18 @@ static void store_rings(const qt_coded *matrix, const qt_trellis_source *source,
     }
 }
 
+typedef struct trellis_coding {
+    const qt_coded *matrix;
+    const qt_trellis_source *source;
+    const band_layout *bands;
+} trellis_coding;
+
+static void store_band(void *context, int64_t b, int thread) {
+    (void)thread;
+    const trellis_coding *c = context;
+    store_rings(c->matrix, c->source, &c->bands[b], b);
+}
+
 qt_status qt_code_trellis(qt_coded *matrix, const qt_trellis_source *source, int threads, qt_error *err) {
     matrix->kind = QT_CODED_TRELLIS;
     int64_t count = qt_ceil_div(matrix->rows, QT_TRELLIS_BAND_ROWS);
@@ -156,8 +168,6 @@ qt_status qt_code_trellis(qt_coded *matrix, const qt_trellis_source *source, int
     store_rows(matrix, source);
     for (int64_t section = 0; section < qt_ceil_div(count, SECTION_BANDS); section++)
         bundle_columns(matrix, source, section);
-    QT_PARALLEL_RUNS(threads)
-    for (int64_t b = 0; b < count; b++)
-        store_rings(matrix, source, &bands[b], b);
+    qt_parallel(threads, count, store_band, &(trellis_coding){matrix, source, bands});
     return QT_OK;
 }

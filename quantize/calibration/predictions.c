@@ -59,6 +59,20 @@ static void probe(float *x, prediction p, uint64_t key) {
         x[i * p.stride] -= x[i * p.stride] * x[i * p.stride] * (float)sum;
 }
 
+typedef struct probing {
+    const qt_model *model;
+    const qt_model_input *input;
+    qt_value *logits;
+    uint64_t key;
+} probing;
+
+static void probe_prediction(void *context, int64_t index, int thread) {
+    (void)thread;
+    const probing *all = context;
+    prediction p = prediction_at(all->model, all->input, all->logits, index);
+    probe(all->logits->data + p.first, p, qt_random_key(all->key, (uint64_t)index));
+}
+
 int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_value *logits, uint64_t key) {
     int64_t count = prediction_count(model, input, logits);
     if (model->head_kind == QT_HEAD_NUMBER) {
@@ -67,11 +81,8 @@ int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_v
         return count;
     }
     take_log_softmax(model, input, logits);
-    QT_PARALLEL_FOR(model->weights.backend->threads)
-    for (int64_t index = 0; index < count; index++) {
-        prediction p = prediction_at(model, input, logits, index);
-        probe(logits->data + p.first, p, qt_random_key(key, (uint64_t)index));
-    }
+    qt_parallel(model->weights.backend->threads, count, probe_prediction,
+                &(probing){model, input, logits, key});
     return count;
 }
 

@@ -15,6 +15,27 @@ enum { ROWS_PER_TASK = 16 };
 
 static const float LEAST_F16_STEP = 0x1p-24F;
 
+typedef struct rounding {
+    const qt_ggml_type *type;
+    const float *values, *importance, *ones;
+    int64_t per_row;
+    uint8_t *blocks;
+} rounding;
+
+static void round_rows(const void *context, int64_t top, int64_t end, int thread) {
+    (void)thread;
+    const rounding *r = context;
+    const qt_ggml_type *type = r->type;
+    for (int64_t i = top * r->per_row; i < end * r->per_row; i++) {
+        qt_ggml_block block = {0};
+        qt_choose_block_scales(type, r->values + i * type->block_values,
+                               r->importance ? r->importance + i % r->per_row * type->block_values : r->ones,
+                               &block);
+        qt_ggml_round(type, r->values + i * type->block_values, 0, type->block_values, &block);
+        qt_ggml_pack(type, &block, r->blocks + i * type->block_bytes);
+    }
+}
+
 // `importance` is of each column; NULL if all count the same.
 static qt_status round_matrix(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
                               const qt_encoding *encoding, const float *values, const float *importance,
@@ -29,15 +50,8 @@ static qt_status round_matrix(const qt_quantizer *quantizer, qt_state_dict *dict
     for (int i = 0; i < QT_GGML_MAX_BLOCK_VALUES; i++)
         ones[i] = 1;
 
-    QT_PARALLEL_FOR(quantizer->backend->threads)
-    for (int64_t top = 0; top < size.rows; top += ROWS_PER_TASK)
-        for (int64_t i = top * per_row; i < qt_min(top + ROWS_PER_TASK, size.rows) * per_row; i++) {
-            qt_ggml_block block = {0};
-            qt_choose_block_scales(type, values + i * type->block_values,
-                                   importance ? importance + i % per_row * type->block_values : ones, &block);
-            qt_ggml_round(type, values + i * type->block_values, 0, type->block_values, &block);
-            qt_ggml_pack(type, &block, blocks + i * type->block_bytes);
-        }
+    qt_parallel_ranges(quantizer->backend->threads, size.rows, ROWS_PER_TASK, round_rows,
+                       &(rounding){type, values, importance, ones, per_row, blocks});
     qt_source part = qt_source_borrowed(blocks, bytes);
     return qt_tensor_set_parts(tensor, encoding, &part, err);
 }
@@ -81,11 +95,21 @@ static void code_weight(const qt_feedback *feedback, const coder *c, int64_t row
                          (row * feedback->hessian->size + step) / type->block_values * type->block_bytes);
 }
 
+typedef struct column {
+    const qt_feedback *feedback;
+    int64_t step;
+} column;
+
+static void code_rows(const void *context, int64_t top, int64_t end, int thread) {
+    (void)thread;
+    const column *c = context;
+    for (int64_t row = top; row < end; row++)
+        code_weight(c->feedback, c->feedback->user, row, c->step);
+}
+
 static void code_column(const qt_feedback *feedback, int64_t step) {
-    QT_PARALLEL_FOR(feedback->quantizer->backend->threads)
-    for (int64_t top = 0; top < feedback->rows; top += ROWS_PER_TASK)
-        for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, feedback->rows); row++)
-            code_weight(feedback, feedback->user, row, step);
+    qt_parallel_ranges(feedback->quantizer->backend->threads, feedback->rows, ROWS_PER_TASK, code_rows,
+                       &(column){feedback, step});
 }
 
 static qt_status search_with_feedback(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,

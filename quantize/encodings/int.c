@@ -74,22 +74,25 @@ static qt_status coder_open(coder *c, const qt_quantizer *quantizer, const qt_en
     return QT_OK;
 }
 
-static void search_grids(const coder *c) {
+static void search_some_grids(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const coder *c = context;
     const qt_int_blocks *blocks = &c->blocks;
     qt_matrix_size size = blocks->size;
-    int64_t per_task = blocks->height > 1 ? 1 : ROWS_PER_TASK * blocks->across;
-    QT_PARALLEL_FOR(c->threads)
-    for (int64_t first = 0; first < blocks->count; first += per_task) {
-        for (int64_t i = first; i < qt_min(first + per_task, blocks->count); i++) {
-            int64_t top = i / blocks->across * blocks->height;
-            int64_t left = i % blocks->across * blocks->width;
-            qt_int_block block = {c->matrix + top * size.columns + left,
-                                  qt_min(blocks->height, size.rows - top),
-                                  qt_min(blocks->width, size.columns - left), size.columns,
-                                  c->importance ? c->importance + left : NULL};
-            c->grids[i] = qt_search_int_grid(&c->levels, &block);
-        }
+    for (int64_t i = first; i < end; i++) {
+        int64_t top = i / blocks->across * blocks->height;
+        int64_t left = i % blocks->across * blocks->width;
+        qt_int_block block = {c->matrix + top * size.columns + left, qt_min(blocks->height, size.rows - top),
+                              qt_min(blocks->width, size.columns - left), size.columns,
+                              c->importance ? c->importance + left : NULL};
+        c->grids[i] = qt_search_int_grid(&c->levels, &block);
     }
+}
+
+static void search_grids(const coder *c) {
+    const qt_int_blocks *blocks = &c->blocks;
+    int64_t per_task = blocks->height > 1 ? 1 : ROWS_PER_TASK * blocks->across;
+    qt_parallel_ranges(c->threads, blocks->count, per_task, search_some_grids, c);
 }
 
 // Chooses the scales' dtype, and rounds the grids to it.
@@ -156,6 +159,13 @@ static void round_row(const coder *c, int64_t row) {
                                &c->codes[row * columns + column_at(c, place)]);
 }
 
+static void round_rows(const void *context, int64_t top, int64_t end, int thread) {
+    (void)thread;
+
+    for (int64_t row = top; row < end; row++)
+        round_row(context, row);
+}
+
 static qt_status search_plainly(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
                                 const qt_encoding *encoding, const float *values, qt_error *err) {
     QT_AUTO(coder) c = {0};
@@ -166,10 +176,7 @@ static qt_status search_plainly(const qt_quantizer *quantizer, qt_state_dict *di
     QT_TRY(coder_open(&c, quantizer, encoding, size, values, order, err));
     search_grids(&c);
     QT_TRY(settle_grids(&c, tensor, err));
-    QT_PARALLEL_FOR(c.threads)
-    for (int64_t top = 0; top < size.rows; top += ROWS_PER_TASK)
-        for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, size.rows); row++)
-            round_row(&c, row);
+    qt_parallel_ranges(c.threads, size.rows, ROWS_PER_TASK, round_rows, &c);
     return store(&c, dict, tensor, err);
 }
 
@@ -184,20 +191,25 @@ static float target_at(const qt_feedback *feedback, int64_t row, int64_t place) 
                : feedback->targets[c->steps[place] * feedback->rows + row];
 }
 
-static void search_group_again(const qt_feedback *feedback, int64_t group) {
+typedef struct open_group {
+    const qt_feedback *feedback;
+    int64_t group;
+} open_group;
+
+static void search_group_in_rows(const void *context, int64_t top, int64_t end, int thread) {
+    (void)thread;
+    const open_group *open = context;
+    const qt_feedback *feedback = open->feedback;
     const coder *c = feedback->user;
-    int64_t left = group * c->blocks.width;
+    int64_t left = open->group * c->blocks.width;
     int64_t count = qt_min(c->blocks.width, c->blocks.size.columns - left);
-    QT_PARALLEL_FOR(c->threads)
-    for (int64_t top = 0; top < feedback->rows; top += ROWS_PER_TASK) {
-        for (int64_t row = top; row < qt_min(top + ROWS_PER_TASK, feedback->rows); row++) {
-            float targets[QT_MAX_LOOKAHEAD];
-            for (int64_t i = 0; i < count; i++)
-                targets[i] = target_at(feedback, row, left + i);
-            qt_int_block block = {targets, 1, count, count, c->importance ? c->importance + left : NULL};
-            c->grids[row * c->blocks.across + group] =
-                qt_settle_int_grid(&c->levels, qt_search_int_grid(&c->levels, &block));
-        }
+    for (int64_t row = top; row < end; row++) {
+        float targets[QT_MAX_LOOKAHEAD];
+        for (int64_t i = 0; i < count; i++)
+            targets[i] = target_at(feedback, row, left + i);
+        qt_int_block block = {targets, 1, count, count, c->importance ? c->importance + left : NULL};
+        c->grids[row * c->blocks.across + open->group] =
+            qt_settle_int_grid(&c->levels, qt_search_int_grid(&c->levels, &block));
     }
 }
 
@@ -207,7 +219,8 @@ static void code_column(const qt_feedback *feedback, int64_t step) {
     int64_t place = c->columns ? step : column;
     int64_t group = place / c->blocks.width;
     if (c->is_final && !c->is_final[group]) {
-        search_group_again(feedback, group);
+        qt_parallel_ranges(c->threads, feedback->rows, ROWS_PER_TASK, search_group_in_rows,
+                           &(open_group){feedback, group});
         c->is_final[group] = true;
     }
     float *targets = feedback->targets + step * feedback->rows;

@@ -84,21 +84,34 @@ static inline double sum_shard(const fit *state, qt_points batch, const float *w
     return error;
 }
 
+typedef struct summing {
+    const fit *state;
+    qt_points batch;
+    const float *weights;
+    int64_t shards, size;
+    double *errors;
+} summing;
+
+static void sum_any_shard(void *context, int64_t shard, int thread) {
+    (void)thread;
+    const summing *s = context;
+    qt_points batch = s->batch;
+    double *sums = memset(s->state->sums + shard * s->size, 0, (size_t)s->size * sizeof *sums);
+    int64_t first = batch.count * shard / s->shards;
+    qt_points until = qt_points_slice(batch, 0, batch.count * (shard + 1) / s->shards);
+    s->errors[shard] = batch.dimensions == 4 ? sum_shard(s->state, until, s->weights, first, sums, 4)
+                       : batch.dimensions == 8
+                           ? sum_shard(s->state, until, s->weights, first, sums, 8)
+                           : sum_shard(s->state, until, s->weights, first, sums, batch.dimensions);
+}
+
 // Leaves the totals in the first shard, and returns the error.
 static double sum_members(fit *state, qt_points batch, const float *weights) {
     int64_t shards = shards_for(state->kmeans, batch.count);
     int64_t size = state->kmeans->centroid_count * (batch.dimensions + 1);
     double errors[MAX_SHARDS];
-    QT_PARALLEL_RUNS(shards > 1 ? state->kmeans->backend->threads : 1)
-    for (int64_t shard = 0; shard < shards; shard++) {
-        double *sums = memset(state->sums + shard * size, 0, (size_t)size * sizeof *sums);
-        int64_t first = batch.count * shard / shards;
-        qt_points until = qt_points_slice(batch, 0, batch.count * (shard + 1) / shards);
-        errors[shard] = batch.dimensions == 4 ? sum_shard(state, until, weights, first, sums, 4)
-                        : batch.dimensions == 8
-                            ? sum_shard(state, until, weights, first, sums, 8)
-                            : sum_shard(state, until, weights, first, sums, batch.dimensions);
-    }
+    qt_parallel(state->kmeans->backend->threads, shards, sum_any_shard,
+                &(summing){state, batch, weights, shards, size, errors});
     for (int64_t shard = 1; shard < shards; shard++) {
         errors[0] += errors[shard];
 #pragma omp simd
