@@ -2,11 +2,12 @@
 
 import functools
 import resource
+import shutil
 from pathlib import Path
 
 from harness import reference
 from harness.rows import Row, Sample, Side, once
-from harness.setup import Setup, pretrained
+from harness.setup import Setup, cached, pretrained
 
 # Bits, sizes or "dense": without tuning, then with it.
 BUDGETS = {
@@ -68,6 +69,11 @@ def make(setup: Setup, model: str, budget: str, tuned: bool) -> Path:
         tuning = TUNING[model] if tuned else []
         quantize(setup, model, output, *limit, *tuning, "--report", output.with_suffix(".html"))
     return output
+
+
+def for_timing(setup: Setup, model: str, bits: str) -> Path:
+    """The very file whose quality the budget's row scores."""
+    return cached(f"{model}-{bits}.bin", lambda path: shutil.copy(make(setup, model, bits, False), path))
 
 
 def perplexity(setup: Setup, path: Path) -> float:

@@ -58,8 +58,8 @@ def rows(setup: Setup) -> list[Row]:
     table = []
     for block, side in ours.items():
         installed = faiss("faiss", "faiss_kmeans", block)
-        tuned = [faiss("its ProductQuantizer", "faiss_quantizer", block)]
-        table.append(Row(f"kmeans-{block}", f"{work} {block}", "s", side, installed, tuned))
+        tuned = [faiss("faiss's ProductQuantizer", "faiss_quantizer", block)]
+        table.append(Row(f"kmeans-{block}", f"{work} {block}", "s", side, installed, tuned, target=2))
     two_threads = ours[8] if setup.threads == 2 else on_threads("two threads", 2)
     larger = qtool(setup, "qtool k-means, larger", 8, 10 * height)
     return [

@@ -8,20 +8,27 @@ from harness.rows import Row, Sample, Side, timed
 from harness.setup import Setup, peer
 
 SPARE_MEGABYTES = 30
+CACHED_VALUE_BYTES = 2
 
 
-def allowance(model: Callable[[], Path], cache_bytes: Callable[[], int]) -> Side:
+def allowance(model: Callable[[], Path], cached_values: Callable[[], int]) -> Side:
     def sample() -> Sample:
-        megabytes = (model().stat().st_size + cache_bytes()) / 1e6 + SPARE_MEGABYTES
+        megabytes = (model().stat().st_size + CACHED_VALUE_BYTES * cached_values()) / 1e6 + SPARE_MEGABYTES
         return Sample(megabytes, megabytes=megabytes)
 
     return timed(f"file + caches + {SPARE_MEGABYTES} MB", sample)
 
 
 def memory_row(name: str, work: str, ours: Side, allowed: Side) -> Row:
-    work = f"Peak memory of {work}"
     return Row(
-        f"memory-{name}", work, "MB", ours, allowed, is_quotient=True, figure=lambda sample: sample.megabytes
+        f"memory-{name}",
+        f"Peak memory of {work}",
+        "MB",
+        ours,
+        allowed,
+        is_quotient=True,
+        target=1,
+        figure=lambda sample: sample.megabytes,
     )
 
 

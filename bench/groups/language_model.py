@@ -1,107 +1,203 @@
-"""SmolLM2 reads a prompt, and generates, in one stream. Only the row of start-up counts loading."""
+"""Language models read a prompt, and generate, in one stream. Only the row of start-up counts loading."""
 
 import functools
 import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+from groups import budgets
 from groups.footprint import allowance, memory_row, start_up_row
 from groups.llama_cpp import llama_quantize
+from harness import machine
 from harness.processes import Failure, run, started
 from harness.rows import Row, Sample, Samples, Side, timed
 from harness.setup import Setup, cached, peer, pretrained
 
-LAYERS, WIDTH, KEY_WIDTH, INNER = 30, 576, 192, 1536
-TOKENS = {"prompt": 128, "generation": 64}
 ONE_TOKEN = " the"
-ENCODINGS = {
+UNIT = "tokens/s"
+RECIPES = {
     "int4": "int4",
     "pq2": "encoding: pq, block_size: 4, centroids: 256",
-    "pq3": "encoding: pq, block_size: 2, centroids: 64",
     "pq4": "encoding: pq, block_size: 2, centroids: 256",
-    **{f"trellis{bits}": f"encoding: trellis, bits: {bits}" for bits in (2, 3, 4)},
 }
+# Llama 3.2 1B's layers. With SmolLM2's vocabulary they have 1.07 billion weights.
+BILLION = {
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}
+SMOLLM2_CACHED_VALUES, BILLION_CACHED_VALUES = 30 * 2 * 192, 16 * 2 * 512  # for each token
+
+# Ways to run llama-bench. Its build repacks the weights where that helps.
+PLAIN, FLASH = {"": ["-fa", "0"]}, {", flash attention": ["-fa", "1"]}
+
+File = Callable[[], Path]
 
 
-def source() -> Path:
-    return pretrained("smollm2")
+@dataclass(frozen=True)
+class Work:
+    """The speed is that of the generated tokens, or else of the prompt."""
+
+    prompt: int
+    generated: int
 
 
-def model(setup: Setup, encoding: str) -> Path:
+PROMPT, GENERATION, BRIEF, DEEP = Work(512, 0), Work(0, 128), Work(0, 24), Work(4096, 64)
+
+
+def smollm2(setup: Setup, encoding: str) -> Path:
+    source = functools.partial(pretrained, "smollm2")
+    if encoding == "trellis":
+        return budgets.for_timing(setup, "smollm2", "3.25")
     if encoding == "f32":
         return cached(
             "smollm2-f32.bin", lambda path: run(setup.command("convert", source(), "--dtype=f32", "-o", path))
         )
-    return setup.quantized(f"smollm2-{encoding}", source, ENCODINGS[encoding])
+    return setup.quantized(f"smollm2-{encoding}", source, RECIPES[encoding])
 
 
-def prompt_flops(tokens: int) -> float:
-    """For each token. Only the last one passes the output layer, which is left out."""
-    return 2 * LAYERS * WIDTH * (2 * WIDTH + 2 * KEY_WIDTH + 3 * INNER + tokens)
+def smollm2_gguf(setup: Setup, kind: str) -> Path:
+    """Its Q4_0 is at its fastest: otherwise llama-quantize would keep the token table in 8 bits."""
 
-
-def qtool(setup: Setup, encoding: str, phase: str) -> Samples:
-    path, tokens = model(setup, encoding), TOKENS[phase]
-    read, written = (tokens, 1) if phase == "prompt" else (1, tokens)
-    flags = [f"--min-new-tokens={written}", f"--max-new-tokens={written}", "--json"]
-    with started(setup.command("generate", path, *flags)) as process:
-        process.ask([ONE_TOKEN * read])
-        while True:
-            (answer,), seconds = process.ask([ONE_TOKEN * read])
-            if json.loads(answer)["tokens"] < written:
-                raise Failure(f"qtool generated fewer than {written} tokens")
-            sample = Sample(tokens / seconds, megabytes=process.peak_megabytes())
-            if phase == "prompt":
-                sample.flops = sample.value * prompt_flops(tokens)
-            else:
-                sample.traffic = sample.value * path.stat().st_size
-            yield sample
-
-
-def llama_cpp(setup: Setup, phase: str, build: str, pure: bool, flags: list[str]) -> Sample:
-    """llama-quantize keeps the token table in 8 bits, unless the file is to be pure."""
-
-    def quantize(path: Path) -> None:
+    def make(path: Path) -> None:
         dense = path.with_name("f16.gguf")
-        run(setup.command("convert", source(), "--dtype=f16", "-o", dense))
-        llama_quantize(setup, dense, path, "Q4_0", *(["--pure"] if pure else []))
+        run(setup.command("convert", pretrained("smollm2"), "--dtype=f16", "-o", dense))
+        llama_quantize(setup, dense, path, kind, *(["--pure"] if kind == "Q4_0" else []))
 
-    path = cached("smollm2-q4_0-pure.gguf" if pure else "smollm2-q4_0.gguf", quantize)
-    read, written = (TOKENS[phase], 0) if phase == "prompt" else (0, TOKENS[phase])
-    command = [peer(build, "llama-bench"), "-m", path, "-p", read, "-n", written, "-t", setup.threads]
-    return Sample(json.loads(run([*command, "-r", 1, "-o", "json", *flags]).output)[0]["avg_ts"])
+    return cached(f"smollm2-{kind}.gguf", make)
 
 
-def phase_rows(setup: Setup, phase: str) -> list[Row]:
-    def llama_side(label: str, build: str, pure: bool, *flags: str) -> Side:
-        sample = functools.partial(llama_cpp, setup, phase, build, pure, list(flags))
-        return timed(label, sample, is_peer=True)
+def billion(setup: Setup, encoding: str, bits: int) -> Path:
+    def make(path: Path) -> None:
+        setup.call("formats", "random_llama.write", smollm2(setup, encoding), BILLION, bits, path)
 
-    def row(encoding: str, theirs: Side, tuned: list[Side]) -> Row:
-        work = f"SmolLM2, {phase} of {TOKENS[phase]} tokens, `{encoding}`"
-        return Row(f"smollm2-{encoding}-{phase}", work, "tokens/s", ours[encoding], theirs, tuned)
-
-    ours = {
-        encoding: Side(f"qtool {encoding}", functools.partial(qtool, setup, encoding, phase))
-        for encoding in [*ENCODINGS, "f32"]
-    }
-    tuned = [
-        llama_side("compiled here, pure Q4_0", "llama.cpp-native", True, "-fa", "0"),
-        llama_side("compiled here, pure Q4_0, flash attention", "llama.cpp-native", True, "-fa", "1"),
-    ]
-    table = [row("int4", llama_side("llama.cpp Q4_0", "llama.cpp", False), tuned)]
-    table += [row(encoding, ours["f32"], []) for encoding in ENCODINGS if encoding != "int4"]
-    if phase == "generation":
-        cache_bytes = (1 + TOKENS[phase]) * LAYERS * 2 * KEY_WIDTH * 4
-        for encoding in ("int4", "pq2", "trellis3"):
-            allowed = allowance(functools.partial(model, setup, encoding), lambda: cache_bytes)
-            table.append(memory_row(f"smollm2-{encoding}", f"SmolLM2, `{encoding}`", ours[encoding], allowed))
-    return table
+    return cached(f"billion-{encoding}.bin", make)
 
 
-def prompt_rows(setup: Setup) -> list[Row]:
-    return phase_rows(setup, "prompt")
+def billion_gguf(setup: Setup) -> Path:
+    """The same codes, as Q4_0."""
+    return cached(
+        "billion-Q4_0.gguf", lambda path: run(setup.command("convert", billion(setup, "int4", 4), "-o", path))
+    )
+
+
+def qtool(setup: Setup, label: str, file: File, work: Work) -> Side:
+    """A prompt is timed from outside. Generating is timed from the first token on, as `-v` reports it."""
+
+    def start() -> Samples:
+        lengths = [f"--{limit}-new-tokens={work.generated + 1}" for limit in ("min", "max")]
+        with started(
+            [setup.qtool, "generate", file(), *lengths, "-v", f"--threads={setup.threads}"]
+        ) as process:
+            process.ask([ONE_TOKEN * (1 if work.generated else work.prompt)])
+            while True:
+                _, seconds = process.ask([ONE_TOKEN * max(work.prompt, 1)])
+                tokens, milliseconds = re.findall(r"(\d+) more in ([\d.]+) ms", process.read_errors())[-1]
+                if int(tokens) < work.generated:
+                    raise Failure(f"qtool generated fewer than {work.generated} tokens")
+                speed = 1000 * int(tokens) / float(milliseconds) if work.generated else work.prompt / seconds
+                traffic = 0 if work.prompt else speed * file().stat().st_size
+                yield Sample(speed, traffic=traffic, megabytes=process.peak_megabytes())
+
+    return Side(label, start)
+
+
+def llama_cpp(setup: Setup, kind: str, file: File, work: Work, ways: dict[str, list[str]]) -> list[Side]:
+    def side(label: str, flags: list[str]) -> Side:
+        def sample() -> Sample:
+            command = [peer("llama.cpp-native", "llama-bench"), "-m", file(), "-t", setup.threads, *flags]
+            sizes = ["-p", 0, "-d", work.prompt] if work.generated else ["-p", work.prompt]
+            output = run([*command, *sizes, "-n", work.generated, "-r", 1, "-o", "json"]).output
+            return Sample(json.loads(output)[0]["avg_ts"])
+
+        return timed(f"llama.cpp {kind}{label}", sample, is_peer=True)
+
+    return [side(label, flags) for label, flags in ways.items()]
+
+
+def on_smollm2(setup: Setup, encoding: str, work: Work) -> Side:
+    label = "qtool float32" if encoding == "f32" else f"qtool {encoding}"
+    return qtool(setup, label, functools.partial(smollm2, setup, encoding), work)
+
+
+def peers_on_smollm2(setup: Setup, kind: str, work: Work, ways: dict[str, list[str]]) -> list[Side]:
+    return llama_cpp(setup, kind, functools.partial(smollm2_gguf, setup, kind), work, ways)
+
+
+def row(name: str, work: str, ours: Side, theirs: list[Side], target: float | None = None) -> Row:
+    return Row(name, work, UNIT, ours, theirs[0], theirs[1:], target=target)
 
 
 def generation_rows(setup: Setup) -> list[Row]:
-    start_up = start_up_row(setup, "smollm2", "SmolLM2, `int4`", lambda: model(setup, "int4"))
-    return [*phase_rows(setup, "generation"), start_up]
+    ours = {encoding: on_smollm2(setup, encoding, GENERATION) for encoding in ["trellis", "f32", *RECIPES]}
+    q4_0, q4_k_m = (peers_on_smollm2(setup, kind, GENERATION, PLAIN | FLASH) for kind in ("Q4_0", "Q4_K_M"))
+    work, dense, pq_target = "SmolLM2 generating", [ours["f32"]], machine.target(2.5, 1.5)
+    allowed = allowance(
+        lambda: smollm2(setup, "trellis"), lambda: GENERATION.generated * SMOLLM2_CACHED_VALUES
+    )
+    return [
+        row(
+            "generate-trellis-f32",
+            f"{work}, `trellis` at 3.25 bits",
+            ours["trellis"],
+            dense,
+            machine.target(4, 3),
+        ),
+        row("generate-trellis-llama", "The same", ours["trellis"], q4_k_m, machine.target(1.5, 1)),
+        memory_row("generate", "the same", ours["trellis"], allowed),
+        row("generate-pq2", f"{work}, `pq` at 2 bits, in blocks of 4", ours["pq2"], dense, pq_target),
+        row("generate-pq4", f"{work}, `pq` at 4 bits, in blocks of 2", ours["pq4"], dense, pq_target),
+        row("generate-int4", f"{work}, `int4`", ours["int4"], q4_0),
+        start_up_row(setup, "smollm2", "SmolLM2, `trellis`", lambda: smollm2(setup, "trellis")),
+    ]
+
+
+def prompt_rows(setup: Setup) -> list[Row]:
+    theirs = peers_on_smollm2(setup, "Q4_0", PROMPT, PLAIN | FLASH)
+
+    def prompt_row(encoding: str, title: str, target: float | None = None) -> Row:
+        work = f"SmolLM2 reading {PROMPT.prompt} tokens, {title}"
+        return row(f"prompt-{encoding}", work, on_smollm2(setup, encoding, PROMPT), theirs, target)
+
+    return [
+        prompt_row("trellis", "`trellis` at 3.25 bits", machine.target(1.5, 1.1)),
+        prompt_row("int4", "`int4`"),
+        prompt_row("pq2", "`pq` at 2 bits"),
+        prompt_row("f32", "float32"),
+    ]
+
+
+def context_rows(setup: Setup) -> list[Row]:
+    work = f"SmolLM2 generating at a context of {DEEP.prompt:,}, `int4`"
+    ours, theirs = on_smollm2(setup, "int4", DEEP), peers_on_smollm2(setup, "Q4_0", DEEP, PLAIN | FLASH)
+    allowed = allowance(
+        lambda: smollm2(setup, "int4"), lambda: (DEEP.prompt + DEEP.generated) * SMOLLM2_CACHED_VALUES
+    )
+    return [row("context", work, ours, theirs, 1.2), memory_row("context", "the same", ours, allowed)]
+
+
+def billion_rows(setup: Setup) -> list[Row]:
+    theirs = llama_cpp(setup, "Q4_0", functools.partial(billion_gguf, setup), BRIEF, PLAIN | FLASH)
+
+    def rows(encoding: str, bits: int, title: str, target: float) -> list[Row]:
+        file = functools.partial(billion, setup, encoding, bits)
+        ours = qtool(setup, f"qtool {encoding}", file, BRIEF)
+        allowed = allowance(file, lambda: BRIEF.generated * BILLION_CACHED_VALUES)
+        speed = row(f"billion-{encoding}", f"A billion weights generating, {title}", ours, theirs, target)
+        return [speed, memory_row(f"billion-{encoding}", "the same", ours, allowed)]
+
+    speed, memory = rows("int4", 4, "`int4`", 1.2)
+    bandwidth = Row(
+        "billion-bandwidth",
+        "The same",
+        "GB/s",
+        speed.ours,
+        machine.limit_side(setup, "the memory's bandwidth"),
+        target=0.75,
+        figure=lambda sample: sample.traffic / 1e9,
+    )
+    return [speed, bandwidth, memory, *rows("trellis", 3, "`trellis` at 3 bits", machine.target(1.3, 0.8))]

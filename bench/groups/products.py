@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 
+from harness import machine
 from harness.processes import Variables, run
 from harness.rows import Row, Sample, Samples, Side, timed
 from harness.setup import KEEP_MEMORY, Setup, Worker
@@ -57,7 +58,8 @@ def rows(setup: Setup) -> list[Row]:
             "µs",
             ours[name] if short == "f32" else halves[name],
             installed.side(f"`torch.einsum`, {dtype}", name, dtype),
-            [tuned.side("malloc keeping its memory", name, dtype)],
+            [tuned.side(f"`torch.einsum`, {dtype}, malloc keeping its memory", name, dtype)],
+            target=1 if short == "bf16" and machine.has_bf16() else None,
         )
         for name, (_, title) in PRODUCTS.items()
         for short, dtype in DTYPES.items()

@@ -87,12 +87,17 @@ def reference_rows(setup: Setup) -> list[Row]:
     ours = qtool("qtool float32", setup.threads)
     halves = qtool("qtool --bf16", setup.threads, "--bf16")
     two_threads = ours if setup.threads == 2 else qtool("two threads", 2)
-    hardware = "with" if machine.has("avx512_bf16", "amx_bf16", "bf16") else "without"
-    tuned = [fairseq(TUNED, KEEP_MEMORY)]
+    hardware = "with" if machine.has_bf16() else "without"
+    best = fairseq(f"fairseq-train, {TUNED}", KEEP_MEMORY)
+    peak = machine.limit_side(setup, "the processor's peak")
     return [
-        Row("train-f32", f"{work}, float32", unit, ours, fairseq("fairseq-train", {}), tuned),
+        Row("train-f32", f"{work}, float32", unit, ours, best, target=machine.target(2.4, 1.6)),
+        Row(
+            "train-peak", "The same", "GFLOP/s", ours, peak, target=0.8, figure=lambda each: each.flops / 1e9
+        ),
+        Row("train-installed", f"{work}, float32", unit, ours, fairseq("fairseq-train", {})),
         Row("train-bf16", f"{work}, `--bf16`, {hardware} bf16 hardware", unit, halves, ours),
-        Row("threads-train", f"{work} on two threads", unit, two_threads, qtool("one thread", 1)),
+        Row("threads-train", f"{work} on two threads", unit, two_threads, qtool("one thread", 1), target=1.8),
     ]
 
 

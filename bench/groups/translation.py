@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+from groups import budgets
 from groups.footprint import allowance, memory_row, start_up_row
 from harness import reference
 from harness.processes import Failure, Variables, run, started
@@ -12,6 +13,8 @@ from harness.rows import Row, Sample, Samples, Side, timed
 from harness.setup import KEEP_MEMORY, Setup, cached, peer
 
 BEAM, BATCH = 5, 64
+CT2_BATCHES = (32, 64)
+TITLES = {"int4": "`int4`", "int8": "`int8`", "trellis": "`trellis` at 3.25 bits"}
 LAYERS, WIDTH, INNER, TARGET_WORDS = 3, 256, 512, 5928
 
 
@@ -41,8 +44,10 @@ def scores(setup: Setup, translations: str) -> dict[str, float]:
     return {"BLEU": bleu(test_set(setup) / "test.en", translations)}
 
 
-def model(setup: Setup, preset: str) -> Path:
-    return setup.quantized(f"reference-{preset}", lambda: setup.reference_model, preset)
+def model(setup: Setup, encoding: str) -> Path:
+    if encoding == "trellis":
+        return budgets.for_timing(setup, "multi30k", "3.25")
+    return setup.quantized(f"reference-{encoding}", lambda: setup.reference_model, encoding)
 
 
 def flops(sources: list[str], outputs: list[str]) -> float:
@@ -52,15 +57,15 @@ def flops(sources: list[str], outputs: list[str]) -> float:
     return 2 * (read * LAYERS * layer + BEAM * written * (LAYERS * layer + WIDTH * TARGET_WORDS))
 
 
-def cache_bytes(setup: Setup) -> int:
+def cached_values(setup: Setup) -> int:
     """Keys and values of a batch of the longest sentence, and of its hypotheses."""
     longest = max(len(line.split()) + 1 for line in test_lines(setup))
-    return BATCH * (1 + BEAM) * longest * LAYERS * 2 * WIDTH * 4
+    return BATCH * (1 + BEAM) * longest * LAYERS * 2 * WIDTH
 
 
-def qtool(setup: Setup, preset: str) -> Samples:
+def qtool(setup: Setup, encoding: str) -> Samples:
     lines = test_lines(setup)
-    with started(setup.command("generate", model(setup, preset), f"--beam={BEAM}")) as process:
+    with started(setup.command("generate", model(setup, encoding), f"--beam={BEAM}")) as process:
         process.ask(lines[:1])
         while True:
             outputs, seconds = process.ask(lines)
@@ -119,34 +124,25 @@ def rows(setup: Setup) -> list[Row]:
         return Side(label, lambda: ctranslate2(setup, batches_at_once, batch, more), is_peer=True)
 
     packed = {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"}
-    peers = {
-        "fairseq": (
-            fairseq_side("fairseq-generate", [], {}),
-            [fairseq_side("batches of 128, malloc keeping its memory", ["--batch-size=128"], KEEP_MEMORY)],
-        ),
-        "ct2": (
-            ctranslate2_side("CTranslate2 int8", 1, BATCH, {}),
-            [ctranslate2_side("a batch of 32 on each thread, packed weights", setup.threads, 32, packed)],
-        ),
-    }
-    ours = {each: Side(f"qtool {each}", functools.partial(qtool, setup, each)) for each in ("int4", "int8")}
-    table = [
-        Row(
-            f"translate-{preset}-{name}",
-            f"Translating the test set, beam {BEAM}, `{preset}`",
-            "sentences/s",
-            side,
-            installed,
-            tuned,
+    ct2, *other_ct2 = (
+        ctranslate2_side(
+            f"CTranslate2 int8, packed, {batch} sentences a thread", setup.threads, batch, packed
         )
-        for preset, side in ours.items()
-        for name, (installed, tuned) in peers.items()
-    ]
-    int4 = functools.partial(model, setup, "int4")
+        for batch in CT2_BATCHES
+    )
+    tuned = fairseq_side("batches of 128, malloc keeping its memory", ["--batch-size=128"], KEEP_MEMORY)
+    ours = {each: Side(f"qtool {each}", functools.partial(qtool, setup, each)) for each in TITLES}
+
+    def row(name: str, encoding: str, theirs: Side, others: list[Side], target: float | None = None) -> Row:
+        work = f"Translating with beam {BEAM}, {TITLES[encoding]}"
+        return Row(f"translate-{name}", work, "sentences/s", ours[encoding], theirs, others, target=target)
+
+    allowed = allowance(lambda: model(setup, "trellis"), lambda: cached_values(setup))
     return [
-        *table,
-        memory_row(
-            "translate", "translating, `int4`", ours["int4"], allowance(int4, lambda: cache_bytes(setup))
-        ),
-        start_up_row(setup, "translate", "the reference model, `int4`", int4),
+        row("int8", "int8", ct2, other_ct2, target=1.3),
+        row("trellis", "trellis", ct2, other_ct2, target=1.3),
+        row("int4", "int4", ctranslate2_side("CTranslate2 int8", 1, BATCH, {}), [ct2, *other_ct2]),
+        row("fairseq", "int8", fairseq_side("fairseq-generate", [], {}), [tuned]),
+        memory_row("translate", "the same", ours["trellis"], allowed),
+        start_up_row(setup, "translate", "the reference model, `int4`", lambda: model(setup, "int4")),
     ]

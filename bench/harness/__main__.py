@@ -1,7 +1,7 @@
 """Measures qtool and its peers in turn, on the same work and threads, and prints a table of medians.
 
-Without a ROW it measures the table of speeds, in about 12 minutes. The other rows take up to hours, and run
-only when they are named. Peers are installed by scripts/peers, and inputs are made on first use and kept
+Without a ROW it measures the main table, which has the rows with a target. The others take up to hours, and
+run only when they are named. Peers are installed by scripts/peers, and inputs are made on first use and kept
 beside them, in bench/. The exit status is 1 if a row fails.
 """
 
@@ -41,20 +41,22 @@ from harness.reference import ROOT
 from harness.rows import Row, measure
 from harness.setup import Setup
 
+MAIN_TABLE = "main"
+
 # The rows of a group are measured together, so that a side which several have runs only once a round.
-SPEED_TABLE = [
+GROUPS = [
+    language_model.generation_rows,
+    language_model.prompt_rows,
+    language_model.billion_rows,
+    language_model.context_rows,
+    translation.rows,
     training.reference_rows,
     products.rows,
+    clustering.rows,
     training.xlnet_rows,
     training.bert_rows,
     recurrent.brevitas_rows,
-    translation.rows,
-    language_model.prompt_rows,
-    language_model.generation_rows,
-    clustering.rows,
     scaling.rows,
-]
-ON_REQUEST = [
     training.memory_rows,
     clustering.fairseq_rows,
     recurrent.speed_rows,
@@ -87,7 +89,7 @@ def parse_arguments() -> argparse.Namespace:
     shared = Path(os.environ.get("QTOOL_SHARED", ROOT.parent / "shared"))
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     option = parser.add_argument
-    option("rows", nargs="*", metavar="ROW", help="a name, its first words or a glob")
+    option("rows", nargs="*", metavar="ROW", help=f"a name, its first words, a glob or {MAIN_TABLE}")
     option("--list", action="store_true", help="only name the rows")
     option("--qtool", type=Path, help="the program (default: build/qtool, which is built first)")
     option("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -118,6 +120,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def is_named(row: Row, pattern: str) -> bool:
+    if pattern == MAIN_TABLE:
+        return row.target is not None
     return fnmatchcase(row.name, pattern) or fnmatchcase(row.name, f"{pattern}-*")
 
 
@@ -139,8 +143,7 @@ def main() -> int:
         is_trial=args.trial,
         models=tuple(folder.resolve() for folder in args.model or []),
     )
-    offered = SPEED_TABLE + ON_REQUEST if args.rows or args.list else SPEED_TABLE
-    groups = choose([rows(setup) for rows in offered], args.rows or ["*"])
+    groups = choose([rows(setup) for rows in GROUPS], args.rows or ["*" if args.list else MAIN_TABLE])
     if args.list:
         print("\n".join(f"{row.name:36} {row.work}" for group in groups for row in group))
         return 0

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.processes import Failure, run
+from harness.rows import Sample, Side, timed
 from harness.setup import Setup
 
 
@@ -31,12 +32,31 @@ def has(*features: str) -> bool:
     return not set(features).isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
+def has_bf16() -> bool:
+    return has("avx512_bf16", "amx_bf16", "bf16")
+
+
+def target(usual: float, with_avx2: float) -> float:
+    return with_avx2 if has("avx2") and not has("avx512f") else usual
+
+
+def probe(setup: Setup, threads: int) -> Limits:
+    return Limits(**json.loads(run([setup.program("bench_limits"), threads]).output))
+
+
+def limit_side(setup: Setup, label: str) -> Side:
+    """It takes turns like a peer, so that both meet the same machine."""
+
+    def sample() -> Sample:
+        found = probe(setup, setup.threads)
+        return Sample(found.flops / 1e9, flops=found.flops, traffic=found.bandwidth)
+
+    return timed(label, sample)
+
+
 def limits(setup: Setup) -> dict[int, Limits]:
     """By the number of threads."""
     try:
-        program = setup.program("bench_limits")
-        return {
-            count: Limits(**json.loads(run([program, count]).output)) for count in sorted({1, setup.threads})
-        }
+        return {count: probe(setup, count) for count in sorted({1, setup.threads})}
     except Failure as failure:
         sys.exit(str(failure))

@@ -27,6 +27,8 @@ class Result:
     best: Figure | None = None
     ratio: float | None = None
     ratio_to_best: float | None = None
+    target: float | None = None
+    is_met: bool | None = None
     limit: str | None = None
     share: float | None = None
     refusal: str | None = None
@@ -40,12 +42,10 @@ def figure_of(row: Row, side: Side | None, measured: Measured) -> Figure | None:
     return Figure(side.label, statistics.median(runs), runs, samples[-1].notes)
 
 
-def speed(row: Row, figure: Figure) -> float:
-    return figure.median if row.unit.endswith("/s") else 1 / figure.median
-
-
 def ratio(row: Row, ours: Figure, theirs: Figure) -> float:
-    return ours.median / theirs.median if row.is_quotient else speed(row, ours) / speed(row, theirs)
+    return (
+        ours.median / theirs.median if row.is_quotient else row.speed(ours.median) / row.speed(theirs.median)
+    )
 
 
 def share_of_limit(samples: list[Sample], limits: Limits) -> tuple[str | None, float | None]:
@@ -57,7 +57,7 @@ def share_of_limit(samples: list[Sample], limits: Limits) -> tuple[str | None, f
 
 
 def result_of(row: Row, measured: Measured, limits: Limits | None) -> Result:
-    result = Result(row.name, row.work, row.unit, row.digits)
+    result = Result(row.name, row.work, row.unit, row.digits, target=row.target)
     failures = []
     for side, failure in measured.failures.items():
         last_line = str(failure).splitlines()[-1]
@@ -72,8 +72,11 @@ def result_of(row: Row, measured: Measured, limits: Limits | None) -> Result:
     if row.ours and row.theirs and ours and installed:
         result.ratio = ratio(row, ours, installed)
         if tuned:
-            result.best = max(filter(None, [installed, *tuned]), key=lambda figure: speed(row, figure))
+            result.best = max(filter(None, [installed, *tuned]), key=lambda each: row.speed(each.median))
             result.ratio_to_best = ratio(row, ours, result.best)
+        if row.target:
+            reached = result.ratio_to_best or result.ratio
+            result.is_met = reached <= row.target if row.is_quotient else reached >= row.target
         if fault := row.fault(measured.samples[row.ours][-1], measured.samples[row.theirs][-1]):
             failures.append(fault)
     result.failure = "; ".join(failures) or None
@@ -84,40 +87,68 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:#.{digits}g}".rstrip(".")
 
 
+def other_figures(figures: list[Figure]) -> list[str]:
+    """Several under one name are in the order of the columns."""
+    names = dict.fromkeys(name for figure in figures for name in figure.notes)
+    return [
+        f"{name} {', '.join(f'{each.notes[name]:.5g}' for each in figures if name in each.notes)}"
+        for name in names
+    ]
+
+
+def troubles(result: Result) -> list[str]:
+    found = {"refused": result.refusal, "**failed**": result.failure}
+    return [f"{kind}: {text}".replace("|", "/") for kind, text in found.items() if text]
+
+
 def notes(result: Result, runs: int) -> str:
-    """Several figures under one name are in the order of the columns."""
     figures = [figure for figure in (result.ours, result.installed, result.best) if figure]
-    parts = []
-    if result.best and result.best is not result.installed:
-        parts.append(f"best: {result.best.label}")
-    for name in dict.fromkeys(name for figure in figures for name in figure.notes):
-        values = [figure.notes[name] for figure in figures if name in figure.notes]
-        parts.append(f"{name} {', '.join(f'{value:.5g}' for value in values)}")
+    parts = [f"best: {result.best.label}"] if result.best and result.best is not result.installed else []
+    parts += other_figures(figures)
     if len({len(figure.runs) for figure in figures}) > 1:
         parts.append(f"runs {', '.join(str(len(figure.runs)) for figure in figures)} of {runs}")
-    if result.refusal:
-        parts.append(f"refused: {result.refusal}")
-    if result.failure:
-        parts.append(f"**failed**: {result.failure}")
-    return "; ".join(parts).replace("|", "/")
+    return "; ".join(parts + troubles(result))
+
+
+def median(result: Result, figure: Figure | None) -> str:
+    return f"{number(figure.median, result.digits)} {result.unit}".strip() if figure else ""
 
 
 def cells(result: Result, runs: int) -> dict[str, str]:
-    def median(figure: Figure | None) -> str:
-        return f"{number(figure.median, result.digits)} {result.unit}".strip() if figure else ""
-
     return {
         "Row": f"`{result.name}`",
         "Work": result.work,
-        "qtool": median(result.ours),
+        "qtool": median(result, result.ours),
         "Beside": result.installed.label if result.installed else "",
-        "As installed": median(result.installed),
-        "At its best": median(result.best),
+        "As installed": median(result, result.installed),
+        "At its best": median(result, result.best),
         "Ratio": number(result.ratio, result.digits) if result.ratio else "",
         "To its best": number(result.ratio_to_best) if result.ratio_to_best else "",
         "Of the limit": f"{result.share:.0%} of {result.limit}" if result.share else "",
         "Notes": notes(result, runs),
     }
+
+
+def target_cells(result: Result) -> dict[str, str]:
+    """Of the main table, as docs/performance.md has it. Only a peer's best setting is shown."""
+    theirs, reached = result.best or result.installed, result.ratio_to_best or result.ratio
+    figures = [figure for figure in (result.ours, theirs) if figure]
+    return {
+        "Work": result.work,
+        "qtool": median(result, result.ours),
+        "Beside": theirs.label if theirs else "",
+        "Its figure": median(result, theirs),
+        "Ratio": f"{reached:.2f}" if reached else "",
+        "Target": f"{result.target:g}" + {True: ", met", False: ", **missed**", None: ""}[result.is_met],
+        "Notes": "; ".join(other_figures(figures) + troubles(result)),
+    }
+
+
+def markdown(rows: list[dict[str, str]]) -> str:
+    """Empty columns are left out."""
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = [headings, ["---"] * len(headings), *([row[each] for each in headings] for row in rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in table)
 
 
 @dataclass
@@ -141,7 +172,6 @@ class Table:
             f"at {limits.flops / 1e9:.0f} GFLOP/s, and memory is read at {limits.bandwidth / 1e9:.1f} GB/s."
             for threads, limits in self.limits.items()
         ]
-        rows = [cells(row, self.runs) for row in self.rows]
-        headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-        table = [headings, ["---"] * len(headings), *([row[each] for each in headings] for row in rows)]
-        return "\n".join([*lines, "", *(f"| {' | '.join(row)} |" for row in table)])
+        main = [target_cells(row) for row in self.rows if row.target]
+        others = [cells(row, self.runs) for row in self.rows if not row.target]
+        return "\n\n".join(["\n".join(lines), *(markdown(rows) for rows in (main, others) if rows)])

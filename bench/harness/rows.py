@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from harness.processes import Failure
 
+OUTRUN = 0.8  # of the best setting's speed; a slower one takes no more turns
+
 
 class Refusal(Failure):
     """qtool declined the work, as it may. That is the row's result, and no fault."""
@@ -58,6 +60,7 @@ class Row:
     theirs: Side | None = None  # as installed
     tuned: Sequence[Side] = ()  # other settings; the best of all counts
     is_quotient: bool = False  # the ratio is ours / theirs, and not how many times as fast qtool is
+    target: float | None = None  # for the ratio to the best: the least, or the most of a quotient
     digits: int = 3
     figure: Callable[[Sample], float] = lambda sample: sample.value
     fault: Callable[[Sample, Sample], str | None] = lambda ours, theirs: None
@@ -65,6 +68,9 @@ class Row:
     @property
     def sides(self) -> list[Side]:
         return [side for side in (self.ours, self.theirs, *self.tuned) if side]
+
+    def speed(self, figure: float) -> float:
+        return figure if self.unit.endswith("/s") else 1 / figure
 
 
 @dataclass
@@ -76,6 +82,23 @@ class Measured:
         return any(samples[0].flops or samples[0].traffic for samples in self.samples.values())
 
 
+def is_outrun(side: Side, rows: Sequence[Row], measured: Measured) -> bool:
+    """Whether it is one of a peer's settings, of which only the best is shown, and far behind another."""
+
+    def speed(row: Row, each: Side | None) -> float:
+        samples = measured.samples.get(each, []) if each else []
+        return max((row.speed(row.figure(sample)) for sample in samples), default=0)
+
+    return side in measured.samples and all(
+        row.target
+        and row.tuned
+        and side is not row.ours
+        and speed(row, side) < OUTRUN * max(speed(row, each) for each in (row.theirs, *row.tuned))
+        for row in rows
+        if side in row.sides
+    )
+
+
 def measure(rows: Sequence[Row], runs: int, with_peers: bool) -> Measured:
     sides = [side for row in rows for side in row.sides]
     sides = [side for side in dict.fromkeys(sides) if with_peers or not side.is_peer]
@@ -83,7 +106,7 @@ def measure(rows: Sequence[Row], runs: int, with_peers: bool) -> Measured:
     with contextlib.ExitStack() as stack:
         running = {side: stack.enter_context(contextlib.closing(side.start())) for side in sides}
         for turn, side in ((turn, side) for turn in range(runs) for side in sides):
-            if side in measured.failures or turn % side.every:
+            if side in measured.failures or turn % side.every or is_outrun(side, rows, measured):
                 continue
             try:
                 sample = next(running[side])

@@ -241,10 +241,17 @@ qt_status qt_beam_search(const qt_searcher *searcher, const qt_search_job *jobs,
     if (searcher->model->has_encoder)
         QT_TRY(pack_sources(jobs, count, &scratch, &sources, err));
     QT_AUTO(qt_incremental_decoder) decoder = {0};
+    double start = qt_seconds();
+    double first_token = start;
     QT_TRY(qt_incremental_decoder_start(&decoder, searcher->model, searcher->tape, sources, err));
     while (search.count) {
         QT_TRY(qt_check_stop(searcher->reporter, err));
         QT_TRY(take_step(&search, &decoder, err));
+        if (search.step == 1)
+            first_token = qt_seconds();
     }
+    qt_report(searcher->reporter, QT_LEVEL_DETAIL,
+              "a batch of %d: first token in %.1f ms, %d more in %.1f ms", count, 1e3 * (first_token - start),
+              (int)qt_max(search.step - 1, 0), 1e3 * (qt_seconds() - first_token));
     return QT_OK;
 }
