@@ -1,6 +1,8 @@
 // Prints, as JSON, this processor's peak of float32 FMA and the rate at which it reads memory.
 // Usage: bench_limits THREADS
-#include <omp.h>
+#include "base/reporter.h"
+#include "base/threads.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,18 +66,34 @@ static const probes *widest(void) {
     return &baseline;
 }
 
-// The best of several trials, in which each thread reads its share of `memory` or, without one, multiplies.
-static double least_seconds(const probes *set, int threads, const char *memory, size_t share) {
+// Each thread has a share of `memory`.
+typedef struct trial {
+    const probes *set;
+    char *memory;
+    size_t share;
+} trial;
+
+static void fill(void *context, int64_t chunk, int thread) {
+    (void)thread;
+    const trial *t = context;
+    memset(t->memory + (size_t)chunk * t->share, 0x3f, t->share);
+}
+
+// Reads a share or, without memory, multiplies.
+static void probe(void *context, int64_t chunk, int thread) {
+    (void)thread;
+    const trial *t = context;
+    volatile float kept =
+        t->memory ? t->set->read(t->memory + (size_t)chunk * t->share, t->share) : t->set->multiply(0.5F);
+    (void)kept;
+}
+
+static double least_seconds(const probes *set, int threads, char *memory, size_t share) {
     double least = 1e9;
-    for (int trial = 0; trial < TRIALS; trial++) {
-        double start = omp_get_wtime();
-#pragma omp parallel num_threads(threads)
-        {
-            size_t offset = (size_t)omp_get_thread_num() * share;
-            volatile float kept = memory ? set->read(memory + offset, share) : set->multiply(0.5F);
-            (void)kept;
-        }
-        double seconds = omp_get_wtime() - start;
+    for (int i = 0; i < TRIALS; i++) {
+        double start = qt_seconds();
+        qt_parallel(threads, threads, probe, &(trial){set, memory, share});
+        double seconds = qt_seconds() - start;
         least = seconds < least ? seconds : least;
     }
     return least;
@@ -93,8 +111,7 @@ int main(int argc, char **argv) {
         fputs("out of memory\n", stderr);
         return 1;
     }
-#pragma omp parallel num_threads(threads)
-    memset(memory + (size_t)omp_get_thread_num() * share, 0x3f, share);
+    qt_parallel(threads, threads, fill, &(trial){NULL, memory, share});
 
     const probes *set = widest();
     double flops = 2.0 * CHAINS * STEPS * set->lanes * threads / least_seconds(set, threads, NULL, 0);

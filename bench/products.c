@@ -2,9 +2,9 @@
 // Usage: bench_products THREADS batched|interleaved COUNT M N K
 //   batched      bik,bkj->bij
 //   interleaved  ibk,jbk->bij, which is how torch lays out the result of ibnd,jbnd->ijbn
+#include "base/reporter.h"
 #include "kernels/kernels.h"
 
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,12 +62,12 @@ static double median_seconds(qt_backend *backend, const qt_batched_gemm *batch) 
     static double times[MOST_CALLS];
     size_t calls = 0;
     multiply(backend, batch);
-    double end = omp_get_wtime() + seconds_to_spend;
+    double end = qt_seconds() + seconds_to_spend;
     do {
-        double start = omp_get_wtime();
+        double start = qt_seconds();
         multiply(backend, batch);
-        times[calls++] = omp_get_wtime() - start;
-    } while (calls < MOST_CALLS && omp_get_wtime() < end);
+        times[calls++] = qt_seconds() - start;
+    } while (calls < MOST_CALLS && qt_seconds() < end);
     qsort(times, calls, sizeof *times, compare_times);
     return times[calls / 2];
 }

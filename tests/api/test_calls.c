@@ -7,6 +7,8 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static qtool_report report;
 
@@ -142,6 +144,37 @@ static void threads_share_a_quantized_model(void **state) {
                                     &(qtool_report){.should_stop = always}),
                      QTOOL_INTERRUPTED);
     qtool_close_model(alone.model);
+}
+
+static void *translate_often(void *user) {
+    for (int i = 0; i < 5; i++)
+        translate(user);
+    return NULL;
+}
+
+static void a_forked_child_uses_the_model_that_its_parent_is_using(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 2 --encoder-ffn-embed-dim 2048 --save-dir run"), 0);
+    request own = {0};
+    assert_done(qtool_load_model("run/checkpoint_last.bin", "{\"threads\": 2}", &own.model, &report));
+    translate(&own);
+    request other = {own.model, NULL};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, translate_often, &other), 0);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(120);
+        request again = {own.model, NULL};
+        translate(&again);
+        _exit(strcmp(again.answers, own.answers) != 0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    pthread_join(thread, NULL);
+    qtool_close_model(own.model);
+    qtool_free(own.answers);
+    qtool_free(other.answers);
+    assert_int_equal(status, 0);
 }
 
 static void keep_notice(void *user, const char *notice) {
@@ -308,6 +341,7 @@ int main(void) {
         TEST(a_copied_description_outlives_its_source),
         TEST(a_collapse_has_its_own_status),
         TEST(threads_share_a_quantized_model),
+        TEST(a_forked_child_uses_the_model_that_its_parent_is_using),
         TEST(a_series_is_predicted_from_rows_in_memory),
         TEST(a_series_model_is_read_in_the_tables_units_and_copied_whole),
         TEST(threads_share_a_frozen_character_cnn),

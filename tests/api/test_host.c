@@ -4,6 +4,7 @@
 #include "tests/support/test.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -91,26 +92,37 @@ static void count_notice(void *count, const char *text) {
     ++*(int *)count;
 }
 
+typedef struct writer {
+    pthread_t thread;
+    const char *path;
+    qtool_checkpoint *checkpoint;
+    qtool_status stopped;
+    int notices;
+} writer;
+
+static void *write_twice(void *user) {
+    writer *w = user;
+    w->stopped = qtool_write(w->checkpoint, w->path, NULL, &(qtool_report){.should_stop = always});
+    qtool_write(w->checkpoint, w->path, NULL,
+                &(qtool_report){.on_notice = count_notice, .user = &w->notices});
+    qtool_close(w->checkpoint);
+    return NULL;
+}
+
 static void callbacks_work_on_each_of_the_hosts_threads(void **state) {
     (void)state;
-    enum { THREADS = 3 };
-    static const char *const paths[THREADS] = {"0.safetensors", "1.safetensors", "2.safetensors"};
-    qtool_checkpoint *checkpoints[THREADS];
-    qtool_status stopped[THREADS];
-    int notices[THREADS] = {0};
-    for (int i = 0; i < THREADS; i++) {
-        checkpoints[i] = write_and_open("a.bin");
-        assert_int_equal(qtool_tie(checkpoints[i], "tied", "w", NULL), QTOOL_OK);
+    writer writers[] = {{.path = "0.safetensors"}, {.path = "1.safetensors"}, {.path = "2.safetensors"}};
+    const writer *end = writers + QT_COUNT(writers);
+    for (writer *w = writers; w < end; w++) {
+        w->checkpoint = write_and_open("a.bin");
+        assert_int_equal(qtool_tie(w->checkpoint, "tied", "w", NULL), QTOOL_OK);
     }
-#pragma omp parallel for num_threads(THREADS) schedule(static, 1)
-    for (int i = 0; i < THREADS; i++) {
-        stopped[i] = qtool_write(checkpoints[i], paths[i], NULL, &(qtool_report){.should_stop = always});
-        qtool_write(checkpoints[i], paths[i], NULL,
-                    &(qtool_report){.on_notice = count_notice, .user = &notices[i]});
-        qtool_close(checkpoints[i]);
+    for (writer *w = writers; w < end; w++)
+        assert_int_equal(pthread_create(&w->thread, NULL, write_twice, w), 0);
+    for (writer *w = writers; w < end; w++) {
+        pthread_join(w->thread, NULL);
+        assert_true(w->stopped == QTOOL_INTERRUPTED && w->notices == 1);
     }
-    for (int i = 0; i < THREADS; i++)
-        assert_true(stopped[i] == QTOOL_INTERRUPTED && notices[i] == 1);
 }
 
 int main(void) {

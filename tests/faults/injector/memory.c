@@ -26,7 +26,7 @@ __typeof__(munmap) __real_munmap, __wrap_munmap;
 
 enum { MOST_SEGMENTS = 64 };
 
-// The code whose allocations are swept. That leaves out the loader, OpenMP and OpenBLAS, which end the
+// The code whose allocations are swept. That leaves out the loader, OpenBLAS and its OpenMP, which end the
 // process when they cannot allocate, and keep their memory until it ends.
 static struct { uintptr_t start, size; } segments[MOST_SEGMENTS];
 static int segment_count;
