@@ -73,7 +73,7 @@ INLINE vec_int pair_products(vec_short a, vec_short b) {
 }
 
 INLINE vec_bits add_pair_products(vec_bits sum, vec_short a, vec_short b) {
-#ifdef NATIVE_VNNI
+#if defined(NATIVE_VNNI) && !defined(QT_EMULATED)
     // With the intrinsic, GCC copies the sum before and after.
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b));
     return sum;

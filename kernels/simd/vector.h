@@ -25,7 +25,7 @@
 #define QT_UNROLL(count) QT_PRAGMA(GCC unroll count)
 
 // Stops the compiler from loading a value once for each use, or from regrouping a sum into more registers.
-#if defined(NATIVE_AVX512) || defined(NATIVE_AVX2)
+#if (defined(NATIVE_AVX512) || defined(NATIVE_AVX2)) && !defined(QT_EMULATED)
 #define IN_REGISTER(value) __asm__("" : "+v"(value))
 #else
 #define IN_REGISTER(value) (void)(value)
