@@ -143,6 +143,13 @@ typedef struct qt_rotation {
     float *x;
 } qt_rotation;
 
+// halves = x as f16. A value beyond that type's range becomes NaN.
+typedef struct qt_halving {
+    int64_t count;
+    const float *x;
+    uint16_t *halves;
+} qt_halving;
+
 // XLNet's terms, for sequences that attend to all of themselves. With L = max_keys, query i gives key j
 //   (q + content_bias) k[j] + (q + position_bias) positions[L - 1 - i + j]
 //     + (q + segment_bias) segment_keys[segments[i] != segments[j]]
@@ -163,7 +170,9 @@ typedef struct qt_attention {
     int64_t group;                // 1 or more
     int64_t query_rows, max_keys; // over all sequences; in the longest one
     const int32_t *query_offsets, *key_starts, *key_ends;
-    const int32_t *key_rows; // optional, forward only: key i lies in row key_rows[i], so beams share a cache
+    // For a cache, with no gradients, dropout or relative terms; else NULL.
+    const int32_t *key_rows;         // key i lies in row key_rows[i], so that beams share their past
+    const uint16_t *half_k, *half_v; // from `halve`, in place of k and v
     const float *q, *k, *v;
     float scale;
     bool causal; // the last query sees every key, and each earlier query one key fewer
@@ -216,6 +225,10 @@ typedef struct qt_top_k {
     const float *x;
     float *values;    // [rows, k]
     int32_t *indices; // [rows, k]
+    // What a softmax needs besides: log sum exp(scale (x - the largest)), with a scale above 0. It is NaN
+    // unless the sum of the row's squares is finite.
+    float scale;
+    float *log_sums; // [rows]; NULL to skip
 } qt_top_k;
 
 // Quant-Noise (Fan et al., 2020). Each row is cut into blocks of `block` weights, of which the last may be

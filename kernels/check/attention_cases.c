@@ -1,4 +1,5 @@
 // Attention, and the positions that go into it.
+#include "base/half.h"
 #include "base/numbers.h"
 #include "kernels/check/cases.h"
 
@@ -22,6 +23,19 @@ void qt_try_rotate(qt_trial *t) {
     r.angles = qt_trial_input(t, "angles", r.rows * r.head_width, unit);
     r.x = qt_trial_updated(t, "x", r.rows * r.heads * r.head_width, unit);
     QT_TRIAL_RUN(t, rotate, &r);
+}
+
+static uint16_t *halves_for(qt_trial *t, const char *name, int64_t count) {
+    return qt_trial_output(t, name, qt_ceil_div(count, 2), QT_AGREE_EXACTLY);
+}
+
+void qt_try_halve(qt_trial *t) {
+    static const float edges[] = {QT_F16_MAX, -QT_F16_MAX, 65505, -1e9F, INFINITY, 3e-7F, -1e-9F, 2049};
+    qt_halving h = {.count = qt_trial_size(t, "count", LONG, 1 << 18)};
+    h.x = qt_trial_input(t, "x", h.count,
+                         (qt_trial_values){.spread = 9, .rare = edges, .rare_count = QT_COUNT(edges)});
+    h.halves = halves_for(t, "halves", h.count);
+    QT_TRIAL_RUN(t, halve, &h);
 }
 
 // The first sequence has the drawn lengths and the others are short; some have no query. An unused row
@@ -55,7 +69,7 @@ static int64_t lay_out_sequences(qt_trial *t, qt_attention *a, bool own_rows) {
 }
 
 static qt_attention heads(qt_trial *t, bool relative, int64_t *key_rows) {
-    qt_attention a = {.group = relative ? 1 : 1 + qt_trial_option(t, "more_heads_per_key", 3)};
+    qt_attention a = {.group = relative ? 1 : 1 + qt_trial_option(t, "more_heads_per_key", 4)};
     a.heads = a.group * qt_trial_size(t, "key_heads", 3, 4);
     a.head_width = qt_trial_size(t, "head_width", 65, 64);
     a.scale = (!relative && flag(t, "sharp") ? 30.0F : 3.0F) / sqrtf((float)a.head_width);
@@ -71,10 +85,28 @@ static qt_attention heads(qt_trial *t, bool relative, int64_t *key_rows) {
 }
 
 void qt_try_attention(qt_trial *t) {
+    qt_attention a = heads(t, false, &(int64_t){0});
+    QT_TRIAL_RUN(t, attention, &a);
+}
+
+static const uint16_t *halved(qt_trial *t, const char *name, const float *x, int64_t count) {
+    qt_halving h = {count, x, halves_for(t, name, count)};
+    QT_TRIAL_PREPARE(t, halve, &h);
+    return h.halves;
+}
+
+void qt_try_cached_attention(qt_trial *t) {
     int64_t key_rows;
     qt_attention a = heads(t, false, &key_rows);
-    if (qt_trial_option(t, "scattered", 3) == 1)
+    a.dropout = (qt_dropout){0};
+    if (flag(t, "scattered"))
         a.key_rows = qt_trial_indices(t, "key_rows", key_rows, key_rows);
+    if (qt_trial_option(t, "float32", 3) != 1) {
+        int64_t count = key_rows * a.heads / a.group * a.head_width;
+        a.half_k = halved(t, "half k", a.k, count);
+        a.half_v = halved(t, "half v", a.v, count);
+        a.k = a.v = NULL;
+    }
     QT_TRIAL_RUN(t, attention, &a);
 }
 

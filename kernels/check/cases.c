@@ -280,8 +280,10 @@ static void top_k(qt_trial *t) {
     qt_trial_values values = {.centre = -4, .spread = 5, .rare = extremes, .rare_count = QT_COUNT(extremes)};
     values.step = flag(t, "ties") ? 0.5F : 0;
     top.x = qt_trial_input(t, "x", top.rows * top.width, values);
-    top.values = output(t, "values", top.rows * top.k);
+    top.values = qt_trial_output(t, "values", top.rows * top.k, QT_AGREE_EXACTLY);
     top.indices = qt_trial_output(t, "indices", top.rows * top.k, QT_AGREE_EXACTLY);
+    top.scale = flag(t, "temperature") ? 1.7F : 1;
+    top.log_sums = flag(t, "no_softmax") ? NULL : output(t, "log_sums", top.rows);
     QT_TRIAL_RUN(t, top_k, &top);
 }
 
@@ -405,6 +407,8 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"activation_backward", activation_backward, 117, LONG_SUM},
     {"sinusoids", qt_try_sinusoids, 39, FEW_ROUNDINGS},
     {"rotate", qt_try_rotate, 39, FEW_ROUNDINGS},
+    {"halve", qt_try_halve, 39, EXACT},
+    {"cached_attention", qt_try_cached_attention, 58, AMPLIFIED},
     {"attention", qt_try_attention, 58, AMPLIFIED},
     {"attention_backward", qt_try_attention_backward, 58, AMPLIFIED},
     {"relative_attention", qt_try_relative_attention, 39, AMPLIFIED},
@@ -416,7 +420,7 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"sequence_loss", sequence_loss, 39, LONG_SUM},
     {"log_softmax", log_softmax, 39, LONG_SUM},
     {"divergence", divergence, 39, AMPLIFIED},
-    {"top_k", top_k, 39, EXACT},
+    {"top_k", top_k, 78, LONG_SUM},
     {"block_noise", block_noise, 39, FEW_ROUNDINGS},
     {"scalar_noise", scalar_noise, 39, FEW_ROUNDINGS},
     {"adam", adam, 39, FEW_ROUNDINGS},

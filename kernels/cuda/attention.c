@@ -76,8 +76,9 @@ static void find_scores(attention_work *w, const qt_attention *given) {
                               a->max_queries,
                               a->query_offsets,
                               .ends = a->query_offsets + 1};
-    qt_head_layout keys = {a->heads,    a->group,      a->head_width, a->sequences,
-                           a->max_keys, a->key_starts, a->key_ends,   .listed_rows = a->key_rows};
+    qt_head_layout keys = {a->heads,           a->group,      a->head_width, a->sequences,
+                           a->max_keys,        a->key_starts, a->key_ends,   .listed_rows = a->key_rows,
+                           .halves = a->half_k};
     const qt_head_layout layouts[] = {keys,
                                       {a->heads, 1, a->head_width, 1, .length = 2 * a->max_keys - 1},
                                       {a->heads, 1, a->head_width, 1, .length = 2}};
@@ -95,6 +96,7 @@ static void find_scores(attention_work *w, const qt_attention *given) {
         t->scores = w->scores.scores[i] = qt_frame_floats(w->frame, all_queries * t->stride);
         compare(w, t, t->queries.padded, t->keys.padded, t->scores);
     }
+    keys.halves = a->half_v;
     w->values = padded(w, keys, a->v, NULL);
 }
 

@@ -126,6 +126,7 @@ typedef struct qt_head_layout {
     const float *bias;
     float *rows, *padded;
     bool accumulate;
+    const uint16_t *halves; // read in place of `rows`; or NULL
 } qt_head_layout;
 
 // All are [heads, sequences, queries, keys]. Forward, `weights` gets the probabilities after dropout.
@@ -175,6 +176,7 @@ typedef struct qt_ring_search {
     X(activation_backward, qt_activation, false)    \
     X(sinusoids, qt_sinusoids, false)               \
     X(rotate, qt_rotation, false)                   \
+    X(halve, qt_halving, false)                     \
     X(add_scaled, qt_scaled_sum, false)             \
     X(block_noise, qt_weight_noise, false)          \
     X(find_ranges, qt_ranged_noise, false)          \

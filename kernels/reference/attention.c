@@ -1,6 +1,7 @@
 // Attention in its plain form, one query of one head at a time.
 #include "kernels/host.h"
 #include "kernels/reference/reference.h"
+#include "kernels/shared/halves.h"
 
 #include <math.h>
 #include <string.h>
@@ -18,6 +19,10 @@ static int64_t key_at(const head_query *q, int64_t key) {
     const qt_attention *a = q->attention;
     int64_t index = a->key_starts[q->sequence] + key;
     return ((a->key_rows ? a->key_rows[index] : index) * a->heads + q->head) / a->group * a->head_width;
+}
+
+static float value_at(const float *floats, const uint16_t *halves, int64_t at) {
+    return halves ? qt_f16_to_f32(halves[at]) : floats[at];
 }
 
 static double keep(const head_query *q, int64_t key) {
@@ -69,6 +74,11 @@ static double score(const head_query *q, int64_t key) {
     const qt_attention *a = q->attention;
     score_term terms[3];
     double sum = 0;
+    if (a->half_k) {
+        for (int64_t i = 0; i < a->head_width; i++)
+            sum += (double)a->q[q->at + i] * qt_f16_to_f32(a->half_k[key_at(q, key) + i]);
+        return sum;
+    }
     for (int t = terms_of(q, key, NULL, terms) - 1; t >= 0; t--)
         sum += dot(a->q + q->at, terms[t].key, a->head_width) +
                (terms[t].bias ? dot(terms[t].bias, terms[t].key, a->head_width) : 0);
@@ -94,7 +104,7 @@ static void forward(const head_query *q, const qt_attention_gradients *grad) {
     for (int64_t i = 0; i < a->head_width; i++) {
         double sum = 0;
         for (int64_t key = 0; key < q->keys; key++)
-            sum += q->probabilities[key] * keep(q, key) * a->v[key_at(q, key) + i];
+            sum += q->probabilities[key] * keep(q, key) * value_at(a->v, a->half_v, key_at(q, key) + i);
         a->out[q->at + i] = (float)sum;
     }
 }
@@ -134,6 +144,12 @@ static void each_query(qt_backend *backend, const qt_attention *a, const qt_atte
                 find_probabilities(backend, &q);
                 visit(&q, grad);
             }
+}
+
+void qt_reference_halve(qt_backend *backend, const qt_halving *halving) {
+    (void)backend;
+    for (int64_t i = 0; i < halving->count; i++)
+        halving->halves[i] = qt_halved(halving->x[i]);
 }
 
 void qt_reference_attention(qt_backend *backend, const qt_attention *attention) {

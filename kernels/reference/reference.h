@@ -30,6 +30,7 @@ void qt_reference_activation_backward(qt_backend *backend, const qt_activation *
 
 void qt_reference_sinusoids(qt_backend *backend, const qt_sinusoids *sinusoids);
 void qt_reference_rotate(qt_backend *backend, const qt_rotation *rotation);
+void qt_reference_halve(qt_backend *backend, const qt_halving *halving);
 void qt_reference_attention(qt_backend *backend, const qt_attention *attention);
 void qt_reference_attention_backward(qt_backend *backend, const qt_attention *attention,
                                      const qt_attention_gradients *grad);
@@ -46,14 +47,14 @@ void qt_reference_scalar_noise(qt_backend *backend, const qt_weight_noise *noise
 void qt_reference_adam(qt_backend *backend, const qt_update *update);
 void qt_reference_sgd(qt_backend *backend, const qt_update *update);
 
-// Insertion sort into a row's list. Columns are offered in order, and the first k all are.
-static inline void qt_top_k_offer(const qt_top_k *top, int64_t row, int64_t column) {
+// Insertion sort into a row's list. Columns are offered in order; `offered` counts those before this one.
+static inline void qt_top_k_offer(const qt_top_k *top, int64_t row, int64_t column, int64_t offered) {
     float *values = top->values + row * top->k;
     int32_t *indices = top->indices + row * top->k;
     float value = top->x[row * top->width + column];
-    if (column >= top->k && !(value > values[top->k - 1]))
+    if (offered >= top->k && !(value > values[top->k - 1]))
         return;
-    int64_t place = column < top->k ? column : top->k - 1;
+    int64_t place = offered < top->k ? offered : top->k - 1;
     for (; place > 0 && value > values[place - 1]; place--) {
         values[place] = values[place - 1];
         indices[place] = indices[place - 1];

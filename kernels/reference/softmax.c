@@ -45,11 +45,25 @@ void qt_reference_divergence(qt_backend *backend, int64_t rows, int64_t width, c
     }
 }
 
+static float log_sum(const float *row, int64_t width, float scale, float largest) {
+    double sum = 0;
+    float squares = 0;
+    for (int64_t j = 0; j < width; j++) {
+        sum += exp(scale * ((double)row[j] - largest));
+        squares += row[j] * row[j];
+    }
+    return isfinite(squares) ? (float)log(sum) : NAN;
+}
+
 void qt_reference_top_k(qt_backend *backend, const qt_top_k *top) {
     (void)backend;
-    for (int64_t r = 0; r < top->rows; r++)
+    for (int64_t r = 0; r < top->rows; r++) {
         for (int64_t j = 0; j < top->width; j++)
-            qt_top_k_offer(top, r, j);
+            qt_top_k_offer(top, r, j, j);
+        if (top->log_sums)
+            top->log_sums[r] =
+                log_sum(top->x + r * top->width, top->width, top->scale, top->values[r * top->k]);
+    }
 }
 
 void qt_reference_sequence_loss(qt_backend *backend, const qt_sequence_loss *loss) {

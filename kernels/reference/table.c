@@ -20,6 +20,7 @@ const qt_kernels qt_kernels_reference = {
     .sinusoids = qt_reference_sinusoids,
     .rotate = qt_reference_rotate,
     .sequence_loss = qt_reference_sequence_loss,
+    .halve = qt_reference_halve,
     .attention = qt_reference_attention,
     .attention_backward = qt_reference_attention_backward,
     .add_scaled = qt_reference_add_scaled,

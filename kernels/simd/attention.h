@@ -4,12 +4,12 @@
 // A task takes up to QUERY_BLOCK queries against all of their keys, so p [block, keys] stays in the cache. As
 // in FlashAttention (Dao et al., 2022), p is never stored, and the backward pass computes it again:
 //   dv = dropout(p)^T dout;  ds = scale p (dropout(dout v^T) - dout . out);  dq = ds k;  dk = ds^T q
-// relative.h adds XLNet's terms to the scores. Rotary positions are at the end of this file.
+// relative.h adds XLNet's terms to the scores. A forward pass without them and without dropout is that of
+// attention_rows.h or attention_panels.h. Rotary positions are at the end of this file.
 #pragma once
 
+#include "kernels/simd/attention_panels.h"
 #include "kernels/simd/relative.h"
-
-enum { FEW_QUERIES = 5, USUAL_HEAD_WIDTH = 64 };
 
 INLINE int64_t attention_scratch_floats(const qt_attention *attention) {
     return GEMM_SCRATCH_FLOATS + padded_stride(attention->max_keys) * QUERY_BLOCK * 2 +
@@ -46,82 +46,8 @@ static void normalise_scores(const query_block *block, qt_dropout dropout) {
     }
 }
 
-// The keys or the values that one head of one sequence sees.
-typedef struct seen_rows {
-    const float *data;
-    const int32_t *rows; // NULL if they lie in order
-    int64_t stride;
-} seen_rows;
-
-INLINE seen_rows seen_in(const query_block *block, const float *matrix) {
-    const qt_attention *a = block->attention;
-    int64_t start = a->key_starts[block->sequence];
-    return (seen_rows){matrix + block->key_at - (a->key_rows ? start * block->key_width : 0),
-                       a->key_rows ? a->key_rows + start : NULL, block->key_width};
-}
-
-INLINE const float *seen_row(seen_rows seen, int64_t key) {
-    return seen.data + (seen.rows ? seen.rows[key] : key) * seen.stride;
-}
-
-// Four keys at a time. It may write three scores too many, which the stride has room for.
-INLINE void score_row(const float *query, seen_rows keys, int64_t count, const int64_t width, float *scores) {
-    for (int64_t key = 0; key < count; key += 4) {
-        vec sums[4] = {0};
-        const float *rows[4];
-        QT_UNROLL(4)
-        for (int i = 0; i < 4; i++)
-            rows[i] = seen_row(keys, qt_min(key + i, count - 1));
-        QT_UNROLL(8)
-        for (int64_t j = 0; j < width; j += LANES) {
-            QT_UNROLL(4)
-            for (int i = 0; i < 4; i++)
-                sums[i] += load_some(query + j, width - j) * load_some(rows[i] + j, width - j);
-        }
-        quad four = sum_quads(add_within_quads(sums[0], sums[1], sums[2], sums[3]));
-        memcpy(scores + key, &four, sizeof four);
-    }
-}
-
-INLINE void mix_row(const float *weights, seen_rows values, int64_t count, const int64_t width, float *out) {
-    enum { AT_ONCE = 8 * LANES };
-    for (int64_t left = 0; left < width; left += AT_ONCE) {
-        vec sums[8] = {0};
-        for (int64_t key = 0; key < count; key++) {
-            const float *row = seen_row(values, key) + left;
-            QT_UNROLL(8)
-            for (int64_t j = 0; j < AT_ONCE; j += LANES)
-                if (left + j < width)
-                    sums[j / LANES] += weights[key] * load_some(row + j, width - left - j);
-        }
-        QT_UNROLL(8)
-        for (int64_t j = 0; j < AT_ONCE; j += LANES)
-            if (left + j < width)
-                store_some(out + left + j, sums[j / LANES], width - left - j);
-    }
-}
-
-// For a step of decoding, whose keys are scattered or are used too little to repay packing.
-INLINE void attend_by_rows(const query_block *block, const int64_t width) {
-    const qt_attention *a = block->attention;
-    for (int64_t row = 0; row < block->rows; row++)
-        score_row(a->q + block->query_at + row * block->width, seen_in(block, a->k), block->keys, width,
-                  block->probabilities + row * block->stride);
-    normalise_scores(block, a->dropout);
-    for (int64_t row = 0; row < block->rows; row++)
-        mix_row(block->probabilities + row * block->stride, seen_in(block, a->v), block->keys, width,
-                a->out + block->query_at + row * block->width);
-}
-
 static void attend(const query_block *block) {
     const qt_attention *a = block->attention;
-    if (a->key_rows || (block->rows <= FEW_QUERIES && !a->relative.positions)) {
-        if (a->head_width == USUAL_HEAD_WIDTH)
-            attend_by_rows(block, USUAL_HEAD_WIDTH);
-        else
-            attend_by_rows(block, a->head_width);
-        return;
-    }
     find_scores(block);
     normalise_scores(block, a->dropout);
     mix_rows(block, qt_rows(block->probabilities, block->stride), keys_in(block, a->v),
@@ -235,7 +161,12 @@ static void simd_attention_backward(qt_backend *backend, const qt_attention *a,
 }
 
 static void simd_attention(qt_backend *backend, const qt_attention *attention) {
-    simd_attention_backward(backend, attention, NULL);
+    if (attention->dropout.rate > 0 || attention->relative.positions) {
+        simd_attention_backward(backend, attention, NULL);
+        return;
+    }
+    attend_by_rows(backend, attention);
+    attend_by_panels(backend, attention);
 }
 
 static void rotate_row(const qt_rotation *rotation, int64_t row) {

@@ -113,18 +113,3 @@ static void simd_divergence(qt_backend *backend, int64_t rows, int64_t width, co
     qt_parallel(qt_host_threads(backend, rows * width), rows, divergence_row,
                 &(compared_rows){log_p, log_q, width, out});
 }
-
-static void top_k_row(void *context, int64_t r, int thread) {
-    (void)thread;
-    const qt_top_k *top = context;
-    const float *x = top->x + r * top->width;
-    const float *least_kept = top->values + (r + 1) * top->k - 1;
-    for (int64_t j = 0; j < top->width; j += LANES)
-        if (j < top->k || any_lane(load_some(x + j, top->width - j) > *least_kept))
-            for (int64_t column = j; column < qt_min(j + LANES, top->width); column++)
-                qt_top_k_offer(top, r, column);
-}
-
-static void simd_top_k(qt_backend *backend, const qt_top_k *top) {
-    qt_parallel(qt_host_threads(backend, top->rows * top->width), top->rows, top_k_row, (void *)top);
-}

@@ -1,8 +1,9 @@
 // Beam search over one batch, by fairseq's rules or transformers'. Sampling is a beam of one whose next token
 // is drawn.
+#include "model/decoding/beam.h"
+
 #include "base/numbers.h"
 #include "base/random.h"
-#include "model/decoding/decoder.h"
 #include "model/decoding/shortlist.h"
 
 #include <inttypes.h>
@@ -224,8 +225,8 @@ static qt_status take_step(beam_search *search, qt_incremental_decoder *decoder,
     return QT_OK;
 }
 
-qt_status qt_beam_search(const qt_searcher *searcher, const qt_search_job *jobs, int32_t count,
-                         qt_arena *arena, qt_error *err) {
+qt_status qt_beam_search(const qt_searcher *searcher, qt_incremental_decoder *decoder,
+                         const qt_search_job *jobs, int32_t count, qt_arena *arena, qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
     beam_search search = {.searcher = searcher,
                           .width = qt_beam_width(&searcher->options),
@@ -240,13 +241,12 @@ qt_status qt_beam_search(const qt_searcher *searcher, const qt_search_job *jobs,
     qt_sequences sources = {0};
     if (searcher->model->has_encoder)
         QT_TRY(pack_sources(jobs, count, &scratch, &sources, err));
-    QT_AUTO(qt_incremental_decoder) decoder = {0};
     double start = qt_seconds();
     double first_token = start;
-    QT_TRY(qt_incremental_decoder_start(&decoder, searcher->model, searcher->tape, sources, err));
+    QT_TRY(qt_incremental_decoder_start(decoder, searcher->model, searcher->tape, sources, err));
     while (search.count) {
         QT_TRY(qt_check_stop(searcher->reporter, err));
-        QT_TRY(take_step(&search, &decoder, err));
+        QT_TRY(take_step(&search, decoder, err));
         if (search.step == 1)
             first_token = qt_seconds();
     }

@@ -6,73 +6,105 @@
 
 #include <string.h>
 
-enum { FIRST_CACHE_ROWS = 256 };
+enum { LEAST_SPARE_ROWS = 256 };
+// Prompts go through the model this many tokens at a time, which bounds its work space.
+enum { HOST_PASS_ROWS = 256, DEVICE_PASS_ROWS = 4096 };
+
+static qt_status allocate(qt_backend *backend, size_t bytes, void **memory, qt_error *err) {
+    *memory = QT_RUN(backend, allocate, bytes);
+    return *memory
+               ? QT_OK
+               : QT_FAIL(err, QT_ERR_MEMORY, "out of memory for the search; lower --beam or --batch-size");
+}
+
+static void deallocate(qt_backend *backend, void *memory) {
+    if (memory)
+        QT_RUN(backend, deallocate, memory);
+}
 
 static size_t row_bytes(const qt_value *value, int64_t rows) {
     return (size_t)(rows * value->width) * sizeof(float);
 }
 
-// Moves the first `kept` rows of `from` into new memory for `rows` rows, which `value` then owns.
-static qt_status store_rows(qt_backend *backend, qt_value *value, int64_t rows, const float *from,
-                            int64_t kept, qt_error *err) {
-    float *data = QT_RUN(backend, allocate, row_bytes(value, rows));
-    if (!data)
-        return QT_FAIL(err, QT_ERR_MEMORY, "out of memory for the search; lower --beam or --batch-size");
-    if (kept)
-        QT_RUN(backend, copy, data, from, row_bytes(value, kept));
-    if (value->data)
-        QT_RUN(backend, deallocate, value->data);
-    value->data = data;
-    value->rows = rows;
+// Gives a value room for that many rows, and keeps none of them.
+static qt_status reserve_rows(qt_backend *backend, qt_value *value, int64_t rows, int64_t width,
+                              qt_error *err) {
+    if (value->rows >= rows)
+        return QT_OK;
+    deallocate(backend, value->data);
+    *value = (qt_value){.width = width};
+    void *memory = NULL;
+    QT_TRY(allocate(backend, row_bytes(value, rows), &memory, err));
+    *value = (qt_value){.rows = rows, .width = width, .data = memory};
     return QT_OK;
 }
 
-static qt_status make_layers(qt_incremental_decoder *decoder, qt_keys_and_values **made, qt_error *err) {
-    const qt_stack *stack = &decoder->model->body;
-    qt_keys_and_values *layers = NULL;
-    qt_value *values = NULL;
-    QT_TRY(QT_NEW(&decoder->arena, layers, stack->layers, err));
-    QT_TRY(QT_NEW(&decoder->arena, values, 2 * stack->layers, err));
-    for (int64_t i = 0; i < stack->layers; i++) {
-        layers[i] = (qt_keys_and_values){&values[2 * i], &values[2 * i + 1]};
-        layers[i].k->width = layers[i].v->width = stack->key_heads * stack->head_width;
+// Gives each layer room for `rows` rows, and keeps its first `kept`.
+static qt_status grow_caches(const qt_incremental_decoder *decoder, qt_kv_cache *layers, int64_t rows,
+                             int64_t kept, qt_error *err) {
+    qt_backend *backend = decoder->tape->backend;
+    for (int64_t i = 0; i < decoder->model->body.layers; i++) {
+        if (layers[i].capacity >= rows)
+            continue;
+        qt_kv_cache grown = layers[i];
+        grown.capacity = rows + qt_max(kept / 4, LEAST_SPARE_ROWS);
+        QT_TRY(allocate(backend, 2 * qt_kv_cache_bytes(&grown, grown.capacity), &grown.k, err));
+        grown.v = (char *)grown.k + qt_kv_cache_bytes(&grown, grown.capacity);
+        if (kept) {
+            QT_RUN(backend, copy, grown.k, layers[i].k, qt_kv_cache_bytes(&grown, kept));
+            QT_RUN(backend, copy, grown.v, layers[i].v, qt_kv_cache_bytes(&grown, kept));
+        }
+        deallocate(backend, layers[i].k);
+        layers[i] = grown;
     }
-    *made = layers;
+    return QT_OK;
+}
+
+bool qt_caches_halves(const qt_model *model) {
+    for (size_t i = 0; !model->recurrent && i < model->weights.all.count; i++) {
+        qt_coded_kind kind = model->weights.all.items[i]->coded.kind;
+        if (kind != QT_CODED_NONE && kind != QT_CODED_FLOATS)
+            return true;
+    }
+    return false;
+}
+
+static qt_status make_caches(qt_incremental_decoder *decoder, qt_error *err) {
+    const qt_stack *stack = &decoder->model->body;
+    qt_kv_cache empty = {.width = stack->key_heads * stack->head_width,
+                         .halves = qt_caches_halves(decoder->model)};
+    QT_TRY(QT_NEW(&decoder->arena, decoder->cache, 2 * stack->layers, err));
+    for (int64_t i = 0; i < 2 * stack->layers; i++)
+        decoder->cache[i] = empty;
+    decoder->memory = decoder->cache + stack->layers;
     return QT_OK;
 }
 
 static qt_status encode(qt_incremental_decoder *decoder, qt_sequences sources, qt_error *err) {
     const qt_model *model = decoder->model;
     qt_tape *tape = decoder->tape;
-    QT_TRY(make_layers(decoder, &decoder->memory, err));
+    QT_TRY(grow_caches(decoder, decoder->memory, qt_token_count(sources), 0, err));
     qt_tape_start(tape, (qt_pass){0});
     qt_stack_input input = qt_stack_input_of(tape, &model->encoder, sources);
     qt_value *encoded = qt_stack_forward(tape, &model->encoder, &input);
     int64_t mark = qt_tape_mark(tape);
     for (int64_t i = 0; i < model->body.layers; i++) {
         qt_keys_and_values made = qt_project_keys_and_values(tape, &model->body.blocks[i].cross, encoded);
-        QT_TRY(qt_tape_check(tape, err));
-        QT_TRY(store_rows(tape->backend, decoder->memory[i].k, input.rows, made.k->data, input.rows, err));
-        QT_TRY(store_rows(tape->backend, decoder->memory[i].v, input.rows, made.v->data, input.rows, err));
+        qt_op_cache(tape, &decoder->memory[i], 0, made.k, made.v);
         qt_tape_forget(tape, mark, NULL);
     }
-    return QT_OK;
+    return qt_tape_check(tape, err);
 }
 
 qt_status qt_incremental_decoder_start(qt_incremental_decoder *decoder, const qt_model *model, qt_tape *tape,
                                        qt_sequences sources, qt_error *err) {
-    *decoder = (qt_incremental_decoder){.model = model, .tape = tape, .source_offsets = sources.offsets};
-    QT_TRY(make_layers(decoder, &decoder->cache, err));
+    decoder->model = model;
+    decoder->tape = tape;
+    decoder->source_offsets = sources.offsets;
+    decoder->cached_rows = 0;
+    if (!decoder->cache)
+        QT_TRY(make_caches(decoder, err));
     return model->has_encoder ? encode(decoder, sources, err) : QT_OK;
-}
-
-static void release_layers(const qt_incremental_decoder *decoder, const qt_keys_and_values *layers) {
-    for (int64_t i = 0; layers && i < decoder->model->body.layers; i++) {
-        if (layers[i].k->data)
-            QT_RUN(decoder->tape->backend, deallocate, layers[i].k->data);
-        if (layers[i].v->data)
-            QT_RUN(decoder->tape->backend, deallocate, layers[i].v->data);
-    }
 }
 
 static void release_histories(qt_histories *histories) {
@@ -82,25 +114,16 @@ static void release_histories(qt_histories *histories) {
 }
 
 void qt_incremental_decoder_release(qt_incremental_decoder *decoder) {
-    release_layers(decoder, decoder->memory);
-    release_layers(decoder, decoder->cache);
+    qt_backend *backend = decoder->tape ? decoder->tape->backend : NULL;
+    for (int64_t i = 0; decoder->cache && i < 2 * decoder->model->body.layers; i++)
+        deallocate(backend, decoder->cache[i].k);
     for (size_t i = 0; i < QT_COUNT(decoder->states); i++)
-        if (decoder->states[i].data)
-            QT_RUN(decoder->tape->backend, deallocate, decoder->states[i].data);
+        deallocate(backend, decoder->states[i].data);
+    deallocate(backend, decoder->features.data);
     release_histories(&decoder->histories);
     release_histories(&decoder->spare);
     qt_arena_release(&decoder->arena);
     *decoder = (qt_incremental_decoder){0};
-}
-
-static qt_status grow_cache(const qt_incremental_decoder *decoder, int64_t rows, qt_error *err) {
-    for (int64_t i = 0; i < 2 * decoder->model->body.layers; i++) {
-        qt_value *value = i % 2 ? decoder->cache[i / 2].v : decoder->cache[i / 2].k;
-        if (value->rows < rows)
-            QT_TRY(store_rows(decoder->tape->backend, value, qt_max(2 * rows, FIRST_CACHE_ROWS), value->data,
-                              decoder->cached_rows, err));
-    }
-    return QT_OK;
 }
 
 static qt_status append_ids(qt_ids *ids, const int32_t *more, int32_t count, qt_error *err) {
@@ -134,35 +157,67 @@ static qt_status extend_histories(qt_incremental_decoder *decoder, const qt_step
     return QT_OK;
 }
 
+// What one pass through the model takes: the new tokens of `count` hypotheses from `first` on. A long prompt
+// is cut into pieces, at places that do not depend on the other prompts.
+typedef struct pass {
+    int32_t first, count;
+    int32_t skipped; // of the first one's new tokens, which earlier passes took
+    int32_t left;    // of the last one's, for later passes
+    int32_t rows;
+} pass;
+
+static pass pass_after(pass before, const qt_step_input *steps, int32_t count, int32_t most_rows) {
+    pass p = {.first = before.first + before.count - (before.left ? 1 : 0)};
+    p.skipped = before.left ? steps[p.first].length - before.left : 0;
+    for (int32_t h = p.first; h < count && !p.left; h++, p.count++) {
+        int32_t length = steps[h].length - (h == p.first ? p.skipped : 0);
+        if (p.count && p.rows + length > most_rows)
+            break;
+        p.left = (int32_t)qt_max(length - most_rows, 0);
+        p.rows += length - p.left;
+    }
+    return p;
+}
+
 // Each hypothesis attends to its own history.
-static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
+static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_input *steps, pass p,
                          qt_stack_input *input) {
     qt_tape *tape = decoder->tape;
     const qt_histories *histories = &decoder->histories;
-    int32_t *ids = qt_tape_integers(tape, input->rows);
-    int32_t *positions = qt_tape_integers(tape, input->rows);
-    int32_t *queries = qt_tape_integers(tape, count + 1);
+    const int32_t *starts = histories->offsets.items + p.first;
+    int32_t *ids = qt_tape_integers(tape, p.rows);
+    int32_t *positions = qt_tape_integers(tape, p.rows);
+    int32_t *queries = qt_tape_integers(tape, p.count + 1);
+    int32_t *keys = qt_tape_integers(tape, p.count + 1);
     if (tape->failed)
         return;
-    for (int32_t h = 0; h < count; h++) {
-        int32_t length = histories->offsets.items[h + 1] - histories->offsets.items[h];
-        for (int32_t i = 0; i < steps[h].length; i++) {
-            ids[queries[h] + i] = steps[h].tokens[i];
-            positions[queries[h] + i] = decoder->model->body.first_position + length - steps[h].length + i;
+    for (int32_t h = 0; h < p.count; h++) {
+        int32_t begin = starts[h + 1] - steps[p.first + h].length + (h == 0 ? p.skipped : 0);
+        int32_t end = starts[h + 1] - (h == p.count - 1 ? p.left : 0);
+        for (int32_t i = begin; i < end; i++) {
+            ids[queries[h] + i - begin] = histories->tokens.items[i];
+            positions[queries[h] + i - begin] = decoder->model->body.first_position + i - starts[h];
         }
-        queries[h + 1] = queries[h] + steps[h].length;
-        input->self.max_queries = qt_max(input->self.max_queries, steps[h].length);
-        input->self.max_keys = qt_max(input->self.max_keys, length);
+        queries[h + 1] = queries[h] + end - begin;
+        keys[h + 1] = end - starts[0];
+        input->self.max_queries = qt_max(input->self.max_queries, end - begin);
+        input->self.max_keys = qt_max(input->self.max_keys, end - starts[h]);
     }
-    input->ids = qt_tape_upload(tape, ids, input->rows);
-    input->positions = qt_tape_upload(tape, positions, input->rows);
-    input->self.sequences = count;
-    input->self.query_offsets = qt_tape_upload(tape, queries, count + 1);
-    input->self.key_starts = qt_tape_upload(tape, histories->offsets.items, count + 1);
+    input->ids = qt_tape_upload(tape, ids, p.rows);
+    input->positions = qt_tape_upload(tape, positions, p.rows);
+    input->self.sequences = p.count;
+    input->self.query_offsets = qt_tape_upload(tape, queries, p.count + 1);
+    input->self.key_starts = qt_tape_upload(tape, keys, p.count + 1);
     input->self.key_ends = input->self.key_starts ? input->self.key_starts + 1 : NULL;
-    // In the first step the rows lie in order, and a long prompt is faster without the list.
-    if (decoder->cached_rows)
-        input->self.key_rows = qt_tape_upload(tape, histories->rows.items, (int64_t)histories->rows.count);
+    input->self.key_rows = qt_tape_upload(tape, histories->rows.items + starts[0], keys[p.count]);
+    if (p.rows == p.count)
+        return;
+    for (int32_t h = 0; h <= p.count; h++) {
+        queries[h]--;
+        keys[h] = h;
+    }
+    input->last_rows = qt_tape_upload(tape, queries + 1, p.count);
+    input->counting = qt_tape_upload(tape, keys, p.count + 1);
 }
 
 // Neighbouring hypotheses of one source attend to it together.
@@ -175,7 +230,6 @@ static void lay_out_cross(const qt_incremental_decoder *decoder, const qt_step_i
     if (tape->failed)
         return;
     int32_t groups = 0;
-    int32_t rows = 0;
     for (int32_t h = 0; h < count; h++) {
         if (h == 0 || steps[h].source != steps[h - 1].source) {
             starts[groups] = decoder->source_offsets[steps[h].source];
@@ -183,9 +237,8 @@ static void lay_out_cross(const qt_incremental_decoder *decoder, const qt_step_i
             cross->max_keys = qt_max(cross->max_keys, ends[groups] - starts[groups]);
             groups++;
         }
-        rows += steps[h].length;
-        queries[groups] = rows;
-        cross->max_queries = qt_max(cross->max_queries, rows - queries[groups - 1]);
+        queries[groups] = h + 1;
+        cross->max_queries = qt_max(cross->max_queries, h + 1 - queries[groups - 1]);
     }
     cross->sequences = groups;
     cross->query_offsets = qt_tape_upload(tape, queries, groups + 1);
@@ -208,9 +261,7 @@ static qt_status inherit_states(qt_incremental_decoder *decoder, const qt_step_i
     qt_value *next = &decoder->states[0];
     *next = decoder->states[1];
     decoder->states[1] = past;
-    next->width = decoder->model->recurrent->state_width;
-    if (next->rows < count)
-        QT_TRY(store_rows(backend, next, count, NULL, 0, err));
+    QT_TRY(reserve_rows(backend, next, count, decoder->model->recurrent->state_width, err));
     for (int32_t h = 0; h < count; h++)
         if (steps[h].parent == QT_NO_PARENT)
             QT_RUN(backend, zero, next->data + h * next->width, row_bytes(next, 1));
@@ -238,6 +289,36 @@ static qt_status step_recurrent(qt_incremental_decoder *decoder, const qt_step_i
     return qt_tape_check(tape, err);
 }
 
+// Restarts the tape, and gives the features of each hypothesis's last token in the pass.
+static qt_value *run_pass(qt_incremental_decoder *decoder, const qt_step_input *steps, pass p) {
+    qt_tape_start(decoder->tape, (qt_pass){0});
+    qt_stack_input input = {.rows = p.rows,
+                            .projected_memory = decoder->memory,
+                            .cache = decoder->cache,
+                            .cached_rows = decoder->cached_rows};
+    lay_out_self(decoder, steps, p, &input);
+    if (decoder->model->has_encoder)
+        lay_out_cross(decoder, steps + p.first, p.count, &input.cross);
+    decoder->cached_rows += p.rows;
+    return qt_stack_forward(decoder->tape, &decoder->model->body, &input);
+}
+
+// Leaves a row of the decoder's `features` for each.
+static qt_status read_prompts(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
+                              qt_error *err) {
+    qt_backend *backend = decoder->tape->backend;
+    int32_t most_rows = backend->kernels->host_memory ? HOST_PASS_ROWS : DEVICE_PASS_ROWS;
+    for (pass p = pass_after((pass){0}, steps, count, most_rows); p.count;
+         p = pass_after(p, steps, count, most_rows)) {
+        const qt_value *last = run_pass(decoder, steps, p);
+        QT_TRY(qt_tape_check(decoder->tape, err));
+        QT_TRY(reserve_rows(backend, &decoder->features, count, last->width, err));
+        QT_RUN(backend, copy, decoder->features.data + p.first * last->width, last->data,
+               row_bytes(last, p.count));
+    }
+    return QT_OK;
+}
+
 qt_status qt_incremental_decoder_step(qt_incremental_decoder *decoder, const qt_step_input *steps,
                                       int32_t count, qt_value **logits, qt_error *err) {
     const qt_model *model = decoder->model;
@@ -246,18 +327,16 @@ qt_status qt_incremental_decoder_step(qt_incremental_decoder *decoder, const qt_
     QT_TRY(extend_histories(decoder, steps, count, &rows, err));
     if (model->recurrent)
         return step_recurrent(decoder, steps, count, rows, logits, err);
-    QT_TRY(grow_cache(decoder, decoder->cached_rows + rows, err));
-    qt_tape_start(tape, (qt_pass){0});
-    qt_stack_input input = {.rows = rows,
-                            .projected_memory = decoder->memory,
-                            .cache = decoder->cache,
-                            .cached_rows = decoder->cached_rows};
-    lay_out_self(decoder, steps, count, &input);
-    if (model->has_encoder)
-        lay_out_cross(decoder, steps, count, &input.cross);
-    qt_value *features = qt_stack_forward(tape, &model->body, &input);
-    *logits = qt_model_logits(model, tape, rows > count ? last_rows(tape, features, steps, count) : features);
-    decoder->cached_rows += rows;
+    QT_TRY(grow_caches(decoder, decoder->cache, decoder->cached_rows + rows, decoder->cached_rows, err));
+    if (rows == count) {
+        *logits =
+            qt_model_logits(model, tape, run_pass(decoder, steps, (pass){.count = count, .rows = rows}));
+    } else {
+        QT_TRY(read_prompts(decoder, steps, count, err));
+        qt_tape_start(tape, (qt_pass){0});
+        qt_value features = {count, decoder->features.width, .data = decoder->features.data};
+        *logits = qt_model_logits(model, tape, &features);
+    }
     return qt_tape_check(tape, err);
 }
 

@@ -1,4 +1,4 @@
-// Incremental decoding, with a KV cache. Keys and values are appended to one cache and never moved: a
+// Incremental decoding, with a KV cache. Keys and values are appended to one cache and keep their rows: a
 // hypothesis is a list of the cache's rows, so those that share a past share its rows.
 #pragma once
 
@@ -13,22 +13,28 @@ typedef struct qt_histories {
 typedef struct qt_incremental_decoder {
     const qt_model *model;
     qt_tape *tape;
-    qt_keys_and_values *memory, *cache; // one per layer
-    qt_value states[2]; // of a recurrent model, in place of those: the last step's, and a spare
+    qt_kv_cache *memory, *cache; // one per layer
+    qt_value states[2];          // of a recurrent model, in place of those: the last step's, and a spare
+    qt_value features;           // of each prompt's last token
     const int32_t *source_offsets;
     int64_t cached_rows;
     qt_histories histories, spare;
     qt_arena arena;
 } qt_incremental_decoder;
 
-// Encodes the sources, if the model has an encoder. Borrows their offsets.
+// A model that runs from quantized weights keeps its keys and values as f16, and any other as float32.
+bool qt_caches_halves(const qt_model *model);
+
+// Encodes the sources, if the model has an encoder. Borrows their offsets. The decoder is zeroed, or else was
+// started before on the same model and tape, and then keeps its memory.
 qt_status qt_incremental_decoder_start(qt_incremental_decoder *decoder, const qt_model *model, qt_tape *tape,
                                        qt_sequences sources, qt_error *err);
 void qt_incremental_decoder_release(qt_incremental_decoder *decoder);
 
 enum { QT_NO_PARENT = -1 };
 
-// A hypothesis of this step: one of the step before, or none, and at least one more token.
+// A hypothesis of this step: one of the step before, or none, and at least one more token. A model with
+// an encoder takes just one.
 typedef struct qt_step_input {
     int32_t source; // which of the sources it translates
     int32_t parent;

@@ -2,6 +2,7 @@
 #include "model/decoding/search.h"
 #include "base/json.h"
 #include "base/numbers.h"
+#include "model/decoding/batches.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -73,10 +74,11 @@ static qt_status plan_job(const qt_searcher *searcher, qt_search_job *job, qt_er
     return QT_OK;
 }
 
+// The longest first, so that memory is taken once and threads finish together.
 static int compare_jobs(const void *left, const void *right) {
     const qt_search_input *a = ((const qt_search_job *)left)->input;
     const qt_search_input *b = ((const qt_search_job *)right)->input;
-    return a->length != b->length ? a->length - b->length : (a > b) - (a < b);
+    return a->length != b->length ? b->length - a->length : (a > b) - (a < b);
 }
 
 // Its keys and values, its logits, and its histories.
@@ -114,14 +116,11 @@ qt_status qt_search(const qt_searcher *searcher, const qt_search_input *inputs, 
         QT_TRY(plan_job(searcher, &jobs[i], err));
     }
     qsort(jobs, count, sizeof *jobs, compare_jobs);
+    QT_VECTOR(qt_search_batch) batches = {0};
     for (size_t done = 0; done < count;) {
-        int32_t size = batch_size(searcher, jobs + done, count - done);
-        QT_TRY(qt_beam_search(searcher, jobs + done, size, arena, err));
-        done += (size_t)size;
-        const qt_search_progress *progress = &searcher->progress;
-        if (progress->task)
-            qt_report_progress(searcher->reporter, progress->task, progress->done + (int64_t)done,
-                               progress->total, "lines");
+        qt_search_batch batch = {jobs + done, batch_size(searcher, jobs + done, count - done)};
+        QT_TRY(QT_PUSH(&scratch, &batches, batch, err));
+        done += (size_t)batch.count;
     }
-    return QT_OK;
+    return qt_search_batches(searcher, batches.items, (int64_t)batches.count, arena, err);
 }

@@ -107,21 +107,9 @@ int32_t qt_search_longest_input(const qt_searcher *searcher);
 qt_status qt_search(const qt_searcher *searcher, const qt_search_input *inputs, size_t count, qt_arena *arena,
                     qt_search_output *outputs, qt_error *err);
 
-// ---- For search.c: one batch, from beam.c
-
-typedef struct qt_search_job {
-    const qt_search_input *input;
-    qt_search_output *output;
-    int32_t min_length, max_length; // without the end
-} qt_search_job;
-
 // 1 if the decoder is fed a start token, and else 0.
 int32_t qt_start_token_count(const qt_searcher *searcher);
 
 static inline int32_t qt_beam_width(const qt_search_options *options) {
     return options->sampling ? 1 : options->beam;
 }
-
-// Fills each job's output. `arena` owns their ids.
-qt_status qt_beam_search(const qt_searcher *searcher, const qt_search_job *jobs, int32_t count,
-                         qt_arena *arena, qt_error *err);

@@ -2,6 +2,7 @@
 #include "model/decoding/shortlist.h"
 
 #include "base/numbers.h"
+#include "model/decoding/decoder.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -68,27 +69,12 @@ static void *downloaded(qt_tape *tape, const void *from, int64_t count) {
     return host;
 }
 
-static qt_status check_finite(const qt_searcher *searcher, const qt_value *logits, qt_error *err) {
-    qt_tape *tape = searcher->tape;
-    float *sum = qt_tape_floats(tape, 1);
-    if (sum)
-        QT_RUN(tape->backend, sum_squares, logits->rows * logits->width, logits->data, sum);
-    const float *host = downloaded(tape, sum, 1);
-    QT_TRY(qt_tape_check(tape, err));
-    if (isfinite(*host))
-        return QT_OK;
-    return QT_FAIL(err, QT_ERR_NUMERIC,
-                   "%s: its scores for the next token are not finite; look for NaN or huge weights with "
-                   "`qtool inspect --stats`",
-                   qt_model_path(searcher->model));
-}
-
 // On the host, since a token counts once however often it has occurred. The start is not a repeat.
 static void penalize_repeats(const qt_shortlist *list, qt_value *logits) {
     const qt_searcher *searcher = list->searcher;
     float penalty = (float)searcher->options.repetition_penalty;
     int64_t count = logits->rows * logits->width;
-    float *host = penalty > 0 && penalty != 1 ? downloaded(searcher->tape, logits->data, count) : NULL;
+    float *host = downloaded(searcher->tape, logits->data, count);
     if (!host)
         return;
     const int32_t *tokens = list->hypotheses.ids;
@@ -117,41 +103,81 @@ static float *special_scores(qt_tape *tape, const qt_value *scores, qt_special_i
     return chosen ? downloaded(tape, chosen->data, count) : NULL;
 }
 
-static void list_likeliest(qt_shortlist *list, qt_tape *tape, const qt_value *scores) {
-    int64_t count = scores->rows * list->width;
-    qt_top_k top = {.rows = scores->rows, .width = scores->width, .k = list->width, .x = scores->data};
+// The `k` largest logits of each row, and what its softmax needs, on the host.
+static qt_top_k find_likeliest(const qt_searcher *searcher, const qt_value *logits, int64_t k) {
+    qt_tape *tape = searcher->tape;
+    int64_t count = logits->rows * k;
+    qt_top_k top = {logits->rows, logits->width, k, logits->data,
+                    .scale = (float)(1 / searcher->options.temperature)};
     top.values = qt_tape_floats(tape, count);
     top.indices = (void *)qt_tape_floats(tape, count);
-    if (tape->failed)
-        return;
-    QT_RUN(tape->backend, top_k, &top);
-    list->scores = downloaded(tape, top.values, count);
-    list->tokens = downloaded(tape, top.indices, count);
+    top.log_sums = qt_tape_floats(tape, top.rows);
+    if (!tape->failed)
+        QT_RUN(tape->backend, top_k, &top);
+    top.values = downloaded(tape, top.values, count);
+    top.indices = downloaded(tape, top.indices, count);
+    top.log_sums = downloaded(tape, top.log_sums, top.rows);
+    return top;
+}
+
+static qt_status check_finite(const qt_searcher *searcher, const qt_top_k *top, qt_error *err) {
+    QT_TRY(qt_tape_check(searcher->tape, err));
+    for (int64_t row = 0; row < top->rows; row++)
+        if (isnan(top->log_sums[row]))
+            return QT_FAIL(err, QT_ERR_NUMERIC,
+                           "%s: its scores for the next token are not finite; %slook for NaN or huge weights "
+                           "with `qtool inspect --stats`",
+                           qt_model_path(searcher->model),
+                           qt_caches_halves(searcher->model)
+                               ? "try --activation-bits 32, in case keys or values are too large for f16, or "
+                               : "");
+    return QT_OK;
+}
+
+// Logits [rows, width] on the host become log-probabilities. Those of `top` itself must come last.
+static void normalise(const qt_top_k *top, float *logits, int64_t width) {
+    for (int64_t row = 0; row < top->rows; row++) {
+        float largest = top->values[row * top->k];
+        for (float *x = logits + row * width; x < logits + (row + 1) * width; x++)
+            *x = (*x - largest) * top->scale - top->log_sums[row];
+    }
+}
+
+static bool penalizes_late(const qt_search_options *options) {
+    return options->stops_at_limit && !options->sampling && options->beam > 1;
 }
 
 qt_status qt_shortlist_make(qt_shortlist *list, const qt_searcher *searcher, qt_sequences hypotheses,
                             int32_t generated, qt_value *logits, int64_t wanted, qt_error *err) {
     qt_tape *tape = searcher->tape;
+    const qt_search_options *options = &searcher->options;
     *list = (qt_shortlist){.searcher = searcher, .hypotheses = hypotheses, .generated = generated};
     list->banned = qt_tape_host(tape, (size_t)logits->width * sizeof *list->banned);
-    QT_TRY(check_finite(searcher, logits, err));
-    const qt_search_options *options = &searcher->options;
-    bool penalizes_late = options->stops_at_limit && !options->sampling && options->beam > 1;
-    if (!penalizes_late)
-        penalize_repeats(list, logits);
-    QT_RUN(tape->backend, log_softmax, logits->rows, logits->width, (float)(1 / options->temperature),
-           logits->data);
-    if (penalizes_late)
-        penalize_repeats(list, logits);
-    list->special = special_scores(tape, logits, searcher->special);
+    QT_TRY(qt_tape_check(tape, err));
     list->width = wanted + SPECIAL_PLACES + searcher->special.other_end_count + most_banned(list);
-    if (list->width < qt_min(logits->width, WIDEST_LIST)) {
-        list_likeliest(list, tape, logits);
-    } else {
-        list->width = logits->width;
-        list->scores = downloaded(tape, logits->data, logits->rows * logits->width);
+    bool lists_all = list->width >= qt_min(logits->width, WIDEST_LIST);
+    bool penalizes = options->repetition_penalty > 0 && options->repetition_penalty != 1;
+    if (penalizes && !penalizes_late(options))
+        penalize_repeats(list, logits);
+    qt_top_k top = find_likeliest(searcher, logits, lists_all ? 1 : list->width);
+    QT_TRY(check_finite(searcher, &top, err));
+    // As a rule, only the logits that are downloaded need become log-probabilities.
+    bool in_place = penalizes && penalizes_late(options);
+    if (in_place) {
+        QT_RUN(tape->backend, log_softmax, logits->rows, logits->width, top.scale, logits->data);
+        penalize_repeats(list, logits);
+        top = find_likeliest(searcher, logits, top.k);
     }
-    return qt_tape_check(tape, err);
+    list->special = special_scores(tape, logits, searcher->special);
+    list->width = lists_all ? logits->width : list->width;
+    list->scores = lists_all ? downloaded(tape, logits->data, logits->rows * logits->width) : top.values;
+    list->tokens = lists_all ? NULL : top.indices;
+    QT_TRY(qt_tape_check(tape, err));
+    if (!in_place) {
+        normalise(&top, list->special, 2);
+        normalise(&top, list->scores, list->width);
+    }
+    return QT_OK;
 }
 
 static size_t list_words(const qt_shortlist *list, int32_t hypothesis, bool may_end,

@@ -1,4 +1,4 @@
-// Attention as an operation of the tape, with or without XLNet's relative terms.
+// Attention as an operation of the tape, with or without XLNet's relative terms, or over a KV cache.
 #include "model/engine/ops.h"
 
 typedef struct attention_node {
@@ -84,4 +84,40 @@ qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_v
 qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
                           float dropout) {
     return qt_op_relative_attention(tape, q, k, v, NULL, NULL, layout, dropout);
+}
+
+static void store_rows(qt_backend *backend, const qt_kv_cache *cache, void *to, const qt_value *rows) {
+    if (cache->halves)
+        QT_RUN(backend, halve, &(qt_halving){rows->rows * rows->width, rows->data, to});
+    else
+        QT_RUN(backend, copy, to, rows->data, qt_kv_cache_bytes(cache, rows->rows));
+}
+
+void qt_op_cache(qt_tape *tape, const qt_kv_cache *cache, int64_t row, const qt_value *k, const qt_value *v) {
+    if (!k || !v)
+        return;
+    store_rows(tape->backend, cache, (char *)cache->k + qt_kv_cache_bytes(cache, row), k);
+    store_rows(tape->backend, cache, (char *)cache->v + qt_kv_cache_bytes(cache, row), v);
+}
+
+qt_value *qt_op_cached_attention(qt_tape *tape, const qt_value *q, const qt_kv_cache *cache,
+                                 const qt_attention *layout) {
+    qt_node *node =
+        q ? qt_tape_record_with_output(tape, sizeof *node, "attention", NULL, q->rows, q->width) : NULL;
+    if (!node)
+        return NULL;
+    qt_attention attention = *layout;
+    attention.group = q->width / cache->width;
+    attention.query_rows = q->rows;
+    attention.q = q->data;
+    attention.out = node->output.data;
+    if (cache->halves) {
+        attention.half_k = cache->k;
+        attention.half_v = cache->v;
+    } else {
+        attention.k = cache->k;
+        attention.v = cache->v;
+    }
+    QT_RUN(tape->backend, attention, &attention);
+    return qt_tape_finish(tape, node);
 }

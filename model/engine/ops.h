@@ -96,6 +96,22 @@ qt_value *qt_op_norm(qt_tape *tape, qt_value *x, qt_value *residual, float dropo
 qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
                           float dropout);
 
+// One layer's keys and values, each [capacity, width], in back-end memory.
+typedef struct qt_kv_cache {
+    int64_t capacity, width;
+    bool halves; // they are f16, and not float32
+    void *k, *v;
+} qt_kv_cache;
+
+static inline size_t qt_kv_cache_bytes(const qt_kv_cache *cache, int64_t rows) {
+    return (size_t)(rows * cache->width) * (cache->halves ? sizeof(uint16_t) : sizeof(float));
+}
+
+// These two have no gradients. The first stores k and v from that row of the cache on.
+void qt_op_cache(qt_tape *tape, const qt_kv_cache *cache, int64_t row, const qt_value *k, const qt_value *v);
+qt_value *qt_op_cached_attention(qt_tape *tape, const qt_value *q, const qt_kv_cache *cache,
+                                 const qt_attention *layout);
+
 // With XLNet's terms. `positions` is already projected, and `layout` gives the segments too.
 qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, qt_value *positions,
                                    const qt_relative_layer *layer, const qt_attention *layout, float dropout);

@@ -78,71 +78,81 @@ static qt_value *enter_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *
     return stack->pre_norm ? qt_op_norm(tape, x, NULL, 0, norm) : x;
 }
 
-static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *x, qt_value *change,
-                                float dropout, const qt_layer_norm *norm) {
-    return qt_op_norm(tape, change, x, dropout, stack->pre_norm ? NULL : norm);
+static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *x, qt_value *inner,
+                                const qt_linear *out, float dropout, const qt_layer_norm *norm) {
+    return qt_op_norm(tape, project(tape, inner, out), x, dropout, stack->pre_norm ? NULL : norm);
 }
 
+// What one attention reads. A cache stands in for the keys and values.
+typedef struct attention_inputs {
+    qt_value *q;
+    qt_keys_and_values keys;
+    const qt_kv_cache *cache;
+    qt_value *sinusoids; // of the distances, for relative attention
+} attention_inputs;
+
 // The codes of a weight that holds all three projections cannot be cut apart, so its product is.
-static qt_value *project_all(qt_tape *tape, const qt_attention_layer *layer, qt_value *x,
-                             qt_keys_and_values *keys) {
+static attention_inputs project_all(qt_tape *tape, const qt_attention_layer *layer, qt_value *x) {
     const qt_weight *weight = layer->q.weight;
+    attention_inputs made = {0};
     if (!weight->parts || !weight->coded.kind) {
-        *keys = qt_project_keys_and_values(tape, layer, x);
-        return NULL;
+        made.keys = qt_project_keys_and_values(tape, layer, x);
+        made.q = project(tape, x, &layer->q);
+        return made;
     }
     int64_t width = weight->rows / weight->parts;
     qt_value *all = project(tape, x, &layer->q);
-    keys->k = qt_op_columns(tape, all, layer->k.part * width, width);
-    keys->v = qt_op_columns(tape, all, layer->v.part * width, width);
-    return qt_op_columns(tape, all, 0, width);
+    made.keys.k = qt_op_columns(tape, all, layer->k.part * width, width);
+    made.keys.v = qt_op_columns(tape, all, layer->v.part * width, width);
+    made.q = qt_op_columns(tape, all, 0, width);
+    return made;
 }
 
-// `q` is NULL unless x's queries are made already.
-static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention_layer *layer, qt_value *x,
-                        qt_value *q, qt_keys_and_values keys, qt_value *sinusoids, qt_attention layout) {
+static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention_layer *layer,
+                        const attention_inputs *in, qt_attention layout) {
     layout.heads = stack->heads;
     layout.head_width = stack->head_width;
     layout.scale = layer->scale > 0 ? layer->scale : 1 / sqrtf((float)layout.head_width);
     tape->layer = layer->name;
-    q = q ? q : project(tape, x, &layer->q);
-    q = qt_op_norm(tape, q, NULL, 0, &layer->q_norm);
-    if (stack->rotary_frequencies)
-        q = qt_op_rotate(tape, q, sinusoids, stack->interleaves_rotary);
+    if (in->cache)
+        return qt_op_cached_attention(tape, in->q, in->cache, &layout);
     qt_value *distances =
-        layer->relative.positions.weight ? project(tape, sinusoids, &layer->relative.positions) : NULL;
-    return project(tape,
-                   qt_op_relative_attention(tape, q, keys.k, keys.v, distances, &layer->relative, &layout,
-                                            stack->attention_dropout),
-                   &layer->out);
+        layer->relative.positions.weight ? project(tape, in->sinusoids, &layer->relative.positions) : NULL;
+    return qt_op_relative_attention(tape, in->q, in->keys.k, in->keys.v, distances, &layer->relative, &layout,
+                                    stack->attention_dropout);
 }
 
-static qt_value *append_rows(qt_tape *tape, qt_value *cache, int64_t at, const qt_value *rows) {
-    if (!rows)
-        return NULL;
-    QT_RUN(tape->backend, copy, cache->data + at * rows->width, rows->data,
-           (size_t)(rows->rows * rows->width) * sizeof(float));
-    return cache;
+static qt_value *norm_and_rotate(qt_tape *tape, const qt_stack *stack, qt_value *heads,
+                                 const qt_layer_norm *norm, const qt_value *sinusoids) {
+    heads = qt_op_norm(tape, heads, NULL, 0, norm);
+    return stack->rotary_frequencies ? qt_op_rotate(tape, heads, sinusoids, stack->interleaves_rotary)
+                                     : heads;
 }
 
 static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
                                 const qt_stack_input *input, qt_value *sinusoids, qt_value *x) {
     const qt_attention_layer *layer = &stack->blocks[index].self;
-    qt_value *inner = enter_sublayer(tape, stack, x, &layer->norm);
-    qt_keys_and_values keys;
-    qt_value *q = project_all(tape, layer, inner, &keys);
-    keys.k = qt_op_norm(tape, keys.k, NULL, 0, &layer->k_norm);
-    if (stack->rotary_frequencies)
-        keys.k = qt_op_rotate(tape, keys.k, sinusoids, stack->interleaves_rotary);
-    if (input->cache) {
-        keys.k = append_rows(tape, input->cache[index].k, input->cached_rows, keys.k);
-        keys.v = append_rows(tape, input->cache[index].v, input->cached_rows, keys.v);
-    }
+    attention_inputs in = project_all(tape, layer, enter_sublayer(tape, stack, x, &layer->norm));
+    tape->layer = layer->name;
+    in.keys.k = norm_and_rotate(tape, stack, in.keys.k, &layer->k_norm, sinusoids);
+    in.q = norm_and_rotate(tape, stack, in.q, &layer->q_norm, sinusoids);
+    in.sinusoids = sinusoids;
     qt_attention layout = input->self;
     layout.causal = stack->causal;
     if (stack->distance_frequencies)
         layout.segments = segments_of(tape, input);
-    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, q, keys, sinusoids, layout),
+    if (input->cache) {
+        in.cache = &input->cache[index];
+        qt_op_cache(tape, in.cache, input->cached_rows, in.keys.k, in.keys.v);
+    }
+    // The other rows have now given the cache all that they will.
+    if (input->last_rows && index == stack->layers - 1) {
+        x = qt_op_select(tape, x, input->last_rows, layout.sequences);
+        in.q = qt_op_select(tape, in.q, input->last_rows, layout.sequences);
+        layout.query_offsets = input->counting;
+        layout.max_queries = 1;
+    }
+    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, &in, layout), &layer->out,
                           stack->attended_dropout, &layer->norm);
 }
 
@@ -150,10 +160,13 @@ static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t i
                                  const qt_stack_input *input, qt_value *x) {
     const qt_attention_layer *layer = &stack->blocks[index].cross;
     qt_value *inner = enter_sublayer(tape, stack, x, &layer->norm);
-    qt_keys_and_values keys = input->projected_memory
-                                  ? input->projected_memory[index]
-                                  : qt_project_keys_and_values(tape, layer, input->memory);
-    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, inner, NULL, keys, NULL, input->cross),
+    attention_inputs in = {0};
+    if (input->projected_memory)
+        in.cache = &input->projected_memory[index];
+    else
+        in.keys = qt_project_keys_and_values(tape, layer, input->memory);
+    in.q = project(tape, inner, &layer->q);
+    return leave_sublayer(tape, stack, x, attend(tape, stack, layer, &in, input->cross), &layer->out,
                           stack->attended_dropout, &layer->norm);
 }
 
@@ -163,8 +176,7 @@ static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_blo
     qt_value *factor = block->gate.weight ? project(tape, inner, &block->up) : NULL;
     inner = qt_op_gated_linear(tape, inner, block->gate.weight ? &block->gate : &block->up, stack->activation,
                                factor, stack->activation_dropout);
-    return leave_sublayer(tape, stack, x, project(tape, inner, &block->down), stack->dropout,
-                          &block->feed_forward_norm);
+    return leave_sublayer(tape, stack, x, inner, &block->down, stack->dropout, &block->feed_forward_norm);
 }
 
 typedef struct step_place {

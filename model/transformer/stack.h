@@ -61,8 +61,12 @@ typedef struct qt_stack_input {
     qt_value *memory; // what cross attention reads
     // While decoding, one per layer: `memory` already projected, and the keys and values of earlier steps,
     // with room for `rows` more after `cached_rows`.
-    const qt_keys_and_values *projected_memory, *cache;
+    const qt_kv_cache *projected_memory, *cache;
     int64_t cached_rows;
+    // With a cache and no cross attention, the only rows whose results are wanted may be each sequence's
+    // last.
+    const int32_t *last_rows; // [sequences]; NULL for all rows
+    const int32_t *counting;  // with them: 0, 1, ..., sequences
 } qt_stack_input;
 
 // Sequences on the host, packed end to end: sequence i is ids[offsets[i]] up to ids[offsets[i + 1]].
@@ -78,7 +82,7 @@ static inline int64_t qt_token_count(qt_sequences sequences) {
 // Uploads whole sequences, each attending to itself.
 qt_stack_input qt_stack_input_of(qt_tape *tape, const qt_stack *stack, qt_sequences sequences);
 
-// [rows, width]
+// [rows, width], or the `last_rows` of that.
 qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input);
 
 // The same a step at a time: the embeddings, each sublayer, and the final norm. `x` is the result of the step

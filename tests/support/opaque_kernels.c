@@ -109,9 +109,15 @@ static qt_relative_terms real_terms(qt_relative_terms t) {
     return t;
 }
 
+static qt_halving real_halving(qt_halving h) {
+    REVEAL(h.x), REVEAL(h.halves);
+    return h;
+}
+
 static qt_attention real_attention(qt_attention a) {
     REVEAL(a.query_offsets), REVEAL(a.key_starts), REVEAL(a.key_ends), REVEAL(a.key_rows);
-    REVEAL(a.q), REVEAL(a.k), REVEAL(a.v), REVEAL(a.out), REVEAL(a.segments);
+    REVEAL(a.q), REVEAL(a.k), REVEAL(a.v), REVEAL(a.half_k), REVEAL(a.half_v), REVEAL(a.out),
+        REVEAL(a.segments);
     a.relative = real_terms(a.relative);
     return a;
 }
@@ -122,7 +128,7 @@ static qt_cross_entropy real_cross_entropy(qt_cross_entropy c) {
 }
 
 static qt_top_k real_top_k(qt_top_k t) {
-    REVEAL(t.x), REVEAL(t.values), REVEAL(t.indices);
+    REVEAL(t.x), REVEAL(t.values), REVEAL(t.indices), REVEAL(t.log_sums);
     return t;
 }
 
@@ -197,6 +203,7 @@ FORWARD(activation, activation)
 FORWARD(activation_backward, activation)
 FORWARD(sinusoids, sinusoids)
 FORWARD(rotate, rotation)
+FORWARD(halve, halving)
 FORWARD(attention, attention)
 FORWARD(cross_entropy, cross_entropy)
 FORWARD(sequence_loss, sequence_loss)
@@ -292,6 +299,7 @@ static const qt_kernels table = {
     activation_backward,
     sinusoids,
     rotate,
+    halve,
     attention,
     attention_backward,
     add_scaled,

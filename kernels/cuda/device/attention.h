@@ -2,6 +2,12 @@
 #pragma once
 
 #include "kernels/cuda/device/common.h"
+#include "kernels/shared/halves.h"
+
+KERNEL(halve, qt_halving) {
+    IN_GRID (i, a.count)
+        a.halves[i] = qt_halved(a.x[i]);
+}
 
 // The row that a padded place stands for, or -1.
 DEVICE int64_t row_at(const qt_head_layout *layout, int64_t place) {
@@ -21,9 +27,13 @@ KERNEL(pad_heads, qt_head_layout) {
     int64_t head = WARP / places;
     int64_t row = row_at(&a, WARP % places);
     int64_t from = (row * a.heads + head) / a.group * a.width;
-    IN_WARP (j, a.width)
-        a.padded[WARP * a.width + j] =
-            row < 0 ? 0 : a.rows[from + j] + (a.bias ? a.bias[head * a.width + j] : 0);
+    IN_WARP (j, a.width) {
+        float value = 0;
+        if (row >= 0)
+            value = (a.halves ? qt_f16_to_f32(a.halves[from + j]) : a.rows[from + j]) +
+                    (a.bias ? a.bias[head * a.width + j] : 0);
+        a.padded[WARP * a.width + j] = value;
+    }
 }
 
 KERNEL(unpad_heads, qt_head_layout) {

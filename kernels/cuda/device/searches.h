@@ -4,6 +4,17 @@
 #include "kernels/cuda/device/common.h"
 #include "kernels/shared/viterbi.h"
 
+DEVICE float log_sum(const float *row, int64_t width, float scale, float largest) {
+    float sum = 0;
+    float squares = 0;
+    IN_BLOCK (j, width) {
+        sum += expf(scale * (row[j] - largest));
+        squares += row[j] * row[j];
+    }
+    sum = block_sum(sum);
+    return block_sum(squares) < INFINITY ? logf(sum) : NAN;
+}
+
 // A block takes a row, and each pass finds what follows the last find. A NaN counts as the least.
 KERNEL(top_k, qt_top_k) {
     __shared__ uint32_t nearest_to_start;
@@ -31,6 +42,11 @@ KERNEL(top_k, qt_top_k) {
         if (threadIdx.x == 0) {
             a.values[place] = row[last_index];
             a.indices[place] = (int32_t)last_index;
+        }
+        if (a.log_sums && place == blockIdx.x * a.k) {
+            float logarithm = log_sum(row, a.width, a.scale, last);
+            if (threadIdx.x == 0)
+                a.log_sums[blockIdx.x] = logarithm;
         }
     }
 }
