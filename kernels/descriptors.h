@@ -2,6 +2,7 @@
 // stride is given, contiguous. A gradient of a parameter is added to; any other output is overwritten.
 #pragma once
 
+#include "base/half.h"
 #include "base/shared.h"
 
 #include <stdbool.h>
@@ -32,19 +33,90 @@ QT_SHARED qt_dropout_mask qt_mask_of(qt_dropout dropout) {
     return mask;
 }
 
+typedef enum qt_activation_kind {
+    QT_IDENTITY,
+    QT_RELU,
+    QT_GELU,      // x Phi(x)
+    QT_GELU_TANH, // its tanh approximation
+    QT_TANH,
+    QT_SILU,
+    QT_SIGMOID,
+    QT_ABS,
+} qt_activation_kind;
+
+// forward:  y = residual? + dropout(f(x) factor?)
+// backward: factor_gradient? = dropout(y) f(x);  y = dropout(y) f'(x) factor?
+typedef struct qt_activation {
+    int64_t count;
+    qt_activation_kind kind;
+    const float *x;
+    float *y;
+    qt_dropout dropout;
+    const float *factor;
+    float *factor_gradient; // given with a factor, backward
+    const float *residual;  // forward only
+} qt_activation;
+
+// The types of a product's operands. Sums are always float32.
+typedef enum qt_product_type { QT_FLOAT32, QT_BFLOAT16, QT_FLOAT16 } qt_product_type;
+
+QT_SHARED int64_t qt_product_type_bytes(qt_product_type type) {
+    return type == QT_FLOAT32 ? 4 : 2;
+}
+
+// f16 lacks float32's range, so its values are stored times a power of two, which is exact. This is the e for
+// which peak 2^e lies in [2^14, 2^15), safely below f16's largest value, as far as 2^-e is a normal float.
+QT_SHARED int qt_scaling_exponent(float peak) {
+    const int wanted = 14;
+    int exponent = wanted - ((int)(qt_bits_of(peak) >> QT_F32_MANTISSA_BITS) - QT_F32_EXPONENT_BIAS);
+    return exponent < QT_F32_EXPONENT_BIAS ? exponent : QT_F32_EXPONENT_BIAS - 1;
+}
+
 // Element (i, j) is data[i * row_stride + j * column_stride]. One of the strides is 1.
 typedef struct qt_matrix {
-    const float *data;
+    const void *data;
     int64_t row_stride, column_stride;
+    qt_product_type type;
+    const float *peak; // f16 only, and optional: the elements are stored times 2^qt_scaling_exponent(*peak)
 } qt_matrix;
 
 static inline qt_matrix qt_rows(const float *data, int64_t stride) {
-    return (qt_matrix){data, stride, 1};
+    return (qt_matrix){data, stride, 1, QT_FLOAT32, NULL};
 }
 
 static inline qt_matrix qt_transposed(const float *data, int64_t stride) {
-    return (qt_matrix){data, 1, stride};
+    return (qt_matrix){data, 1, stride, QT_FLOAT32, NULL};
 }
+
+static inline qt_matrix qt_flipped(qt_matrix x) {
+    return (qt_matrix){x.data, x.column_stride, x.row_stride, x.type, x.peak};
+}
+
+static inline qt_matrix qt_matrix_past(qt_matrix x, int64_t elements) {
+    x.data = (const char *)x.data + elements * qt_product_type_bytes(x.type);
+    return x;
+}
+
+// The part that starts at that element.
+static inline qt_matrix qt_corner(qt_matrix x, int64_t row, int64_t column) {
+    return qt_matrix_past(x, row * x.row_stride + column * x.column_stride);
+}
+
+// Tensor cores want rows that start at multiples of 16 bytes.
+enum { QT_HALF_ALIGNMENT = 8 };
+
+QT_SHARED int64_t qt_cast_stride(int64_t width) {
+    return (width + QT_HALF_ALIGNMENT - 1) / QT_HALF_ALIGNMENT * QT_HALF_ALIGNMENT;
+}
+
+// to[rows, qt_cast_stride(width)] = from[rows, width], rounded to the nearest of 16 bits and padded with zeros.
+typedef struct qt_cast {
+    int64_t rows, width;
+    const float *from;
+    qt_product_type type;
+    uint16_t *to; // aligned as allocated
+    float *peak;  // f16 only: gets the largest finite magnitude, by which the values are scaled
+} qt_cast;
 
 // c[m,n] = relu?(c? + a[m,k] b[k,n] + bias?[n]), with k >= 1
 typedef struct qt_gemm {
@@ -55,10 +127,13 @@ typedef struct qt_gemm {
     float *c;
     int64_t c_stride;
     bool accumulate, relu;
+    // Optional, and in host memory: an activation whose x is all of a contiguous c. It runs on each part of c
+    // as that is finished.
+    const qt_activation *epilogue;
 } qt_gemm;
 
-// `count` products of one shape, each that many floats past the one before. They share the bias, and no b is
-// packed.
+// `count` products of one shape, each that many elements past the one before. They share the bias, and have
+// no packed b and no epilogue.
 typedef struct qt_batched_gemm {
     qt_gemm first;
     int64_t count, a_step, b_step, c_step;
@@ -66,8 +141,8 @@ typedef struct qt_batched_gemm {
 
 static inline qt_gemm qt_gemm_in_batch(const qt_batched_gemm *batch, int64_t index) {
     qt_gemm one = batch->first;
-    one.a.data += index * batch->a_step;
-    one.b.data += index * batch->b_step;
+    one.a = qt_matrix_past(one.a, index * batch->a_step);
+    one.b = qt_matrix_past(one.b, index * batch->b_step);
     one.c += index * batch->c_step;
     return one;
 }
@@ -102,29 +177,6 @@ typedef struct qt_norm_gradients {
     float *x;           // dropout of the sum's gradient; NULL to skip, and may be y
     float *gain, *bias; // NULL to skip
 } qt_norm_gradients;
-
-typedef enum qt_activation_kind {
-    QT_IDENTITY,
-    QT_RELU,
-    QT_GELU,      // x Phi(x)
-    QT_GELU_TANH, // its tanh approximation
-    QT_TANH,
-    QT_SILU,
-    QT_SIGMOID,
-    QT_ABS,
-} qt_activation_kind;
-
-// forward:  y = dropout(f(x) factor?)
-// backward: factor_gradient? = dropout(y) f(x);  y = dropout(y) f'(x) factor?
-typedef struct qt_activation {
-    int64_t count;
-    qt_activation_kind kind;
-    const float *x;
-    float *y;
-    qt_dropout dropout;
-    const float *factor;
-    float *factor_gradient; // given with a factor, backward
-} qt_activation;
 
 // out[r] = the sines of positions[r] * frequencies, then their cosines
 typedef struct qt_sinusoids {

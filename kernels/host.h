@@ -32,7 +32,8 @@ void qt_viterbi_search(qt_backend *backend, const qt_viterbi *search, qt_viterbi
 
 // False if OpenBLAS is not installed.
 bool qt_blas_load(void);
-// OpenBLAS on our threads, once it is loaded. Its packed form is the reference's.
+// OpenBLAS on our threads, once it is loaded, for float32 without an epilogue. Its packed form is the
+// reference's.
 void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
 // The lower triangle of a symmetric L L^T becomes that of the inverse of L, unless it is not `positive`.
 qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err);

@@ -11,8 +11,9 @@ typedef struct qt_backend qt_backend;
 
 typedef struct qt_kernels {
     const char *name;
-    bool host_memory;                // whether kernels accept ordinary pointers
-    bool (*multiplies_halves)(void); // whether a back end's `precision` is of use here; NULL for no
+    bool host_memory; // whether kernels accept ordinary pointers
+    // The type in which products are best made at that precision. NULL if it is always float32.
+    qt_product_type (*operand_type)(qt_backend *, qt_product_type precision);
     // A device's first failure, and its end. NULL on the processor.
     qt_status (*check)(const qt_backend *, qt_error *);
     void (*close)(qt_backend *);
@@ -24,9 +25,10 @@ typedef struct qt_kernels {
     void (*copy)(qt_backend *, void *to, const void *from, size_t bytes);
     void (*zero)(qt_backend *, void *memory, size_t bytes);
 
+    void (*cast)(qt_backend *, const qt_cast *);
     void (*gemm)(qt_backend *, const qt_gemm *);
     void (*batched_gemm)(qt_backend *, const qt_batched_gemm *);
-    // b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many times.
+    // A float32 b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many times.
     size_t (*packed_bytes)(int64_t k, int64_t n);
     void (*pack)(qt_backend *, qt_matrix b, int64_t k, int64_t n, void *packed);
 
@@ -81,9 +83,6 @@ typedef struct qt_kernels {
     void (*lstm_backward)(qt_backend *, const qt_lstm *);
 } qt_kernels;
 
-// What the operands of products may be rounded to. Sums, and everything in memory, are float32.
-typedef enum qt_product_type { QT_FLOAT32, QT_BFLOAT16, QT_FLOAT16 } qt_product_type;
-
 // How a job is to compute. A zeroed value is exact, on every core.
 typedef struct qt_compute {
     int threads;
@@ -98,7 +97,7 @@ typedef struct qt_compute {
 struct qt_backend {
     const qt_kernels *kernels;
     int threads;
-    qt_product_type precision;
+    qt_product_type precision; // what the operands of products may be rounded to
     int activation_bits;
     bool out_of_memory; // a kernel could not get its work space and did nothing; see qt_backend_check
     double flops;       // of the engine's products so far, for a profile
@@ -109,6 +108,10 @@ struct qt_backend {
 
 // QT_RUN(backend, gemm, &product)
 #define QT_RUN(backend, kernel, ...) ((backend)->kernels->kernel((backend), __VA_ARGS__))
+
+static inline qt_product_type qt_operand_type(qt_backend *backend, qt_product_type precision) {
+    return backend->kernels->operand_type ? backend->kernels->operand_type(backend, precision) : QT_FLOAT32;
+}
 
 // The tables that this processor can run, from the reference (index 0) to the fastest; NULL past the last.
 const qt_kernels *qt_kernels_available(size_t index);

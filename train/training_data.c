@@ -35,12 +35,12 @@ static qt_status check_every_head(const qt_task *task, const qt_model *model, qt
     return QT_OK;
 }
 
-static void settle_precision(qt_train_options *options, const qt_kernels *kernels) {
-    if (options->precision == QT_FLOAT32 || (kernels->multiplies_halves && kernels->multiplies_halves()))
+static void settle_precision(qt_train_options *options, qt_backend *backend) {
+    if (options->precision == QT_FLOAT32 || qt_operand_type(backend, options->precision) != QT_FLOAT32)
         return;
     qt_report(options->reporter, QT_LEVEL_NOTICE,
               "--%s has no effect: the %s kernels are fastest in float32 on this processor",
-              options->precision == QT_FLOAT16 ? "fp16" : "bf16", kernels->name);
+              options->precision == QT_FLOAT16 ? "fp16" : "bf16", backend->kernels->name);
     options->precision = QT_FLOAT32;
 }
 
@@ -100,7 +100,7 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
     data->valid = (qt_split){task, .for_validation = true};
     QT_TRY(qt_split_load(&data->train, model, options->train_subset, err));
     qt_choose_training_defaults(options, &data->train, model);
-    settle_precision(options, model->weights.backend->kernels);
+    settle_precision(options, model->weights.backend);
     if (options->on_settled)
         options->on_settled(options->user, options);
     QT_TRY(check_every_head(task, model, validation->metric, err));

@@ -8,31 +8,31 @@
 enum {
     QT_BLOCK_THREADS = 256,
     QT_WARP_LANES = 32,
-    QT_HALF_ALIGNMENT = 8, // tensor cores want rows of 16-byte pieces
     QT_QUAD = 4,           // floats in such a piece
     QT_SCATTER_COLUMNS = 128,
 };
 
-// `count` matrices of contiguous rows.
+// `count` matrices of contiguous rows, with a type and a peak as in qt_matrix.
 typedef struct qt_matrices {
-    const float *data;
+    const void *data;
     int64_t count, step, rows, width, stride;
+    qt_product_type type;
+    const float *peak;
 } qt_matrices;
 
-// to[count, rows, to_stride] = from, padded with zeros. It is bf16 without `peak`, and else f16, scaled by
-// the power of two that brings the peak just below f16's largest value.
-typedef struct qt_narrowing {
+// to[count, rows, qt_cast_stride(width)] = from, as in qt_cast but between any two types.
+typedef struct qt_converting {
     qt_matrices from;
-    uint16_t *to;
-    int64_t to_stride;
-    uint32_t *peak; // the bits of the largest finite magnitude
-} qt_narrowing;
+    qt_product_type type;
+    void *to;
+    float *peak;
+} qt_converting;
 
 // c = relu?(c? + sums / the peaks' scales? + bias?). The sums may be c itself.
 typedef struct qt_finishing {
     qt_matrices sums;
     const int32_t *columns; // where each column lies in the sums; NULL for its own place
-    const uint32_t *peaks;  // [2]
+    const float *peaks[2];  // of the operands; each may be NULL
     const float *bias;
     float *c;
     int64_t c_step, c_stride;
@@ -158,8 +158,8 @@ typedef struct qt_ring_search {
 
 // X(name, argument, whether its threads work together)
 #define QT_DEVICE_KERNELS(X)                        \
-    X(find_peak, qt_narrowing, true)                \
-    X(narrow, qt_narrowing, false)                  \
+    X(find_peak, qt_converting, true)               \
+    X(convert, qt_converting, false)                \
     X(finish, qt_finishing, false)                  \
     X(transpose, qt_transposing, false)             \
     X(decode, qt_decoding, false)                   \

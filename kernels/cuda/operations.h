@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/gpu.h"
 
+qt_product_type qt_cuda_operand_type(qt_backend *backend, qt_product_type precision);
+void qt_cuda_cast(qt_backend *backend, const qt_cast *cast);
 // Packed, b is its transpose, which is how weights lie anyway.
 void qt_cuda_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed);
 void qt_cuda_gemm(qt_backend *backend, const qt_gemm *gemm);

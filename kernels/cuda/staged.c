@@ -48,7 +48,8 @@ static void gemm(qt_backend *backend, const qt_gemm *given) {
     g.packed_b = NULL;
     int64_t c_floats = extent(qt_rows(g.c, g.c_stride), g.m, g.n);
     int64_t moved = extent(g.a, g.m, g.k) + extent(g.b, g.k, g.n) + 2 * c_floats;
-    if (!g.m || !g.n || g.m * g.n * g.k < LEAST_PRODUCTS_PER_FLOAT * moved) {
+    bool has_halves = g.a.type != QT_FLOAT32 || g.b.type != QT_FLOAT32;
+    if (has_halves || !g.m || !g.n || g.m * g.n * g.k < LEAST_PRODUCTS_PER_FLOAT * moved) {
         s->host->gemm(backend, &g);
         return;
     }
@@ -58,12 +59,15 @@ static void gemm(qt_backend *backend, const qt_gemm *given) {
     g.bias = send(s, &frame, g.bias, g.n);
     g.c = g.accumulate || g.c_stride != g.n ? send(s, &frame, g.c, c_floats)
                                             : qt_frame_floats(&frame, c_floats);
+    g.epilogue = NULL;
     QT_RUN(&s->gpu, gemm, &g);
     fetch(s, given->c, g.c, c_floats);
+    if (given->epilogue)
+        s->host->activation(backend, given->epilogue);
 }
 
 static void pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *packed) {
-    qt_reference_pack(backend, (qt_matrix){b.data, b.column_stride, b.row_stride}, n, k, packed);
+    qt_reference_pack(backend, qt_flipped(b), n, k, packed);
 }
 
 // The processor's LSTM wants its own packed form of the [k, n] matrix.

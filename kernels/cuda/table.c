@@ -19,10 +19,6 @@ static void close_gpu(qt_backend *backend) {
     free(backend->device);
 }
 
-static bool multiplies_halves(void) {
-    return true;
-}
-
 static void *allocate(qt_backend *backend, size_t bytes) {
     return qt_gpu_allocate(qt_gpu_of(backend), bytes);
 }
@@ -122,7 +118,7 @@ static void viterbi(qt_backend *backend, const qt_viterbi *search) {
 
 static const qt_kernels table = {
     .name = "cuda",
-    .multiplies_halves = multiplies_halves,
+    .operand_type = qt_cuda_operand_type,
     .check = check,
     .close = close_gpu,
     .allocate = allocate,
@@ -131,6 +127,7 @@ static const qt_kernels table = {
     .download = download,
     .copy = copy,
     .zero = zero,
+    .cast = qt_cuda_cast,
     .gemm = qt_cuda_gemm,
     .batched_gemm = qt_cuda_batched_gemm,
     .packed_bytes = qt_reference_packed_bytes,

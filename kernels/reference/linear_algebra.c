@@ -4,11 +4,34 @@
 #include <math.h>
 
 static float element(qt_matrix matrix, int64_t row, int64_t column) {
-    return matrix.data[row * matrix.row_stride + column * matrix.column_stride];
+    const void *at = qt_corner(matrix, row, column).data;
+    if (matrix.type == QT_FLOAT32)
+        return *(const float *)at;
+    if (matrix.type == QT_BFLOAT16)
+        return qt_bf16_to_f32(*(const uint16_t *)at);
+    return ldexpf(qt_f16_to_f32(*(const uint16_t *)at), matrix.peak ? -qt_scaling_exponent(*matrix.peak) : 0);
+}
+
+void qt_reference_cast(qt_backend *backend, const qt_cast *cast) {
+    (void)backend;
+    int exponent = 0;
+    if (cast->type == QT_FLOAT16) {
+        *cast->peak = 0;
+        for (int64_t i = 0; i < cast->rows * cast->width; i++)
+            if (isfinite(cast->from[i]))
+                *cast->peak = fmaxf(*cast->peak, fabsf(cast->from[i]));
+        exponent = qt_scaling_exponent(*cast->peak);
+    }
+    int64_t stride = qt_cast_stride(cast->width);
+    for (int64_t i = 0; i < cast->rows; i++)
+        for (int64_t j = 0; j < stride; j++) {
+            float value = j < cast->width ? cast->from[i * cast->width + j] : 0;
+            cast->to[i * stride + j] =
+                cast->type == QT_FLOAT16 ? qt_f32_to_f16(ldexpf(value, exponent)) : qt_f32_to_bf16(value);
+        }
 }
 
 void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm) {
-    (void)backend;
     qt_matrix b = gemm->packed_b ? qt_rows(gemm->packed_b, gemm->n) : gemm->b;
     for (int64_t i = 0; i < gemm->m; i++)
         for (int64_t j = 0; j < gemm->n; j++) {
@@ -18,6 +41,8 @@ void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm) {
                 sum += (double)element(gemm->a, i, p) * element(b, p, j);
             *c = gemm->relu && sum < 0 ? 0 : (float)sum;
         }
+    if (gemm->epilogue)
+        qt_reference_activation(backend, gemm->epilogue);
 }
 
 void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {

@@ -9,6 +9,7 @@ static inline double qt_reference_keep(qt_dropout dropout, int64_t index) {
     return dropped ? 0 : 1 / (1 - (double)dropout.rate);
 }
 
+void qt_reference_cast(qt_backend *backend, const qt_cast *cast);
 void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm);
 void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch);
 void qt_reference_coded_product(qt_backend *backend, const qt_coded_product *product);

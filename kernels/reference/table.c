@@ -5,6 +5,7 @@
 const qt_kernels qt_kernels_reference = {
     .name = "ref",
     QT_HOST_MEMORY_ENTRIES,
+    .cast = qt_reference_cast,
     .gemm = qt_reference_gemm,
     .batched_gemm = qt_reference_batched_gemm,
     .coded_product = qt_reference_coded_product,

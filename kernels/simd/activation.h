@@ -60,16 +60,17 @@ static void activate_range(const void *context, int64_t first, int64_t end, int 
         vec value = activate(a.kind, load_some(a.x + i, end - i)).value;
         if (a.factor)
             value *= load_some(a.factor + i, end - i);
-        store_some(a.y + i, drop(dropped, i, value), end - i);
+        value = drop(dropped, i, value);
+        store_some(a.y + i, a.residual ? value + load_some(a.residual + i, end - i) : value, end - i);
     }
 }
 
-static void simd_activation(qt_backend *backend, const qt_activation *activation) {
+static inline void simd_activation(qt_backend *backend, const qt_activation *activation) {
     qt_parallel_ranges(qt_host_threads(backend, activation->count), activation->count, TASK_ELEMENTS,
                        activate_range, activation);
 }
 
-static void activate_range_backward(const void *context, int64_t first, int64_t end, int thread) {
+static inline void activate_range_backward(const void *context, int64_t first, int64_t end, int thread) {
     (void)thread;
     const qt_activation a = *(const qt_activation *)context;
     qt_dropout_mask dropped = qt_mask_of(a.dropout);
@@ -84,7 +85,7 @@ static void activate_range_backward(const void *context, int64_t first, int64_t 
     }
 }
 
-static void simd_activation_backward(qt_backend *backend, const qt_activation *activation) {
+static inline void simd_activation_backward(qt_backend *backend, const qt_activation *activation) {
     qt_parallel_ranges(qt_host_threads(backend, activation->count), activation->count, TASK_ELEMENTS,
                        activate_range_backward, activation);
 }

@@ -5,9 +5,9 @@
 #define LANES 16
 #define TILE_ROWS 8
 #define PAIRED_PRODUCTS
-#include "kernels/simd/paired_gemm.h"
+#include "kernels/simd/gemm.h"
 
 void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm) {
-    simd_paired_gemm(backend, gemm);
+    simd_gemm(backend, gemm);
 }
 #endif

@@ -20,7 +20,7 @@
 // Those of the reference do too little work to be worth vectorising.
 #define SIMD_ENTRIES                                                                                     \
     QT_HOST_MEMORY_ENTRIES,                                                                              \
-        .batched_gemm = simd_batched_gemm, .coded_product = simd_coded_product,                          \
+        .cast = simd_cast, .batched_gemm = simd_batched_gemm, .coded_product = simd_coded_product,                          \
         .coded_gather = simd_coded_gather, .gather = simd_gather, .scatter = simd_scatter,               \
         .norm = simd_norm, .norm_backward = simd_norm_backward, .activation = simd_activation,           \
         .activation_backward = simd_activation_backward, .attention = simd_attention,                    \

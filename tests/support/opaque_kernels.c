@@ -51,8 +51,14 @@ static void zero(qt_backend *backend, void *memory, size_t bytes) {
     inner->zero(backend, REAL(memory), bytes);
 }
 
+static qt_cast real_cast(qt_cast c) {
+    REVEAL(c.from), REVEAL(c.to), REVEAL(c.peak);
+    return c;
+}
+
 static qt_gemm real_gemm(qt_gemm g) {
     REVEAL(g.a.data), REVEAL(g.b.data), REVEAL(g.packed_b), REVEAL(g.bias), REVEAL(g.c);
+    REVEAL(g.a.peak), REVEAL(g.b.peak);
     return g;
 }
 
@@ -83,7 +89,7 @@ static qt_norm real_norm(qt_norm n) {
 }
 
 static qt_activation real_activation(qt_activation a) {
-    REVEAL(a.x), REVEAL(a.y), REVEAL(a.factor), REVEAL(a.factor_gradient);
+    REVEAL(a.x), REVEAL(a.y), REVEAL(a.factor), REVEAL(a.factor_gradient), REVEAL(a.residual);
     return a;
 }
 
@@ -192,7 +198,7 @@ static qt_lstm real_lstm(qt_lstm d) {
         inner->kernel(backend, &real);                            \
     }
 
-FORWARD(gemm, gemm)
+FORWARD(cast, cast)
 FORWARD(batched_gemm, batched_gemm)
 FORWARD(coded_product, coded_product)
 FORWARD(coded_gather, coded_lookup)
@@ -223,6 +229,13 @@ FORWARD(batch_norm_backward, batch_norm)
 FORWARD(round_backward, rounding)
 FORWARD(lstm, lstm)
 FORWARD(lstm_backward, lstm)
+
+static void gemm(qt_backend *backend, const qt_gemm *d) {
+    qt_gemm real = real_gemm(*d);
+    qt_activation epilogue = real_activation(d->epilogue ? *d->epilogue : (qt_activation){0});
+    real.epilogue = d->epilogue ? &epilogue : NULL;
+    inner->gemm(backend, &real);
+}
 
 static void round_values(qt_backend *backend, const qt_rounding *d) {
     qt_rounding real = real_rounding(*d);
@@ -285,6 +298,7 @@ static const qt_kernels table = {
     download,
     copy,
     zero,
+    cast,
     gemm,
     batched_gemm,
     packed_bytes,

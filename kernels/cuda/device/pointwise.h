@@ -55,7 +55,8 @@ KERNEL(activation, qt_activation) {
     qt_dropout_mask dropout = qt_mask_of(a.dropout);
     float slope = 0;
     IN_GRID (i, a.count)
-        a.y[i] = activate(a.kind, a.x[i], &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i);
+        a.y[i] = activate(a.kind, a.x[i], &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i) +
+ (a.residual ? a.residual[i] : 0);
 }
 
 KERNEL(activation_backward, qt_activation) {

@@ -1,4 +1,4 @@
-// The kernels around a cuBLAS product: rounding its operands to 16 bits, decoding coded weights, and its
+// The kernels around a cuBLAS product: converting its operands, decoding coded weights, and its
 // epilogue.
 //
 // bf16 has float32's range, and f16 does not. So each f16 operand is scaled by a power of two, which is
@@ -30,8 +30,8 @@ DEVICE quad_place place_of(const qt_matrices *m, int64_t row_quads, int64_t inde
     return place;
 }
 
-DEVICE const float *address_of(const qt_matrices *m, quad_place place) {
-    return m->data + place.matrix * m->step + place.row * m->stride + place.column;
+DEVICE int64_t offset_of(const qt_matrices *m, quad_place place) {
+    return place.matrix * m->step + place.row * m->stride + place.column;
 }
 
 DEVICE bool is_whole_quad(const float *at, int64_t left) {
@@ -58,43 +58,56 @@ DEVICE void store_quad(float *to, int64_t left, float_quad values) {
             to[j] = values.at[j];
 }
 
-// The e for which peak 2^e lies in [2^14, 2^15), safely below f16's largest value. `peak` is a float's bits.
-DEVICE int scaling_exponent(uint32_t peak) {
-    const int wanted = 14;
-    int present = (int)(peak >> QT_F32_MANTISSA_BITS) - QT_F32_EXPONENT_BIAS;
-    return peak ? wanted - present : 0;
+DEVICE int exponent_of(const float *peak) {
+    return peak ? qt_scaling_exponent(*peak) : 0;
 }
 
-KERNEL(find_peak, qt_narrowing) {
+DEVICE float_quad values_at(const qt_matrices *m, quad_place place) {
+    if (m->type == QT_FLOAT32)
+        return load_quad((const float *)m->data + offset_of(m, place), place.left);
+    const uint16_t *halves = (const uint16_t *)m->data + offset_of(m, place);
+    float_quad values;
+    for (int j = 0; j < QT_QUAD; j++) {
+        uint16_t bits = j < place.left ? halves[j] : 0;
+        values.at[j] =
+            m->type == QT_BFLOAT16 ? qt_bf16_to_f32(bits) : ldexpf(qt_f16_to_f32(bits), -exponent_of(m->peak));
+    }
+    return values;
+}
+
+KERNEL(find_peak, qt_converting) {
     int64_t row_quads = pieces_of(a.from.width, QT_QUAD);
     float peak = 0;
     IN_GRID (i, a.from.count * a.from.rows * row_quads) {
-        quad_place place = place_of(&a.from, row_quads, i);
-        float_quad values = load_quad(address_of(&a.from, place), place.left);
+        float_quad values = values_at(&a.from, place_of(&a.from, row_quads, i));
         for (int j = 0; j < QT_QUAD; j++)
             peak = fabsf(values.at[j]) < INFINITY ? fmaxf(peak, fabsf(values.at[j])) : peak;
     }
     peak = block_max(peak);
     if (threadIdx.x == 0)
-        raise_to(a.peak, peak);
+        raise_to((uint32_t *)a.peak, peak);
 }
 
-KERNEL(narrow, qt_narrowing) {
-    int64_t row_quads = a.to_stride / QT_QUAD;
-    int exponent = a.peak ? scaling_exponent(*a.peak) : 0;
+KERNEL(convert, qt_converting) {
+    int64_t row_quads = qt_cast_stride(a.from.width) / QT_QUAD;
+    int exponent = exponent_of(a.peak);
     IN_GRID (i, a.from.count * a.from.rows * row_quads) {
-        quad_place place = place_of(&a.from, row_quads, i);
-        float_quad values = load_quad(address_of(&a.from, place), place.left);
+        float_quad values = values_at(&a.from, place_of(&a.from, row_quads, i));
+        if (a.type == QT_FLOAT32) {
+            ((float_quad *)a.to)[i] = values;
+            continue;
+        }
         uint64_t halves = 0;
         for (int j = 0; j < QT_QUAD; j++)
-            halves |= (uint64_t)(a.peak ? TO_F16(ldexpf(values.at[j], exponent)) : TO_BF16(values.at[j]))
+            halves |= (uint64_t)(a.type == QT_FLOAT16 ? TO_F16(ldexpf(values.at[j], exponent))
+                                                      : TO_BF16(values.at[j]))
                       << (16 * j);
         ((uint64_t *)a.to)[i] = halves;
     }
 }
 
 DEVICE float_quad sums_at(const qt_finishing *finishing, quad_place place) {
-    const float *own = address_of(&finishing->sums, place);
+    const float *own = (const float *)finishing->sums.data + offset_of(&finishing->sums, place);
     if (!finishing->columns)
         return load_quad(own, place.left);
     float_quad sums;
@@ -105,7 +118,7 @@ DEVICE float_quad sums_at(const qt_finishing *finishing, quad_place place) {
 
 KERNEL(finish, qt_finishing) {
     int64_t row_quads = pieces_of(a.sums.width, QT_QUAD);
-    int exponent = a.peaks ? scaling_exponent(a.peaks[0]) + scaling_exponent(a.peaks[1]) : 0;
+    int exponent = exponent_of(a.peaks[0]) + exponent_of(a.peaks[1]);
     const float_quad zeros = {{0, 0, 0, 0}};
     IN_GRID (i, a.sums.count * a.sums.rows * row_quads) {
         quad_place place = place_of(&a.sums, row_quads, i);
@@ -123,7 +136,7 @@ KERNEL(finish, qt_finishing) {
 
 KERNEL(transpose, qt_transposing) {
     IN_GRID (i, a.rows * a.columns)
-        a.to[i] = a.from.data[i % a.rows * a.from.row_stride + i / a.rows * a.from.column_stride];
+        a.to[i] = ((const float *)a.from.data)[i % a.rows * a.from.row_stride + i / a.rows * a.from.column_stride];
 }
 
 KERNEL(decode, qt_decoding) {
