@@ -13,12 +13,12 @@
 enum {
     BLOCK_DEPTH = 256,
     BLOCK_COLUMNS = 256,
-    BLOCK_ROWS = 48, // whole tiles and whole cache lines
+    BLOCK_ROWS = 48,       // whole tiles
+    TRANSPOSED_ROWS = 264, // of an a that is packed, so that it is read in long runs
     COPIED_ROW_FLOATS = BLOCK_DEPTH + 16,
     PACKED_BLOCK_FLOATS = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS,
-    GEMM_SCRATCH_FLOATS = PACKED_BLOCK_FLOATS + BLOCK_ROWS * COPIED_ROW_FLOATS,
+    GEMM_SCRATCH_FLOATS = PACKED_BLOCK_FLOATS + TRANSPOSED_ROWS * COPIED_ROW_FLOATS,
     FEW_ROWS = 64,
-    SMALL_EXTENT = 32, // up to here, an operand is not worth copying
 };
 
 // An odd number of cache lines of 16 floats, so that a matrix's rows fall on different cache sets.
@@ -63,7 +63,7 @@ INLINE void find_a(const qt_gemm *gemm, region r, float *scratch, strip *s) {
     qt_matrix a = qt_corner(gemm->a, r.row, r.step);
     if (lies_in_words(a, r.steps)) {
         read_a_at(s, a.data, a.row_stride / WORD_STEPS, 1);
-    } else if (WORD_STEPS == 1 && a.type == QT_FLOAT32 && !s->next && r.steps <= SMALL_EXTENT) {
+    } else if (WORD_STEPS == 1 && a.type == QT_FLOAT32 && r.steps <= SMALL_EXTENT) {
         read_a_at(s, a.data, a.row_stride, a.column_stride);
     } else if (a.column_stride == 1) {
         copy_rows_as_words(a, r.rows, r.steps, COPIED_ROW_FLOATS, scratch + PACKED_BLOCK_FLOATS);
@@ -89,7 +89,7 @@ INLINE void find_b(const qt_gemm *gemm, region r, float *scratch, strip *s) {
     }
     qt_matrix b = qt_corner(gemm->b, r.step, r.column);
     if (WORD_STEPS == 1 && b.type == QT_FLOAT32 && b.column_stride == 1 && r.columns % TILE_COLUMNS == 0 &&
-        !s->next && gemm->m <= SMALL_EXTENT && gemm->k <= SMALL_EXTENT) {
+        gemm->m <= SMALL_EXTENT && gemm->k <= SMALL_EXTENT) {
         s->b = b.data;
         s->panel_stride = TILE_COLUMNS;
         s->b_step = b.row_stride;
@@ -100,27 +100,19 @@ INLINE void find_b(const qt_gemm *gemm, region r, float *scratch, strip *s) {
     }
 }
 
-// To be fetched during the tiles of `now`.
-INLINE lookahead runs_during(region now, const void *first, int64_t runs, int64_t bytes, int64_t stride) {
-    enum { MOST_LINES = 32 }; // more at once would hold the tile's own loads up
-    int64_t skew = (int64_t)((uintptr_t)first % LINE_BYTES);
-    int64_t tiles = qt_max(now.rows / TILE_ROWS, 1) * qt_ceil_div(now.columns, TILE_COLUMNS);
-    int64_t share = qt_ceil_div(runs * qt_ceil_div(bytes + skew, LINE_BYTES), tiles);
-    return (lookahead){first, 0, bytes + skew, stride, bytes > 0 ? runs : 0, qt_min(share, MOST_LINES)};
-}
-
-INLINE lookahead matrix_during(region now, qt_matrix x, int64_t rows, int64_t columns) {
-    int64_t bytes = qt_product_type_bytes(x.type);
-    return x.column_stride == 1 ? runs_during(now, x.data, rows, columns * bytes, x.row_stride * bytes)
-                                : runs_during(now, x.data, columns, rows * bytes, x.column_stride * bytes);
-}
-
-INLINE lookahead b_during(const qt_gemm *gemm, region now, region next) {
-    if (!gemm->packed_b)
-        return matrix_during(now, qt_corner(gemm->b, next.step, next.column), next.steps, next.columns);
-    return runs_during(now, packed_corner(gemm, next), qt_ceil_div(next.columns, TILE_COLUMNS),
-                       next.steps * TILE_COLUMNS * (int64_t)sizeof(float),
-                       panel_floats(gemm->k) * (int64_t)sizeof(float));
+// The memory of b's next block, for tiles that are `words` deep.
+INLINE lookahead look_ahead(const qt_gemm *gemm, region next, int64_t words) {
+    if (gemm->packed_b) {
+        int64_t panel_bytes = next.steps * TILE_COLUMNS * (int64_t)sizeof(float);
+        return (lookahead){(const char *)packed_corner(gemm, next), qt_ceil_div(next.columns, TILE_COLUMNS),
+                           panel_floats(gemm->k) * (int64_t)sizeof(float), panel_bytes / words};
+    }
+    qt_matrix b = qt_corner(gemm->b, next.step, next.column);
+    int64_t bytes = qt_product_type_bytes(b.type);
+    bool by_rows = b.column_stride == 1;
+    return (lookahead){b.data, !next.columns ? 0 : by_rows ? next.steps : next.columns,
+                       (by_rows ? b.row_stride : b.column_stride) * bytes,
+                       qt_ceil_div((by_rows ? next.columns : next.steps) * bytes, words)};
 }
 
 static void run_epilogue(const qt_gemm *gemm, region r) {
@@ -130,18 +122,13 @@ static void run_epilogue(const qt_gemm *gemm, region r) {
 
 // All rows of one block of b, after which `next` is due.
 static void multiply_block(const qt_gemm *gemm, region block, region next, float *scratch) {
-    lookahead ahead[2];
-    ahead[1] = b_during(gemm, block, next);
     strip s = strip_of(gemm, block);
-    s.next = ahead;
     find_b(gemm, block, scratch, &s);
+    s.next = look_ahead(gemm, next, s.words);
     int64_t end = block.row + block.rows;
-    for (region r = block; r.row < end; r.row += BLOCK_ROWS) {
-        r.rows = qt_min(BLOCK_ROWS, end - r.row);
-        region after = r.row + r.rows < end ? r : next;
-        after.row = r.row + r.rows < end ? r.row + r.rows : block.row;
-        ahead[0] = matrix_during(r, qt_corner(gemm->a, after.row, after.step),
-                                 qt_min(BLOCK_ROWS, end - after.row), after.steps);
+    int64_t rows = gemm->a.column_stride == 1 ? BLOCK_ROWS : block_size(block.rows, TRANSPOSED_ROWS, TILE_ROWS);
+    for (region r = block; r.row < end; r.row += rows) {
+        r.rows = qt_min(rows, end - r.row);
         find_a(gemm, r, scratch, &s);
         multiply_strips(&s, r.rows);
         if (gemm->epilogue && r.step + r.steps == gemm->k)
@@ -161,8 +148,7 @@ static void multiply_few_rows(const qt_gemm *gemm, region part, int64_t block_st
             strip s = strip_of(gemm, r);
             read_a_at(&s, qt_corner(gemm->a, r.row, r.step).data, gemm->a.row_stride, 1);
             find_b(gemm, r, NULL, &s);
-            s.ahead = (const char *)(s.b + s.words * TILE_COLUMNS);
-            s.ahead_step = ahead_step;
+            s.next = (lookahead){(const char *)(s.b + s.words * TILE_COLUMNS), .step = ahead_step};
             multiply_few_strips(&s, r.rows);
         }
     if (gemm->epilogue)
@@ -231,6 +217,8 @@ INLINE int64_t part_cost(const qt_gemm *gemm, int64_t rows, int64_t columns) {
 
 // The cheapest grid of up to four parts for each thread. Smaller parts even out delays, which is worth 2%.
 static product_parts cut_product(const qt_gemm *gemm, int threads) {
+    // Two cores that write the same rows of c fetch each other's cache lines away. This is in columns.
+    enum { SHARED_ROW_COST = 24 };
     product_parts best = {gemm, gemm->m, gemm->n, 1, 1, NULL};
     double least = INFINITY;
     for (int64_t turns = 1; turns <= 4 && threads > 1; turns *= 2)
@@ -239,7 +227,8 @@ static product_parts cut_product(const qt_gemm *gemm, int threads) {
                 continue;
             int64_t rows = qt_min(gemm->m, qt_round_up(qt_ceil_div(gemm->m, down), TILE_ROWS));
             int64_t columns = qt_round_up(qt_ceil_div(gemm->n, turns * threads / down), TILE_COLUMNS);
-            double cost = (double)(turns * part_cost(gemm, rows, columns)) * (1 + 0.02 / (double)turns);
+            int64_t shared = down < threads ? rows * SHARED_ROW_COST : 0;
+            double cost = (double)(turns * part_cost(gemm, rows, columns) + shared) * (1 + 0.02 / (double)turns);
             if (cost < least) {
                 least = cost;
                 best.rows = rows;

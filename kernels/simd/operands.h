@@ -16,7 +16,10 @@ enum { WORD_STEPS = 1 };
 #define WORD_TYPE QT_FLOAT32
 #endif
 
-enum { TILE_COLUMNS = 2 * LANES };
+enum {
+    TILE_COLUMNS = 2 * LANES,
+    FETCHED_AHEAD = 4, // rows in memory
+};
 
 typedef uint16_t lane_halves __attribute__((vector_size(2 * LANES)));
 
@@ -54,6 +57,10 @@ INLINE vec load_elements(const qt_matrix *x, const qt_product_type type, int64_t
         return load_bf16(halves);
     int exponent = x->peak ? qt_scaling_exponent(*x->peak) : 0;
     return load_f16(halves) * qt_float_of((uint32_t)(QT_F32_EXPONENT_BIAS - exponent) << QT_F32_MANTISSA_BITS);
+}
+
+INLINE void fetch_element(const qt_matrix *x, const qt_product_type type, int64_t at) {
+    __builtin_prefetch((const char *)x->data + at * qt_product_type_bytes(type));
 }
 
 // LANES words of one line, whose steps are neighbours in memory. `steps` of them are left.
@@ -114,8 +121,10 @@ INLINE void pack_four_lines(const qt_matrix *x, const qt_product_type type, int6
                             int64_t steps, float *to) {
     vec in[4];
     QT_UNROLL(4)
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 4; i++) {
+        fetch_element(x, type, at + (FETCHED_AHEAD + i) * x->row_stride);
         in[i] = words_of_line(x, type, at + i * x->row_stride, i < lines ? steps : 0);
+    }
     store_transposed(in, words_in(steps), to);
 }
 
@@ -140,6 +149,7 @@ INLINE void pack_panels_across(const qt_matrix *x, const qt_product_type type, i
         float *to = panels;
         int64_t left = lines;
         for (; left >= TILE_COLUMNS; left -= TILE_COLUMNS, at += TILE_COLUMNS, to += panel) {
+            fetch_element(x, type, at + FETCHED_AHEAD * x->column_stride);
             store(to, word_of_lines(x, type, at, LANES, depth - p));
             store(to + LANES, word_of_lines(x, type, at + LANES, LANES, depth - p));
         }
@@ -173,9 +183,11 @@ INLINE void pack_strips_across(const qt_matrix *x, const qt_product_type type, i
         int64_t at = p * x->column_stride;
         float *to = strips;
         int64_t left = lines;
-        for (; left >= READ; left -= TILE_ROWS, at += TILE_ROWS, to += strip)
+        for (; left >= READ; left -= TILE_ROWS, at += TILE_ROWS, to += strip) {
+            fetch_element(x, type, at + FETCHED_AHEAD * x->column_stride);
             for (int i = 0; i < READ; i += LANES)
                 store(to + i, word_of_lines(x, type, at + i, LANES, depth - p));
+        }
         for (; left > 0; left -= TILE_ROWS, at += TILE_ROWS, to += strip)
             for (int i = 0; i < READ; i += LANES)
                 store(to + i, word_of_lines(x, type, at + i, left - i, depth - p));

@@ -5,7 +5,7 @@
 
 #include "kernels/simd/operands.h"
 
-enum { LINE_BYTES = 64 };
+enum { SMALL_EXTENT = 32 }; // up to here, an operand is not worth copying
 
 // With PAIRED_PRODUCTS each lane holds two bf16 values, and gets the sum of both products.
 INLINE vec multiply_add(vec sum, vec a, vec b) {
@@ -19,28 +19,13 @@ INLINE vec multiply_add(vec sum, vec a, vec b) {
 #endif
 }
 
-// Runs of memory that will be read next. Each tile asks for its share of their cache lines, so that they
-// arrive while the arithmetic goes on.
+// Runs of memory that will be read next. A tile asks for one of them, a little with each word, so that it
+// arrives while the arithmetic goes on. Many requests at once would hold up the tile's own loads.
 typedef struct lookahead {
     const char *run;
-    int64_t at, run_bytes, stride, runs, share;
+    int64_t runs, stride;
+    int64_t step; // in bytes for each word
 } lookahead;
-
-INLINE void fetch_share(lookahead *ahead) {
-    const char *run = ahead->run;
-    int64_t at = ahead->at;
-    for (int64_t i = ahead->share; i > 0 && ahead->runs > 0; i--) {
-        __builtin_prefetch(run + at, 0, 2); // for reading, into L2
-        at += LINE_BYTES;
-        if (at >= ahead->run_bytes) {
-            at = 0;
-            run += ahead->stride;
-            ahead->runs--;
-        }
-    }
-    ahead->run = run;
-    ahead->at = at;
-}
 
 // Rows of c, over one block of depth.
 typedef struct strip {
@@ -55,9 +40,7 @@ typedef struct strip {
     float *c;
     int64_t c_stride;
     bool accumulate, relu;
-    lookahead *next;   // of a and of b; or NULL
-    const char *ahead; // for few rows: the part of b to fetch meanwhile, by that many bytes for each word
-    int64_t ahead_step;
+    lookahead next; // of b
 } strip;
 
 INLINE void finish_vector(const strip *s, float *c, vec sum, int64_t count) {
@@ -85,12 +68,12 @@ INLINE void multiply_tile(const strip *s, const int rows, const bool fetches, co
     const int64_t row_stride = s->row_stride;
     const int64_t a_step = s->a_step;
     const int64_t b_step = s->b_step;
-    const char *ahead = s->ahead;
+    const char *ahead = s->next.run;
     QT_UNROLL(4)
     for (int64_t p = s->words; p > 0; p--, a += a_step, b += b_step) {
         if (fetches && p % 2 == 0) {
-            __builtin_prefetch(ahead, 0, 2);
-            ahead += 2 * s->ahead_step;
+            __builtin_prefetch(ahead, 0, 2); // for reading, into L2
+            ahead += 2 * s->next.step;
         }
         vec b_left = load(b);
         vec b_right = load(b + LANES);
@@ -114,6 +97,19 @@ INLINE void move_down(strip *s, const int rows) {
     s->c += rows * s->c_stride;
 }
 
+// A share of the next strip's a, which would otherwise stall its first tile.
+INLINE void fetch_next_strip(const strip *s, int64_t column) {
+    const float *next = s->a + s->strip_stride;
+    QT_UNROLL(8)
+    for (int i = 0; i < TILE_ROWS; i++) {
+        const float *from = s->a_step == 1 ? next + i * s->row_stride + column
+                                           : next + column * TILE_ROWS + i * TILE_COLUMNS;
+        __builtin_prefetch(from);
+        if (TILE_COLUMNS > 16)
+            __builtin_prefetch(from + 16);
+    }
+}
+
 // `rows` is a constant at each call, so that the sums live in registers.
 INLINE void multiply_rows(strip *shared, const int rows) {
     const strip s = *shared;
@@ -123,7 +119,7 @@ INLINE void multiply_rows(strip *shared, const int rows) {
     move_down(shared, rows);
 }
 
-// Nearly all time goes here. With a's step and rows as constants, the loop has fewer instructions.
+// Nearly all time goes here. With the steps of a and b as constants, the loop has fewer instructions.
 INLINE void multiply_usual_rows(strip *shared, const bool is_packed) {
     strip s = *shared;
     s.b_step = TILE_COLUMNS;
@@ -131,16 +127,23 @@ INLINE void multiply_usual_rows(strip *shared, const bool is_packed) {
     s.row_stride = is_packed ? 1 : s.row_stride;
     const float *b = s.b;
     for (int64_t column = 0; column < s.columns; column += TILE_COLUMNS, b += s.panel_stride) {
-        fetch_share(&s.next[0]);
-        fetch_share(&s.next[1]);
-        multiply_tile(&s, TILE_ROWS, false, b, column, s.columns - column);
+        fetch_next_strip(&s, column);
+        if (s.next.runs > 0) {
+            multiply_tile(&s, TILE_ROWS, true, b, column, s.columns - column);
+            s.next.run += s.next.stride;
+            s.next.runs--;
+        } else {
+            multiply_tile(&s, TILE_ROWS, false, b, column, s.columns - column);
+        }
     }
+    shared->next = s.next;
     move_down(shared, TILE_ROWS);
 }
 
 static void multiply_strips(strip *s, int64_t rows) {
+    bool is_usual = s->words > SMALL_EXTENT;
     for (; rows >= TILE_ROWS; rows -= TILE_ROWS) {
-        if (!s->next)
+        if (!is_usual)
             multiply_rows(s, TILE_ROWS);
         else if (s->a_step == 1)
             multiply_usual_rows(s, false);
@@ -159,7 +162,7 @@ INLINE void multiply_fetching(strip *shared, const int rows) {
     const strip s = *shared;
     multiply_tile(&s, rows, true, s.b, 0, s.columns);
     move_down(shared, rows);
-    shared->ahead += s.words * s.ahead_step;
+    shared->next.run += s.words * s.next.step;
 }
 
 // A strip of two rows has too few sums to hide the latency of an FMA, so eight last rows go as 4 + 4, not 6 +
