@@ -118,6 +118,10 @@ typedef struct qt_cast {
     float *peak;  // f16 only: gets the largest finite magnitude, by which the values are scaled
 } qt_cast;
 
+static inline qt_matrix qt_cast_result(const qt_cast *cast) {
+    return (qt_matrix){cast->to, qt_cast_stride(cast->width), 1, cast->type, cast->peak};
+}
+
 // c[m,n] = relu?(c? + a[m,k] b[k,n] + bias?[n]), with k >= 1
 typedef struct qt_gemm {
     int64_t m, n, k;

@@ -39,6 +39,7 @@ void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
 qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err);
 
 void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm);
+void qt_avx512_bf16_gemm_pair(qt_backend *backend, const qt_gemm pair[2]);
 void qt_avx512_vnni_product(qt_backend *backend, const qt_coded_product *product);
 
 extern const qt_kernels qt_kernels_reference, qt_kernels_portable, qt_kernels_neon, qt_kernels_avx2,

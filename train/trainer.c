@@ -30,6 +30,7 @@ qt_status qt_trainer_start(qt_trainer *trainer, qt_model *model, const qt_traini
     QT_TRY(qt_schedule_check(&own->schedule, err));
     QT_TRY(own->noise_places && !plan ? qt_noise_place_again(model, &own->noise, own->noise_places, err)
                                       : qt_noise_place(model, &own->noise, plan, err));
+    model->weights.operand_type = qt_operand_type(backend, own->precision);
     QT_TRY(qt_weights_load_for_training(&model->weights, err));
     QT_TRY(qt_optimizer_start(&trainer->optimizer, &own->optimizer, &model->weights, err));
     QT_TRY(qt_collapse_watch_start(&trainer->collapse, &data->train, err));

@@ -24,12 +24,12 @@ static qt_matrix matrix(qt_trial *t, const char *name, int64_t rows, int64_t col
 }
 
 // With a `step`, the operands are multiples of it.
-static qt_gemm product(qt_trial *t, float step) {
+static qt_gemm product(qt_trial *t, float step, int64_t widest_gap) {
     qt_gemm g = {0};
     g.m = qt_trial_size(t, "m", BLOCKS, 512);
     g.n = qt_trial_size(t, "n", BLOCKS, 512);
     g.k = qt_trial_size(t, "k", BLOCKS, 256);
-    int64_t gap = flag(t, "gaps") ? 3 : 0;
+    int64_t gap = flag(t, "gaps") ? widest_gap : 0;
     qt_trial_values inputs = sometimes_nan(t, 1);
     inputs.step = step;
     g.a = matrix(t, "a", g.m, g.k, flag(t, "transposed_a"), gap, inputs);
@@ -46,14 +46,76 @@ static qt_gemm product(qt_trial *t, float step) {
 }
 
 static void gemm(qt_trial *t) {
-    qt_gemm g = product(t, 0);
+    qt_gemm g = product(t, 0, 3);
     QT_TRIAL_RUN(t, gemm, &g);
+}
+
+// The products of a layer's backward pass.
+static void gemm_pair(qt_trial *t) {
+    int64_t rows = qt_trial_size(t, "rows", BLOCKS, 1024);
+    int64_t inputs = qt_trial_size(t, "inputs", TALL, 256);
+    int64_t outputs = qt_trial_size(t, "outputs", TALL, 256);
+    const float *dy = qt_trial_input(t, "dy", rows * outputs, unit);
+    const float *x = qt_trial_input(t, "x", rows * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)rows)});
+    const float *w =
+        qt_trial_input(t, "w", outputs * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)outputs)});
+    float *dw = qt_trial_updated(t, "dw", outputs * inputs, unit);
+    float *dx = output(t, "dx", rows * inputs);
+    const qt_gemm pair[] = {
+        {outputs, inputs, rows, qt_transposed(dy, outputs), qt_rows(x, inputs), .c = dw, .c_stride = inputs,
+         .accumulate = true},
+        {rows, inputs, outputs, qt_rows(dy, outputs), qt_rows(w, inputs), .c = dx, .c_stride = inputs}};
+    t->flops = 4 * (double)(rows * inputs * outputs);
+    QT_TRIAL_RUN(t, gemm_pair, pair);
+}
+
+static qt_product_type draw_type(qt_trial *t, const char *name, int count) {
+    static const qt_product_type types[] = {QT_BFLOAT16, QT_FLOAT16, QT_FLOAT32};
+    return types[qt_trial_option(t, name, count)];
+}
+
+static qt_cast cast_of(qt_trial *t, const char *name, const float *from, int64_t rows, int64_t width,
+                       qt_product_type type) {
+    // In guards at first, because that aligns it.
+    uint16_t *to = qt_trial_output(t, name, rows * qt_cast_stride(width) / 2, QT_AGREE_IN_GUARDS);
+    float *peak = type == QT_FLOAT16 ? qt_trial_output(t, "peak", 1, QT_AGREE_EXACTLY) : NULL;
+    return (qt_cast){rows, width, from, type, to, peak};
+}
+
+static void cast(qt_trial *t) {
+    static const float extremes[] = {0, -0.0F, 1.00390625F, 1.01171875F, 1e-30F, 1e30F, INFINITY};
+    static const float spreads[] = {1, 1e-9F, 1e9F};
+    int64_t rows = qt_trial_size(t, "rows", TALL, 1024);
+    int64_t width = qt_trial_size(t, "width", WIDE, 256);
+    qt_trial_values values = {.spread = spreads[qt_trial_option(t, "spread", QT_COUNT(spreads))],
+                              .rare = extremes,
+                              .rare_count = flag(t, "extremes") ? QT_COUNT(extremes) : 0};
+    const float *from = qt_trial_input(t, "from", rows * width, values);
+    size_t to = t->array_count;
+    qt_cast c = cast_of(t, "to", from, rows, width, draw_type(t, "type", 2));
+    t->arrays[to].agreement = QT_AGREE_EXACTLY;
+    QT_TRIAL_RUN(t, cast, &c);
+}
+
+// The same [rows, columns] in another type. Its gaps are cast too, and may leave the rows unaligned.
+static qt_matrix typed(qt_trial *t, const char *name, qt_matrix x, int64_t rows, int64_t columns) {
+    x.type = draw_type(t, name, 3);
+    if (x.type == QT_FLOAT32)
+        return x;
+    int64_t count = (rows - 1) * x.row_stride + (columns - 1) * x.column_stride + 1;
+    qt_cast c = cast_of(t, name, x.data, 1, count, x.type);
+    QT_TRIAL_PREPARE(t, cast, &c);
+    x.data = c.to;
+    x.peak = c.peak;
+    return x;
 }
 
 // The operands are exact in 16 bits, so a table that rounds them agrees with one that does not.
 static void half_gemm(qt_trial *t) {
-    qt_gemm g = product(t, 1.0F / 64);
-    t->backend->precision = flag(t, "f16") ? QT_FLOAT16 : QT_BFLOAT16;
+    qt_gemm g = product(t, 1.0F / 64, 3);
+    g.a = typed(t, "type_a", g.a, g.m, g.k);
+    g.b = typed(t, "type_b", g.b, g.k, g.n);
+    t->backend->precision = draw_type(t, "precision", 3);
     QT_TRIAL_RUN(t, gemm, &g);
     t->backend->precision = QT_FLOAT32;
 }
@@ -89,7 +151,7 @@ static void batched_gemm(qt_trial *t) {
 }
 
 static void packed_gemm(qt_trial *t) {
-    qt_gemm g = product(t, 0);
+    qt_gemm g = product(t, 0, 3);
     g.packed_b = packed_matrix(t, "packed", g.b, g.k, g.n);
     g.b = (qt_matrix){0};
     QT_TRIAL_RUN(t, gemm, &g);
@@ -177,8 +239,23 @@ static qt_activation draw_activation(qt_trial *t) {
     return a;
 }
 
+static void gemm_epilogue(qt_trial *t) {
+    static const qt_activation_kind kinds[] = {QT_GELU, QT_IDENTITY, QT_SILU};
+    qt_gemm g = product(t, 0, 0);
+    if (flag(t, "packed"))
+        g.packed_b = packed_matrix(t, "packed", g.b, g.k, g.n);
+    qt_activation a = {g.m * g.n, kinds[qt_trial_option(t, "kind", QT_COUNT(kinds))], .x = g.c};
+    a.y = flag(t, "in_place") ? g.c : output(t, "y", a.count);
+    a.dropout = qt_trial_dropout(t);
+    a.factor = optional_input(t, "factor", a.count);
+    a.residual = optional_input(t, "residual", a.count);
+    g.epilogue = &a;
+    QT_TRIAL_RUN(t, gemm, &g);
+}
+
 static void activation(qt_trial *t) {
     qt_activation a = draw_activation(t);
+    a.residual = optional_input(t, "residual", a.count);
     if (!flag(t, "in_place"))
         a.y = output(t, "y", a.count);
     QT_TRIAL_RUN(t, activation, &a);
@@ -391,7 +468,10 @@ static void copy_and_zero(qt_trial *t) {
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
     {"packed_gemm", packed_gemm, 64, LONG_SUM},
-    {"half_gemm", half_gemm, 39, LONG_SUM},
+    {"gemm_epilogue", gemm_epilogue, 39, LONG_SUM},
+    {"gemm_pair", gemm_pair, 39, LONG_SUM},
+    {"cast", cast, 39, 0},
+    {"half_gemm", half_gemm, 128, LONG_SUM},
     {"batched_gemm", batched_gemm, 39, LONG_SUM},
     {"float_product", qt_try_float_product, 31, LONG_SUM},
     {"nibble_product", qt_try_nibble_product, 31, LONG_SUM},

@@ -129,6 +129,7 @@ static const qt_kernels table = {
     .zero = zero,
     .cast = qt_cuda_cast,
     .gemm = qt_cuda_gemm,
+    .gemm_pair = qt_gemm_pair_in_turn,
     .batched_gemm = qt_cuda_batched_gemm,
     .packed_bytes = qt_reference_packed_bytes,
     .pack = qt_cuda_pack,

@@ -45,6 +45,11 @@ void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm) {
         qt_reference_activation(backend, gemm->epilogue);
 }
 
+void qt_gemm_pair_in_turn(qt_backend *backend, const qt_gemm pair[2]) {
+    QT_RUN(backend, gemm, &pair[0]);
+    QT_RUN(backend, gemm, &pair[1]);
+}
+
 void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
     for (int64_t i = 0; i < batch->count; i++) {
         qt_gemm one = qt_gemm_in_batch(batch, i);

@@ -13,21 +13,34 @@ static qt_product_type operand_type(qt_backend *backend, qt_product_type precisi
     return precision != QT_FLOAT32 && is_faster ? QT_BFLOAT16 : QT_FLOAT32;
 }
 
-static void gemm(qt_backend *backend, const qt_gemm *product) {
+static bool goes_in_bf16(qt_backend *backend, const qt_gemm *product) {
     bool are_bf16 = product->a.type == QT_BFLOAT16 && product->b.type == QT_BFLOAT16;
     // A thin product would spend what it saves on rounding its operands.
     bool repays = are_bf16 || (product->m >= FEW_ROWS / 2 && product->n >= FEW_ROWS / 2);
-    if (repays && !product->packed_b &&
-        operand_type(backend, are_bf16 ? QT_BFLOAT16 : backend->precision) == QT_BFLOAT16)
+    return repays && !product->packed_b &&
+           operand_type(backend, are_bf16 ? QT_BFLOAT16 : backend->precision) == QT_BFLOAT16;
+}
+
+static void gemm(qt_backend *backend, const qt_gemm *product) {
+    if (goes_in_bf16(backend, product))
         qt_avx512_bf16_gemm(backend, product);
     else
         simd_gemm(backend, product);
 }
 
+static void gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
+    if (goes_in_bf16(backend, &pair[0]) != goes_in_bf16(backend, &pair[1]))
+        qt_gemm_pair_in_turn(backend, pair);
+    else if (goes_in_bf16(backend, &pair[0]))
+        qt_avx512_bf16_gemm_pair(backend, pair);
+    else
+        simd_gemm_pair(backend, pair);
+}
+
 const qt_kernels qt_kernels_avx512 = {.name = "avx512",
                                       SIMD_ENTRIES,
                                       .operand_type = operand_type,
-                                      .gemm = gemm,
+                                      .gemm = gemm, .gemm_pair = gemm_pair,
                                       .packed_bytes = simd_packed_bytes,
                                       .pack = simd_pack};
 #endif

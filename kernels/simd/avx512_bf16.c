@@ -1,4 +1,4 @@
-// The one kernel that needs AVX512-BF16, compiled apart from the rest of the table.
+// The products that need AVX512-BF16, compiled apart from the rest of the table.
 #include "kernels/host.h"
 
 #ifdef __x86_64__
@@ -9,5 +9,9 @@
 
 void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm) {
     simd_gemm(backend, gemm);
+}
+
+void qt_avx512_bf16_gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
+    simd_gemm_pair(backend, pair);
 }
 #endif

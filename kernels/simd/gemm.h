@@ -215,13 +215,13 @@ INLINE int64_t part_cost(const qt_gemm *gemm, int64_t rows, int64_t columns) {
     return (rows + cost_of_b) * columns + rows * cost_of_a * qt_ceil_div(columns, BLOCK_COLUMNS);
 }
 
-// The cheapest grid of up to four parts for each thread. Smaller parts even out delays, which is worth 2%.
-static product_parts cut_product(const qt_gemm *gemm, int threads) {
+// The cheapest grid of up to `most_turns` parts for each thread. Smaller parts even out delays, which is worth 2%.
+static product_parts cut_product(const qt_gemm *gemm, int threads, int most_turns, float *scratch) {
     // Two cores that write the same rows of c fetch each other's cache lines away. This is in columns.
     enum { SHARED_ROW_COST = 24 };
-    product_parts best = {gemm, gemm->m, gemm->n, 1, 1, NULL};
+    product_parts best = {gemm, gemm->m, gemm->n, 1, 1, scratch};
     double least = INFINITY;
-    for (int64_t turns = 1; turns <= 4 && threads > 1; turns *= 2)
+    for (int64_t turns = 1; turns <= most_turns && threads > 1; turns *= 2)
         for (int64_t down = 1; down <= turns * threads && down <= qt_ceil_div(gemm->m, TILE_ROWS); down++) {
             if (turns * threads % down)
                 continue;
@@ -254,8 +254,7 @@ static void multiply_part(void *context, int64_t index, int thread) {
 static void share_product(const qt_gemm *gemm, int threads, float *scratch) {
     if (!gemm->m || !gemm->n)
         return;
-    product_parts parts = cut_product(gemm, threads);
-    parts.scratch = scratch;
+    product_parts parts = cut_product(gemm, threads, 4, scratch);
     qt_parallel(threads, parts.count, multiply_part, &parts);
 }
 
@@ -264,6 +263,30 @@ static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
     float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
     if (scratch)
         share_product(gemm, threads, scratch);
+}
+
+static inline void multiply_part_of_pair(void *context, int64_t index, int thread) {
+    product_parts *pair = context;
+    if (index < pair[0].count)
+        multiply_part(&pair[0], index, thread);
+    else
+        multiply_part(&pair[1], index - pair[0].count, thread);
+}
+
+// Each product gets half of the threads, so fewer of them pack the same operands.
+static inline void simd_gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
+    int threads = qt_host_threads(backend, pair[0].m * pair[0].n * pair[0].k / 8);
+    if (threads % 2 || !pair[1].m || !pair[1].n) {
+        simd_gemm(backend, &pair[0]);
+        simd_gemm(backend, &pair[1]);
+        return;
+    }
+    float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
+    if (!scratch)
+        return;
+    product_parts parts[] = {cut_product(&pair[0], threads / 2, 1, scratch),
+                             cut_product(&pair[1], threads / 2, 1, scratch)};
+    qt_parallel(threads, parts[0].count + parts[1].count, multiply_part_of_pair, parts);
 }
 
 typedef struct batch_parts {

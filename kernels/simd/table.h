@@ -15,7 +15,7 @@
 #include "kernels/simd/viterbi.h"
 #include "kernels/simd/weights.h"
 
-#define SIMD_GEMM_ENTRIES .gemm = simd_gemm, .packed_bytes = simd_packed_bytes, .pack = simd_pack
+#define SIMD_GEMM_ENTRIES .gemm = simd_gemm, .gemm_pair = simd_gemm_pair, .packed_bytes = simd_packed_bytes, .pack = simd_pack
 
 // Those of the reference do too little work to be worth vectorising.
 #define SIMD_ENTRIES                                                                                     \

@@ -10,7 +10,8 @@ enum { LOGIT_TILE_FLOATS = 4 << 20, LEAST_TILE_ROWS = 256 };
 // The layer's share of its tensors.
 typedef struct operands {
     int64_t rows, columns;
-    const float *values, *bias;
+    qt_matrix values;
+    const float *bias;
     float *gradient, *bias_gradient;
 } operands;
 
@@ -18,34 +19,84 @@ static float *advance(float *values, int64_t count) {
     return values ? values + count : NULL;
 }
 
-static operands operands_of(const qt_linear *layer) {
+static int64_t output_width(const qt_linear *layer) {
     const qt_weight *w = layer->weight;
-    int64_t rows = w->parts && !w->coded.kind ? w->rows / w->parts : w->rows;
+    return w->parts && !w->coded.kind ? w->rows / w->parts : w->rows;
+}
+
+static operands operands_of(const qt_backend *backend, const qt_linear *layer) {
+    const qt_weight *w = layer->weight;
+    int64_t rows = output_width(layer);
     int64_t first = layer->part * rows;
+    bool in_halves = backend->precision != QT_FLOAT32 && w->halves.data;
     return (operands){.rows = rows,
                       .columns = w->columns,
-                      .values = advance(w->values, first * w->columns),
+                      .values = in_halves ? qt_corner(w->halves, first, 0)
+                                          : qt_rows(advance(w->values, first * w->columns), w->columns),
                       .bias = layer->bias ? advance(layer->bias->values, first) : NULL,
                       .gradient = advance(w->gradient, first * w->columns),
                       .bias_gradient = layer->bias ? advance(layer->bias->gradient, first) : NULL};
 }
 
+// x[rows, width] in the type that this pass multiplies. A cast lies in the tape's memory.
+static qt_matrix as_operand(qt_tape *tape, const float *x, int64_t rows, int64_t width) {
+    qt_cast cast = {rows, width, x, .type = qt_operand_type(tape->backend, tape->backend->precision)};
+    if (cast.type == QT_FLOAT32)
+        return qt_rows(x, width);
+    int64_t words = rows * qt_cast_stride(width) / 2;
+    float *memory = qt_tape_floats(tape, words + 1);
+    if (!memory)
+        return qt_rows(x, width);
+    cast.to = (uint16_t *)memory;
+    cast.peak = cast.type == QT_FLOAT16 ? memory + words : NULL;
+    QT_RUN(tape->backend, cast, &cast);
+    return qt_cast_result(&cast);
+}
+
+// A value is cast once, for all the products that read it in either pass.
+static qt_matrix value_as_operand(qt_tape *tape, qt_value *x) {
+    if (x->halves.data)
+        return x->halves;
+    qt_matrix operand = as_operand(tape, x->data, x->rows, x->width);
+    if (operand.type != QT_FLOAT32)
+        x->halves = operand;
+    return operand;
+}
+
+// Rounded `inputs` are multiplied as they are.
+static qt_matrix inputs_as_operand(qt_tape *tape, const qt_linear *layer, qt_value *x, const float *inputs) {
+    return inputs == x->data && !layer->weight->coded.kind ? value_as_operand(tape, x)
+                                                           : qt_rows(inputs, x->width);
+}
+
 static bool announce(qt_tape *tape, const qt_linear *layer, const qt_value *x, const float *gradient) {
-    int64_t outputs = operands_of(layer).rows;
+    int64_t outputs = output_width(layer);
     qt_tape_claim(tape, layer->bias);
     return qt_tape_announce(tape, (qt_use){layer->weight, x->rows, x->data, layer->part * outputs, outputs,
                                            .gradient = gradient});
 }
 
-// y = x W^T + b
-static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x, bool relu,
-                    float *y) {
-    const operands w = operands_of(layer);
+static bool does_nothing(const qt_activation *activation) {
+    return activation->kind == QT_IDENTITY && activation->dropout.rate == 0 && !activation->factor &&
+           !activation->residual;
+}
+
+// y = x W^T + b, and then the epilogue on y, unless it is NULL.
+static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, qt_matrix x, float *y,
+                    const qt_activation *epilogue) {
+    const operands w = operands_of(backend, layer);
     const char *packed = layer->weight->packed;
     backend->flops += 2 * (double)(rows * w.rows) * (double)w.columns;
+    // A ReLU is applied while the sums are still in registers.
+    qt_activation rest = epilogue ? *epilogue : (qt_activation){0};
+    bool relu = rest.kind == QT_RELU;
+    rest.kind = relu ? QT_IDENTITY : rest.kind;
     if (layer->weight->coded.kind) {
         assert(layer->part == 0);
-        QT_RUN(backend, coded_product, &(qt_coded_product){layer->weight->coded, rows, x, w.bias, y, relu});
+        QT_RUN(backend, coded_product,
+               &(qt_coded_product){layer->weight->coded, rows, x.data, w.bias, y, relu});
+        if (!does_nothing(&rest))
+            QT_RUN(backend, activation, &rest);
         return;
     }
     if (packed)
@@ -54,43 +105,37 @@ static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, c
            &(qt_gemm){.m = rows,
                       .n = w.rows,
                       .k = w.columns,
-                      .a = qt_rows(x, w.columns),
-                      .b = qt_transposed(w.values, w.columns),
+                      .a = x,
+                      .b = qt_flipped(w.values),
                       .packed_b = packed,
                       .bias = w.bias,
                       .c = y,
                       .c_stride = w.rows,
-                      .relu = relu});
+                      .relu = relu,
+                      .epilogue = does_nothing(&rest) ? NULL : &rest});
 }
 
 // dx (+)= dy W;  dW += dy^T x;  db += the sum of dy's rows
-static void backward(qt_backend *backend, const qt_linear *layer, int64_t rows, const float *x,
-                     const float *dy, bool accumulate, float *dx) {
-    const operands w = operands_of(layer);
-    int products = (w.gradient ? 1 : 0) + (dx ? 1 : 0);
-    backend->flops += 2 * (double)(rows * w.rows) * (double)w.columns * products;
+static void backward(qt_tape *tape, const qt_linear *layer, int64_t rows, qt_matrix x, const float *gradient,
+                     bool accumulate, float *dx) {
+    qt_backend *backend = tape->backend;
+    const operands w = operands_of(backend, layer);
     if (w.bias_gradient)
-        QT_RUN(backend, add_rows, rows, w.rows, dy, w.bias_gradient);
-    if (w.gradient)
-        QT_RUN(backend, gemm,
-               &(qt_gemm){.m = w.rows,
-                          .n = w.columns,
-                          .k = rows,
-                          .a = qt_transposed(dy, w.rows),
-                          .b = qt_rows(x, w.columns),
-                          .c = w.gradient,
-                          .c_stride = w.columns,
-                          .accumulate = true});
-    if (dx)
-        QT_RUN(backend, gemm,
-               &(qt_gemm){.m = rows,
-                          .n = w.columns,
-                          .k = w.rows,
-                          .a = qt_rows(dy, w.rows),
-                          .b = qt_rows(w.values, w.columns),
-                          .c = dx,
-                          .c_stride = w.columns,
-                          .accumulate = accumulate});
+        QT_RUN(backend, add_rows, rows, w.rows, gradient, w.bias_gradient);
+    if (!w.gradient && !dx)
+        return;
+    qt_matrix dy = as_operand(tape, gradient, rows, w.rows);
+    const qt_gemm pair[] = {{w.rows, w.columns, rows, qt_flipped(dy), x, .c = w.gradient, .c_stride = w.columns,
+                             .accumulate = true},
+                            {rows, w.columns, w.rows, dy, w.values, .c = dx, .c_stride = w.columns,
+                             .accumulate = accumulate}};
+    backend->flops += (w.gradient && dx ? 4 : 2) * (double)(rows * w.rows) * (double)w.columns;
+    if (w.gradient && dx)
+        QT_RUN(backend, gemm_pair, pair);
+    else
+        QT_RUN(backend, gemm, &pair[dx ? 1 : 0]);
+    if (dy.data != gradient)
+        qt_tape_give_back(tape, dy.data);
 }
 
 typedef struct linear_node {
@@ -99,10 +144,6 @@ typedef struct linear_node {
     qt_linear layer;
     qt_activation activation;
 } linear_node;
-
-static bool does_nothing(const qt_activation *activation) {
-    return activation->kind == QT_IDENTITY && activation->dropout.rate == 0 && !activation->factor;
-}
 
 static void linear_backward(qt_tape *tape, qt_node *node) {
     linear_node *op = (linear_node *)node;
@@ -121,13 +162,13 @@ static void linear_backward(qt_tape *tape, qt_node *node) {
         qt_tape_pass_gradient(tape, op->factor, op->activation.factor_gradient);
     if (!announce(tape, &op->layer, x, node->output.gradient))
         return;
-    backward(tape->backend, &op->layer, x->rows, x->data, node->output.gradient, accumulate, x->gradient);
+    backward(tape, &op->layer, x->rows, value_as_operand(tape, x), node->output.gradient, accumulate, x->gradient);
     qt_tape_give_back(tape, node->output.gradient);
 }
 
 qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
                              qt_activation_kind activation, qt_value *factor, float dropout) {
-    int64_t width = operands_of(layer).rows;
+    int64_t width = output_width(layer);
     linear_node *op = x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, width) : NULL;
     if (!op || !announce(tape, layer, x, NULL))
         return NULL;
@@ -145,13 +186,10 @@ qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
     op->layer = *layer;
     op->factor = factor;
     op->activation = (qt_activation){
-        count, activation, product, y, qt_tape_dropout(tape, dropout), factor ? factor->data : NULL, NULL};
-    bool fused = activation == QT_RELU && op->activation.dropout.rate == 0 && !factor;
-    forward(tape->backend, layer, x->rows, inputs, fused, product);
+        count, activation, product, y, qt_tape_dropout(tape, dropout), .factor = factor ? factor->data : NULL};
+    forward(tape->backend, layer, x->rows, inputs_as_operand(tape, layer, x, inputs), product, &op->activation);
     if (inputs != x->data)
         qt_tape_give_back(tape, inputs);
-    if (!fused && !does_nothing(&op->activation))
-        QT_RUN(tape->backend, activation, &op->activation);
     return qt_tape_finish(tape, &op->node);
 }
 
@@ -169,8 +207,8 @@ static void distil(qt_tape *tape, const qt_teaching *teaching, int64_t first, qt
     if (tape->failed)
         return;
     const qt_value *features = teaching->features;
-    forward(tape->backend, teaching->layer, own.rows, features->data + first * features->width, false,
-            theirs.logits);
+    forward(tape->backend, teaching->layer, own.rows,
+ qt_rows(features->data + first * features->width, features->width), theirs.logits, NULL);
     QT_RUN(tape->backend, cross_entropy, &theirs);
     QT_RUN(tape->backend, add_scaled, own.rows * own.classes, -teaching->share, theirs.logits, own.logits);
     qt_tape_give_back(tape, theirs.logits);
@@ -192,18 +230,19 @@ qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, 
     const float *inputs = qt_rounded_inputs(tape, layer->weight, x);
     if (tape->failed)
         return NULL;
+    qt_matrix operand = inputs_as_operand(tape, layer, x, inputs);
     // The backward pass runs here, while the tile's logits exist.
     for (int64_t first = 0; first < x->rows; first += tile_rows) {
         int64_t rows = qt_min(tile_rows, x->rows - first);
-        const float *tile = inputs + first * x->width;
-        forward(tape->backend, layer, rows, tile, false, logits);
+        qt_matrix tile = qt_corner(operand, first, 0);
+        forward(tape->backend, layer, rows, tile, logits, NULL);
         qt_cross_entropy loss = {rows,       classes,           logits, targets + first, smoothing,
                                  dx != NULL, losses + 2 * first};
         QT_RUN(tape->backend, cross_entropy, &loss);
         if (dx && teaching)
             distil(tape, teaching, first, loss);
         if (dx)
-            backward(tape->backend, layer, rows, tile, logits, false, dx + first * x->width);
+            backward(tape, layer, rows, tile, logits, false, dx + first * x->width);
     }
     qt_tape_give_back(tape, logits);
     if (dx)

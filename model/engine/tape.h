@@ -12,6 +12,7 @@ typedef struct qt_value {
     float *data;
     float *gradient; // NULL until something has contributed to it
     bool constant;   // nothing needs its gradient
+    qt_matrix halves; // `data` in 16 bits, once a product has asked for that
 } qt_value;
 
 struct qt_weight;

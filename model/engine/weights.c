@@ -173,6 +173,24 @@ static int64_t trained_count(const qt_weights *weights, const qt_weight *weight)
     return weights->trains_scales ? qt_scales_count(weight) : 0;
 }
 
+static void cast_view(qt_backend *backend, qt_weight *weight) {
+    weight->casting.from = weight->values;
+    QT_RUN(backend, cast, &weight->casting);
+}
+
+// A weight that is not trained is cast now, and never again.
+static qt_status load_halves(qt_weights *weights, qt_weight *weight, qt_error *err) {
+    qt_cast *cast = &weight->casting;
+    *cast = (qt_cast){weight->rows, weight->columns, .type = weights->operand_type};
+    QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, cast->to, cast->rows * qt_cast_stride(cast->width), err));
+    if (cast->type == QT_FLOAT16)
+        QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, cast->peak, 1, err));
+    weight->halves = qt_cast_result(cast);
+    if (!weight->count)
+        cast_view(weights->backend, weight);
+    return QT_OK;
+}
+
 qt_status qt_weights_load_for_training(qt_weights *weights, qt_error *err) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
@@ -186,6 +204,8 @@ qt_status qt_weights_load_for_training(qt_weights *weights, qt_error *err) {
         qt_weight *weight = weights->all.items[i];
         QT_TRY(weight->count ? load_trainable(weights, weight, err)
                              : qt_weight_load_decoded(weights, weight, &weights->arena, err));
+        if (weights->operand_type != QT_FLOAT32 && qt_weight_is_packed(weight))
+            QT_TRY(load_halves(weights, weight, err));
     }
     return QT_OK;
 }
@@ -262,13 +282,15 @@ void qt_weights_view_for_update(qt_weights *weights, uint64_t key) {
     for (size_t i = 0; i < weights->all.count; i++) {
         qt_weight *weight = weights->all.items[i];
         view_plainly(weights, weight);
-        if (!weight->count || !is_noised(weight))
-            continue;
-        uint64_t own_key = qt_random_key_named(key, weight->name);
-        add_noise(backend, weight, weight->scalar_noise, qt_random_key(own_key, 0),
-                  backend->kernels->scalar_noise);
-        add_noise(backend, weight, weight->block_noise, qt_random_key(own_key, 1),
-                  backend->kernels->block_noise);
+        if (weight->count && is_noised(weight)) {
+            uint64_t own_key = qt_random_key_named(key, weight->name);
+            add_noise(backend, weight, weight->scalar_noise, qt_random_key(own_key, 0),
+                      backend->kernels->scalar_noise);
+            add_noise(backend, weight, weight->block_noise, qt_random_key(own_key, 1),
+                      backend->kernels->block_noise);
+        }
+        if (weight->count && weight->halves.data)
+            cast_view(backend, weight);
     }
 }
 

@@ -1,5 +1,5 @@
 // A model's tensors in back-end memory. Layers never read what is trained, only a view of it made once per
-// update: noised, decoded from a codebook, packed, or the same memory. The optimizer alone writes the master.
+// update: noised, decoded from a codebook, cast, packed, or the same memory. The optimizer alone writes the master.
 #pragma once
 
 #include "ckpt/state_dict.h"
@@ -34,6 +34,7 @@ typedef struct qt_weight {
     // The view.
     float *values;      // NULL where only `packed` is needed
     const void *packed; // each part's transpose, for products; NULL while training
+    qt_matrix halves;   // `values` in 16 bits, for the products of training; or no data
     qt_coded coded;     // unless it has no kind, this is all that there is of the weight
     float *gradient;    // of `values`, which all uses add to; NULL unless it is trained
 
@@ -41,6 +42,7 @@ typedef struct qt_weight {
     int64_t offset, count;
     float *buffer; // for a view that differs from the master
     void *packed_buffer;
+    qt_cast casting; // from `values` to `halves`
     qt_lookup decoding;             // from codebook to view
     qt_lookup to_noise, from_noise; // between the view and the order of `noise_axes`
     float *decoded, *factors;       // for scales; see scales.c
@@ -50,6 +52,7 @@ typedef struct qt_weights {
     qt_backend *backend;
     QT_VECTOR(qt_weight *) all; // in the checkpoint's order
     bool trains_scales;         // of encoded weights, which are otherwise frozen unless they have a codebook
+    qt_product_type operand_type; // of the products of training
     // While training, everything that is trained, end to end.
     int64_t count;
     float *master, *gradient;

@@ -1,5 +1,7 @@
 #include "tests/support/opaque_kernels.h"
 
+#include "kernels/reference/reference.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -300,6 +302,7 @@ static const qt_kernels table = {
     zero,
     cast,
     gemm,
+    qt_gemm_pair_in_turn,
     batched_gemm,
     packed_bytes,
     pack,
