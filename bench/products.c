@@ -2,8 +2,8 @@
 // Usage: bench_products THREADS batched|interleaved COUNT M N K f32|f16|bf16
 //   batched      bik,bkj->bij
 //   interleaved  ibk,jbk->bij, which is how torch lays out the result of ibnd,jbnd->ijbn
-#include "base/reporter.h"
 #include "base/numbers.h"
+#include "base/reporter.h"
 #include "kernels/kernels.h"
 
 #include <stdio.h>

@@ -121,8 +121,8 @@ static void multiply_block(void *context, int64_t block, int thread) {
     float *c = gemm->c + row * gemm->c_stride + column;
     int before = enter();
     blas.sgemm(CblasRowMajor, left.transpose, right.transpose, (int)rows, (int)columns, (int)gemm->k, 1,
-               qt_corner(gemm->a, row, 0).data, left.stride, qt_corner(b, 0, column).data,
-               right.stride, gemm->accumulate ? 1 : 0, c, (int)gemm->c_stride);
+               qt_corner(gemm->a, row, 0).data, left.stride, qt_corner(b, 0, column).data, right.stride,
+               gemm->accumulate ? 1 : 0, c, (int)gemm->c_stride);
     leave(before);
     for (int64_t i = 0; i < rows && (gemm->bias || gemm->relu); i++)
         for (int64_t j = 0; j < columns; j++) {

@@ -109,7 +109,8 @@ QT_SHARED int64_t qt_cast_stride(int64_t width) {
     return (width + QT_HALF_ALIGNMENT - 1) / QT_HALF_ALIGNMENT * QT_HALF_ALIGNMENT;
 }
 
-// to[rows, qt_cast_stride(width)] = from[rows, width], rounded to the nearest of 16 bits and padded with zeros.
+// to[rows, qt_cast_stride(width)] = from[rows, width], rounded to the nearest of 16 bits and padded with
+// zeros.
 typedef struct qt_cast {
     int64_t rows, width;
     const float *from;

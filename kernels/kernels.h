@@ -30,7 +30,8 @@ typedef struct qt_kernels {
     // Two products of about equal work and without epilogues, of which neither reads what the other writes.
     void (*gemm_pair)(qt_backend *, const qt_gemm pair[2]);
     void (*batched_gemm)(qt_backend *, const qt_batched_gemm *);
-    // A float32 b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many times.
+    // A float32 b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many
+    // times.
     size_t (*packed_bytes)(int64_t k, int64_t n);
     void (*pack)(qt_backend *, qt_matrix b, int64_t k, int64_t n, void *packed);
 

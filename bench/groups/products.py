@@ -1,4 +1,4 @@
-"""Small, strided and odd products beside torch.einsum. qtool's operands are float32 in memory."""
+"""Small, strided and odd products beside torch.einsum, on operands of the same type."""
 
 import contextlib
 import functools
@@ -48,15 +48,14 @@ def rows(setup: Setup) -> list[Row]:
         label = f"qtool {precision}, {PRODUCTS[name][1]}"
         return timed(label, lambda: qtool(setup, name, precision))
 
-    ours = {name: side(name, "f32") for name in PRODUCTS}
-    halves = {name: side(name, "bf16") for name in PRODUCTS}
+    ours = {(name, short): side(name, short) for name in PRODUCTS for short in DTYPES}
     installed, tuned = Torch(setup, {}), Torch(setup, KEEP_MEMORY)
     table = [
         Row(
             f"product-{name}-{short}",
             title,
             "µs",
-            ours[name] if short == "f32" else halves[name],
+            ours[name, short],
             installed.side(f"`torch.einsum`, {dtype}", name, dtype),
             [tuned.side(f"`torch.einsum`, {dtype}, malloc keeping its memory", name, dtype)],
             target=1 if short == "bf16" and machine.has_bf16() else None,
@@ -66,5 +65,12 @@ def rows(setup: Setup) -> list[Row]:
     ]
     return [
         *table,
-        Row("product-odd-cost", PRODUCTS["odd"][1], "µs", ours["odd"], ours["wide"], is_quotient=True),
+        Row(
+            "product-odd-cost",
+            PRODUCTS["odd"][1],
+            "µs",
+            ours["odd", "f32"],
+            ours["wide", "f32"],
+            is_quotient=True,
+        ),
     ]

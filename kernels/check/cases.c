@@ -56,7 +56,8 @@ static void gemm_pair(qt_trial *t) {
     int64_t inputs = qt_trial_size(t, "inputs", TALL, 256);
     int64_t outputs = qt_trial_size(t, "outputs", TALL, 256);
     const float *dy = qt_trial_input(t, "dy", rows * outputs, unit);
-    const float *x = qt_trial_input(t, "x", rows * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)rows)});
+    const float *x =
+        qt_trial_input(t, "x", rows * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)rows)});
     const float *w =
         qt_trial_input(t, "w", outputs * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)outputs)});
     float *dw = qt_trial_updated(t, "dw", outputs * inputs, unit);

@@ -8,7 +8,7 @@
 enum {
     QT_BLOCK_THREADS = 256,
     QT_WARP_LANES = 32,
-    QT_QUAD = 4,           // floats in such a piece
+    QT_QUAD = 4, // floats in such a piece
     QT_SCATTER_COLUMNS = 128,
 };
 

@@ -1,8 +1,8 @@
 // c[m, n] = relu?(c? + a[m, k] b[k, n] + bias?) on a GPU, by cuBLAS's strided, batched GEMM. Our matrices are
 // row-major and cuBLAS's column-major, so it is asked for c^T = b^T a^T.
 //
-// In mixed precision (Micikevicius et al., 2018) the operands have 16 bits, in rows padded to 16 bytes, and the
-// sums stay float32. An operand that does not come that way is converted first. For coded weights, a slab
+// In mixed precision (Micikevicius et al., 2018) the operands have 16 bits, in rows padded to 16 bytes, and
+// the sums stay float32. An operand that does not come that way is converted first. For coded weights, a slab
 // [columns, some groups of rows] at a time is decoded to float32 and multiplied in the same way.
 // device/products.h has the kernels before and after.
 #include "kernels/cuda/operations.h"
@@ -103,16 +103,24 @@ void qt_cuda_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
     if (gpu->failed)
         return;
     cublasStatus_t status = qt_nvidia.cublasGemmStridedBatchedEx(
-        gpu->blas, b.operation, a.operation, (int)g->n, (int)g->m, (int)g->k, &(float){1}, b.stored.data, CUDA_TYPES[type],
-        (int)b.stored.stride, b.stored.step, a.stored.data, CUDA_TYPES[type], (int)a.stored.stride, a.stored.step,
-        &(float){g->accumulate && !needs_own_sums ? 1 : 0}, (void *)sums.data, CUDA_R_32F, (int)sums.stride,
-        sums.step, (int)batch->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+        gpu->blas, b.operation, a.operation, (int)g->n, (int)g->m, (int)g->k, &(float){1}, b.stored.data,
+        CUDA_TYPES[type], (int)b.stored.stride, b.stored.step, a.stored.data, CUDA_TYPES[type],
+        (int)a.stored.stride, a.stored.step, &(float){g->accumulate && !needs_own_sums ? 1 : 0},
+        (void *)sums.data, CUDA_R_32F, (int)sums.stride, sums.step, (int)batch->count, CUBLAS_COMPUTE_32F,
+        CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS)
         qt_gpu_fail(gpu, "a product", qt_nvidia.cublasGetStatusString(status));
     if (needs_own_sums || g->bias || g->relu)
         QT_LAUNCH(gpu, finish, batch->count * g->m * qt_ceil_div(g->n, QT_QUAD),
-                  &(qt_finishing){sums, NULL, {a.stored.peak, b.stored.peak}, g->bias, g->c, batch->c_step, g->c_stride,
-                                  g->accumulate && needs_own_sums, g->relu});
+                  &(qt_finishing){sums,
+                                  NULL,
+                                  {a.stored.peak, b.stored.peak},
+                                  g->bias,
+                                  g->c,
+                                  batch->c_step,
+                                  g->c_stride,
+                                  g->accumulate && needs_own_sums,
+                                  g->relu});
 }
 
 void qt_cuda_gemm(qt_backend *backend, const qt_gemm *gemm) {

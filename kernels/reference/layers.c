@@ -100,9 +100,9 @@ void qt_reference_activation(qt_backend *backend, const qt_activation *activatio
     (void)backend;
     for (int64_t i = 0; i < activation->count; i++)
         activation->y[i] = (float)(activate(activation->kind, activation->x[i]).value *
-                                   (activation->factor ? activation->factor[i] : 1) *
-                                   qt_reference_keep(activation->dropout, i) +
- (activation->residual ? activation->residual[i] : 0));
+                                       (activation->factor ? activation->factor[i] : 1) *
+                                       qt_reference_keep(activation->dropout, i) +
+                                   (activation->residual ? activation->residual[i] : 0));
 }
 
 void qt_reference_activation_backward(qt_backend *backend, const qt_activation *activation) {

@@ -40,7 +40,8 @@ static void gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
 const qt_kernels qt_kernels_avx512 = {.name = "avx512",
                                       SIMD_ENTRIES,
                                       .operand_type = operand_type,
-                                      .gemm = gemm, .gemm_pair = gemm_pair,
+                                      .gemm = gemm,
+                                      .gemm_pair = gemm_pair,
                                       .packed_bytes = simd_packed_bytes,
                                       .pack = simd_pack};
 #endif

@@ -1,8 +1,8 @@
 // The matrix product c[m, n] = relu?(c? + a[m, k] b[k, n] + bias?), blocked for the caches as by Goto and van
-// de Geijn (2008). A block of b, up to 256 words deep and 256 columns wide, is packed into panels and stays in
-// L2. A strip of TILE_ROWS rows of a stays in L1 while the panels stream past it, and is read where it lies if
-// its type and layout allow. Meanwhile the next blocks of a and b are fetched. The epilogue runs on each
-// finished block of c, which is still in the cache. operands.h packs, and tiles.h multiplies.
+// de Geijn (2008). A block of b, up to 256 words deep and 256 columns wide, is packed into panels and stays
+// in L2. A strip of TILE_ROWS rows of a stays in L1 while the panels stream past it, and is read where it
+// lies if its type and layout allow. Meanwhile the next blocks of a and b are fetched. The epilogue runs on
+// each finished block of c, which is still in the cache. operands.h packs, and tiles.h multiplies.
 //
 // Threads split c and never k, so the bits do not depend on their number.
 #pragma once
@@ -110,7 +110,10 @@ INLINE lookahead look_ahead(const qt_gemm *gemm, region next, int64_t words) {
     qt_matrix b = qt_corner(gemm->b, next.step, next.column);
     int64_t bytes = qt_product_type_bytes(b.type);
     bool by_rows = b.column_stride == 1;
-    return (lookahead){b.data, !next.columns ? 0 : by_rows ? next.steps : next.columns,
+    return (lookahead){b.data,
+                       !next.columns ? 0
+                       : by_rows     ? next.steps
+                                     : next.columns,
                        (by_rows ? b.row_stride : b.column_stride) * bytes,
                        qt_ceil_div((by_rows ? next.columns : next.steps) * bytes, words)};
 }
@@ -126,7 +129,8 @@ static void multiply_block(const qt_gemm *gemm, region block, region next, float
     find_b(gemm, block, scratch, &s);
     s.next = look_ahead(gemm, next, s.words);
     int64_t end = block.row + block.rows;
-    int64_t rows = gemm->a.column_stride == 1 ? BLOCK_ROWS : block_size(block.rows, TRANSPOSED_ROWS, TILE_ROWS);
+    int64_t rows =
+        gemm->a.column_stride == 1 ? BLOCK_ROWS : block_size(block.rows, TRANSPOSED_ROWS, TILE_ROWS);
     for (region r = block; r.row < end; r.row += rows) {
         r.rows = qt_min(rows, end - r.row);
         find_a(gemm, r, scratch, &s);
@@ -139,7 +143,8 @@ static void multiply_block(const qt_gemm *gemm, region block, region next, float
 // With few rows, the time goes into reading b. So it is read once from end to end, and while the strips take
 // turns on one piece, each fetches its share of the next.
 static void multiply_few_rows(const qt_gemm *gemm, region part, int64_t block_steps) {
-    int64_t ahead_step = qt_ceil_div(TILE_COLUMNS * (int64_t)sizeof(float), qt_ceil_div(part.rows, TILE_ROWS));
+    int64_t ahead_step =
+        qt_ceil_div(TILE_COLUMNS * (int64_t)sizeof(float), qt_ceil_div(part.rows, TILE_ROWS));
     int64_t end = part.column + part.columns;
     for (region r = part; r.column < end; r.column += TILE_COLUMNS)
         for (r.step = 0; r.step < gemm->k; r.step += block_steps) {
@@ -215,7 +220,8 @@ INLINE int64_t part_cost(const qt_gemm *gemm, int64_t rows, int64_t columns) {
     return (rows + cost_of_b) * columns + rows * cost_of_a * qt_ceil_div(columns, BLOCK_COLUMNS);
 }
 
-// The cheapest grid of up to `most_turns` parts for each thread. Smaller parts even out delays, which is worth 2%.
+// The cheapest grid of up to `most_turns` parts for each thread. Smaller parts even out delays, which is
+// worth 2%.
 static product_parts cut_product(const qt_gemm *gemm, int threads, int most_turns, float *scratch) {
     // Two cores that write the same rows of c fetch each other's cache lines away. This is in columns.
     enum { SHARED_ROW_COST = 24 };
@@ -228,7 +234,8 @@ static product_parts cut_product(const qt_gemm *gemm, int threads, int most_turn
             int64_t rows = qt_min(gemm->m, qt_round_up(qt_ceil_div(gemm->m, down), TILE_ROWS));
             int64_t columns = qt_round_up(qt_ceil_div(gemm->n, turns * threads / down), TILE_COLUMNS);
             int64_t shared = down < threads ? rows * SHARED_ROW_COST : 0;
-            double cost = (double)(turns * part_cost(gemm, rows, columns) + shared) * (1 + 0.02 / (double)turns);
+            double cost =
+                (double)(turns * part_cost(gemm, rows, columns) + shared) * (1 + 0.02 / (double)turns);
             if (cost < least) {
                 least = cost;
                 best.rows = rows;
@@ -245,8 +252,9 @@ static void multiply_part(void *context, int64_t index, int thread) {
     const qt_gemm *gemm = parts->gemm;
     int64_t row = index / parts->across * parts->rows;
     int64_t column = index % parts->across * parts->columns;
-    region part = {row, qt_min(parts->rows, gemm->m - row), column, qt_min(parts->columns, gemm->n - column),
-                   0, gemm->k};
+    region part = {row,    qt_min(parts->rows, gemm->m - row),
+                   column, qt_min(parts->columns, gemm->n - column),
+                   0,      gemm->k};
     multiply_region(gemm, part, parts->scratch + (int64_t)thread * GEMM_SCRATCH_FLOATS);
 }
 

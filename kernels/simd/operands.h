@@ -1,8 +1,8 @@
 // The operands of gemm.h, read from any type and layout into the forms that its tiles multiply.
 //
 // A tile multiplies words of 32 bits. A word is one float, or with PAIRED_PRODUCTS the bf16 values of two
-// neighbouring steps of depth. Widening and rounding happen while a block is packed, so they cost no pass over
-// memory. Here an operand is always [lines, depth], so b comes transposed.
+// neighbouring steps of depth. Widening and rounding happen while a block is packed, so they cost no pass
+// over memory. Here an operand is always [lines, depth], so b comes transposed.
 #pragma once
 
 #include "kernels/reference/reference.h"
@@ -51,12 +51,13 @@ INLINE vec load_elements(const qt_matrix *x, const qt_product_type type, int64_t
     uint16_t padded[LANES];
     if (count < LANES) {
         memset(padded, 0, sizeof padded);
-        halves = memcpy(padded, halves, (size_t)count * sizeof *halves);
+        halves = memcpy(padded, halves, (size_t)qt_min(count, LANES) * sizeof *halves);
     }
     if (type == QT_BFLOAT16)
         return load_bf16(halves);
     int exponent = x->peak ? qt_scaling_exponent(*x->peak) : 0;
-    return load_f16(halves) * qt_float_of((uint32_t)(QT_F32_EXPONENT_BIAS - exponent) << QT_F32_MANTISSA_BITS);
+    return load_f16(halves) *
+           qt_float_of((uint32_t)(QT_F32_EXPONENT_BIAS - exponent) << QT_F32_MANTISSA_BITS);
 }
 
 INLINE void fetch_element(const qt_matrix *x, const qt_product_type type, int64_t at) {
@@ -91,7 +92,7 @@ INLINE vec word_of_lines(const qt_matrix *x, const qt_product_type type, int64_t
 }
 
 // Calls an INLINE function of (x, type, ...) with x's type as a constant.
-#define WITH_TYPE_OF(x, function, ...)                                   \
+#define WITH_TYPE_OF(x, function, ...)                                    \
     ((x).type == QT_FLOAT32    ? function(&(x), QT_FLOAT32, __VA_ARGS__)  \
      : (x).type == QT_BFLOAT16 ? function(&(x), QT_BFLOAT16, __VA_ARGS__) \
                                : function(&(x), QT_FLOAT16, __VA_ARGS__))

@@ -1,5 +1,5 @@
-// The micro-kernel of gemm.h. It keeps a tile of c in registers, and adds one outer product for each word p of
-// depth:
+// The micro-kernel of gemm.h. It keeps a tile of c in registers, and adds one outer product for each word p
+// of depth:
 //   c[i, j] += a[i, p] b[p, j]    for TILE_ROWS rows i and two vectors of columns j
 #pragma once
 
@@ -102,8 +102,8 @@ INLINE void fetch_next_strip(const strip *s, int64_t column) {
     const float *next = s->a + s->strip_stride;
     QT_UNROLL(8)
     for (int i = 0; i < TILE_ROWS; i++) {
-        const float *from = s->a_step == 1 ? next + i * s->row_stride + column
-                                           : next + column * TILE_ROWS + i * TILE_COLUMNS;
+        const float *from =
+            s->a_step == 1 ? next + i * s->row_stride + column : next + column * TILE_ROWS + i * TILE_COLUMNS;
         __builtin_prefetch(from);
         if (TILE_COLUMNS > 16)
             __builtin_prefetch(from + 16);

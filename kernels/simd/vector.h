@@ -80,7 +80,7 @@ INLINE vec load_some(const float *from, int64_t count) {
     return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
 #else
     float lanes[LANES] = {0};
-    memcpy(lanes, from, (size_t)count * sizeof(float));
+    memcpy(lanes, from, (size_t)qt_min(count, LANES) * sizeof(float));
     return load(lanes);
 #endif
 }

@@ -125,10 +125,10 @@ static void backward(qt_tape *tape, const qt_linear *layer, int64_t rows, qt_mat
     if (!w.gradient && !dx)
         return;
     qt_matrix dy = as_operand(tape, gradient, rows, w.rows);
-    const qt_gemm pair[] = {{w.rows, w.columns, rows, qt_flipped(dy), x, .c = w.gradient, .c_stride = w.columns,
-                             .accumulate = true},
-                            {rows, w.columns, w.rows, dy, w.values, .c = dx, .c_stride = w.columns,
-                             .accumulate = accumulate}};
+    const qt_gemm pair[] = {
+        {w.rows, w.columns, rows, qt_flipped(dy), x, .c = w.gradient, .c_stride = w.columns,
+         .accumulate = true},
+        {rows, w.columns, w.rows, dy, w.values, .c = dx, .c_stride = w.columns, .accumulate = accumulate}};
     backend->flops += (w.gradient && dx ? 4 : 2) * (double)(rows * w.rows) * (double)w.columns;
     if (w.gradient && dx)
         QT_RUN(backend, gemm_pair, pair);
@@ -162,7 +162,8 @@ static void linear_backward(qt_tape *tape, qt_node *node) {
         qt_tape_pass_gradient(tape, op->factor, op->activation.factor_gradient);
     if (!announce(tape, &op->layer, x, node->output.gradient))
         return;
-    backward(tape, &op->layer, x->rows, value_as_operand(tape, x), node->output.gradient, accumulate, x->gradient);
+    backward(tape, &op->layer, x->rows, value_as_operand(tape, x), node->output.gradient, accumulate,
+             x->gradient);
     qt_tape_give_back(tape, node->output.gradient);
 }
 
@@ -185,9 +186,14 @@ qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
     op->x = x;
     op->layer = *layer;
     op->factor = factor;
-    op->activation = (qt_activation){
-        count, activation, product, y, qt_tape_dropout(tape, dropout), .factor = factor ? factor->data : NULL};
-    forward(tape->backend, layer, x->rows, inputs_as_operand(tape, layer, x, inputs), product, &op->activation);
+    op->activation = (qt_activation){count,
+                                     activation,
+                                     product,
+                                     y,
+                                     qt_tape_dropout(tape, dropout),
+                                     .factor = factor ? factor->data : NULL};
+    forward(tape->backend, layer, x->rows, inputs_as_operand(tape, layer, x, inputs), product,
+            &op->activation);
     if (inputs != x->data)
         qt_tape_give_back(tape, inputs);
     return qt_tape_finish(tape, &op->node);
@@ -208,7 +214,7 @@ static void distil(qt_tape *tape, const qt_teaching *teaching, int64_t first, qt
         return;
     const qt_value *features = teaching->features;
     forward(tape->backend, teaching->layer, own.rows,
- qt_rows(features->data + first * features->width, features->width), theirs.logits, NULL);
+            qt_rows(features->data + first * features->width, features->width), theirs.logits, NULL);
     QT_RUN(tape->backend, cross_entropy, &theirs);
     QT_RUN(tape->backend, add_scaled, own.rows * own.classes, -teaching->share, theirs.logits, own.logits);
     qt_tape_give_back(tape, theirs.logits);

@@ -10,8 +10,8 @@
 typedef struct qt_value {
     int64_t rows, width;
     float *data;
-    float *gradient; // NULL until something has contributed to it
-    bool constant;   // nothing needs its gradient
+    float *gradient;  // NULL until something has contributed to it
+    bool constant;    // nothing needs its gradient
     qt_matrix halves; // `data` in 16 bits, once a product has asked for that
 } qt_value;
 

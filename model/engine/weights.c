@@ -182,7 +182,8 @@ static void cast_view(qt_backend *backend, qt_weight *weight) {
 static qt_status load_halves(qt_weights *weights, qt_weight *weight, qt_error *err) {
     qt_cast *cast = &weight->casting;
     *cast = (qt_cast){weight->rows, weight->columns, .type = weights->operand_type};
-    QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, cast->to, cast->rows * qt_cast_stride(cast->width), err));
+    QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, cast->to, cast->rows * qt_cast_stride(cast->width),
+                     err));
     if (cast->type == QT_FLOAT16)
         QT_TRY(QT_NEW_ON(weights->backend, &weights->arena, cast->peak, 1, err));
     weight->halves = qt_cast_result(cast);

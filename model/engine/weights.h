@@ -1,5 +1,6 @@
 // A model's tensors in back-end memory. Layers never read what is trained, only a view of it made once per
-// update: noised, decoded from a codebook, cast, packed, or the same memory. The optimizer alone writes the master.
+// update: noised, decoded from a codebook, cast, packed, or the same memory. The optimizer alone writes the
+// master.
 #pragma once
 
 #include "ckpt/state_dict.h"
@@ -42,7 +43,7 @@ typedef struct qt_weight {
     int64_t offset, count;
     float *buffer; // for a view that differs from the master
     void *packed_buffer;
-    qt_cast casting; // from `values` to `halves`
+    qt_cast casting;                // from `values` to `halves`
     qt_lookup decoding;             // from codebook to view
     qt_lookup to_noise, from_noise; // between the view and the order of `noise_axes`
     float *decoded, *factors;       // for scales; see scales.c

@@ -8,7 +8,8 @@
 #define PAIRED_PRODUCTS
 #include "kernels/simd/gemm.h"
 
-static const qt_kernels paired_table = {.name = "paired", QT_HOST_MEMORY_ENTRIES, .gemm = simd_gemm};
+static const qt_kernels paired_table = {
+    .name = "paired", QT_HOST_MEMORY_ENTRIES, .cast = simd_cast, .gemm = simd_gemm};
 
 static void it_agrees_on_operands_that_bf16_holds(void **state) {
     (void)state;

@@ -56,7 +56,7 @@ KERNEL(activation, qt_activation) {
     float slope = 0;
     IN_GRID (i, a.count)
         a.y[i] = activate(a.kind, a.x[i], &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i) +
- (a.residual ? a.residual[i] : 0);
+                 (a.residual ? a.residual[i] : 0);
 }
 
 KERNEL(activation_backward, qt_activation) {

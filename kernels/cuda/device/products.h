@@ -69,8 +69,8 @@ DEVICE float_quad values_at(const qt_matrices *m, quad_place place) {
     float_quad values;
     for (int j = 0; j < QT_QUAD; j++) {
         uint16_t bits = j < place.left ? halves[j] : 0;
-        values.at[j] =
-            m->type == QT_BFLOAT16 ? qt_bf16_to_f32(bits) : ldexpf(qt_f16_to_f32(bits), -exponent_of(m->peak));
+        values.at[j] = m->type == QT_BFLOAT16 ? qt_bf16_to_f32(bits)
+                                              : ldexpf(qt_f16_to_f32(bits), -exponent_of(m->peak));
     }
     return values;
 }
@@ -136,7 +136,8 @@ KERNEL(finish, qt_finishing) {
 
 KERNEL(transpose, qt_transposing) {
     IN_GRID (i, a.rows * a.columns)
-        a.to[i] = ((const float *)a.from.data)[i % a.rows * a.from.row_stride + i / a.rows * a.from.column_stride];
+        a.to[i] =
+            ((const float *)a.from.data)[i % a.rows * a.from.row_stride + i / a.rows * a.from.column_stride];
 }
 
 KERNEL(decode, qt_decoding) {
