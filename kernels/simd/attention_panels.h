@@ -25,13 +25,14 @@ INLINE void multiply_panel_rows(qt_matrix a, int64_t depth, const float *b, cons
         sums[i][0] = kept ? kept[0] * load(c + i * PANEL_COLUMNS) : splat(0);
         sums[i][1] = kept ? kept[1] * load(c + i * PANEL_COLUMNS + LANES) : splat(0);
     }
+    const float *factors = a.data;
     QT_UNROLL(2)
-    for (int64_t p = depth; p > 0; p--, a.data += a.column_stride, b += PANEL_COLUMNS) {
+    for (int64_t p = depth; p > 0; p--, factors += a.column_stride, b += PANEL_COLUMNS) {
         vec left = load(b);
         vec right = load(b + LANES);
         QT_UNROLL(8)
         for (int i = 0; i < rows; i++) {
-            vec factor = splat(a.data[i * a.row_stride]);
+            vec factor = splat(factors[i * a.row_stride]);
             sums[i][0] += factor * left;
             sums[i][1] += factor * right;
         }
@@ -46,7 +47,7 @@ INLINE void multiply_panel_rows(qt_matrix a, int64_t depth, const float *b, cons
 INLINE void multiply_panel(qt_matrix a, int64_t rows, int64_t depth, const float *b, const vec *kept,
                            float *c) {
     for (int64_t row = 0; row < rows;) {
-        qt_matrix rest = {a.data + row * a.row_stride, a.row_stride, a.column_stride};
+        qt_matrix rest = qt_corner(a, row, 0);
         int64_t taken = rows - row >= TILE_ROWS ? TILE_ROWS : rows - row >= 4 ? 4 : 1;
         if (taken == TILE_ROWS)
             multiply_panel_rows(rest, depth, b, kept, c + row * PANEL_COLUMNS, TILE_ROWS);
