@@ -6,4 +6,7 @@ if(QTOOL_TESTS)
 
     add_executable(bench_products bench/products.c)
     target_link_libraries(bench_products PRIVATE libqtool)
+
+    add_executable(bench_calls bench/calls.c)
+    target_link_libraries(bench_calls PRIVATE qtool_shared)
 endif()

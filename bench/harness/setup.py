@@ -164,3 +164,19 @@ class Setup:
         with self.worker(environment, module, more) as worker:
             while True:
                 yield Sample(**worker.call(function, *arguments), megabytes=worker.process.peak_megabytes())
+
+
+class SharedWorker:
+    """One process for several sides, which lives as long as the side that was the first to need it."""
+
+    def __init__(self, setup: Setup, environment: str, module: str, more: Variables) -> None:
+        self.start = functools.partial(setup.worker, environment, module, more)
+        self.worker: Worker | None = None
+
+    def samples(self, function: str, arguments: Callable[[], list[object]]) -> Samples:
+        """`function` returns the fields of a Sample."""
+        with contextlib.ExitStack() as stack:
+            self.worker = self.worker or stack.enter_context(self.start())
+            stack.callback(setattr, self, "worker", None)
+            while True:
+                yield Sample(**self.worker.call(function, *arguments()))
