@@ -179,7 +179,36 @@ qtool_status qtool_generate(qtool_model *model, const char *const *prompts, size
     QT_PUBLIC_CALL(report, generate(call, model, prompts, count, options, answers, err));
 }
 
-#define ENDING ".jsonl"
+// `name` is what messages call the file. Without a `path` there are no rows, and only the options are checked.
+static qt_status predict_from(qt_call *call, qtool_model *model, const char *path, const char *name,
+                              const char *options, char **answers, qt_error *err) {
+    QT_AUTO(qt_lease) lease = {0};
+    QT_TRY(lease_worker(&lease, model, err));
+    QT_TRY(qt_call_read_options_over(call, QT_FUNCTION_PREDICT, &lease.worker->task, options, err));
+    qt_predict_options *job = qt_settle_predict(&call->request, model->dict.path, path);
+    if (path) {
+        qt_stand_in in_file = {.path = path, .name = name, .listener = job->reporter};
+        job->reporter = qt_stand_in_reporter(&in_file);
+        qt_status status = qt_predict_with(&lease.worker->model, &lease.worker->tape, job, err);
+        QT_TRY(qt_stand_in_conclude(&in_file, status, err));
+    }
+    return qt_call_answer(json_incref(call->answers), answers, err);
+}
+
+static qt_status predict_file(qt_call *call, qtool_model *model, const char *path, const char *options,
+                              char **answers, qt_error *err) {
+    QT_REQUIRE(answers);
+    *answers = NULL;
+    QT_REQUIRE(path);
+    return predict_from(call, model, path, path, options, answers, err);
+}
+
+qtool_status qtool_predict_file(qtool_model *model, const char *path, const char *options, char **answers,
+                                qtool_report *report) {
+    QT_PUBLIC_CALL(report, predict_file(call, model, path, options, answers, err));
+}
+
+#define ENDING ".json"
 
 // The readers of tables take a file, so the rows pass through a private one.
 typedef struct table_file {
@@ -192,49 +221,43 @@ static void table_file_release(table_file *file) {
         unlink(file->path);
 }
 
-static qt_status write_rows(table_file *file, const json_t *rows, qt_error *err) {
-    QT_AUTO(qt_buffer) lines = {0};
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        if (!json_is_object(json_array_get(rows, i)))
-            return QT_FAIL(err, QT_ERR_USAGE,
-                           "the rows: row %zu is no object; give each as {\"column\": value}", i + 1);
-        QT_TRY(qt_json_format(json_array_get(rows, i), &lines, err));
-        qt_buffer_append_text(&lines, "\n");
-    }
-    QT_TRY(qt_buffer_check(&lines, err));
+static qt_status write_rows(table_file *file, qt_text rows, qt_error *err) {
     const char *folder = getenv("TMPDIR");
     snprintf(file->path, sizeof file->path, "%s/qtool-XXXXXX" ENDING, folder && *folder ? folder : P_tmpdir);
     int descriptor = mkstemps(file->path, sizeof ENDING - 1);
     file->exists = descriptor >= 0;
-    bool written = file->exists && write(descriptor, lines.data, lines.size) == (ssize_t)lines.size;
+    bool written = file->exists && write(descriptor, rows.data, rows.size) == (ssize_t)rows.size;
     qt_status status = written ? QT_OK : QT_FAIL_ERRNO(err, file->path, "write");
     if (file->exists)
         close(descriptor);
     return status;
 }
 
-static qt_status predict(qt_call *call, qtool_model *model, const char *rows, const char *text,
+// An array that begins with an object is parsed only once, by the reader of tables.
+static qt_status find_whether_empty(const char *rows, bool *is_empty, qt_error *err) {
+    static const char space[] = " \t\r\n";
+    const char *start = rows + strspn(rows, space);
+    *is_empty = !(*start == '[' && start[1 + strspn(start + 1, space)] == '{');
+    if (!*is_empty)
+        return QT_OK;
+    json_auto_t *table = NULL;
+    QT_TRY_AT(qt_json_parse(rows, strlen(rows), &table, err), err, "the rows");
+    if (json_is_array(table) && !json_array_size(table))
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_USAGE, "the rows are not a JSON array of objects; write [{\"text\": \"...\"}]");
+}
+
+static qt_status predict(qt_call *call, qtool_model *model, const char *rows, const char *options,
                          char **answers, qt_error *err) {
     QT_REQUIRE(answers);
     *answers = NULL;
     QT_REQUIRE(rows);
-    json_auto_t *table = NULL;
-    QT_TRY_AT(qt_json_parse(rows, strlen(rows), &table, err), err, "the rows");
-    if (!json_is_array(table))
-        return QT_FAIL(err, QT_ERR_USAGE, "the rows are not a JSON array; write [{\"text\": \"...\"}]");
-    QT_AUTO(qt_lease) lease = {0};
-    QT_TRY(lease_worker(&lease, model, err));
+    bool is_empty = false;
+    QT_TRY(find_whether_empty(rows, &is_empty, err));
     QT_AUTO(table_file) file = {0};
-    QT_TRY(qt_call_read_options_over(call, QT_FUNCTION_PREDICT, &lease.worker->task, text, err));
-    qt_predict_options *job = qt_settle_predict(&call->request, model->dict.path, file.path);
-    if (json_array_size(table)) {
-        QT_TRY(write_rows(&file, table, err));
-        qt_stand_in in_file = {.path = file.path, .name = "the rows", .listener = job->reporter};
-        job->reporter = qt_stand_in_reporter(&in_file);
-        qt_status status = qt_predict_with(&lease.worker->model, &lease.worker->tape, job, err);
-        QT_TRY(qt_stand_in_conclude(&in_file, status, err));
-    }
-    return qt_call_answer(json_incref(call->answers), answers, err);
+    if (!is_empty)
+        QT_TRY(write_rows(&file, qt_text_of(rows), err));
+    return predict_from(call, model, is_empty ? NULL : file.path, "the rows", options, answers, err);
 }
 
 qtool_status qtool_predict(qtool_model *model, const char *rows, const char *options, char **answers,

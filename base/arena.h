@@ -40,6 +40,10 @@ void qt_arena_release(qt_arena *arena);
          ? ((vector)->items[(vector)->count] = (item), (vector)->count++, QT_OK)                 \
          : QT_FAIL_MEMORY(err))
 
+// Gives an empty vector room for `wanted` items, since the arena would keep each array that it outgrows.
+#define QT_RESERVE(arena, vector, wanted, err) \
+    ((vector)->capacity = (size_t)(wanted), QT_NEW(arena, (vector)->items, (vector)->capacity, err))
+
 // For QT_PUSH. `items` is the address of the array's pointer.
 bool qt_arena_make_room(qt_arena *arena, void *items, size_t count, size_t *capacity, size_t item_bytes);
 

@@ -30,16 +30,23 @@ int64_t qt_name_map_find(const qt_name_map *map, const char *name, size_t length
     return found && found->name ? found->value : -1;
 }
 
+qt_status qt_name_map_reserve(qt_name_map *map, qt_arena *arena, size_t count, qt_error *err) {
+    if (2 * count <= map->capacity)
+        return QT_OK;
+    qt_name_map larger = {.count = map->count, .capacity = 16};
+    while (larger.capacity < 2 * count)
+        larger.capacity *= 2;
+    QT_TRY(QT_NEW(arena, larger.slots, larger.capacity, err));
+    for (size_t i = 0; i < map->capacity; i++)
+        if (map->slots[i].name)
+            *probe(&larger, map->slots[i].name, map->slots[i].length) = map->slots[i];
+    *map = larger;
+    return QT_OK;
+}
+
 qt_status qt_name_map_put(qt_name_map *map, qt_arena *arena, const char *name, size_t length, int64_t value,
                           qt_error *err) {
-    if (2 * map->count >= map->capacity) {
-        qt_name_map larger = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : 16};
-        QT_TRY(QT_NEW(arena, larger.slots, larger.capacity, err));
-        for (size_t i = 0; i < map->capacity; i++)
-            if (map->slots[i].name)
-                *probe(&larger, map->slots[i].name, map->slots[i].length) = map->slots[i];
-        *map = larger;
-    }
+    QT_TRY(qt_name_map_reserve(map, arena, map->count + 1, err));
     slot *target = probe(map, name, length);
     map->count += target->name == NULL;
     *target = (slot){name, length, value};

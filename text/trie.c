@@ -1,15 +1,22 @@
 #include "text/trie.h"
 
+qt_status qt_pair_reserve(qt_pair_map *map, qt_arena *arena, size_t count, qt_error *err) {
+    if (2 * count <= map->capacity)
+        return QT_OK;
+    qt_pair_map larger = {.count = map->count, .capacity = 64};
+    while (larger.capacity < 2 * count)
+        larger.capacity *= 2;
+    QT_TRY(QT_NEW(arena, larger.slots, larger.capacity, err));
+    for (size_t i = 0; i < map->capacity; i++)
+        if (map->slots[i].successor)
+            *qt_pair_probe(&larger, map->slots[i].first, map->slots[i].second) = map->slots[i];
+    *map = larger;
+    return QT_OK;
+}
+
 qt_status qt_pair_put(qt_pair_map *map, qt_arena *arena, int32_t first, int32_t second, int32_t value,
                       qt_error *err) {
-    if (2 * map->count >= map->capacity) {
-        qt_pair_map larger = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : 64};
-        QT_TRY(QT_NEW(arena, larger.slots, larger.capacity, err));
-        for (size_t i = 0; i < map->capacity; i++)
-            if (map->slots[i].successor)
-                *qt_pair_probe(&larger, map->slots[i].first, map->slots[i].second) = map->slots[i];
-        *map = larger;
-    }
+    QT_TRY(qt_pair_reserve(map, arena, map->count + 1, err));
     qt_pair_slot *slot = qt_pair_probe(map, first, second);
     map->count += !slot->successor;
     *slot = (qt_pair_slot){first, second, value + 1};

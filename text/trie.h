@@ -28,6 +28,8 @@ static inline int32_t qt_pair_find(const qt_pair_map *map, int32_t first, int32_
     return map->count ? qt_pair_probe(map, first, second)->successor - 1 : -1;
 }
 
+// Makes room for `count` pairs in all.
+qt_status qt_pair_reserve(qt_pair_map *map, qt_arena *arena, size_t count, qt_error *err);
 // Stores a value of 0 or more, replacing any earlier one.
 qt_status qt_pair_put(qt_pair_map *map, qt_arena *arena, int32_t first, int32_t second, int32_t value,
                       qt_error *err);

@@ -1,5 +1,6 @@
 """A model that qtool runs."""
 
+import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from qtool._library import library, options, text
 from qtool._types import Path, ProgressChoice, Record
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from typing_extensions import Unpack
 
 
@@ -40,22 +42,45 @@ class Model:
 
     def predict(
         self,
-        rows: Sequence[str | Mapping[str, object]],
+        rows: "Sequence[str | Mapping[str, object]] | os.PathLike[str] | NDArray[Any]",
         *,
         progress: ProgressChoice = None,
         **settings: "Unpack[PredictOptions]",
     ) -> list[Record]:
-        """For each text or row of columns: `prediction`, and a classifier's `probabilities`."""
+        """For each text or row of columns: `prediction`, and a classifier's `probabilities`.
+
+        A `pathlib.Path` names a file of them. A NumPy array of numbers holds series, like `x` in an .npz file.
+        """
+        if isinstance(rows, os.PathLike):
+            running = Call(lengthy=True, progress=progress)
+            return list(running.ask("predict_file", self, text(rows), options(settings)))
+        if _holds_numbers(rows):
+            return self._predict_array(rows, progress, options(settings))
         table = [{"text": row} if isinstance(row, str) else row for row in _listed(rows, "row")]
         running = Call(lengthy=len(table) > 1, progress=progress)
         return list(running.ask("predict", self, options(table), options(settings)))
+
+    def _predict_array(self, series: Any, progress: ProgressChoice, settings: bytes) -> list[Record]:
+        import tempfile
+
+        import numpy
+
+        with tempfile.NamedTemporaryFile(prefix="qtool-", suffix=".npz") as file:
+            numpy.savez(file, x=series)
+            file.flush()
+            running = Call(lengthy=len(series) > 1, progress=progress, stand_ins={file.name: "the array"})
+            return list(running.ask("predict_file", self, text(file.name), settings))
+
+
+def _holds_numbers(rows: Any) -> bool:
+    return hasattr(rows, "ctypes") and rows.ndim > 0 and rows.dtype.kind in "biuf"
 
 
 def _hears_interrupts() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _listed(items: Sequence[Any], kind: str) -> Sequence[Any]:
+def _listed(items: Any, kind: str) -> Any:
     if isinstance(items, str | Mapping):
         raise UsageError(f"give a list of {kind}s, even for one {kind}")
     return items

@@ -198,7 +198,14 @@ static void a_series_is_predicted_from_rows_in_memory(void **state) {
         answers, "\"sequence\":\"s\"",
         test_format("\"up\":%.5s",
                     test_format("%.9f", number_in(json_object_get(expected, "probabilities"), "up"))));
+    char *from_file = NULL;
+    assert_done(qtool_predict_file(model, "s.csv", NULL, &from_file, &report));
+    assert_string_equal(from_file, answers);
+    qtool_free(from_file);
     qtool_free(answers);
+    assert_int_not_equal(qtool_predict_file(model, "absent.csv", NULL, &answers, &report), QTOOL_OK);
+    assert_contains(report.message, "absent.csv");
+    assert_int_equal(qtool_predict(model, "[1]", NULL, &answers, &report), QTOOL_USAGE);
 
     const char *notice = "";
     qtool_report listening = {.on_notice = keep_notice, .user = (void *)&notice};

@@ -112,6 +112,22 @@ def test_threads_share_a_model_and_get_the_command_lines_text(package, run, pret
         model.predict(["a"])
 
 
+def test_series_are_predicted_alike_from_rows_an_array_and_a_file(package, tmp_path):
+    x = numpy.random.default_rng(1).normal(size=(8, 5, 2))
+    rows = [{"sequence": i, "a": a, "b": b} for i, steps in enumerate(x.tolist()) for a, b in steps]
+    table = tmp_path / "series.jsonl"
+    table.write_text("\n".join(json.dumps({**row, "label": row["sequence"] % 2}) for row in rows))
+    package.train(table, arch="lstm", hidden_size=4, max_update=2, save_dir=tmp_path / "run")
+    model = package.Model(tmp_path / "run" / "checkpoint_last.bin")
+    expected, *others = (
+        [answer["probabilities"]["1"] for answer in model.predict(given)] for given in (rows, x, table)
+    )
+    assert len(set(expected)) == len(x)
+    assert others == [pytest.approx(expected)] * 2
+    with pytest.raises(package.InputError, match="^the array: "):
+        model.predict(x[:, :, :1])
+
+
 def test_a_classifier_predicts(package, pretrained):
     model = package.Model(pretrained("distilbert/distilbert-base-uncased-finetuned-sst-2-english"))
     answers = model.predict(["a wonderful film", "dull and far too long"])

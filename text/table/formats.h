@@ -8,6 +8,9 @@
 qt_status qt_table_read_delimited(qt_table *table, const qt_table_options *options, qt_error *err);
 
 qt_status qt_table_read_json(qt_table *table, qt_text text, qt_error *err);
+// Its quick way, which leaves the table empty unless the text `is_flat`.
+qt_status qt_table_read_flat_json(qt_table *table, qt_text text, bool *is_flat, qt_error *err);
+void qt_table_add_real(qt_table *table, double value);
 
 typedef struct qt_table_start {
     qt_scanner at_header;

@@ -2,6 +2,7 @@
 #include "text/table/formats.h"
 #include "text/table/json_records.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { MAX_JSON_KEYS = 4096 };
@@ -27,17 +28,24 @@ static qt_status add_key(json_reading *reading, const char *key, qt_error *err) 
     return qt_name_map_put(&reading->keys, &table->arena, name, strlen(name), 0, err);
 }
 
+void qt_table_add_real(qt_table *table, double value) {
+    char text[32];
+    snprintf(text, sizeof text, "%.15g", value);
+    qt_table_add_cell(table, qt_text_of(text));
+}
+
 // Null is an empty cell, and what is no string is spelled as JSON.
 static qt_status add_value(qt_table *table, const json_t *value, qt_error *err) {
+    if (json_is_real(value)) {
+        table->decimal_mark = '.';
+        qt_table_add_real(table, json_real_value(value));
+        return QT_OK;
+    }
     QT_AUTO(qt_buffer) text = {0};
     if (json_is_string(value))
         qt_buffer_append(&text, json_string_value(value), json_string_length(value));
-    else if (json_is_real(value))
-        qt_buffer_format(&text, "%.15g", json_real_value(value));
     else if (value && !json_is_null(value))
         QT_TRY(qt_json_format(value, &text, err));
-    if (json_is_real(value))
-        table->decimal_mark = '.';
     qt_table_add_cell(table, qt_text_in(&text));
     return qt_buffer_check(&text, err);
 }
@@ -68,7 +76,10 @@ static qt_status add_record(void *user, qt_json_record record, qt_error *err) {
 
 qt_status qt_table_read_json(qt_table *table, qt_text text, qt_error *err) {
     json_reading reading = {.table = table};
-    QT_TRY(qt_visit_json_records(table->path, text, add_record, &reading, err));
+    bool is_flat = false;
+    QT_TRY(qt_table_read_flat_json(table, text, &is_flat, err));
+    if (!is_flat)
+        QT_TRY(qt_visit_json_records(table->path, text, add_record, &reading, err));
     if (table->rows.count == 1 && reading.holds_columns)
         return QT_FAIL(err, QT_ERR_INPUT,
                        "%s: is one object that holds the whole table; save an object for each row, as "

@@ -112,6 +112,8 @@ qt_status qt_read_merges(qt_subwords *model, qt_settings *fields) {
     const json_t *merges = json_object_get(fields->object, "merges");
     if (!json_is_array(merges))
         return QT_DAMAGED(err, "merges is not a list");
+    QT_TRY(qt_pair_reserve(&model->bpe.table.ranks, model->arena, json_array_size(merges), err));
+    QT_TRY(QT_RESERVE(model->arena, &model->bpe.table.merges, json_array_size(merges), err));
     QT_AUTO(qt_buffer) joined = {0};
     for (size_t i = 0; i < json_array_size(merges); i++)
         QT_TRY_AT(add_merge(model, json_array_get(merges, i), &joined, err), err, "merge %zu", i + 1);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 enum { CACHE_BITS = 16, CACHED_BYTES = 26, CACHED_PIECES = 6, MAX_VOCABULARY_BYTES = 64 << 20 };
+enum { USUAL_ADDED_TOKENS = 1024 }; // at most
 
 // One cache line. A word has one place, and takes it from whatever was there.
 typedef struct qt_cached_word {
@@ -53,8 +54,11 @@ static qt_status restore_nul(const char *key, qt_buffer *token, qt_error *err) {
 
 // An object from tokens to ids or, for Unigram, a list of tokens with scores.
 static qt_status read_tokens(qt_subwords *model, json_t *vocabulary, bool is_list, qt_error *err) {
-    if ((is_list ? json_array_size(vocabulary) : json_object_size(vocabulary)) == 0)
+    size_t count = is_list ? json_array_size(vocabulary) : json_object_size(vocabulary);
+    if (count == 0)
         return QT_DAMAGED(err, "vocab is not %s of tokens", is_list ? "a list" : "an object");
+    QT_TRY(qt_name_map_reserve(&model->ids, model->arena, count, err));
+    QT_TRY(QT_RESERVE(model->arena, &model->tokens, count + USUAL_ADDED_TOKENS, err));
     size_t total_bytes = 0;
     for (size_t id = 0; id < json_array_size(vocabulary); id++) {
         const json_t *entry = json_array_get(vocabulary, id);
@@ -115,6 +119,8 @@ qt_status qt_subwords_read(qt_subwords *model, const json_t *description, qt_err
 }
 
 qt_status qt_subwords_fill_trie(qt_subwords *model, qt_error *err) {
+    size_t usual_nodes = 2 * model->tokens.count;
+    QT_TRY(qt_pair_reserve(&model->trie.edges, model->arena, usual_nodes, err));
     for (size_t id = 0; id < model->tokens.count; id++)
         QT_TRY(qt_trie_put(&model->trie, model->arena, model->tokens.items[id].text, (int32_t)id, err));
     return QT_OK;

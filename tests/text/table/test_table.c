@@ -43,6 +43,39 @@ static void every_way_of_saving_gives_one_table(void **state) {
     assert_string_equal(spelled("label\n1,5\n2,5\n", likely), "label/1,5/2,5");
 }
 
+// An escape in the first key sends the same records through Jansson.
+static void flat_json_gives_the_cells_of_any_other(void **state) {
+    (void)state;
+    const char *const values[] = {"0",      "-0",      "-12",    "1.5",   "1.50", "1.0",   "-0.0",
+                                  "0.0001", "0.00001", "1e3",    "1E-7",  "true", "false", "null",
+                                  "\"é, \"",  "\"\"",      "\"a\\tb\"", "[1, 2]", "123456789012.345", "0.30000000000000004",
+                                  "1234567890123456.5", "123456789012345678"};
+    const char *const forms[] = {"{\"%s\": 1, \"b\": %s}\n\n{\"a\":2,\"b\":7}\n",
+                                 "[ {\"%s\": 1,\n \"b\": %s},\n{\"a\": 2, \"b\": 7}\n]"};
+    for (size_t i = 0; i < QT_COUNT(values); i++)
+        for (size_t form = 0; form < QT_COUNT(forms); form++) {
+            const char *general = spelled(test_format(forms[form], "\\u0061", values[i]), NULL);
+            assert_string_equal(spelled(test_format(forms[form], "a", values[i]), NULL), general);
+        }
+    assert_string_equal(spelled("{\"a\": 1}\n{\"a\": 2, \"b\": 3}\n{\"b\": 4}", NULL), "a|b/1|/2|3/|4");
+    assert_string_equal(spelled("{\"a\": 1, \"a\": 2}", NULL), "a/2");
+
+    QT_AUTO(qt_table) table = {0};
+    assert_ok(qt_table_read(&table, write_text("t", "{\"a\": 1}\n\n \n{\"a\": 2}\n"), NULL, &test_error));
+    assert_int_equal(qt_table_line(&table, 1), 4);
+}
+
+static void flat_json_that_is_not_valid_is_refused(void **state) {
+    (void)state;
+    const char *const rests[] = {"01}]", "1.}]", "-}]",  "1e}]",  "1e999}]", "truer}]",
+                                 "\"b}]", "1,}]", "1},]", "1}] 2", "1}",      "\"\t\"}]"};
+    for (size_t i = 0; i < QT_COUNT(rests); i++) {
+        QT_AUTO(qt_table) table = {0};
+        const char *path = write_text("t", test_format("[{\"a\": %s", rests[i]));
+        assert_fails(qt_table_read(&table, path, NULL, &test_error), QT_ERR_INPUT, "not valid JSON");
+    }
+}
+
 static void quotation_marks_in_a_tsv_are_text_unless_a_program_wrote_them(void **state) {
     (void)state;
     assert_string_equal(spelled("text\tlabel\n\" Go , \" he said\t1\n\"no, yes\"\t0\n", likely),
@@ -197,6 +230,8 @@ static void a_column_decides_its_decimal_mark(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_way_of_saving_gives_one_table),
+ TEST(flat_json_gives_the_cells_of_any_other),
+ TEST(flat_json_that_is_not_valid_is_refused),
         TEST(quotation_marks_in_a_tsv_are_text_unless_a_program_wrote_them),
         TEST(missing_cells_are_empty),
         TEST(damage_is_named_with_its_line),
