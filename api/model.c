@@ -36,48 +36,6 @@ typedef struct qt_lease {
     qt_worker *worker;
 } qt_lease;
 
-static qt_status load_into(qt_call *call, qtool_model *m, const char *path, const char *text, qt_error *err) {
-    qt_request *request = &call->request;
-    QT_TRY(qt_call_read_options(call, QT_FUNCTION_LOAD_MODEL, text, err));
-    m->compute = qt_request_compute(request);
-    m->task = *(const qt_task_options *)request->parts[QT_PART_TASK];
-    m->texts = request->arena;
-    request->arena = (qt_arena){0};
-    QT_TRY(qt_backend_open_for(&m->backend, &m->compute, err));
-    qt_open_options opening = qt_task_opening(&m->task, &call->reporter);
-    QT_TRY(qt_open_to_run(&m->dict, path, &opening, err));
-    QT_TRY(qt_choose_head(&m->dict, m->task.head, err));
-    QT_TRY(qt_model_open(&m->model, &m->dict, &m->backend, err));
-    // The workers have streams of their own, so the uploads must be over. A download waits for them.
-    QT_AUTO(qt_arena) scratch = {0};
-    float *last = NULL;
-    QT_TRY(QT_NEW_ON(&m->backend, &scratch, last, 1, err));
-    QT_RUN(&m->backend, download, &(float){0}, last, sizeof *last);
-    return qt_backend_check(&m->backend, err);
-}
-
-static qt_status load(qt_call *call, const char *path, const char *options, qtool_model **model,
-                      qt_error *err) {
-    QT_REQUIRE(model);
-    *model = NULL;
-    QT_REQUIRE(path);
-    qtool_model *made = malloc(sizeof *made);
-    if (!made)
-        return QT_FAIL_MEMORY(err);
-    *made = (qtool_model){0};
-    qt_status status = qt_inputs_conclude(load_into(call, made, path, options, err), err);
-    if (status == QT_OK)
-        *model = made;
-    else
-        qtool_close_model(made);
-    return status;
-}
-
-qtool_status qtool_load_model(const char *path, const char *options, qtool_model **model,
-                              qtool_report *report) {
-    QT_PUBLIC_CALL(report, load(call, path, options, model, err));
-}
-
 static void dismiss(qt_worker *worker) {
     qt_arena_release(&worker->arena);
     qt_tape_release(&worker->tape);
@@ -99,9 +57,14 @@ void qtool_close_model(qtool_model *model) {
     free(model);
 }
 
-static qt_status equip(qt_worker *worker, qtool_model *model, qt_error *err) {
-    *worker = (qt_worker){model, .model = model->model, .task = model->task};
+static void borrow_model(qt_worker *worker) {
+    worker->model = worker->owner->model;
     worker->model.weights.backend = worker->tape.backend = &worker->backend;
+}
+
+static qt_status equip(qt_worker *worker, qtool_model *model, qt_error *err) {
+    *worker = (qt_worker){model, .task = model->task};
+    borrow_model(worker);
     QT_TRY(qt_backend_open_for(&worker->backend, &model->compute, err));
     return qt_model_open_tokenizer(&worker->model, &worker->arena, &worker->task.tokenizer, err);
 }
@@ -158,6 +121,55 @@ static void qt_lease_release(qt_lease *lease) {
     drop_lock();
 }
 
+static qt_status load_into(qt_call *call, qtool_model *m, const char *path, const char *text, qt_error *err) {
+    qt_request *request = &call->request;
+    QT_TRY(qt_call_read_options(call, QT_FUNCTION_LOAD_MODEL, text, err));
+    m->compute = qt_request_compute(request);
+    m->task = *(const qt_task_options *)request->parts[QT_PART_TASK];
+    m->texts = request->arena;
+    request->arena = (qt_arena){0};
+    QT_TRY(qt_backend_open_for(&m->backend, &m->compute, err));
+    qt_open_options opening = qt_task_opening(&m->task, &call->reporter);
+    QT_TRY(qt_open_to_run(&m->dict, path, &opening, err));
+    QT_TRY(qt_choose_head(&m->dict, m->task.head, err));
+    QT_TRY(qt_model_bind(&m->model, &m->dict, &m->backend, err));
+    // Parsing a tokenizer takes much memory for a moment, so the first worker does it before the weights are
+    // there. If it fails, the first call tries again, and says why.
+    QT_AUTO(qt_lease) first = {0};
+    (void)lease_worker(&first, m, &(qt_error){0});
+    QT_TRY(qt_weights_load_for_inference(&m->model.weights, err));
+    if (first.worker)
+        borrow_model(first.worker);
+    // The workers have streams of their own, so the uploads must be over. A download waits for them.
+    QT_AUTO(qt_arena) scratch = {0};
+    float *last = NULL;
+    QT_TRY(QT_NEW_ON(&m->backend, &scratch, last, 1, err));
+    QT_RUN(&m->backend, download, &(float){0}, last, sizeof *last);
+    return qt_backend_check(&m->backend, err);
+}
+
+static qt_status load(qt_call *call, const char *path, const char *options, qtool_model **model,
+                      qt_error *err) {
+    QT_REQUIRE(model);
+    *model = NULL;
+    QT_REQUIRE(path);
+    qtool_model *made = malloc(sizeof *made);
+    if (!made)
+        return QT_FAIL_MEMORY(err);
+    *made = (qtool_model){0};
+    qt_status status = qt_inputs_conclude(load_into(call, made, path, options, err), err);
+    if (status == QT_OK)
+        *model = made;
+    else
+        qtool_close_model(made);
+    return status;
+}
+
+qtool_status qtool_load_model(const char *path, const char *options, qtool_model **model,
+                              qtool_report *report) {
+    QT_PUBLIC_CALL(report, load(call, path, options, model, err));
+}
+
 static qt_status generate(qt_call *call, qtool_model *model, const char *const *prompts, size_t count,
                           const char *options, char **answers, qt_error *err) {
     QT_REQUIRE(answers);
@@ -179,7 +191,8 @@ qtool_status qtool_generate(qtool_model *model, const char *const *prompts, size
     QT_PUBLIC_CALL(report, generate(call, model, prompts, count, options, answers, err));
 }
 
-// `name` is what messages call the file. Without a `path` there are no rows, and only the options are checked.
+// `name` is what messages call the file. Without a `path` there are no rows, and only the options are
+// checked.
 static qt_status predict_from(qt_call *call, qtool_model *model, const char *path, const char *name,
                               const char *options, char **answers, qt_error *err) {
     QT_AUTO(qt_lease) lease = {0};
@@ -244,7 +257,8 @@ static qt_status find_whether_empty(const char *rows, bool *is_empty, qt_error *
     QT_TRY_AT(qt_json_parse(rows, strlen(rows), &table, err), err, "the rows");
     if (json_is_array(table) && !json_array_size(table))
         return QT_OK;
-    return QT_FAIL(err, QT_ERR_USAGE, "the rows are not a JSON array of objects; write [{\"text\": \"...\"}]");
+    return QT_FAIL(err, QT_ERR_USAGE,
+                   "the rows are not a JSON array of objects; write [{\"text\": \"...\"}]");
 }
 
 static qt_status predict(qt_call *call, qtool_model *model, const char *rows, const char *options,

@@ -44,7 +44,8 @@ int main(int argc, char **argv) {
     char *rows = NULL;
     size_t room = 0;
     if (argc < PROMPTS || (strcmp(argv[VERB], "predict") == 0 && getline(&rows, &room, stdin) < 0)) {
-        fputs("usage: bench_calls MODEL LOAD_OPTIONS generate|predict OPTIONS [PROMPT...] [< ROWS]\n", stderr);
+        fputs("usage: bench_calls MODEL LOAD_OPTIONS generate|predict OPTIONS [PROMPT...] [< ROWS]\n",
+              stderr);
         free(rows);
         return 2;
     }

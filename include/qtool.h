@@ -142,7 +142,8 @@ qtool_status qtool_generate(qtool_model *model, const char *const *prompts, size
 // `rows` is a JSON array of objects, with the columns that the model was trained on.
 qtool_status qtool_predict(qtool_model *model, const char *rows, const char *options, char **answers,
                            qtool_report *report);
-// The same for a file or folder that `qtool predict` reads. Long series are fastest as arrays, in an .npz file.
+// The same for a file or folder that `qtool predict` reads. Long series are fastest as arrays, in an .npz
+// file.
 qtool_status qtool_predict_file(qtool_model *model, const char *path, const char *options, char **answers,
                                 qtool_report *report);
 

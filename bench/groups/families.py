@@ -31,7 +31,9 @@ ENCODER = {**SIZES, "intermediate_size": 1536}
 DECODER = {**SIZES, "intermediate_size": 1024, "num_key_value_heads": 2, "head_dim": 64}
 DECODER |= {"tie_word_embeddings": True}
 # The settings, and whose tokenizer the model takes.
-GENERATORS = {"gpt2": (SIZES, "gpt2")} | dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), (DECODER, "smollm2"))
+GENERATORS = {"gpt2": (SIZES, "gpt2")} | dict.fromkeys(
+    ("llama", "mistral", "qwen2", "qwen3"), (DECODER, "smollm2")
+)
 CLASSIFIERS = {
     "bert": (ENCODER, "bert"),
     "roberta": (ENCODER, "roberta"),
@@ -87,13 +89,20 @@ def series_rows(count: int) -> list[dict[str, float]]:
     return [{"sequence": i // STEPS, **{name: round(rng.gauss(0, 1), 3) for name in FEATURES}} for i in steps]
 
 
+def as_array(rows: list[dict[str, float]]) -> str:
+    steps = [[row[name] for name in FEATURES] for row in rows]
+    return json.dumps([steps[first : first + STEPS] for first in range(0, len(steps), STEPS)])
+
+
 def as_csv(rows: list[dict[str, object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([rows[0], *(row.values() for row in rows)])
     return text.getvalue()
 
 
-def trained(setup: Setup, name: str, data: Callable[[], Path], flags: str, *export: str) -> Callable[[], Path]:
+def trained(
+    setup: Setup, name: str, data: Callable[[], Path], flags: str, *export: str
+) -> Callable[[], Path]:
     """For one update."""
     file = "model.pt" if export else "model.bin"
 
@@ -116,13 +125,16 @@ def transformers_families(setup: Setup) -> list[Family]:
         def make(path: Path) -> None:
             settings, tokenizer = (GENERATORS | CLASSIFIERS)[name]
             like = pretrained(tokenizer, with_weights=False)
-            setup.call("runtimes", "answering.make_transformer", name, settings, name in GENERATORS, like, path)
+            setup.call(
+                "runtimes", "answering.make_transformer", name, settings, name in GENERATORS, like, path
+            )
 
         return cached(f"family-{name}", make)
 
     def graph(name: str) -> Path:
         return cached(
-            f"family-{name}-onnx", lambda path: setup.call("runtimes", "answering.export_onnx", model(name), path)
+            f"family-{name}-onnx",
+            lambda path: setup.call("runtimes", "answering.export_onnx", model(name), path),
         )
 
     def generator(name: str) -> Family:
@@ -146,7 +158,11 @@ def fairseq_families(setup: Setup) -> list[Family]:
             "transformer",
             lambda: setup.reference_model,
             functools.partial(sentences, setup, "de"),
-            [Peer("fairseq", "fairseq", "fairseq", [{"source_lang": "de", "target_lang": "en"}, {"beam": 5}])],
+            [
+                Peer(
+                    "fairseq", "fairseq", "fairseq", [{"source_lang": "de", "target_lang": "en"}, {"beam": 5}]
+                )
+            ],
             {"beam": 5},
         ),
         Family(
@@ -163,7 +179,9 @@ def recurrent_families(setup: Setup) -> list[Family]:
     def series(name: str, label: str, more: str = "") -> Family:
         flags = f"--arch={name} --hidden-size={SERIES_HIDDEN} {more}"
         peer = Peer(label, "recurrent", "series", [name == "quant_lstm", SERIES_HIDDEN, FEATURES])
-        return Family(name, trained(setup, name, lambda: recurrent.data("series.csv"), flags), series_rows, [peer])
+        return Family(
+            name, trained(setup, name, lambda: recurrent.data("series.csv"), flags), series_rows, [peer]
+        )
 
     awd_flags = (
         f"--arch=awd_lstm --max-vocab={AWD_WORDS} --embed-dim={AWD_EMBEDDING} --hidden-size={AWD_HIDDEN} "
@@ -190,7 +208,9 @@ def recurrent_families(setup: Setup) -> list[Family]:
     ]
 
 
-def size_rows(setup: Setup, workers: Callable[[str], SharedWorker], family: Family, size: str) -> list[Row]:
+def size_rows(
+    setup: Setup, workers: Callable[[str, bool], SharedWorker], family: Family, size: str
+) -> list[Row]:
     count = 1 if size == "one" else PROMPTS if family.search else ROWS
     search = family.search or {}
 
@@ -213,20 +233,28 @@ def size_rows(setup: Setup, workers: Callable[[str], SharedWorker], family: Fami
         finished = run([*words, *inputs]) if family.search else run(words, text=json.dumps(inputs))
         return Sample(**json.loads(finished.output))
 
-    def in_python(peer: Peer, counts_loading: bool) -> Side:
+    def in_python(peer: Peer, counts_loading: bool, text: Callable[[list[Any]], str] = json.dumps) -> Side:
         def arguments() -> list[object]:
             loading = [(peer.model or family.model)(), *peer.arguments]
-            return [peer.loader, loading, inputs_file("json", json.dumps), counts_loading]
+            return [peer.loader, loading, inputs_file("json", text), counts_loading]
 
-        samples = functools.partial(workers(peer.environment).samples, "milliseconds", arguments)
-        return Side(peer.label, samples, is_peer=peer.loader != "qtool")
+        is_peer = peer.loader != "qtool"
+        samples = functools.partial(workers(peer.environment, is_peer).samples, "milliseconds", arguments)
+        return Side(peer.label, samples, is_peer)
 
     loaded, loading = ([in_python(peer, counts) for peer in family.peers] for counts in (False, True))
     fronts = {
         "command": (timed(f"qtool {family.name}", command), loading),
         "c": (timed("from C", from_c), loaded),
-        "python": (in_python(Peer("from Python", THIS_PYTHON, "qtool", [family.verb, search]), False), loaded),
+        "python": (
+            in_python(Peer("from Python", THIS_PYTHON, "qtool", [family.verb, search]), False),
+            loaded,
+        ),
     }
+    if family.inputs is series_rows:
+        with_numpy = Peer("from NumPy", "recurrent", "qtool", [family.verb, search])
+        ours, *theirs = (in_python(peer, False, as_array) for peer in (with_numpy, *family.peers))
+        fronts["numpy"] = ours, theirs
     work = f"`{family.name}`, {family.verb}, {count} at once"
     return [
         Row(f"family-{family.name}-{size}-{front}", work, "ms", ours, theirs[0], theirs[1:])
@@ -236,9 +264,14 @@ def size_rows(setup: Setup, workers: Callable[[str], SharedWorker], family: Fami
 
 def rows(setup: Setup) -> list[Row]:
     @functools.cache
-    def workers(environment: str) -> SharedWorker:
+    def workers(environment: str, is_peer: bool) -> SharedWorker:
         library = {"QTOOL_LIBRARY": str(setup.qtool.with_name("libqtool.so"))}
-        return SharedWorker(setup, environment, "answering", library if environment == THIS_PYTHON else KEEP_MEMORY)
+        return SharedWorker(setup, environment, "answering", KEEP_MEMORY if is_peer else library)
 
     families = [*transformers_families(setup), *fairseq_families(setup), *recurrent_families(setup)]
-    return [row for family in families for size in ("one", "batch") for row in size_rows(setup, workers, family, size)]
+    return [
+        row
+        for family in families
+        for size in ("one", "batch")
+        for row in size_rows(setup, workers, family, size)
+    ]

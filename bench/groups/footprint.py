@@ -22,7 +22,7 @@ def allowance(model: Callable[[], Path], cached_values: Callable[[], int]) -> Si
 def memory_row(name: str, work: str, ours: Side, allowed: Side) -> Row:
     return Row(
         f"memory-{name}",
-        f"Peak memory of {work}",
+        f"{work}: peak memory",
         "MB",
         ours,
         allowed,

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from groups.footprint import allowance, memory_row, start_up_row
 from groups.llama_cpp import llama_quantize
 from harness import machine
 from harness.processes import Failure, run, started
-from harness.rows import Row, Sample, Samples, Side, timed
+from harness.rows import Row, Sample, Samples, Side, once, timed
 from harness.setup import Setup, cached, peer, pretrained
 
 ONE_TOKEN = " the"
@@ -32,8 +33,9 @@ BILLION = {
 }
 SMOLLM2_CACHED_VALUES, BILLION_CACHED_VALUES = 30 * 2 * 192, 16 * 2 * 512  # for each token
 
-# Ways to run llama-bench. Its build repacks the weights where that helps.
-PLAIN, FLASH = {"": ["-fa", "0"]}, {", flash attention": ["-fa", "1"]}
+# Of llama-bench. Its defaults for repacking the weights and for the size of a batch were the fastest.
+SETTINGS = {", flash attention": ["-fa", "1"], "": ["-fa", "0"]}
+DEEP_SETTINGS = {", keys in 8 bits": ["-fa", "0", "-ctk", "q8_0"]}
 
 File = Callable[[], Path]
 
@@ -106,17 +108,24 @@ def qtool(setup: Setup, label: str, file: File, work: Work) -> Side:
     return Side(label, start)
 
 
-def llama_cpp(setup: Setup, kind: str, file: File, work: Work, ways: dict[str, list[str]]) -> list[Side]:
+def llama_cpp(setup: Setup, kind: str, file: File, work: Work) -> list[Side]:
+    """A side for each setting that is the fastest somewhere. A long context is filled only once."""
+    is_deep = work.prompt and work.generated
+
     def side(label: str, flags: list[str]) -> Side:
         def sample() -> Sample:
             command = [peer("llama.cpp-native", "llama-bench"), "-m", file(), "-t", setup.threads, *flags]
             sizes = ["-p", 0, "-d", work.prompt] if work.generated else ["-p", work.prompt]
-            output = run([*command, *sizes, "-n", work.generated, "-r", 1, "-o", "json"]).output
-            return Sample(json.loads(output)[0]["avg_ts"])
+            output = run(
+                [*command, *sizes, "-n", work.generated, "-r", 3 if is_deep else 1, "-o", "json"]
+            ).output
+            return Sample(statistics.median(json.loads(output)[0]["samples_ts"]))
 
-        return timed(f"llama.cpp {kind}{label}", sample, is_peer=True)
+        return (once if is_deep else timed)(f"llama.cpp {kind}{label}", sample, is_peer=True)
 
-    return [side(label, flags) for label, flags in ways.items()]
+    return [
+        side(label, flags) for label, flags in (SETTINGS | DEEP_SETTINGS if is_deep else SETTINGS).items()
+    ]
 
 
 def on_smollm2(setup: Setup, encoding: str, work: Work) -> Side:
@@ -124,8 +133,8 @@ def on_smollm2(setup: Setup, encoding: str, work: Work) -> Side:
     return qtool(setup, label, functools.partial(smollm2, setup, encoding), work)
 
 
-def peers_on_smollm2(setup: Setup, kind: str, work: Work, ways: dict[str, list[str]]) -> list[Side]:
-    return llama_cpp(setup, kind, functools.partial(smollm2_gguf, setup, kind), work, ways)
+def peers_on_smollm2(setup: Setup, kind: str, work: Work) -> list[Side]:
+    return llama_cpp(setup, kind, functools.partial(smollm2_gguf, setup, kind), work)
 
 
 def row(name: str, work: str, ours: Side, theirs: list[Side], target: float | None = None) -> Row:
@@ -134,21 +143,22 @@ def row(name: str, work: str, ours: Side, theirs: list[Side], target: float | No
 
 def generation_rows(setup: Setup) -> list[Row]:
     ours = {encoding: on_smollm2(setup, encoding, GENERATION) for encoding in ["trellis", "f32", *RECIPES]}
-    q4_0, q4_k_m = (peers_on_smollm2(setup, kind, GENERATION, PLAIN | FLASH) for kind in ("Q4_0", "Q4_K_M"))
+    q4_0, q4_k_m = (peers_on_smollm2(setup, kind, GENERATION) for kind in ("Q4_0", "Q4_K_M"))
     work, dense, pq_target = "SmolLM2 generating", [ours["f32"]], machine.target(2.5, 1.5)
+    trellis = f"{work}, `trellis` at 3.25 bits"
     allowed = allowance(
         lambda: smollm2(setup, "trellis"), lambda: GENERATION.generated * SMOLLM2_CACHED_VALUES
     )
     return [
         row(
             "generate-trellis-f32",
-            f"{work}, `trellis` at 3.25 bits",
+            trellis,
             ours["trellis"],
             dense,
             machine.target(4, 3),
         ),
-        row("generate-trellis-llama", "The same", ours["trellis"], q4_k_m, machine.target(1.5, 1)),
-        memory_row("generate", "the same", ours["trellis"], allowed),
+        row("generate-trellis-llama", trellis, ours["trellis"], q4_k_m, machine.target(1.5, 1)),
+        memory_row("generate", trellis, ours["trellis"], allowed),
         row("generate-pq2", f"{work}, `pq` at 2 bits, in blocks of 4", ours["pq2"], dense, pq_target),
         row("generate-pq4", f"{work}, `pq` at 4 bits, in blocks of 2", ours["pq4"], dense, pq_target),
         row("generate-int4", f"{work}, `int4`", ours["int4"], q4_0),
@@ -157,7 +167,7 @@ def generation_rows(setup: Setup) -> list[Row]:
 
 
 def prompt_rows(setup: Setup) -> list[Row]:
-    theirs = peers_on_smollm2(setup, "Q4_0", PROMPT, PLAIN | FLASH)
+    theirs = peers_on_smollm2(setup, "Q4_0", PROMPT)
 
     def prompt_row(encoding: str, title: str, target: float | None = None) -> Row:
         work = f"SmolLM2 reading {PROMPT.prompt} tokens, {title}"
@@ -173,27 +183,27 @@ def prompt_rows(setup: Setup) -> list[Row]:
 
 def context_rows(setup: Setup) -> list[Row]:
     work = f"SmolLM2 generating at a context of {DEEP.prompt:,}, `int4`"
-    ours, theirs = on_smollm2(setup, "int4", DEEP), peers_on_smollm2(setup, "Q4_0", DEEP, PLAIN | FLASH)
+    ours, theirs = on_smollm2(setup, "int4", DEEP), peers_on_smollm2(setup, "Q4_0", DEEP)
     allowed = allowance(
         lambda: smollm2(setup, "int4"), lambda: (DEEP.prompt + DEEP.generated) * SMOLLM2_CACHED_VALUES
     )
-    return [row("context", work, ours, theirs, 1.2), memory_row("context", "the same", ours, allowed)]
+    return [row("context", work, ours, theirs, 1.2), memory_row("context", work, ours, allowed)]
 
 
 def billion_rows(setup: Setup) -> list[Row]:
-    theirs = llama_cpp(setup, "Q4_0", functools.partial(billion_gguf, setup), BRIEF, PLAIN | FLASH)
+    theirs = llama_cpp(setup, "Q4_0", functools.partial(billion_gguf, setup), BRIEF)
 
     def rows(encoding: str, bits: int, title: str, target: float) -> list[Row]:
         file = functools.partial(billion, setup, encoding, bits)
         ours = qtool(setup, f"qtool {encoding}", file, BRIEF)
         allowed = allowance(file, lambda: BRIEF.generated * BILLION_CACHED_VALUES)
         speed = row(f"billion-{encoding}", f"A billion weights generating, {title}", ours, theirs, target)
-        return [speed, memory_row(f"billion-{encoding}", "the same", ours, allowed)]
+        return [speed, memory_row(f"billion-{encoding}", speed.work, ours, allowed)]
 
     speed, memory = rows("int4", 4, "`int4`", 1.2)
     bandwidth = Row(
         "billion-bandwidth",
-        "The same",
+        speed.work,
         "GB/s",
         speed.ours,
         machine.limit_side(setup, "the memory's bandwidth"),

@@ -1,13 +1,12 @@
 """Small, strided and odd products beside torch.einsum, on operands of the same type."""
 
-import contextlib
 import functools
 import json
 
 from harness import machine
-from harness.processes import Variables, run
-from harness.rows import Row, Sample, Samples, Side, timed
-from harness.setup import KEEP_MEMORY, Setup, Worker
+from harness.processes import run
+from harness.rows import Row, Sample, Side, timed
+from harness.setup import KEEP_MEMORY, Setup, SharedWorker
 
 # The layout, the count of products, m, n and k, as products.c takes them; then a title.
 PRODUCTS = {
@@ -26,21 +25,9 @@ def qtool(setup: Setup, name: str, precision: str) -> Sample:
     return Sample(1e6 * seconds, flops=2 * count * m * n * k / seconds)
 
 
-class Torch:
-    """One process for all products, which lives as long as the side that was the first to need it."""
-
-    def __init__(self, setup: Setup, more: Variables) -> None:
-        self.start = functools.partial(setup.worker, "fairseq", "einsum", more=more)
-        self.worker: Worker | None = None
-
-    def samples(self, name: str, dtype: str) -> Samples:
-        with contextlib.ExitStack() as stack:
-            self.worker = self.worker or stack.enter_context(self.start())
-            while True:
-                yield Sample(self.worker.call("microseconds", dtype, *PRODUCTS[name][0]))
-
-    def side(self, label: str, name: str, dtype: str) -> Side:
-        return Side(label, lambda: self.samples(name, dtype), is_peer=True)
+def torch(worker: SharedWorker, how: str, name: str, dtype: str) -> Side:
+    samples = functools.partial(worker.samples, "microseconds", lambda: [dtype, *PRODUCTS[name][0]])
+    return Side(f"`torch.einsum`, {dtype}{how}", samples, is_peer=True)
 
 
 def rows(setup: Setup) -> list[Row]:
@@ -49,15 +36,15 @@ def rows(setup: Setup) -> list[Row]:
         return timed(label, lambda: qtool(setup, name, precision))
 
     ours = {(name, short): side(name, short) for name in PRODUCTS for short in DTYPES}
-    installed, tuned = Torch(setup, {}), Torch(setup, KEEP_MEMORY)
+    installed, tuned = (SharedWorker(setup, "fairseq", "einsum", more) for more in ({}, KEEP_MEMORY))
     table = [
         Row(
             f"product-{name}-{short}",
-            title,
+            f"The product {title}, {dtype}",
             "µs",
             ours[name, short],
-            installed.side(f"`torch.einsum`, {dtype}", name, dtype),
-            [tuned.side(f"`torch.einsum`, {dtype}, malloc keeping its memory", name, dtype)],
+            torch(installed, "", name, dtype),
+            [torch(tuned, ", malloc keeping its memory", name, dtype)],
             target=1 if short == "bf16" and machine.has_bf16() else None,
         )
         for name, (_, title) in PRODUCTS.items()

@@ -93,7 +93,13 @@ def reference_rows(setup: Setup) -> list[Row]:
     return [
         Row("train-f32", f"{work}, float32", unit, ours, best, target=machine.target(2.4, 1.6)),
         Row(
-            "train-peak", "The same", "GFLOP/s", ours, peak, target=0.8, figure=lambda each: each.flops / 1e9
+            "train-peak",
+            f"{work}, float32",
+            "GFLOP/s",
+            ours,
+            peak,
+            target=0.8,
+            figure=lambda each: each.flops / 1e9,
         ),
         Row("train-installed", f"{work}, float32", unit, ours, fairseq("fairseq-train", {})),
         Row("train-bf16", f"{work}, `--bf16`, {hardware} bf16 hardware", unit, halves, ours),

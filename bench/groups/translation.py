@@ -116,6 +116,10 @@ def ctranslate2(setup: Setup, batches_at_once: int, batch: int, more: Variables)
             yield Sample(len(lines) / seconds, scores(setup, translations))
 
 
+def work_of(encoding: str) -> str:
+    return f"Translating with beam {BEAM}, {TITLES[encoding]}"
+
+
 def rows(setup: Setup) -> list[Row]:
     def fairseq_side(label: str, flags: list[str], more: Variables) -> Side:
         return timed(label, lambda: fairseq(setup, flags, more), is_peer=True, every=3)
@@ -123,18 +127,16 @@ def rows(setup: Setup) -> list[Row]:
     def ctranslate2_side(label: str, batches_at_once: int, batch: int, more: Variables) -> Side:
         return Side(label, lambda: ctranslate2(setup, batches_at_once, batch, more), is_peer=True)
 
-    packed = {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"}
+    packed = {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"}  # it matters only with MKL, on Intel's processors
     ct2, *other_ct2 = (
-        ctranslate2_side(
-            f"CTranslate2 int8, packed, {batch} sentences a thread", setup.threads, batch, packed
-        )
+        ctranslate2_side(f"CTranslate2 int8, {batch} sentences on each thread", setup.threads, batch, packed)
         for batch in CT2_BATCHES
     )
     tuned = fairseq_side("batches of 128, malloc keeping its memory", ["--batch-size=128"], KEEP_MEMORY)
     ours = {each: Side(f"qtool {each}", functools.partial(qtool, setup, each)) for each in TITLES}
 
     def row(name: str, encoding: str, theirs: Side, others: list[Side], target: float | None = None) -> Row:
-        work = f"Translating with beam {BEAM}, {TITLES[encoding]}"
+        work = work_of(encoding)
         return Row(f"translate-{name}", work, "sentences/s", ours[encoding], theirs, others, target=target)
 
     allowed = allowance(lambda: model(setup, "trellis"), lambda: cached_values(setup))
@@ -143,6 +145,6 @@ def rows(setup: Setup) -> list[Row]:
         row("trellis", "trellis", ct2, other_ct2, target=1.3),
         row("int4", "int4", ctranslate2_side("CTranslate2 int8", 1, BATCH, {}), [ct2, *other_ct2]),
         row("fairseq", "int8", fairseq_side("fairseq-generate", [], {}), [tuned]),
-        memory_row("translate", "the same", ours["trellis"], allowed),
+        memory_row("translate", work_of("trellis"), ours["trellis"], allowed),
         start_up_row(setup, "translate", "the reference model, `int4`", lambda: model(setup, "int4")),
     ]

@@ -106,7 +106,10 @@ def onnx_classifier(folder: str) -> Answer:
 
     def answer(texts: list[str]) -> object:
         encoded = tokenizer.encode_batch(texts)
-        ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
+        ids, mask = (
+            np.array([each.ids for each in encoded]),
+            np.array([each.attention_mask for each in encoded]),
+        )
         return session.run(None, {"input_ids": ids, "attention_mask": mask})[0].tolist()
 
     return lambda rows: list(map(answer, batches(texts_of(rows))))
@@ -134,7 +137,9 @@ def series(_: str, is_quantized: bool, hidden: int, features: str) -> Answer:
     model(torch.randn(2, 2, len(features)))  # Brevitas takes its thresholds from this
     model.eval()
 
-    def answer(rows: list[dict[str, float]]) -> object:
+    def answer(rows: Any) -> object:
+        if not isinstance(rows, list):
+            return model(torch.from_numpy(rows)).sigmoid().tolist()
         sequences = itertools.groupby(rows, lambda row: row["sequence"])
         values = [[[row[name] for name in features] for row in steps] for _, steps in sequences]
         return model(torch.tensor(values)).sigmoid().tolist()
@@ -170,7 +175,9 @@ def bilstm(_: str, embedding: int, hidden: int) -> Answer:
     model = models.Sentences(["", "", "<SOS>", "<EOS>"], embedding, characters, hidden)
     model.add_head("task", (512, 512, 2))
     model.eval()
-    return without_gradients(lambda rows: [model("task", texts).tolist() for texts in batches(texts_of(rows))])
+    return without_gradients(
+        lambda rows: [model("task", texts).tolist() for texts in batches(texts_of(rows))]
+    )
 
 
 @functools.lru_cache(maxsize=1)
@@ -179,9 +186,15 @@ def loaded(loader: str, arguments: str) -> Answer:
     return answer
 
 
-def milliseconds(loader: str, arguments: list[Any], inputs_file: str, counts_loading: bool) -> dict[str, float]:
-    """The mean of the calls after the first, so that no import is counted."""
+def milliseconds(
+    loader: str, arguments: list[Any], inputs_file: str, counts_loading: bool
+) -> dict[str, float]:
+    """The mean of the calls after the first, so that no import is counted. Nested lists become an array."""
     inputs, key = json.loads(Path(inputs_file).read_text()), json.dumps(arguments)
+    if isinstance(inputs[0], list):
+        import numpy as np
+
+        inputs = np.array(inputs, "f4")
     loaded(loader, key)(inputs)
     start, count = time.perf_counter(), 0
     while time.perf_counter() - start < LEAST_SECONDS:

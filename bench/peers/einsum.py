@@ -9,7 +9,7 @@ SECONDS = 0.2
 HEADS = 40
 
 
-def microseconds(dtype: str, layout: str, count: int, m: int, n: int, k: int) -> float:
+def microseconds(dtype: str, layout: str, count: int, m: int, n: int, k: int) -> dict[str, float]:
     shapes: list[tuple[int, ...]]
     if layout == "interleaved":
         equation, shapes = "ibnd,jbnd->ijbn", [(rows, count // HEADS, HEADS, k) for rows in (m, n)]
@@ -21,4 +21,4 @@ def microseconds(dtype: str, layout: str, count: int, m: int, n: int, k: int) ->
     while (start := time.perf_counter()) < end or len(times) < 2:
         torch.einsum(equation, a, b)
         times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times[1:])
+    return {"value": 1e6 * statistics.median(times[1:])}

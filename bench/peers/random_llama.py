@@ -57,7 +57,7 @@ def trellis_codes(rows: int, columns: int, bits: float, rng: np.random.Generator
         while (groups[:, None] + ideal.round() - RATE_OFFSET).sum() > room:
             ideal -= 0.01
         codes += rng.integers(248, 256, columns, "u1").tobytes() + packed(ideal.round().astype(int))
-    return codes + rng.bytes(int(len(group_shares) * columns * 4 * bits))
+    return bytes(codes + rng.bytes(int(len(group_shares) * columns * 4 * bits)))
 
 
 def trellis_parts(rows: int, columns: int, encoding: Json, rng: np.random.Generator) -> dict[str, Array]:

@@ -49,7 +49,7 @@ class Model:
     ) -> list[Record]:
         """For each text or row of columns: `prediction`, and a classifier's `probabilities`.
 
-        A `pathlib.Path` names a file of them. A NumPy array of numbers holds series, like `x` in an .npz file.
+        A `pathlib.Path` names a file of them. A NumPy array of numbers holds series, like an .npz file's x.
         """
         if isinstance(rows, os.PathLike):
             running = Call(lengthy=True, progress=progress)

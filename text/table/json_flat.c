@@ -1,6 +1,6 @@
 // The common kind of JSON table: records with the same keys in the same order, and values without escapes or
-// nesting. Copying those straight into cells is several times as fast as building Jansson's objects. Any other
-// text, valid or not, is left to json_table.c, which gives the same cells and every message.
+// nesting. Copying those straight into cells is several times as fast as building Jansson's objects. Any
+// other text, valid or not, is left to json_table.c, which gives the same cells and every message.
 #include "text/table/formats.h"
 
 #include <ctype.h>

@@ -46,10 +46,28 @@ static void every_way_of_saving_gives_one_table(void **state) {
 // An escape in the first key sends the same records through Jansson.
 static void flat_json_gives_the_cells_of_any_other(void **state) {
     (void)state;
-    const char *const values[] = {"0",      "-0",      "-12",    "1.5",   "1.50", "1.0",   "-0.0",
-                                  "0.0001", "0.00001", "1e3",    "1E-7",  "true", "false", "null",
-                                  "\"é, \"",  "\"\"",      "\"a\\tb\"", "[1, 2]", "123456789012.345", "0.30000000000000004",
-                                  "1234567890123456.5", "123456789012345678"};
+    const char *const values[] = {"0",
+                                  "-0",
+                                  "-12",
+                                  "1.5",
+                                  "1.50",
+                                  "1.0",
+                                  "-0.0",
+                                  "0.0001",
+                                  "0.00001",
+                                  "1e3",
+                                  "1E-7",
+                                  "true",
+                                  "false",
+                                  "null",
+                                  "\"é, \"",
+                                  "\"\"",
+                                  "\"a\\tb\"",
+                                  "[1, 2]",
+                                  "123456789012.345",
+                                  "0.30000000000000004",
+                                  "1234567890123456.5",
+                                  "123456789012345678"};
     const char *const forms[] = {"{\"%s\": 1, \"b\": %s}\n\n{\"a\":2,\"b\":7}\n",
                                  "[ {\"%s\": 1,\n \"b\": %s},\n{\"a\": 2, \"b\": 7}\n]"};
     for (size_t i = 0; i < QT_COUNT(values); i++)
@@ -67,7 +85,7 @@ static void flat_json_gives_the_cells_of_any_other(void **state) {
 
 static void flat_json_that_is_not_valid_is_refused(void **state) {
     (void)state;
-    const char *const rests[] = {"01}]", "1.}]", "-}]",  "1e}]",  "1e999}]", "truer}]",
+    const char *const rests[] = {"01}]",  "1.}]", "-}]",  "1e}]",  "1e999}]", "truer}]",
                                  "\"b}]", "1,}]", "1},]", "1}] 2", "1}",      "\"\t\"}]"};
     for (size_t i = 0; i < QT_COUNT(rests); i++) {
         QT_AUTO(qt_table) table = {0};
@@ -230,8 +248,8 @@ static void a_column_decides_its_decimal_mark(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_way_of_saving_gives_one_table),
- TEST(flat_json_gives_the_cells_of_any_other),
- TEST(flat_json_that_is_not_valid_is_refused),
+        TEST(flat_json_gives_the_cells_of_any_other),
+        TEST(flat_json_that_is_not_valid_is_refused),
         TEST(quotation_marks_in_a_tsv_are_text_unless_a_program_wrote_them),
         TEST(missing_cells_are_empty),
         TEST(damage_is_named_with_its_line),
