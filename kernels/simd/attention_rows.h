@@ -26,7 +26,9 @@ typedef struct key_chunk {
     seen_rows seen;
     int64_t keys, head_width;
     int64_t offsets[KEY_CHUNK]; // of its rows, of which the last is repeated to fill a vector
-    int64_t next;               // bytes from a row to that of the next chunk, to fetch it; or 0
+    // While a head takes key i, it fetches a head's worth from fetched[i] + fetch_scale * the head's place.
+    int64_t fetched[KEY_CHUNK], fetch_scale;
+    int64_t next;               // bytes from these keys to those of the next chunk; 0 if that is not known
     const float *q;             // [slots, head_width]
     float *weights;             // [slots, stride]
     int64_t stride;
@@ -42,7 +44,7 @@ typedef struct slot_bundle {
 
 INLINE void fetch_bytes(const char *from, int64_t bytes) {
     for (int64_t i = 0; i < bytes; i += LINE_BYTES)
-        __builtin_prefetch(from + i, 0, 2); // for reading, into L2
+        __builtin_prefetch(from + i);
 }
 
 INLINE void add_products(vec sums[BUNDLE][SCORED_AT_ONCE], const float *q, int64_t q_step,
@@ -67,13 +69,14 @@ INLINE void add_products(vec sums[BUNDLE][SCORED_AT_ONCE], const float *q, int64
 INLINE void score_bundle(const key_chunk *c, slot_bundle b, const int count, const bool halves) {
     const int64_t width = c->head_width;
     const float *q = c->q + b.slot * width;
+    const char *values = c->seen.v + b.head_at * c->fetch_scale;
     for (int64_t key = 0; key < c->keys; key += SCORED_AT_ONCE) {
         vec sums[BUNDLE][SCORED_AT_ONCE] = {0};
         const char *rows[SCORED_AT_ONCE];
         QT_UNROLL(4)
         for (int j = 0; j < SCORED_AT_ONCE; j++) {
             rows[j] = c->seen.k + b.head_at + c->offsets[key + j];
-            fetch_bytes(c->seen.v + b.head_at + c->offsets[key + j], c->seen.head_bytes);
+            fetch_bytes(values + c->fetched[key + j], c->seen.head_bytes);
         }
         int64_t at = 0;
         for (; at + LANES <= width; at += LANES)
@@ -97,10 +100,10 @@ INLINE void mix_columns(const key_chunk *c, slot_bundle b, int64_t at, int64_t l
     const float *weights = c->weights + b.slot * c->stride;
     const int64_t weights_step = b.step * c->stride;
     const char *values = c->seen.v + b.head_at + at * value_bytes(halves);
-    const char *later_keys = c->seen.k + b.head_at + at * value_bytes(halves) + c->next;
+    const char *later_keys = c->seen.k + b.head_at * c->fetch_scale + at * value_bytes(halves) + c->next;
     for (int64_t key = 0; key < c->keys; key++) {
         if (c->next)
-            fetch_bytes(later_keys + c->offsets[key], vectors * value_bytes(halves) * LANES);
+            fetch_bytes(later_keys + c->fetched[key], vectors * value_bytes(halves) * LANES);
         QT_UNROLL(8)
         for (int64_t j = 0; j < vectors; j++) {
             vec value = load_widened(values + c->offsets[key], j * LANES, left, halves);
@@ -191,6 +194,21 @@ INLINE int64_t part_floats(const row_tasks *t) {
     return t->slots * (t->a->head_width + 2);
 }
 
+// Memory is far faster when it is read in order. So if the rows lie together, and all their heads are wanted,
+// they are fetched from end to end, and not head by head.
+static void find_rows(key_chunk *c, int64_t first_key, bool all_heads) {
+    c->keys = qt_min(KEY_CHUNK, c->seen.count - first_key);
+    c->stride = qt_round_up(c->keys, LANES);
+    for (int64_t key = 0; key < c->stride; key++)
+        c->offsets[key] = offset_of_key(&c->seen, first_key + qt_min(key, c->keys - 1));
+    bool together = c->offsets[c->keys - 1] - c->offsets[0] == (c->keys - 1) * c->seen.row_bytes;
+    bool in_order = together && all_heads;
+    for (int64_t key = 0; key < c->stride; key++)
+        c->fetched[key] = in_order ? c->offsets[0] + key * c->seen.head_bytes : c->offsets[key];
+    c->fetch_scale = in_order ? c->keys : 1;
+    c->next = together && first_key + KEY_CHUNK < c->seen.count ? KEY_CHUNK * c->seen.row_bytes : 0;
+}
+
 static void attend_chunk(void *context, int64_t task, int thread) {
     const row_tasks *t = context;
     const qt_attention *a = t->a;
@@ -200,12 +218,8 @@ static void attend_chunk(void *context, int64_t task, int thread) {
     c.seen = seen_by(a, sequence);
     if (first_key >= c.seen.count || !goes_by_rows(a, sequence))
         return;
-    c.keys = qt_min(KEY_CHUNK, c.seen.count - first_key);
+    find_rows(&c, first_key, t->head_parts == 1);
     c.head_width = a->head_width;
-    c.stride = qt_round_up(c.keys, LANES);
-    for (int64_t key = 0; key < c.stride; key++)
-        c.offsets[key] = offset_of_key(&c.seen, first_key + qt_min(key, c.keys - 1));
-    c.next = first_key + KEY_CHUNK < c.seen.count ? KEY_CHUNK * c.seen.row_bytes : 0;
     int64_t first_value = a->query_offsets[sequence] * a->heads * a->head_width;
     c.q = a->q + first_value;
     c.weights = t->weights + thread * t->slots * (KEY_CHUNK + 2);

@@ -3,23 +3,50 @@
 
 #include "kernels/simd/softmax.h"
 
-static void normalise_row(const qt_norm *norm, int64_t row) {
+// The sum of x - centre, or of its squares. Four sums hide each other's latency.
+INLINE float centred_sum(const float *x, int64_t width, float centre, const bool squares) {
+    vec sums[4] = {0};
+    int64_t j = 0;
+    for (; j + 4L * LANES <= width; j += 4L * LANES) {
+        QT_UNROLL(4)
+        for (int64_t i = 0; i < 4; i++) {
+            vec centred = load(x + j + i * LANES) - centre;
+            sums[i] += squares ? centred * centred : centred;
+        }
+    }
+    for (; j < width; j += LANES) {
+        vec centred = keep_where(first_lanes(width - j), load_some(x + j, width - j) - centre);
+        sums[0] += squares ? centred * centred : centred;
+    }
+    return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+INLINE void normalise_vector(const qt_norm *norm, int64_t at, int64_t column, int64_t left, float mean,
+                             float inverse) {
+    vec y = (load_some(norm->sum + at + column, left) - mean) * inverse * load_some(norm->gain + column, left);
+    store_some(norm->y + at + column, norm->bias ? y + load_some(norm->bias + column, left) : y, left);
+}
+
+// A few rows at a time, so that each one's sums and root overlap with the others'.
+INLINE void normalise_rows(const qt_norm *norm, int64_t first, int64_t end) {
     int64_t width = norm->width;
-    const float *sum = norm->sum + row * width;
-    float mean = norm->rms ? 0 : row_sum(sum, width) / (float)width;
-    vec squares = {0};
-    for (int64_t j = 0; j < width; j += LANES) {
-        vec centred = keep_where(first_lanes(width - j), load_some(sum + j, width - j) - mean);
-        squares += centred * centred;
+    float *moments = norm->moments;
+    for (int64_t row = first; row < end; row++)
+        moments[2 * row] = norm->rms ? 0 : centred_sum(norm->sum + row * width, width, 0, false) / (float)width;
+    for (int64_t row = first; row < end; row++) {
+        float variance = centred_sum(norm->sum + row * width, width, moments[2 * row], true) / (float)width;
+        moments[2 * row + 1] = 1 / sqrtf(variance + norm->epsilon);
     }
-    float inverse = 1 / sqrtf(sum_lanes(squares) / (float)width + norm->epsilon);
-    for (int64_t j = 0; j < width; j += LANES) {
-        vec y = (load_some(sum + j, width - j) - mean) * inverse * load_some(norm->gain + j, width - j);
-        store_some(norm->y + row * width + j, norm->bias ? y + load_some(norm->bias + j, width - j) : y,
-                   width - j);
+    for (int64_t row = first; row < end; row++) {
+        float mean = moments[2 * row];
+        float inverse = moments[2 * row + 1];
+        int64_t j = 0;
+        QT_UNROLL(4)
+        for (; j + LANES <= width; j += LANES)
+            normalise_vector(norm, row * width, j, LANES, mean, inverse);
+        if (j < width)
+            normalise_vector(norm, row * width, j, width - j, mean, inverse);
     }
-    norm->moments[2 * row] = mean;
-    norm->moments[2 * row + 1] = inverse;
 }
 
 // out = residual? + dropout(x), over the elements [first, end)
@@ -35,12 +62,14 @@ INLINE void add_dropped(const float *x, const float *residual, qt_dropout_mask d
 
 static void norm_rows(const void *context, int64_t first, int64_t end, int thread) {
     (void)thread;
-    const qt_norm *norm = context;
-    qt_dropout_mask dropped = qt_mask_of(norm->dropout);
-    for (int64_t row = first; row < end; row++) {
-        add_dropped(norm->x, norm->residual, dropped, row * norm->width, (row + 1) * norm->width, norm->sum);
-        if (norm->gain)
-            normalise_row(norm, row);
+    enum { ROWS_AT_ONCE = 4 };
+    const qt_norm norm = *(const qt_norm *)context;
+    qt_dropout_mask dropped = qt_mask_of(norm.dropout);
+    for (int64_t row = first; row < end; row += ROWS_AT_ONCE) {
+        int64_t last = qt_min(row + ROWS_AT_ONCE, end);
+        add_dropped(norm.x, norm.residual, dropped, row * norm.width, last * norm.width, norm.sum);
+        if (norm.gain)
+            normalise_rows(&norm, row, last);
     }
 }
 

@@ -6,7 +6,7 @@
 
 #include "kernels/simd/softmax.h"
 
-enum { PEAK_VECTORS = 32 / LANES, PEAKS = PEAK_VECTORS * LANES };
+enum { PEAK_VECTORS = 32 / LANES, PEAKS = PEAK_VECTORS * LANES, STRETCH = 64 };
 
 INLINE vec_int counts_at_least(const float *peaks, vec value) {
     vec_int counts = {0};
@@ -48,37 +48,65 @@ static row_survey survey_row(const float *x, int64_t width, int64_t k) {
     return (row_survey){largest_lane(largest), largest_lane(floor), isfinite(sum)};
 }
 
+// sum + 2^(rate x) for an x of at most 0, in half the steps of `exponential`. A term is good to 3e-6, is exact
+// at 0, and never falls below about 2^-120.
+INLINE vec add_power(vec sum, vec x, float rate) {
+    const float shift = ROUNDING_SHIFT + QT_F32_EXPONENT_BIAS;
+    vec power = larger(splat(-120), x * rate);
+    vec shifted = power + shift;
+    vec r = power - (shifted - shift);
+    vec series = (((0.00958285345F * r + 0.0559064276F) * r + 0.240240986F) * r + 0.693124193F) * r + 1;
+    return sum + series * (vec)((vec_bits)shifted << QT_F32_MANTISSA_BITS);
+}
+
+typedef struct top_list {
+    const qt_top_k *top;
+    int64_t row, offered;
+    float floor;
+} top_list;
+
+// A NaN is offered too, so that k values always are.
+static void offer_columns(top_list *list, int64_t first, int64_t end) {
+    const qt_top_k *top = list->top;
+    const float *x = top->x + list->row * top->width;
+    for (int64_t j = first; j < end; j += LANES)
+        if (any_lane(~(load_some(x + j, end - j) < list->floor)))
+            for (int64_t column = j; column < qt_min(j + LANES, end); column++)
+                if (!(x[column] < list->floor))
+                    qt_top_k_offer(top, list->row, column, list->offered++);
+    const float *least_kept = top->values + (list->row + 1) * top->k - 1;
+    if (list->offered >= top->k && *least_kept > list->floor)
+        list->floor = *least_kept;
+}
+
 static void top_k_row(void *context, int64_t r, int thread) {
     (void)thread;
-    enum { STRETCH = 8 * LANES };
     const qt_top_k *top = context;
-    const float *x = top->x + r * top->width;
-    const row_survey row = survey_row(x, top->width, top->k);
-    const float scale = top->scale;
-    float floor = row.floor;
-    int64_t offered = 0;
-    vec sum = {0};
-    for (int64_t first = 0; first < top->width; first += STRETCH) {
-        int64_t end = qt_min(first + STRETCH, top->width);
+    const int64_t width = top->width;
+    const float *x = top->x + r * width;
+    const row_survey row = survey_row(x, width, top->k);
+    const float rate = top->scale * (float)M_LOG2E;
+    top_list list = {top, r, .floor = row.floor};
+    vec sums[2] = {0};
+    int64_t first = 0;
+    for (; first + STRETCH <= width; first += STRETCH) {
         vec peak = splat(-INFINITY);
-        for (int64_t j = first; j < end; j += LANES) {
-            vec value = load_some(x + j, end - j);
-            if (__builtin_expect(end - j < LANES, 0))
-                value = choose(first_lanes(end - j), value, splat(-INFINITY));
+        QT_UNROLL(16)
+        for (int64_t i = 0; i < STRETCH / LANES; i++) {
+            vec value = load(x + first + i * LANES);
             peak = larger(peak, value);
-            sum += exponential((value - row.largest) * scale);
+            sums[i % 2] = add_power(sums[i % 2], value - row.largest, rate);
         }
-        // A NaN is offered too, so that k values always are.
-        for (int64_t j = first; any_lane(~(peak < floor)) && j < end; j += LANES)
-            if (any_lane(~(load_some(x + j, end - j) < floor)))
-                for (int64_t column = j; column < qt_min(j + LANES, end); column++)
-                    if (!(x[column] < floor))
-                        qt_top_k_offer(top, r, column, offered++);
-        if (offered >= top->k && top->values[(r + 1) * top->k - 1] > floor)
-            floor = top->values[(r + 1) * top->k - 1];
+        for (int64_t j = 0; j < STRETCH; j += 16)
+            __builtin_prefetch(x + width + first + j); // the next row
+        if (any_lane(~(peak < list.floor)))
+            offer_columns(&list, first, first + STRETCH);
     }
+    offer_columns(&list, first, width);
+    float sum = sum_lanes(sums[0] + sums[1]) +
+                row_exponentials(x + first, width - first, top->scale, row.largest, NULL);
     if (top->log_sums)
-        top->log_sums[r] = row.is_finite ? logf(sum_lanes(sum)) : NAN;
+        top->log_sums[r] = row.is_finite ? logf(sum) : NAN;
 }
 
 static void simd_top_k(qt_backend *backend, const qt_top_k *top) {
