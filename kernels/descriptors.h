@@ -200,12 +200,15 @@ typedef struct qt_rotation {
     float *x;
 } qt_rotation;
 
-// halves = x as f16. A value beyond that type's range becomes NaN.
-typedef struct qt_halving {
-    int64_t count;
+// cache[places[r]] = x[r], into `halves` as f16 or else into `floats`. A value beyond f16's range becomes
+// NaN.
+typedef struct qt_cached_rows {
+    int64_t rows, width;
     const float *x;
+    const int32_t *places; // no two alike; NULL for r
+    float *floats;
     uint16_t *halves;
-} qt_halving;
+} qt_cached_rows;
 
 // XLNet's terms, for sequences that attend to all of themselves. With L = max_keys, query i gives key j
 //   (q + content_bias) k[j] + (q + position_bias) positions[L - 1 - i + j]
@@ -229,7 +232,7 @@ typedef struct qt_attention {
     const int32_t *query_offsets, *key_starts, *key_ends;
     // For a cache, with no gradients, dropout or relative terms; else NULL.
     const int32_t *key_rows;         // key i lies in row key_rows[i], so that beams share their past
-    const uint16_t *half_k, *half_v; // from `halve`, in place of k and v
+    const uint16_t *half_k, *half_v; // from `cache_rows`, in place of k and v
     const float *q, *k, *v;
     float scale;
     bool causal; // the last query sees every key, and each earlier query one key fewer

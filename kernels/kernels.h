@@ -46,7 +46,7 @@ typedef struct qt_kernels {
     void (*activation_backward)(qt_backend *, const qt_activation *);
     void (*sinusoids)(qt_backend *, const qt_sinusoids *);
     void (*rotate)(qt_backend *, const qt_rotation *);
-    void (*halve)(qt_backend *, const qt_halving *);
+    void (*cache_rows)(qt_backend *, const qt_cached_rows *);
     void (*attention)(qt_backend *, const qt_attention *);
     void (*attention_backward)(qt_backend *, const qt_attention *, const qt_attention_gradients *);
 

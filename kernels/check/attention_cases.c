@@ -29,13 +29,21 @@ static uint16_t *halves_for(qt_trial *t, const char *name, int64_t count) {
     return qt_trial_output(t, name, qt_ceil_div(count, 2), QT_AGREE_EXACTLY);
 }
 
-void qt_try_halve(qt_trial *t) {
+void qt_try_cache_rows(qt_trial *t) {
     static const float edges[] = {QT_F16_MAX, -QT_F16_MAX, 65505, -1e9F, INFINITY, 3e-7F, -1e-9F, 2049};
-    qt_halving h = {.count = qt_trial_size(t, "count", LONG, 1 << 18)};
-    h.x = qt_trial_input(t, "x", h.count,
+    qt_cached_rows c = {.rows = qt_trial_size(t, "rows", TALL, 256)};
+    c.width = qt_trial_size(t, "width", TALL, 256);
+    c.x = qt_trial_input(t, "x", c.rows * c.width,
                          (qt_trial_values){.spread = 9, .rare = edges, .rare_count = QT_COUNT(edges)});
-    h.halves = halves_for(t, "halves", h.count);
-    QT_TRIAL_RUN(t, halve, &h);
+    int32_t places[TALL];
+    for (int32_t r = 0; r < c.rows; r++)
+        places[r] = 2 * ((int32_t)c.rows - 1 - r);
+    c.places = flag(t, "scattered") ? qt_trial_integers(t, "places", c.rows, places) : NULL;
+    if (flag(t, "float32"))
+        c.floats = output(t, "cache", 2 * c.rows * c.width);
+    else
+        c.halves = halves_for(t, "cache", 2 * c.rows * c.width);
+    QT_TRIAL_RUN(t, cache_rows, &c);
 }
 
 // The first sequence has the drawn lengths and the others are short; some have no query. An unused row
@@ -90,9 +98,9 @@ void qt_try_attention(qt_trial *t) {
 }
 
 static const uint16_t *halved(qt_trial *t, const char *name, const float *x, int64_t count) {
-    qt_halving h = {count, x, halves_for(t, name, count)};
-    QT_TRIAL_PREPARE(t, halve, &h);
-    return h.halves;
+    qt_cached_rows c = {1, count, x, .halves = halves_for(t, name, count)};
+    QT_TRIAL_PREPARE(t, cache_rows, &c);
+    return c.halves;
 }
 
 void qt_try_cached_attention(qt_trial *t) {

@@ -488,7 +488,7 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"activation_backward", activation_backward, 117, LONG_SUM},
     {"sinusoids", qt_try_sinusoids, 39, FEW_ROUNDINGS},
     {"rotate", qt_try_rotate, 39, FEW_ROUNDINGS},
-    {"halve", qt_try_halve, 39, EXACT},
+    {"cache_rows", qt_try_cache_rows, 39, EXACT},
     {"cached_attention", qt_try_cached_attention, 58, AMPLIFIED},
     {"attention", qt_try_attention, 58, AMPLIFIED},
     {"attention_backward", qt_try_attention_backward, 58, AMPLIFIED},

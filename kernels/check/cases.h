@@ -26,7 +26,7 @@ static inline const void *packed_matrix(qt_trial *t, const char *name, qt_matrix
 
 void qt_try_sinusoids(qt_trial *t);
 void qt_try_rotate(qt_trial *t);
-void qt_try_halve(qt_trial *t);
+void qt_try_cache_rows(qt_trial *t);
 void qt_try_cached_attention(qt_trial *t);
 void qt_try_attention(qt_trial *t);
 void qt_try_attention_backward(qt_trial *t);

@@ -176,7 +176,7 @@ typedef struct qt_ring_search {
     X(activation_backward, qt_activation, false)    \
     X(sinusoids, qt_sinusoids, false)               \
     X(rotate, qt_rotation, false)                   \
-    X(halve, qt_halving, false)                     \
+    X(cache_rows, qt_cached_rows, false)            \
     X(add_scaled, qt_scaled_sum, false)             \
     X(block_noise, qt_weight_noise, false)          \
     X(find_ranges, qt_ranged_noise, false)          \

@@ -66,7 +66,7 @@ ENTRY(QT_LAUNCH, activation, a->count)
 ENTRY(QT_LAUNCH, activation_backward, a->count)
 ENTRY(QT_LAUNCH, sinusoids, a->rows * a->frequency_count)
 ENTRY(QT_LAUNCH, rotate, a->rows * a->heads * a->head_width / 2)
-ENTRY(QT_LAUNCH, halve, a->count)
+ENTRY(QT_LAUNCH, cache_rows, a->rows * a->width)
 ENTRY(QT_LAUNCH_BLOCKS, cross_entropy, a->rows)
 ENTRY(QT_LAUNCH, sequence_loss, a->sequences)
 ENTRY(QT_LAUNCH_BLOCKS, top_k, a->rows)
@@ -143,7 +143,7 @@ static const qt_kernels table = {
     .activation_backward = run_activation_backward,
     .sinusoids = run_sinusoids,
     .rotate = run_rotate,
-    .halve = run_halve,
+    .cache_rows = run_cache_rows,
     .attention = qt_cuda_attention,
     .attention_backward = qt_cuda_attention_backward,
     .add_scaled = add_scaled,

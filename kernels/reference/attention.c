@@ -146,10 +146,10 @@ static void each_query(qt_backend *backend, const qt_attention *a, const qt_atte
             }
 }
 
-void qt_reference_halve(qt_backend *backend, const qt_halving *halving) {
+void qt_reference_cache_rows(qt_backend *backend, const qt_cached_rows *rows) {
     (void)backend;
-    for (int64_t i = 0; i < halving->count; i++)
-        halving->halves[i] = qt_halved(halving->x[i]);
+    for (int64_t i = 0; i < rows->rows * rows->width; i++)
+        qt_cache_one(rows, i / rows->width, i % rows->width);
 }
 
 void qt_reference_attention(qt_backend *backend, const qt_attention *attention) {

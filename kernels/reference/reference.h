@@ -33,7 +33,7 @@ void qt_reference_activation_backward(qt_backend *backend, const qt_activation *
 
 void qt_reference_sinusoids(qt_backend *backend, const qt_sinusoids *sinusoids);
 void qt_reference_rotate(qt_backend *backend, const qt_rotation *rotation);
-void qt_reference_halve(qt_backend *backend, const qt_halving *halving);
+void qt_reference_cache_rows(qt_backend *backend, const qt_cached_rows *rows);
 void qt_reference_attention(qt_backend *backend, const qt_attention *attention);
 void qt_reference_attention_backward(qt_backend *backend, const qt_attention *attention,
                                      const qt_attention_gradients *grad);

@@ -28,9 +28,9 @@ typedef struct key_chunk {
     int64_t offsets[KEY_CHUNK]; // of its rows, of which the last is repeated to fill a vector
     // While a head takes key i, it fetches a head's worth from fetched[i] + fetch_scale * the head's place.
     int64_t fetched[KEY_CHUNK], fetch_scale;
-    int64_t next;               // bytes from these keys to those of the next chunk; 0 if that is not known
-    const float *q;             // [slots, head_width]
-    float *weights;             // [slots, stride]
+    int64_t next;   // bytes from these keys to those of the next chunk; 0 if that is not known
+    const float *q; // [slots, head_width]
+    float *weights; // [slots, stride]
     int64_t stride;
     float *totals; // [slots, 2]: m and s
     float *out;    // [slots, head_width]

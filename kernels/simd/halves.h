@@ -33,20 +33,27 @@ INLINE void store_f16(uint16_t *to, vec value) {
 #endif
 }
 
-static void halve_range(const void *context, int64_t first, int64_t end, int thread) {
+static void cache_range(const void *context, int64_t first, int64_t end, int thread) {
     (void)thread;
-    const qt_halving h = *(const qt_halving *)context;
-    for (; first + LANES <= end; first += LANES) {
-        vec value = load(h.x + first);
-        store_f16(h.halves + first, choose(magnitude(value) <= QT_F16_MAX, value, splat(NAN)));
+    const qt_cached_rows c = *(const qt_cached_rows *)context;
+    for (int64_t row = first; row < end; row++) {
+        int64_t start = qt_cached_row_start(&c, row);
+        int64_t j = 0;
+        for (; j + LANES <= c.width; j += LANES) {
+            vec value = load(c.x + row * c.width + j);
+            if (c.halves)
+                store_f16(c.halves + start + j, choose(magnitude(value) <= QT_F16_MAX, value, splat(NAN)));
+            else
+                store(c.floats + start + j, value);
+        }
+        for (; j < c.width; j++)
+            qt_cache_one(&c, row, j);
     }
-    for (; first < end; first++)
-        h.halves[first] = qt_halved(h.x[first]);
 }
 
-static void simd_halve(qt_backend *backend, const qt_halving *halving) {
-    qt_parallel_ranges(qt_host_threads(backend, halving->count / 4), halving->count, TASK_ELEMENTS,
-                       halve_range, halving);
+static void simd_cache_rows(qt_backend *backend, const qt_cached_rows *rows) {
+    qt_parallel_ranges(qt_host_threads(backend, rows->rows * rows->width / 4), rows->rows, TASK_ROWS,
+                       cache_range, rows);
 }
 
 // The keys and values that one sequence sees. A row holds all heads.

@@ -23,7 +23,8 @@ INLINE float centred_sum(const float *x, int64_t width, float centre, const bool
 
 INLINE void normalise_vector(const qt_norm *norm, int64_t at, int64_t column, int64_t left, float mean,
                              float inverse) {
-    vec y = (load_some(norm->sum + at + column, left) - mean) * inverse * load_some(norm->gain + column, left);
+    vec y =
+        (load_some(norm->sum + at + column, left) - mean) * inverse * load_some(norm->gain + column, left);
     store_some(norm->y + at + column, norm->bias ? y + load_some(norm->bias + column, left) : y, left);
 }
 
@@ -32,7 +33,8 @@ INLINE void normalise_rows(const qt_norm *norm, int64_t first, int64_t end) {
     int64_t width = norm->width;
     float *moments = norm->moments;
     for (int64_t row = first; row < end; row++)
-        moments[2 * row] = norm->rms ? 0 : centred_sum(norm->sum + row * width, width, 0, false) / (float)width;
+        moments[2 * row] =
+            norm->rms ? 0 : centred_sum(norm->sum + row * width, width, 0, false) / (float)width;
     for (int64_t row = first; row < end; row++) {
         float variance = centred_sum(norm->sum + row * width, width, moments[2 * row], true) / (float)width;
         moments[2 * row + 1] = 1 / sqrtf(variance + norm->epsilon);

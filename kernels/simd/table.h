@@ -30,7 +30,7 @@
         .log_softmax = simd_log_softmax, .divergence = simd_divergence, .top_k = simd_top_k,             \
         .block_noise = simd_block_noise, .scalar_noise = simd_scalar_noise, .adam = simd_adam,           \
         .sgd = simd_sgd, .nearest = simd_nearest, .viterbi = simd_viterbi, .rotate = simd_rotate,        \
-        .halve = simd_halve, .copy_block = simd_copy_block, .unfold = qt_reference_unfold,               \
+        .cache_rows = simd_cache_rows, .copy_block = simd_copy_block, .unfold = qt_reference_unfold,     \
         .pool = simd_pool, .pool_backward = simd_pool_backward, .batch_norm = qt_reference_batch_norm,   \
         .batch_norm_backward = qt_reference_batch_norm_backward, .round = simd_round,                    \
         .round_backward = simd_round_backward, .lstm = simd_lstm, .lstm_backward = simd_lstm_backward,   \

@@ -48,8 +48,8 @@ static row_survey survey_row(const float *x, int64_t width, int64_t k) {
     return (row_survey){largest_lane(largest), largest_lane(floor), isfinite(sum)};
 }
 
-// sum + 2^(rate x) for an x of at most 0, in half the steps of `exponential`. A term is good to 3e-6, is exact
-// at 0, and never falls below about 2^-120.
+// sum + 2^(rate x) for an x of at most 0, in half the steps of `exponential`. A term is good to 3e-6, is
+// exact at 0, and never falls below about 2^-120.
 INLINE vec add_power(vec sum, vec x, float rate) {
     const float shift = ROUNDING_SHIFT + QT_F32_EXPONENT_BIAS;
     vec power = larger(splat(-120), x * rate);

@@ -120,6 +120,7 @@ static qt_status search_side_by_side(batch_queue *queue, qt_arena *arena, qt_err
         QT_TRY(open_worker(&queue->workers[i], queue, &scratch, err));
     qt_parallel(threads, queue->count, search_next_batch, queue);
     QT_TRY(first_failure(queue->workers, threads, err));
+    QT_TRY(qt_check_stop(queue->searcher->reporter, err)); // the caller's thread may have had no batch
     for (int64_t i = 0; i < queue->count; i++)
         QT_TRY(keep_outputs(queue->batches[i], arena, err));
     report_lines(queue->searcher, queue->lines_done);

@@ -90,7 +90,7 @@ static qt_status encode(qt_incremental_decoder *decoder, qt_sequences sources, q
     int64_t mark = qt_tape_mark(tape);
     for (int64_t i = 0; i < model->body.layers; i++) {
         qt_keys_and_values made = qt_project_keys_and_values(tape, &model->body.blocks[i].cross, encoded);
-        qt_op_cache(tape, &decoder->memory[i], 0, made.k, made.v);
+        qt_op_cache(tape, &decoder->memory[i], NULL, made.k, made.v);
         qt_tape_forget(tape, mark, NULL);
     }
     return qt_tape_check(tape, err);
@@ -120,6 +120,7 @@ void qt_incremental_decoder_release(qt_incremental_decoder *decoder) {
     for (size_t i = 0; i < QT_COUNT(decoder->states); i++)
         deallocate(backend, decoder->states[i].data);
     deallocate(backend, decoder->features.data);
+    qt_ids_release(&decoder->is_listed);
     release_histories(&decoder->histories);
     release_histories(&decoder->spare);
     qt_arena_release(&decoder->arena);
@@ -133,9 +134,36 @@ static qt_status append_ids(qt_ids *ids, const int32_t *more, int32_t count, qt_
     return QT_OK;
 }
 
-// The new tokens get the cache's next rows, in order. Counts them in `*rows`.
+// Finds the rows that the hypotheses of this step inherit.
+static qt_status mark_listed_rows(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
+                                  qt_error *err) {
+    const qt_histories *past = &decoder->histories;
+    qt_ids *is_listed = &decoder->is_listed;
+    is_listed->count = 0;
+    QT_TRY(qt_ids_reserve(is_listed, (size_t)decoder->cached_rows + 1, err));
+    is_listed->count = (size_t)decoder->cached_rows;
+    memset(is_listed->items, 0, is_listed->count * sizeof *is_listed->items);
+    for (const qt_step_input *step = steps; step < steps + count; step++)
+        if (step->parent != QT_NO_PARENT)
+            for (int32_t i = past->offsets.items[step->parent]; i < past->offsets.items[step->parent + 1];
+                 i++)
+                is_listed->items[past->rows.items[i]] = true;
+    return QT_OK;
+}
+
+// The first from `row` on.
+static int32_t free_row(qt_incremental_decoder *decoder, int32_t row) {
+    while ((size_t)row < decoder->is_listed.count && decoder->is_listed.items[row])
+        row++;
+    decoder->cached_rows = qt_max(decoder->cached_rows, row + 1);
+    return row;
+}
+
+// The new tokens get the cache's free rows, in order. Counts them in `*rows`.
 static qt_status extend_histories(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
                                   int32_t *rows, qt_error *err) {
+    QT_TRY(mark_listed_rows(decoder, steps, count, err));
+    int32_t row = -1;
     qt_histories past = decoder->histories;
     qt_histories *next = &decoder->histories;
     *next = decoder->spare;
@@ -150,8 +178,10 @@ static qt_status extend_histories(qt_incremental_decoder *decoder, const qt_step
             QT_TRY(append_ids(&next->rows, past.rows.items + start, length, err));
         }
         QT_TRY(append_ids(&next->tokens, step->tokens, step->length, err));
-        for (int32_t i = 0; i < step->length; i++, (*rows)++)
-            QT_TRY(append_ids(&next->rows, &(int32_t){(int32_t)decoder->cached_rows + *rows}, 1, err));
+        for (int32_t i = 0; i < step->length; i++, (*rows)++) {
+            row = free_row(decoder, row + 1);
+            QT_TRY(append_ids(&next->rows, &row, 1, err));
+        }
         QT_TRY(append_ids(&next->offsets, &(int32_t){(int32_t)next->rows.count}, 1, err));
     }
     return QT_OK;
@@ -187,6 +217,7 @@ static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_in
     const int32_t *starts = histories->offsets.items + p.first;
     int32_t *ids = qt_tape_integers(tape, p.rows);
     int32_t *positions = qt_tape_integers(tape, p.rows);
+    int32_t *places = qt_tape_integers(tape, p.rows);
     int32_t *queries = qt_tape_integers(tape, p.count + 1);
     int32_t *keys = qt_tape_integers(tape, p.count + 1);
     if (tape->failed)
@@ -196,6 +227,7 @@ static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_in
         int32_t end = starts[h + 1] - (h == p.count - 1 ? p.left : 0);
         for (int32_t i = begin; i < end; i++) {
             ids[queries[h] + i - begin] = histories->tokens.items[i];
+            places[queries[h] + i - begin] = histories->rows.items[i];
             positions[queries[h] + i - begin] = decoder->model->body.first_position + i - starts[h];
         }
         queries[h + 1] = queries[h] + end - begin;
@@ -205,6 +237,7 @@ static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_in
     }
     input->ids = qt_tape_upload(tape, ids, p.rows);
     input->positions = qt_tape_upload(tape, positions, p.rows);
+    input->cache_places = qt_tape_upload(tape, places, p.rows);
     input->self.sequences = p.count;
     input->self.query_offsets = qt_tape_upload(tape, queries, p.count + 1);
     input->self.key_starts = qt_tape_upload(tape, keys, p.count + 1);
@@ -292,14 +325,10 @@ static qt_status step_recurrent(qt_incremental_decoder *decoder, const qt_step_i
 // Restarts the tape, and gives the features of each hypothesis's last token in the pass.
 static qt_value *run_pass(qt_incremental_decoder *decoder, const qt_step_input *steps, pass p) {
     qt_tape_start(decoder->tape, (qt_pass){0});
-    qt_stack_input input = {.rows = p.rows,
-                            .projected_memory = decoder->memory,
-                            .cache = decoder->cache,
-                            .cached_rows = decoder->cached_rows};
+    qt_stack_input input = {.rows = p.rows, .projected_memory = decoder->memory, .cache = decoder->cache};
     lay_out_self(decoder, steps, p, &input);
     if (decoder->model->has_encoder)
         lay_out_cross(decoder, steps + p.first, p.count, &input.cross);
-    decoder->cached_rows += p.rows;
     return qt_stack_forward(decoder->tape, &decoder->model->body, &input);
 }
 
@@ -324,10 +353,11 @@ qt_status qt_incremental_decoder_step(qt_incremental_decoder *decoder, const qt_
     const qt_model *model = decoder->model;
     qt_tape *tape = decoder->tape;
     int32_t rows = 0;
+    int64_t kept = decoder->cached_rows;
     QT_TRY(extend_histories(decoder, steps, count, &rows, err));
     if (model->recurrent)
         return step_recurrent(decoder, steps, count, rows, logits, err);
-    QT_TRY(grow_caches(decoder, decoder->cache, decoder->cached_rows + rows, decoder->cached_rows, err));
+    QT_TRY(grow_caches(decoder, decoder->cache, decoder->cached_rows, kept, err));
     if (rows == count) {
         *logits =
             qt_model_logits(model, tape, run_pass(decoder, steps, (pass){.count = count, .rows = rows}));

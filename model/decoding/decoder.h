@@ -1,5 +1,5 @@
-// Incremental decoding, with a KV cache. Keys and values are appended to one cache and keep their rows: a
-// hypothesis is a list of the cache's rows, so those that share a past share its rows.
+// Incremental decoding, with a KV cache. Keys and values never move within it: a hypothesis is a list of the
+// cache's rows, so those that share a past share its rows. A row that no hypothesis lists is used again.
 #pragma once
 
 #include "model/model.h"
@@ -17,7 +17,8 @@ typedef struct qt_incremental_decoder {
     qt_value states[2];          // of a recurrent model, in place of those: the last step's, and a spare
     qt_value features;           // of each prompt's last token
     const int32_t *source_offsets;
-    int64_t cached_rows;
+    int64_t cached_rows; // that have ever been used
+    qt_ids is_listed;    // for each of those
     qt_histories histories, spare;
     qt_arena arena;
 } qt_incremental_decoder;

@@ -86,18 +86,17 @@ qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, 
     return qt_op_relative_attention(tape, q, k, v, NULL, NULL, layout, dropout);
 }
 
-static void store_rows(qt_backend *backend, const qt_kv_cache *cache, void *to, const qt_value *rows) {
-    if (cache->halves)
-        QT_RUN(backend, halve, &(qt_halving){rows->rows * rows->width, rows->data, to});
-    else
-        QT_RUN(backend, copy, to, rows->data, qt_kv_cache_bytes(cache, rows->rows));
+static void store_rows(qt_backend *backend, const qt_value *x, const int32_t *places, void *to, bool halves) {
+    QT_RUN(backend, cache_rows,
+           &(qt_cached_rows){x->rows, x->width, x->data, places, halves ? NULL : to, halves ? to : NULL});
 }
 
-void qt_op_cache(qt_tape *tape, const qt_kv_cache *cache, int64_t row, const qt_value *k, const qt_value *v) {
-    if (!k || !v)
+void qt_op_cache(qt_tape *tape, const qt_kv_cache *cache, const int32_t *places, const qt_value *k,
+                 const qt_value *v) {
+    if (tape->failed)
         return;
-    store_rows(tape->backend, cache, (char *)cache->k + qt_kv_cache_bytes(cache, row), k);
-    store_rows(tape->backend, cache, (char *)cache->v + qt_kv_cache_bytes(cache, row), v);
+    store_rows(tape->backend, k, places, cache->k, cache->halves);
+    store_rows(tape->backend, v, places, cache->v, cache->halves);
 }
 
 qt_value *qt_op_cached_attention(qt_tape *tape, const qt_value *q, const qt_kv_cache *cache,

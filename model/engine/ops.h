@@ -107,8 +107,10 @@ static inline size_t qt_kv_cache_bytes(const qt_kv_cache *cache, int64_t rows) {
     return (size_t)(rows * cache->width) * (cache->halves ? sizeof(uint16_t) : sizeof(float));
 }
 
-// These two have no gradients. The first stores k and v from that row of the cache on.
-void qt_op_cache(qt_tape *tape, const qt_kv_cache *cache, int64_t row, const qt_value *k, const qt_value *v);
+// These two have no gradients. The first stores k and v in those rows of the cache, or with NULL from its
+// start.
+void qt_op_cache(qt_tape *tape, const qt_kv_cache *cache, const int32_t *places, const qt_value *k,
+                 const qt_value *v);
 qt_value *qt_op_cached_attention(qt_tape *tape, const qt_value *q, const qt_kv_cache *cache,
                                  const qt_attention *layout);
 

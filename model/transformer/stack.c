@@ -143,7 +143,7 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
         layout.segments = segments_of(tape, input);
     if (input->cache) {
         in.cache = &input->cache[index];
-        qt_op_cache(tape, in.cache, input->cached_rows, in.keys.k, in.keys.v);
+        qt_op_cache(tape, in.cache, input->cache_places, in.keys.k, in.keys.v);
     }
     // The other rows have now given the cache all that they will.
     if (input->last_rows && index == stack->layers - 1) {

@@ -59,10 +59,9 @@ typedef struct qt_stack_input {
     const int32_t *segments;        // likewise; NULL for all 0
     qt_attention self, cross;
     qt_value *memory; // what cross attention reads
-    // While decoding, one per layer: `memory` already projected, and the keys and values of earlier steps,
-    // with room for `rows` more after `cached_rows`.
+    // While decoding, one per layer: `memory` already projected, and the keys and values of earlier steps.
     const qt_kv_cache *projected_memory, *cache;
-    int64_t cached_rows;
+    const int32_t *cache_places; // [rows]: where those of this step go
     // With a cache and no cross attention, the only rows whose results are wanted may be each sequence's
     // last.
     const int32_t *last_rows; // [sequences]; NULL for all rows

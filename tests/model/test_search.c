@@ -78,6 +78,27 @@ static void an_output_does_not_depend_on_its_batch(void **state) {
     }
 }
 
+static void nor_on_the_threads_that_take_the_batches(void **state) {
+    (void)state;
+    qt_searcher searcher = searcher_of(open_fairseq_fixture("post_norm"));
+    const qt_search_input *inputs = random_inputs(&searcher);
+    const qt_search_output *alone = search(&searcher, inputs, INPUTS);
+    captured_reports *reports = capture_reports();
+    searcher.reporter = &reports->reporter;
+    searcher.progress = (qt_search_progress){"searching", .total = INPUTS};
+    searcher.tape->backend->threads = 3;
+    // Five batches leave two to be shared, and thirty none.
+    for (int size = 24; size > 0; size -= 20) {
+        searcher.options.batch_size = size;
+        assert_int_equal(count_differences(alone, search(&searcher, inputs, INPUTS)), 0);
+        assert_int_equal(reports->done, INPUTS);
+    }
+    reports->stop_at_poll = reports->stop_polls + 1;
+    qt_search_output *outputs = test_alloc(INPUTS, sizeof *outputs);
+    assert_int_equal(qt_search(&searcher, inputs, INPUTS, &test_arena, outputs, &test_error),
+                     QT_ERR_INTERRUPTED);
+}
+
 static void the_seed_decides_samples_and_one_choice_is_greedy(void **state) {
     (void)state;
     qt_searcher searcher = searcher_of(open_fairseq_fixture("pre_norm"));
@@ -218,6 +239,7 @@ static void failures_are_errors(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(an_output_does_not_depend_on_its_batch),
+        TEST(nor_on_the_threads_that_take_the_batches),
         TEST(the_seed_decides_samples_and_one_choice_is_greedy),
         TEST(any_of_several_ends_finishes_an_output),
         TEST(a_repetition_penalty_changes_what_repeats),

@@ -117,9 +117,9 @@ static qt_relative_terms real_terms(qt_relative_terms t) {
     return t;
 }
 
-static qt_halving real_halving(qt_halving h) {
-    REVEAL(h.x), REVEAL(h.halves);
-    return h;
+static qt_cached_rows real_cached_rows(qt_cached_rows c) {
+    REVEAL(c.x), REVEAL(c.places), REVEAL(c.floats), REVEAL(c.halves);
+    return c;
 }
 
 static qt_attention real_attention(qt_attention a) {
@@ -211,7 +211,7 @@ FORWARD(activation, activation)
 FORWARD(activation_backward, activation)
 FORWARD(sinusoids, sinusoids)
 FORWARD(rotate, rotation)
-FORWARD(halve, halving)
+FORWARD(cache_rows, cached_rows)
 FORWARD(attention, attention)
 FORWARD(cross_entropy, cross_entropy)
 FORWARD(sequence_loss, sequence_loss)
@@ -316,7 +316,7 @@ static const qt_kernels table = {
     activation_backward,
     sinusoids,
     rotate,
-    halve,
+    cache_rows,
     attention,
     attention_backward,
     add_scaled,

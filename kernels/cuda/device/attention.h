@@ -4,9 +4,9 @@
 #include "kernels/cuda/device/common.h"
 #include "kernels/shared/halves.h"
 
-KERNEL(halve, qt_halving) {
-    IN_GRID (i, a.count)
-        a.halves[i] = qt_halved(a.x[i]);
+KERNEL(cache_rows, qt_cached_rows) {
+    IN_GRID (i, a.rows * a.width)
+        qt_cache_one(&a, i / a.width, i % a.width);
 }
 
 // The row that a padded place stands for, or -1.
