@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -34,6 +35,13 @@ typedef struct qt_arena_cleanup {
     void (*release)(void *);
     void *resource;
 } cleanup;
+
+void qt_prefer_huge_pages(void *memory, size_t bytes) {
+    size_t skipped = -(uintptr_t)memory % QT_HUGE_PAGE_BYTES;
+    if (bytes >= skipped + QT_HUGE_PAGE_BYTES)
+        madvise((char *)memory + skipped, (bytes - skipped) / QT_HUGE_PAGE_BYTES * QT_HUGE_PAGE_BYTES,
+                MADV_HUGEPAGE);
+}
 
 void *qt_arena_alloc(qt_arena *arena, size_t count, size_t item_bytes) {
     size_t size = 0;

@@ -49,3 +49,7 @@ bool qt_arena_make_room(qt_arena *arena, void *items, size_t count, size_t *capa
 
 // Hands the heap's free pages back to the system.
 void qt_return_freed_memory(void);
+
+// For memory that is about to be filled: one huge page saves 511 faults.
+enum { QT_HUGE_PAGE_BYTES = 2 << 20 };
+void qt_prefer_huge_pages(void *memory, size_t bytes);

@@ -96,6 +96,7 @@ qt_status qt_bytes_allocate(qt_bytes *bytes, size_t size, qt_error *err) {
     void *memory = malloc(size ? size : 1);
     if (!memory)
         return QT_FAIL(err, QT_ERR_MEMORY, "out of memory for %zu bytes", size);
+    qt_prefer_huge_pages(memory, size);
     *bytes = (qt_bytes){.data = memory, .size = size, .owned = memory};
     return QT_OK;
 }

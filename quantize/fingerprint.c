@@ -1,14 +1,14 @@
 #include "quantize/fingerprint.h"
 
+#include "base/deflate.h"
 #include "base/random.h"
 
 #include <stdlib.h>
-#include <zlib.h>
 
 enum { PIECE_BYTES = 8 << 20 };
 
 static void mix_bytes(uint64_t *hash, const void *bytes, size_t size) {
-    *hash = qt_random_key(*hash, bytes ? crc32_z(0, bytes, size) : 0);
+    *hash = qt_random_key(*hash, bytes ? qt_crc32(0, bytes, size) : 0);
 }
 
 static void mix_text(uint64_t *hash, const char *text) {

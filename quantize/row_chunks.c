@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-enum { SMALL_CHUNK_VALUES = 1 << 21 };
+enum { SMALL_CHUNK_VALUES = 1 << 21, CACHED_CHUNK_VALUES = 1 << 16, LEAST_EVICTED_BYTES = 4 << 20 };
 
 qt_status qt_row_chunks_open(qt_row_chunks *chunks, const qt_tensor *tensor, qt_axes input_axes,
                              int64_t chunk_rows, qt_error *err) {
@@ -13,14 +13,29 @@ qt_status qt_row_chunks_open(qt_row_chunks *chunks, const qt_tensor *tensor, qt_
     qt_matrix_size size = chunks->view.size;
     if (chunk_rows == QT_SMALL_CHUNKS)
         chunk_rows = qt_round_up(qt_ceil_div(SMALL_CHUNK_VALUES, size.columns), 8);
+    if (chunk_rows == QT_CACHED_CHUNKS) // across the rows, it takes whole cache lines
+        chunk_rows =
+            qt_round_up(qt_ceil_div(CACHED_CHUNK_VALUES, size.columns), chunks->view.in_order ? 1 : 32);
     chunks->most_rows = chunk_rows == QT_ONE_CHUNK ? size.rows : qt_min(chunk_rows, size.rows);
     size_t count = (size_t)(chunks->most_rows * size.columns);
     QT_TRY(qt_tensor_open_values(tensor, &chunks->stored, err));
     if (!chunks->view.in_order && chunks->dtype != QT_F32)
         QT_TRY(qt_bytes_allocate(&chunks->gathered, count * qt_dtype_alignment(chunks->dtype), err));
+    if (chunks->view.in_order && chunks->dtype == QT_F32 &&
+        (uintptr_t)chunks->stored.data % sizeof(float) == 0)
+        return QT_OK; // they are read where they lie
     QT_TRY(qt_bytes_allocate(&chunks->floats, count * sizeof(float), err));
     chunks->values = chunks->floats.owned;
     return QT_OK;
+}
+
+// Gives back the file's pages before a row, some megabytes at a time.
+static void evict_until(qt_row_chunks *chunks, int64_t row) {
+    size_t end = (size_t)(row * chunks->view.size.columns) * qt_dtype_alignment(chunks->dtype);
+    if (!chunks->stored.file || end - chunks->evicted < LEAST_EVICTED_BYTES)
+        return;
+    qt_mapped_file_evict(chunks->stored.file, chunks->stored.data + chunks->evicted, end - chunks->evicted);
+    chunks->evicted = end;
 }
 
 bool qt_row_chunks_next(qt_row_chunks *chunks) {
@@ -33,9 +48,13 @@ bool qt_row_chunks_next(qt_row_chunks *chunks) {
     size_t count = (size_t)(chunks->rows * size.columns);
     if (chunks->view.in_order) {
         const uint8_t *start = chunks->stored.data + (size_t)(chunks->first * size.columns) * width;
+        if (!chunks->floats.owned) {
+            evict_until(chunks, chunks->first);
+            chunks->values = (const float *)start;
+            return true;
+        }
         qt_dtype_to_f32(chunks->dtype, start, 0, count, chunks->floats.owned);
-        if (chunks->stored.file)
-            qt_mapped_file_evict(chunks->stored.file, start, count * width);
+        evict_until(chunks, chunks->first + chunks->rows);
     } else {
         void *gathered = chunks->gathered.owned ? chunks->gathered.owned : chunks->floats.owned;
         qt_matrix_view_gather(&chunks->view, chunks->stored.data, width, chunks->first, chunks->rows,

@@ -11,12 +11,13 @@ typedef struct qt_row_chunks {
     // Private.
     qt_dtype dtype;
     int64_t most_rows;
+    size_t evicted;
     qt_bytes stored, gathered, floats;
 } qt_row_chunks;
 
 // In place of a number of rows. Small chunks have some megabytes, and a multiple of 8 rows, so that their
-// packed codes fill whole bytes.
-enum { QT_ONE_CHUNK = -1, QT_SMALL_CHUNKS = 0 };
+// packed codes fill whole bytes. Cached chunks are for one quick pass, and stay in a core's cache.
+enum { QT_CACHED_CHUNKS = -2, QT_ONE_CHUNK = -1, QT_SMALL_CHUNKS = 0 };
 
 // The tensor's dtype is a wide float.
 qt_status qt_row_chunks_open(qt_row_chunks *chunks, const qt_tensor *tensor, qt_axes input_axes,

@@ -2,13 +2,14 @@
 #include "quantize/tensor.h"
 
 #include "base/numbers.h"
+#include "base/threads.h"
 #include "ckpt/encodings/traits.h"
 #include "quantize/encodings/methods.h"
 #include "quantize/row_chunks.h"
 
 #include <string.h>
 
-enum { RUN = 1024 };
+enum { RUN = 1024, COMPARED_PARTS = 16 };
 
 static const qt_method NO_METHOD;
 
@@ -37,6 +38,20 @@ static void add_errors(error_sums *sums, const float *exact, const float *rounde
     }
     sums->error += error;
     sums->norm += norm;
+}
+
+typedef struct comparison {
+    const float *exact, *rounded;
+    int64_t count;
+    error_sums parts[COMPARED_PARTS];
+} comparison;
+
+static void compare_part(void *context, int64_t part, int thread) {
+    (void)thread;
+    comparison *c = context;
+    int64_t first = c->count * part / COMPARED_PARTS;
+    add_errors(&c->parts[part], c->exact + first, c->rounded + first,
+               c->count * (part + 1) / COMPARED_PARTS - first);
 }
 
 static double relative_error(error_sums sums) {
@@ -137,7 +152,12 @@ static qt_status code_chunk(job *work, const qt_row_chunks *chunks, qt_encoding 
     QT_AUTO(qt_bytes) decoded = {0};
     QT_TRY(qt_bytes_allocate(&decoded, (size_t)qt_tensor_elements(&chunk) * sizeof(float), err));
     QT_TRY(qt_tensor_read_f32(&chunk, decoded.owned, err));
-    add_errors(&work->sums, chunks->values, decoded.owned, qt_tensor_elements(&chunk));
+    comparison c = {chunks->values, decoded.owned, .count = qt_tensor_elements(&chunk)};
+    qt_parallel(work->quantizer->backend->threads, COMPARED_PARTS, compare_part, &c);
+    for (int part = 0; part < COMPARED_PARTS; part++) {
+        work->sums.error += c.parts[part].error;
+        work->sums.norm += c.parts[part].norm;
+    }
     return QT_OK;
 }
 

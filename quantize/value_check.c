@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "ckpt/encodings/traits.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -35,17 +36,40 @@ static qt_status fail_value(const qt_plan_entry *entry, double value, int64_t in
         entry->dtype == QT_F16 ? "use bf16 instead of f16" : "give it a rule with 'encoding: keep'");
 }
 
+// A quick look at a run of values that f32 holds exactly.
+static bool is_surely_below(qt_dtype dtype, const qt_bytes *bytes, int64_t first, int64_t size,
+                            double limit) {
+    if (dtype == QT_F64)
+        return false;
+    float values[RUN];
+    qt_dtype_to_f32(dtype, bytes->data, (size_t)first, (size_t)size, values);
+    float bound = (float)fmin(limit, FLT_MAX);
+    int beyond = 0;
+#pragma omp simd reduction(| : beyond)
+    for (int64_t i = 0; i < size; i++)
+        beyond |= fabsf(values[i]) < bound ? 0 : -1;
+    return !beyond;
+}
+
+static qt_status check_run(const qt_tensor *tensor, const qt_bytes *bytes, const qt_plan_entry *entry,
+                           int64_t first, qt_error *err) {
+    double limit = overflow_limit(entry);
+    int64_t size = qt_min(RUN, qt_tensor_elements(tensor) - first);
+    if (is_surely_below(tensor->dtype, bytes, first, size, limit))
+        return QT_OK;
+    double values[RUN];
+    qt_dtype_to_f64(tensor->dtype, bytes->data, (size_t)first, (size_t)size, values);
+    for (int64_t i = 0; i < size; i++)
+        if (!(fabs(values[i]) < limit))
+            return fail_value(entry, values[i], first + i, err);
+    return QT_OK;
+}
+
 static qt_status check_bytes(const qt_tensor *tensor, const qt_bytes *bytes, const qt_plan_entry *entry,
                              qt_error *err) {
-    double limit = overflow_limit(entry);
     int64_t count = qt_tensor_elements(tensor);
     for (int64_t first = 0; first < count; first += RUN) {
-        double values[RUN];
-        int64_t size = qt_min(RUN, count - first);
-        qt_dtype_to_f64(tensor->dtype, bytes->data, (size_t)first, (size_t)size, values);
-        for (int64_t i = 0; i < size; i++)
-            if (!(fabs(values[i]) < limit))
-                return fail_value(entry, values[i], first + i, err);
+        QT_TRY(check_run(tensor, bytes, entry, first, err));
         if (bytes->file && first && first % EVICTED_RUN == 0)
             qt_mapped_file_evict(bytes->file,
                                  bytes->data + (first - EVICTED_RUN) * qt_dtype_bits(tensor->dtype) / 8,

@@ -50,7 +50,7 @@ static void add_row(qt_value_summary *summary, const float *row, float *sums, fl
 qt_status qt_summarise_values(qt_value_summary *summary, const qt_tensor *tensor, qt_axes input_axes,
                               qt_error *err) {
     QT_AUTO(qt_row_chunks) chunks = {0};
-    QT_TRY(qt_row_chunks_open(&chunks, tensor, input_axes, QT_SMALL_CHUNKS, err));
+    QT_TRY(qt_row_chunks_open(&chunks, tensor, input_axes, QT_CACHED_CHUNKS, err));
     qt_matrix_size size = chunks.view.size;
     QT_AUTO(qt_arena) scratch = {0};
     float *sums = NULL;

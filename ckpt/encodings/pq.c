@@ -60,6 +60,18 @@ static void read_codebook(const qt_pq_parameters *pq, const qt_bytes *stored, fl
     qt_dtype_to_f32(qt_table_dtype(pq->f32_codebook), stored->data, 0, codebook_values(pq), codebook);
 }
 
+// The usual sizes are constants, so that no function is called.
+static inline void copy_block(float *to, const float *from, int64_t count) {
+    if (count == 2)
+        memcpy(to, from, 2 * sizeof *to);
+    else if (count == 4)
+        memcpy(to, from, 4 * sizeof *to);
+    else if (count == 8)
+        memcpy(to, from, 8 * sizeof *to);
+    else
+        memcpy(to, from, (size_t)count * sizeof *to);
+}
+
 static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
                         float *values, qt_error *err) {
     const qt_pq_parameters *pq = &encoding->pq;
@@ -68,13 +80,14 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
     QT_TRY(QT_NEW(&scratch, codebook, codebook_values(pq), err));
     read_codebook(pq, &parts[QT_PQ_CODEBOOK], codebook);
     int bits = qt_pq_code_bits(pq);
+    const uint8_t *packed = parts[QT_PQ_CODES].data;
     size_t block = 0;
     for (int64_t row = 0; row < matrix.rows; row++) {
         for (int64_t column = 0; column < matrix.columns; column += pq->block_size) {
-            uint32_t code = qt_packed_get(parts[QT_PQ_CODES].data, block++, bits);
+            uint32_t code = bits == 8 ? packed[block++] : qt_packed_get(packed, block++, bits);
             QT_TRY(check_code(pq, code, err));
-            memcpy(values + row * matrix.columns + column, codebook + (int64_t)code * pq->block_size,
-                   (size_t)qt_min(pq->block_size, matrix.columns - column) * sizeof(float));
+            copy_block(values + row * matrix.columns + column, codebook + (int64_t)code * pq->block_size,
+                       qt_min(pq->block_size, matrix.columns - column));
         }
     }
     return QT_OK;
@@ -154,7 +167,10 @@ qt_status qt_tensor_set_pq(qt_state_dict *dict, qt_tensor *tensor, const qt_enco
     QT_TRY(QT_NEW(&dict->arena, packed, size, err));
     for (size_t block = 0; block < (size_t)count; block++) {
         QT_TRY_AT(check_code(&encoding->pq, codes[block], err), err, "tensor %s", tensor->name);
-        qt_packed_put(packed, block, bits, codes[block]);
+        if (bits == 8)
+            packed[block] = (uint8_t)codes[block];
+        else
+            qt_packed_put(packed, block, bits, codes[block]);
     }
     return set_with_codebook(dict, tensor, *encoding, qt_source_borrowed(packed, size), codebook, err);
 }

@@ -171,7 +171,7 @@ INLINE void step_cells_backward_as(const lstm_work *w, const bool rounds, int64_
             }
     }
     QT_UNROLL(11)
-    for (int place = 0; rounds && place < QT_LSTM_ROUNDINGS; place++)
+    for (int place = 0; place < rounds * QT_LSTM_ROUNDINGS; place++)
         scale_gradients[place] += sum_lanes(scales[place]);
 }
 

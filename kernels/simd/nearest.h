@@ -9,7 +9,7 @@ enum {
     POINT_TILE = POINT_VECTORS * LANES,
     CENTROID_TILE = LANES,
     CENTROID_STEP = 4,
-    TASK_POINTS = 512,
+    TASK_POINTS = 128,
 };
 
 // Per tile of centroids: their |c|^2 / 2, then -c, dimension by dimension. Padding can never win.
@@ -47,33 +47,55 @@ INLINE void score_centroids(const float *columns, const int64_t dimensions, cons
                            least[v]);
 }
 
+// It keeps track with integer operations, which leave the multipliers free.
 INLINE void find_tiles(const float *columns, const int64_t dimensions, const float *packed,
-                       int64_t centroid_count, float tiles[POINT_TILE]) {
+                       int64_t centroid_count, int32_t tiles[POINT_TILE]) {
     vec least[POINT_VECTORS];
-    vec before[POINT_VECTORS];
-    vec best[POINT_VECTORS] = {0};
+    vec_int since[POINT_VECTORS] = {0}; // how many tiles have not lowered it
     for (int v = 0; v < POINT_VECTORS; v++)
-        before[v] = least[v] = splat(INFINITY);
-    for (int64_t tile = 0; tile * CENTROID_TILE < centroid_count; tile++) {
-        for (int64_t c = 0; c < qt_min(CENTROID_TILE, centroid_count - tile * CENTROID_TILE);
-             c += CENTROID_STEP)
-            score_centroids(columns, dimensions, packed + tile * CENTROID_TILE * (dimensions + 1) + c, least);
+        least[v] = splat(INFINITY);
+    int64_t count = qt_ceil_div(centroid_count, CENTROID_TILE);
+    for (int64_t tile = 0; tile < count; tile++, packed += CENTROID_TILE * (dimensions + 1)) {
+        vec before[POINT_VECTORS];
         QT_UNROLL(4)
-        for (int v = 0; v < POINT_VECTORS; v++) {
-            best[v] = choose(least[v] < before[v], splat((float)tile), best[v]);
+        for (int v = 0; v < POINT_VECTORS; v++)
             before[v] = least[v];
-        }
+        QT_UNROLL(2)
+        for (int c = 0; c < CENTROID_TILE; c += CENTROID_STEP)
+            score_centroids(columns, dimensions, packed + c, least);
+        QT_UNROLL(4)
+        for (int v = 0; v < POINT_VECTORS; v++)
+            since[v] = (since[v] + 1) & ((vec_int)least[v] == (vec_int)before[v]);
     }
-    memcpy(tiles, best, sizeof best);
+    for (int v = 0; v < POINT_VECTORS; v++) {
+        vec_int best = (int32_t)count - 1 - since[v];
+        best &= best > 0; // a NaN never lowers it
+        memcpy(tiles + (int64_t)v * LANES, &best, sizeof best);
+    }
 }
 
 // Now the lanes are the centroids of one tile. Of equals, the first wins.
 INLINE int64_t best_in_tile(const float *point, const int64_t dimensions, const float *packed) {
     vec scores = load(packed);
-    QT_UNROLL(4)
+    QT_UNROLL(8)
     for (int64_t j = 0; j < dimensions; j++)
         scores += load(packed + (j + 1) * CENTROID_TILE) * point[j];
     return first_largest_lane(-scores);
+}
+
+INLINE float squared_distance(const float *x, const float *y, const int64_t dimensions) {
+    quad squares = {0};
+    int64_t j = 0;
+    for (quad a, b; j + 4 <= dimensions; j += 4) {
+        memcpy(&a, x + j, sizeof a);
+        memcpy(&b, y + j, sizeof b);
+        squares += (a - b) * (a - b);
+    }
+    squares += SHUFFLE(squares, squares, 2, 3, 0, 1);
+    float sum = squares[0] + squares[1];
+    for (; j < dimensions; j++)
+        sum += (x[j] - y[j]) * (x[j] - y[j]);
+    return sum;
 }
 
 INLINE void search_points_of(const qt_nearest *search, const float *packed, int64_t first, float *columns,
@@ -81,13 +103,15 @@ INLINE void search_points_of(const qt_nearest *search, const float *packed, int6
     int64_t count = qt_min(POINT_TILE, search->count - first);
     const float *points = search->points + first * dimensions;
     for (int64_t i = 0; i < count; i++) {
-        QT_UNROLL(4)
+        QT_UNROLL(8)
         for (int64_t j = 0; j < dimensions; j++)
             columns[j * POINT_TILE + i] = points[i * dimensions + j];
     }
     for (int64_t j = 0; count < POINT_TILE && j < dimensions; j++)
         memset(columns + j * POINT_TILE + count, 0, (size_t)(POINT_TILE - count) * sizeof *columns);
-    float tiles[POINT_TILE];
+    for (int64_t i = 0; i < POINT_TILE * dimensions; i += 64 / sizeof(float))
+        __builtin_prefetch(points + count * dimensions + i);
+    int32_t tiles[POINT_TILE];
     find_tiles(columns, dimensions, packed, search->centroid_count, tiles);
     uint32_t *codes = search->codes + first;
     for (int64_t i = 0; i < count; i++) {
@@ -96,16 +120,9 @@ INLINE void search_points_of(const qt_nearest *search, const float *packed, int6
             base + best_in_tile(points + i * dimensions, dimensions, packed + base * (dimensions + 1));
         codes[i] = (uint32_t)qt_min(code, search->centroid_count - 1); // a NaN may prefer the padding
     }
-    for (int64_t i = 0; search->distances && i < count; i++) {
-        const float *centroid = search->centroids + codes[i] * dimensions;
-        vec squares = {0};
-        for (int64_t j = 0; j < dimensions; j += LANES) {
-            vec gap = load_some(points + i * dimensions + j, dimensions - j) -
-                      load_some(centroid + j, dimensions - j);
-            squares += gap * gap;
-        }
-        search->distances[first + i] = sum_lanes(squares);
-    }
+    for (int64_t i = 0; search->distances && i < count; i++)
+        search->distances[first + i] =
+            squared_distance(points + i * dimensions, search->centroids + codes[i] * dimensions, dimensions);
 }
 
 // The usual sizes of a block are constants, so that their loops unroll.

@@ -1,21 +1,24 @@
-// Lloyd's iteration needs dozens of steps to settle, but only the last few need to be precise. So the early
-// steps each look at a small, fresh batch, and every later phase halves the steps and doubles the batch.
+// Lloyd's iteration needs dozens of steps to settle, but only the last few need to be precise. So each step
+// looks at a small, fresh batch, and a centroid goes to the mean of the points that it has won lately, as in
+// mini-batch k-means (Sculley, 2010). Its memory grows from step to step, so that the batches' noise dies
+// away.
 #include "quantize/encodings/kmeans.h"
 
 #include "base/arena.h"
 #include "base/numbers.h"
 #include "base/threads.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
     // In points per centroid.
     START_SAMPLE = 16,
-    FIRST_BATCH = 32,
+    BATCH = 32,
     EMPTY_AFTER = 256, // a centroid that wins none of so many is moved
 
-    FIRST_PHASE_STEPS = 32,
-    SAMPLED_PHASES = 4,
+    STEPS = 112,
+    STEPS_ON_ONE_BATCH = 48, // where that holds every point
     MAX_FULL_STEPS = 24,
 
     // Members are summed in shards, whose number depends on the batch and not on the threads.
@@ -24,21 +27,21 @@ enum {
 };
 
 // Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.
-static const double OVERSHOOT = 1.7;
-// A step that lowers the error by less than this share of it is the last.
-static const double SETTLED_GAIN = 0.01;
+static const double OVERSHOOT = 1.8, LAST_OVERSHOOT = 1.5;
+// A step over all the points is taken only if it lowers the error by this share.
+static const double SETTLED_GAIN = 0.002;
 
 typedef struct fit {
     const qt_kmeans *kmeans;
     float *centroids;
     qt_random random;
     qt_point_sample sample;
-    int64_t next_batch;
+    int64_t batches;
     uint32_t *codes;
     float *distances;
     double *sums;   // [shard, centroid_count, dimensions + 1]; the last is the members' total weight
+    double *masses; // [centroid_count]: the weight of the points that each remembers
     int64_t *unwon; // [centroid_count]: points seen since each last won one
-    bool settled;   // the last step changed little
 } fit;
 
 qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,
@@ -56,11 +59,11 @@ qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points cent
 
 static qt_point_sample next_batch(fit *state, int64_t size) {
     qt_point_sample sample = state->sample;
-    // Batches pay only when they leave most of the points out.
-    if (2 * size > sample.points.count)
-        return sample;
-    int64_t first = state->next_batch + size > sample.points.count ? 0 : state->next_batch;
-    state->next_batch = first + size;
+    // Equal parts, so that no point is left out.
+    int64_t parts = qt_ceil_div(sample.points.count, size);
+    int64_t part = state->batches++ % parts;
+    int64_t first = sample.points.count * part / parts;
+    size = sample.points.count * (part + 1) / parts - first;
     return (qt_point_sample){qt_points_slice(sample.points, first, size), sample.weights + first};
 }
 
@@ -121,21 +124,31 @@ static double sum_members(fit *state, qt_points batch, const float *weights) {
     return errors[0];
 }
 
-// Returns how much the error of the batch would fall, were each centroid put on its mean.
-static double move_centroids(fit *state, qt_points batch, double overshoot) {
+// How much the error of the batch would fall, were each centroid put on the mean of its members.
+static double gain_of_moving(const fit *state) {
+    int64_t dimensions = state->kmeans->points.dimensions;
     double gain = 0;
     for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
-        const double *sum = state->sums + c * (batch.dimensions + 1);
-        double members = sum[batch.dimensions];
-        state->unwon[c] = members > 0 ? 0 : state->unwon[c] + batch.count;
-        for (int64_t d = 0; members > 0 && d < batch.dimensions; d++) {
-            int64_t at = c * batch.dimensions + d;
-            double shift = sum[d] / members - state->centroids[at];
-            state->centroids[at] = (float)(state->centroids[at] + overshoot * shift);
-            gain += members * shift * shift;
+        const double *sum = state->sums + c * (dimensions + 1);
+        for (int64_t d = 0; sum[dimensions] > 0 && d < dimensions; d++) {
+            double pull = sum[d] - sum[dimensions] * state->centroids[c * dimensions + d];
+            gain += pull * pull / sum[dimensions];
         }
     }
     return gain;
+}
+
+// `memory` is the share of its earlier points that a centroid still counts.
+static void move_centroids(fit *state, double memory, double overshoot) {
+    int64_t dimensions = state->kmeans->points.dimensions;
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
+        const double *sum = state->sums + c * (dimensions + 1);
+        float *centroid = state->centroids + c * dimensions;
+        state->masses[c] = memory * state->masses[c] + sum[dimensions];
+        double rate = sum[dimensions] > 0 ? overshoot / state->masses[c] : 0;
+        for (int64_t d = 0; d < dimensions; d++)
+            centroid[d] = (float)(centroid[d] + rate * (sum[d] - sum[dimensions] * centroid[d]));
+    }
 }
 
 // Moves the centroids that nobody uses onto points drawn in proportion to their error, one from each equal
@@ -143,8 +156,11 @@ static double move_centroids(fit *state, qt_points batch, double overshoot) {
 static bool repair_empty(fit *state, qt_points batch, double error) {
     int64_t patience = qt_min(state->sample.points.count, EMPTY_AFTER * state->kmeans->centroid_count);
     int64_t empty = 0;
-    for (int64_t c = 0; c < state->kmeans->centroid_count; c++)
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
+        bool has_won = state->sums[c * (batch.dimensions + 1) + batch.dimensions] > 0;
+        state->unwon[c] = has_won ? 0 : state->unwon[c] + batch.count;
         empty += state->unwon[c] >= patience;
+    }
     if (!empty || error == 0)
         return false;
 
@@ -159,57 +175,79 @@ static bool repair_empty(fit *state, qt_points batch, double error) {
         memcpy(state->centroids + c * batch.dimensions, batch.values + i * batch.dimensions,
                (size_t)batch.dimensions * sizeof(float));
         state->unwon[c] = 0;
+        state->masses[c] = 0;
         until_next += share;
         empty--;
     }
     return true;
 }
 
-static qt_status step(fit *state, qt_points batch, const float *weights, double overshoot, qt_error *err) {
+// Fills the codes, distances and sums.
+static qt_status assign(fit *state, qt_point_sample batch, double *error, qt_error *err) {
     const qt_kmeans *kmeans = state->kmeans;
     QT_TRY(qt_check_stop(kmeans->reporter, err));
-    qt_points centroids = {state->centroids, kmeans->centroid_count, batch.dimensions};
-    QT_TRY(qt_kmeans_assign(kmeans->backend, batch, centroids, state->codes, state->distances, err));
-    double error = sum_members(state, batch, weights);
-    double gain = move_centroids(state, batch, overshoot);
-    state->settled = !repair_empty(state, batch, error) && gain <= SETTLED_GAIN * error;
+    qt_points centroids = {state->centroids, kmeans->centroid_count, batch.points.dimensions};
+    QT_TRY(qt_kmeans_assign(kmeans->backend, batch.points, centroids, state->codes, state->distances, err));
+    *error = sum_members(state, batch.points, batch.weights);
     return QT_OK;
+}
+
+static qt_status anneal(fit *state, qt_error *err) {
+    int64_t size = BATCH * state->kmeans->centroid_count;
+    int steps = state->sample.points.count > size ? STEPS : STEPS_ON_ONE_BATCH;
+    for (int step = 0; step < steps; step++) {
+        qt_point_sample batch = next_batch(state, size);
+        double error = 0;
+        QT_TRY(assign(state, batch, &error, err));
+        move_centroids(state, (double)step / steps, OVERSHOOT);
+        repair_empty(state, batch.points, error);
+    }
+    return QT_OK;
+}
+
+// Steps over all the points, with the centroids as they will be stored. Of many points, the first usually
+// finds nothing to gain, and so just gives the codes.
+static qt_status settle(fit *state, qt_error *err) {
+    const qt_kmeans *kmeans = state->kmeans;
+    double before = INFINITY;
+    for (int step = 1;; step++) {
+        double error = 0;
+        kmeans->round(kmeans->user, state->centroids);
+        QT_TRY(assign(state, (qt_point_sample){kmeans->points, NULL}, &error, err));
+        if (step == MAX_FULL_STEPS)
+            return QT_OK;
+        bool gains = fmin(gain_of_moving(state), before - error) > SETTLED_GAIN * error;
+        if (gains)
+            move_centroids(state, 0, LAST_OVERSHOOT);
+        if (!repair_empty(state, kmeans->points, error) && !gains)
+            return QT_OK;
+        before = error;
+    }
 }
 
 static qt_status prepare(fit *state, qt_arena *arena, qt_error *err) {
     const qt_kmeans *kmeans = state->kmeans;
-    QT_TRY(QT_NEW(arena, state->codes, kmeans->points.count, err));
     QT_TRY(QT_NEW(arena, state->distances, kmeans->points.count, err));
     int64_t shard_size = kmeans->centroid_count * (kmeans->points.dimensions + 1);
     QT_TRY(QT_NEW(arena, state->sums, shards_for(kmeans, kmeans->points.count) * shard_size, err));
+    QT_TRY(QT_NEW(arena, state->masses, kmeans->centroid_count, err));
     QT_TRY(QT_NEW(arena, state->unwon, kmeans->centroid_count, err));
-    return qt_kmeans_sample(kmeans, arena, &state->random, &state->sample, err);
+    return qt_kmeans_sample(kmeans, arena, &state->sample, err);
 }
 
-qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err) {
+qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, uint32_t *codes, qt_error *err) {
     bool fits = false;
     QT_TRY(qt_kmeans_copy_distinct(kmeans, centroids, &fits, err));
-    if (fits)
-        return QT_OK;
-
+    if (fits) {
+        kmeans->round(kmeans->user, centroids);
+        qt_points stored = {centroids, kmeans->centroid_count, kmeans->points.dimensions};
+        return qt_kmeans_assign(kmeans->backend, kmeans->points, stored, codes, NULL, err);
+    }
     QT_AUTO(qt_arena) scratch = {0};
-    fit state = {.kmeans = kmeans, .centroids = centroids, .random.key = kmeans->key};
+    fit state = {.kmeans = kmeans, .centroids = centroids, .random.key = kmeans->key, .codes = codes};
     QT_TRY(prepare(&state, &scratch, err));
     qt_points start = next_batch(&state, START_SAMPLE * kmeans->centroid_count).points;
     QT_TRY(qt_kmeans_spread(kmeans, start, &state.random, centroids, err));
-
-    for (int phase = 0; phase < SAMPLED_PHASES; phase++) {
-        int64_t size = (FIRST_BATCH * kmeans->centroid_count) << phase;
-        for (int i = 0; i < FIRST_PHASE_STEPS >> phase; i++) {
-            qt_point_sample batch = next_batch(&state, size);
-            // On a changing batch, overshooting would magnify its noise.
-            double overshoot = batch.points.count == state.sample.points.count ? OVERSHOOT : 1;
-            QT_TRY(step(&state, batch.points, batch.weights, overshoot, err));
-        }
-    }
-    // Usually once is enough.
-    state.settled = false;
-    for (int i = 0; i < MAX_FULL_STEPS && !state.settled; i++)
-        QT_TRY(step(&state, kmeans->points, NULL, 1, err));
-    return QT_OK;
+    QT_TRY(anneal(&state, err));
+    return settle(&state, err);
 }

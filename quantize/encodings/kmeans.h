@@ -1,4 +1,4 @@
-// k-means on host memory: Lloyd's iteration on growing mini-batches, from a k-means++ start (Arthur and
+// k-means on host memory: Lloyd's iteration on mini-batches, from a k-means++ start (Arthur and
 // Vassilvitskii, 2007). It seeks the least sum of |point - nearest centroid|^2. The result follows from the
 // points and the key, whatever the number of threads.
 #pragma once
@@ -18,12 +18,14 @@ typedef struct qt_kmeans {
     qt_points points; // at least one; distances are computed in f32, so keep the values near 1 in size
     int64_t centroid_count;
     uint64_t key;
-    const qt_reporter *reporter; // asked whether to stop
+    const qt_reporter *reporter;                 // asked whether to stop
+    void (*round)(void *user, float *centroids); // in place, to the values that will be stored
+    void *user;
 } qt_kmeans;
 
-// Fills `centroids` [centroid_count, dimensions]. With no more distinct points than centroids, each point is
-// one of them exactly.
-qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, qt_error *err);
+// Fills `centroids` [centroid_count, dimensions], rounded, and `codes` with the nearest of them to each
+// point. With no more distinct points than centroids, each point is one of them but for that rounding.
+qt_status qt_kmeans_fit(const qt_kmeans *kmeans, float *centroids, uint32_t *codes, qt_error *err);
 
 // The nearest centroid to each point. `distances`, which are squared, may be NULL.
 qt_status qt_kmeans_assign(qt_backend *backend, qt_points points, qt_points centroids, uint32_t *codes,
@@ -38,16 +40,15 @@ static inline qt_points qt_points_slice(qt_points points, int64_t first, int64_t
 // Sets `*fits` if the distinct points are no more than the centroids, which then hold them all.
 qt_status qt_kmeans_copy_distinct(const qt_kmeans *kmeans, float *centroids, bool *fits, qt_error *err);
 
-// Points in random order, any stretch of which stands in for all the points.
+// Points in a scattered order, any stretch of which stands in for all the points.
 typedef struct qt_point_sample {
     qt_points points;
     const float *weights;
 } qt_point_sample;
 
-// Few points are just shuffled. Of many, the large ones are drawn more often and weigh less, since they hold
+// Few points are just reordered. Of many, the large ones are drawn more often and weigh less, since they hold
 // much of the error and an even sample would miss them. The points must not all be zero.
-qt_status qt_kmeans_sample(const qt_kmeans *kmeans, qt_arena *arena, qt_random *random,
-                           qt_point_sample *sample, qt_error *err);
+qt_status qt_kmeans_sample(const qt_kmeans *kmeans, qt_arena *arena, qt_point_sample *sample, qt_error *err);
 
 // k-means++: draws centroids from `sample`, each point with a chance in proportion to its squared distance
 // from those drawn so far.

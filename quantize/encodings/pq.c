@@ -7,41 +7,72 @@
 #include "base/half.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "base/threads.h"
 #include "quantize/encodings/kmeans.h"
 #include "quantize/encodings/methods.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+enum { FRAME_PARTS = 16, SAFE_EXPONENT = 16 };
 
 // k-means sees (value - offset) * gain. The gain is a power of two, so that it rounds nothing.
 typedef struct frame {
     double offset, gain;
 } frame;
 
-// The search expands |x - c|^2 in f32. That overflows for huge values, and cancels far from the origin.
-static frame choose_frame(const float *values, int64_t count) {
+typedef struct moments {
+    const float *values;
+    int64_t count;
+    double sums[FRAME_PARTS], squares[FRAME_PARTS];
+} moments;
+
+static void add_moments(void *context, int64_t part, int thread) {
+    (void)thread;
+    moments *m = context;
+    const float *values = m->values;
+    int64_t end = m->count * (part + 1) / FRAME_PARTS;
     double sum = 0;
     double squares = 0;
 #pragma omp simd reduction(+ : sum, squares)
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = m->count * part / FRAME_PARTS; i < end; i++) {
         sum += values[i];
         squares += (double)values[i] * values[i];
     }
-    double mean = sum / (double)count;
-    double power = squares / (double)count;
-    int exponent = 0;
-    frexp(sqrt(power), &exponent);
-    return (frame){.offset = mean * mean > 0.9 * power ? (float)mean : 0, .gain = ldexp(1, -exponent)};
+    m->sums[part] = sum;
+    m->squares[part] = squares;
 }
 
-// `blocks` [rows, padded_columns] starts zeroed, which pads a ragged last block. Adding 0 turns the -0 of a
-// pruned weight into 0, so that equal blocks have equal bytes.
-static void cut_blocks(const qt_encoding *encoding, qt_matrix_size size, const float *values, frame view,
-                       float *blocks) {
-    int64_t padded_columns = qt_round_up(size.columns, encoding->pq.block_size);
+// The search expands |x - c|^2 in f32. That overflows for huge values, and cancels far from the origin.
+static frame choose_frame(const qt_backend *backend, const float *values, int64_t count) {
+    moments m = {values, .count = count};
+    qt_parallel(backend->threads, FRAME_PARTS, add_moments, &m);
+    double mean = 0;
+    double power = 0;
+    for (int part = 0; part < FRAME_PARTS; part++) {
+        mean += m.sums[part] / (double)count;
+        power += m.squares[part] / (double)count;
+    }
+    int exponent = 0;
+    frexp(sqrt(power), &exponent);
+    return (frame){.offset = mean * mean > 0.9 * power ? (float)mean : 0,
+                   .gain = abs(exponent) > SAFE_EXPONENT ? ldexp(1, -exponent) : 1};
+}
+
+// Usually the values will do as they are. A copy pads a ragged last block with zeros.
+static qt_status cut_blocks(qt_arena *arena, const float *values, qt_matrix_size size, frame view,
+                            qt_points *blocks, qt_error *err) {
+    int64_t padded_columns = qt_round_up(size.columns, blocks->dimensions);
+    blocks->values = values;
+    if (view.offset == 0 && view.gain == 1 && padded_columns == size.columns)
+        return QT_OK;
+    float *copy = NULL;
+    QT_TRY(QT_NEW(arena, copy, size.rows * padded_columns, err));
     for (int64_t r = 0; r < size.rows; r++)
         for (int64_t c = 0; c < size.columns; c++)
-            blocks[r * padded_columns + c] =
-                (float)((values[r * size.columns + c] - view.offset) * view.gain) + 0.0F;
+            copy[r * padded_columns + c] = (float)((values[r * size.columns + c] - view.offset) * view.gain);
+    blocks->values = copy;
+    return QT_OK;
 }
 
 static qt_status gather_heads(qt_arena *arena, const float *values, int64_t count, int64_t stride,
@@ -84,43 +115,51 @@ static bool is_too_small_for_f16(const float *codebook, int64_t count) {
     return largest > 0 && largest < QT_F16_MIN_NORMAL;
 }
 
+// The codebook as it will be stored, which is what the codes are chosen against.
+typedef struct stored_codebook {
+    const qt_encoding *asked;
+    frame view;
+    qt_encoding chosen;
+    float *values;
+} stored_codebook;
+
+static void round_codebook(void *user, float *centroids) {
+    stored_codebook *book = user;
+    int64_t count = (int64_t)book->asked->pq.centroids * book->asked->pq.block_size;
+    for (int64_t i = 0; i < count; i++)
+        book->values[i] = (float)(centroids[i] / book->view.gain + book->view.offset);
+    book->chosen = *book->asked;
+    book->chosen.pq.f32_codebook |= is_too_small_for_f16(book->values, count);
+    qt_pq_round_codebook(&book->chosen, book->values);
+    for (int64_t i = 0; i < count; i++)
+        centroids[i] = (float)((book->values[i] - book->view.offset) * book->view.gain);
+}
+
 qt_status qt_quantize_pq(const qt_quantizer *quantizer, qt_state_dict *dict, qt_tensor *tensor,
                          const qt_encoding *encoding, const float *values, qt_error *err) {
     qt_matrix_size size = qt_encoding_matrix(encoding, &tensor->shape);
     int64_t block_size = encoding->pq.block_size;
     int64_t block_count = qt_pq_block_count(encoding, &tensor->shape);
-    int64_t codebook_size = encoding->pq.centroids * block_size;
     QT_AUTO(qt_arena) scratch = {0};
-    float *blocks = NULL;
+    stored_codebook book = {encoding,
+                            .view = choose_frame(quantizer->backend, values, size.rows * size.columns)};
     float *centroids = NULL;
-    float *codebook = NULL;
     uint32_t *codes = NULL;
-    QT_TRY(QT_NEW(&scratch, blocks, block_count * block_size, err));
-    QT_TRY(QT_NEW(&scratch, centroids, codebook_size, err));
-    QT_TRY(QT_NEW(&scratch, codebook, codebook_size, err));
-
-    frame view = choose_frame(values, size.rows * size.columns);
-    cut_blocks(encoding, size, values, view, blocks);
+    QT_TRY(QT_NEW(&scratch, centroids, encoding->pq.centroids * block_size, err));
+    QT_TRY(QT_NEW(&scratch, book.values, encoding->pq.centroids * block_size, err));
+    QT_TRY(QT_NEW(&scratch, codes, block_count, err));
     qt_kmeans kmeans = {.backend = quantizer->backend,
-                        .points = {blocks, block_count, block_size},
+                        .points = {.count = block_count, .dimensions = block_size},
                         .centroid_count = encoding->pq.centroids,
                         .key = qt_random_key_named(quantizer->seed, tensor->name),
-                        .reporter = quantizer->reporter};
-    QT_TRY(qt_kmeans_fit(&kmeans, centroids, err));
-
-    // The codes are chosen against the codebook as it will be stored.
-    for (int64_t i = 0; i < codebook_size; i++)
-        codebook[i] = (float)(centroids[i] / view.gain + view.offset);
-    qt_encoding chosen = *encoding;
-    chosen.pq.f32_codebook |= is_too_small_for_f16(codebook, codebook_size);
-    qt_pq_round_codebook(&chosen, codebook);
-    for (int64_t i = 0; i < codebook_size; i++)
-        centroids[i] = (float)((codebook[i] - view.offset) * view.gain);
+                        .reporter = quantizer->reporter,
+                        .round = round_codebook,
+                        .user = &book};
+    QT_TRY(cut_blocks(&scratch, values, size, book.view, &kmeans.points, err));
+    QT_TRY(qt_kmeans_fit(&kmeans, centroids, codes, err));
     qt_points stored = {centroids, kmeans.centroid_count, block_size};
-    QT_TRY(QT_NEW(&scratch, codes, block_count, err));
-    QT_TRY(qt_kmeans_assign(quantizer->backend, kmeans.points, stored, codes, NULL, err));
     QT_TRY(assign_ragged(quantizer->backend, size, kmeans.points, stored, codes, err));
-    return qt_tensor_set_pq(dict, tensor, &chosen, codes, codebook, err);
+    return qt_tensor_set_pq(dict, tensor, &book.chosen, codes, book.values, err);
 }
 
 // Error feedback sees only so far ahead.
