@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.processes import Failure, run
-from harness.rows import Sample, Side, timed
+from harness.rows import Sample, Samples, Side
 from harness.setup import Setup
 
 
@@ -45,13 +45,16 @@ def probe(setup: Setup, threads: int) -> Limits:
 
 
 def limit_side(setup: Setup, label: str) -> Side:
-    """It takes turns like a peer, so that both meet the same machine."""
+    """The best so far, since a busy moment lowers no limit."""
 
-    def sample() -> Sample:
-        found = probe(setup, setup.threads)
-        return Sample(found.flops / 1e9, flops=found.flops, traffic=found.bandwidth)
+    def start() -> Samples:
+        flops = bandwidth = 0.0
+        while True:
+            found = probe(setup, setup.threads)
+            flops, bandwidth = max(flops, found.flops), max(bandwidth, found.bandwidth)
+            yield Sample(flops / 1e9, flops=flops, traffic=bandwidth)
 
-    return timed(label, sample)
+    return Side(label, start)
 
 
 def limits(setup: Setup) -> dict[int, Limits]:

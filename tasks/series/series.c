@@ -65,13 +65,18 @@ static qt_status standardise(qt_examples *examples, const qt_series *series, con
     QT_AUTO(qt_arena) scratch = {0};
     double *values = NULL;
     QT_TRY(QT_NEW(&scratch, values, series->channels, err));
+    qt_standard *standards = NULL;
+    QT_TRY(QT_NEW(&scratch, standards, series->channels, err));
+    for (size_t channel = 0; channel < (size_t)series->channels; channel++)
+        standards[channel] =
+            (qt_standard){json_number_value(json_array_get(means, channel)),
+                          deviations ? json_number_value(json_array_get(deviations, channel)) : 1};
     QT_TRY(QT_NEW(&examples->arena, examples->series, series->steps * series->channels, err));
     float *next = examples->series;
     for (int64_t step = 0; step < series->steps; step++) {
         QT_TRY(qt_series_step(series, step, values, err));
         for (size_t channel = 0; channel < (size_t)series->channels; channel++) {
-            double value = values[channel] - json_number_value(json_array_get(means, channel));
-            value /= deviations ? json_number_value(json_array_get(deviations, channel)) : 1;
+            double value = (values[channel] - standards[channel].mean) / standards[channel].deviation;
             if (!(fabs(value) < largest_input))
                 return QT_FAIL(
                     err, QT_ERR_INPUT,
