@@ -6,7 +6,7 @@
 
 typedef struct qt_coding {
     bool transposed;       // the tensor is [columns, rows]
-    bool byte_activations; // see qt_code_integers
+    bool byte_activations; // they may be rounded to 8 bits, and else to 16
     int threads;
 } qt_coding;
 

@@ -115,10 +115,10 @@ qt_status qt_encoding_code(const qt_tensor *tensor, const qt_bytes *parts, const
     const qt_encoding *encoding = &tensor->encoding;
     qt_matrix_size size =
         qt_encoding_matrix(&(qt_encoding){.transposed = coding->transposed}, &tensor->shape);
-    *matrix = (qt_coded){.rows = size.rows, .columns = size.columns};
+    *matrix = (qt_coded){.rows = size.rows, .columns = size.columns, .shorts = !coding->byte_activations};
     if (!qt_is_dense(encoding))
-        return qt_traits_of(encoding)->code && encoding->transposed == coding->transposed &&
-                       !encoding->input_axes
+        return qt_traits_of(encoding)->code && size.columns <= QT_CODED_MOST_COLUMNS &&
+                       encoding->transposed == coding->transposed && !encoding->input_axes
                    ? qt_traits_of(encoding)->code(encoding, parts, coding, matrix, err)
                    : QT_OK;
     qt_float_source source = {parts[0].data, qt_dtype_bits(tensor->dtype), tensor->dtype == QT_BF16,

@@ -30,6 +30,7 @@ typedef struct qt_trellis_parameters {
     bool centred;     // mean rows are stored, and the codes hold what is left
     bool wide_scales; // they span 84 octaves in coarser steps, and not 16
     int matrices;     // if not 0, the rows are those of so many matrices, each coded by itself
+    bool smooth;      // no rate is on the byte curve, and all share one multiplier
 } qt_trellis_parameters;
 
 typedef uint8_t qt_axes; // bit i stands for axis i

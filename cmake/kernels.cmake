@@ -8,6 +8,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(${simd}/avx512.c PROPERTIES COMPILE_OPTIONS "${avx512}")
     set_source_files_properties(${simd}/avx512_bf16.c PROPERTIES COMPILE_OPTIONS "${avx512};-mavx512bf16")
     set_source_files_properties(${simd}/avx512_vnni.c PROPERTIES COMPILE_OPTIONS "${avx512};-mavx512vnni")
+    set_source_files_properties(${simd}/avx512_vbmi.c PROPERTIES COMPILE_OPTIONS "${avx512};-mavx512vnni;-mavx512vbmi")
 endif()
 # These tests have vectors wider than their instruction set, and pass none of them to another file.
 set_source_files_properties(tests/kernels/test_tables.c tests/kernels/test_paired_gemm.c

@@ -330,10 +330,11 @@ enum { QT_VITERBI_WINDOWS = 4096 };
 // A weight's window is the one before it, shifted down by its `fresh_bits`, with that many new bits on top;
 // the first weight follows the last. A ring is empty or has at least 12 fresh bits.
 typedef struct qt_viterbi {
-    int64_t rings, longest;
+    int64_t rings, longest, value_row_count;
     const int32_t *offsets;    // ring i owns the weights [offsets[i], offsets[i + 1])
     const int32_t *fresh_bits; // 0 to 8 for each weight
     const float *targets;
-    const float *values; // [2, QT_VITERBI_WINDOWS]; the second row is for weights without fresh bits
+    const int32_t *value_rows; // for each weight
+    const float *values;       // [value_row_count, QT_VITERBI_WINDOWS]
     int32_t *windows;
 } qt_viterbi;

@@ -41,6 +41,7 @@ qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_
 void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm);
 void qt_avx512_bf16_gemm_pair(qt_backend *backend, const qt_gemm pair[2]);
 void qt_avx512_vnni_product(qt_backend *backend, const qt_coded_product *product);
+void qt_avx512_vbmi_product(qt_backend *backend, const qt_coded_product *product);
 
 extern const qt_kernels qt_kernels_reference, qt_kernels_portable, qt_kernels_neon, qt_kernels_avx2,
     qt_kernels_avx512;

@@ -112,11 +112,9 @@ static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, co
     if (!type->grid || type->grid->has_offset || matrix->columns % type->block_values)
         return QT_OK;
     stored_rows stored = {type, parts[0].data, matrix->columns / type->block_values};
-    bool half_scales = type->grid->group_values == type->block_values;
-    qt_integer_source source = {
-        code_bits(type), type->grid->group_values, true, half_scales, type->unpack ? unpack_row : read_row,
-        .user = &stored};
-    return qt_code_integers(matrix, &source, coding->byte_activations, coding->threads, err);
+    qt_integer_source source = {code_bits(type), type->grid->group_values, true,
+                                type->unpack ? unpack_row : read_row, .user = &stored};
+    return qt_code_integers(matrix, &source, coding->threads, err);
 }
 
 // ---- As `int`

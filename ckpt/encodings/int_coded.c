@@ -1,10 +1,6 @@
 // Hands `int` to the kernels, for the variants that they have a layout for.
 #include "base/bit_packing.h"
-#include "base/half.h"
-#include "base/numbers.h"
 #include "ckpt/encodings/int_reader.h"
-
-enum { RUN = 256 };
 
 static void read_row(const void *user, int64_t row, const qt_integer_row *out) {
     const qt_int_reader *reader = user;
@@ -25,22 +21,6 @@ static void read_row(const void *user, int64_t row, const qt_integer_row *out) {
         qt_int_read_offsets(reader, first, blocks->across, out->offsets);
 }
 
-// As are nearly all bf16 scales of real weights, for f16 holds those from 2^-17 up.
-static bool steps_are_halves(const qt_int_reader *reader) {
-    if (reader->integer->global != QT_GLOBAL_NONE)
-        return false;
-    for (int64_t first = 0; reader->integer->scales != QT_SCALES_F16 && first < reader->blocks.count;
-         first += RUN) {
-        float steps[RUN];
-        int64_t count = qt_min(RUN, reader->blocks.count - first);
-        qt_int_read_steps(reader, first, count, steps);
-        for (int64_t i = 0; i < count; i++)
-            if (qt_f16_to_f32(qt_f32_to_f16(steps[i])) != steps[i])
-                return false;
-    }
-    return true;
-}
-
 qt_status qt_int_to_coded(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
                           qt_coded *matrix, qt_error *err) {
     const qt_int_parameters *integer = &encoding->integer;
@@ -48,14 +28,10 @@ qt_status qt_int_to_coded(const qt_encoding *encoding, const qt_bytes *parts, co
     QT_TRY(qt_int_reader_open(&reader, integer, (qt_matrix_size){matrix->rows, matrix->columns}, parts, err));
     int64_t width = reader.blocks.width;
     if (integer->levels != QT_LEVELS_INTEGERS || integer->bits < QT_INT_MIN_BITS || integer->act_order ||
-        reader.blocks.cross_rows || (width < matrix->columns && width % QT_CODED_STREAMS))
+        reader.blocks.cross_rows || (width < matrix->columns && width % QT_CODED_LEAST_SPAN))
         return QT_OK;
-    qt_integer_source source = {integer->bits,
-                                width,
-                                .symmetric = !integer->zero_point && !integer->offsets,
-                                .half_scales = steps_are_halves(&reader),
-                                .read_row = read_row,
-                                .user = &reader,
-                                .has_offsets = integer->offsets};
-    return qt_code_integers(matrix, &source, coding->byte_activations, coding->threads, err);
+    qt_integer_source source = {
+        integer->bits,        width,           .symmetric = !integer->zero_point && !integer->offsets,
+        .read_row = read_row, .user = &reader, .has_offsets = integer->offsets};
+    return qt_code_integers(matrix, &source, coding->threads, err);
 }

@@ -12,7 +12,8 @@
 #include <strings.h>
 
 static bool is_bool(const qt_parameter *parameter) {
-    return parameter->type == QT_PARAMETER_SWITCH || parameter->type == QT_PARAMETER_TABLE_DTYPE;
+    return parameter->type == QT_PARAMETER_SWITCH || parameter->type == QT_PARAMETER_LACK ||
+           parameter->type == QT_PARAMETER_TABLE_DTYPE;
 }
 
 int qt_parameter_get(const qt_parameter *parameter, const qt_encoding *encoding) {
@@ -149,6 +150,8 @@ static json_t *value_to_json(const qt_parameter *parameter, int value) {
         return json_real((double)value / QT_TRELLIS_STEPS_PER_BIT);
     case QT_PARAMETER_SWITCH:
         return json_boolean(value);
+    case QT_PARAMETER_LACK:
+        return json_boolean(!value);
     default:
         return json_string(word_for(parameter, value));
     }
@@ -158,7 +161,8 @@ json_t *qt_encoding_to_json(const qt_encoding *encoding) {
     json_auto_t *object = json_pack("{ss}", "kind", qt_encoding_name(encoding->kind));
     for (const qt_parameter *p = qt_traits_of(encoding)->parameters; p->name; p++) {
         int value = qt_parameter_get(p, encoding);
-        if (qt_parameter_applies(p, encoding) && (value || !p->optional) &&
+        bool left_out = p->type == QT_PARAMETER_LACK ? value : p->optional && !value;
+        if (qt_parameter_applies(p, encoding) && !left_out &&
             json_object_set_new(object, p->name, value_to_json(p, value)) != 0)
             return NULL;
     }
@@ -187,6 +191,8 @@ static int value_of_word(const qt_parameter *parameter, const char *word) {
 // The range that suits the encoding is for its `check` to say.
 static int value_from_json(const qt_parameter *parameter, const json_t *object) {
     const json_t *value = json_object_get(object, parameter->name);
+    if (parameter->type == QT_PARAMETER_LACK)
+        return !value || json_is_boolean(value) ? !json_is_true(value) : MALFORMED;
     if (!value)
         return parameter->optional ? 0 : MALFORMED;
     if (parameter->type == QT_PARAMETER_SWITCH)

@@ -9,6 +9,7 @@ typedef enum qt_parameter_type {
     QT_PARAMETER_BITS,   // an int that counts steps of 1 / QT_TRELLIS_STEPS_PER_BIT, and is written as bits
     QT_PARAMETER_CHOICE, // an enum, written as one of `choices`
     QT_PARAMETER_SWITCH, // a bool
+    QT_PARAMETER_LACK,   // a bool that is set where a file's switch is absent or false
     QT_PARAMETER_TABLE_DTYPE, // a bool for f32 in place of f16.
     QT_PARAMETER_BLOCK_TYPE,  // a row of qt_ggml_types, written as its name
 } qt_parameter_type;

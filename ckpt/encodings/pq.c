@@ -95,7 +95,6 @@ static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, cons
 
 static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, const qt_coding *coding,
                           qt_coded *matrix, qt_error *err) {
-    (void)coding;
     const qt_pq_parameters *pq = &encoding->pq;
     int bits = qt_pq_code_bits(pq);
     size_t blocks = (size_t)block_count(pq, (qt_matrix_size){matrix->rows, matrix->columns});
@@ -107,7 +106,7 @@ static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, co
     read_codebook(pq, &parts[QT_PQ_CODEBOOK], codebook);
     return qt_code_blocks(
         matrix, &(qt_block_source){bits, pq->block_size, pq->centroids, parts[QT_PQ_CODES].data, codebook},
-        err);
+        coding->threads, err);
 }
 
 static qt_suited_noise noise(const qt_encoding *encoding, int64_t columns) {

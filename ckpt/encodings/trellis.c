@@ -110,14 +110,10 @@ static qt_status unpack(const qt_encoding *encoding, qt_matrix_size matrix, cons
             means[at] *= gain;
         }
     }
-    float *rate_gains = NULL;
-    QT_TRY(QT_NEW(arena, rate_gains, QT_TRELLIS_MOST_RATE + 1, err));
-    for (int rate = 0; rate <= QT_TRELLIS_MOST_RATE; rate++)
-        rate_gains[rate] = qt_trellis_rate_gain(rate);
     source->column_shares = shares;
     source->column_scales = scales;
     source->means = means;
-    source->rate_gains = rate_gains;
+    source->rates = qt_trellis_rates(&encoding->trellis);
     return QT_OK;
 }
 
@@ -135,13 +131,16 @@ typedef struct band {
     int64_t first_column;        // of its section, in the arrays that are [section][column]
 } band;
 
-static void decode_tile(const uint8_t *tile, int rate, float scale, float *out) {
-    const qt_trellis_values *values = qt_trellis_window_values();
+static void decode_tile(const uint8_t *tile, int rate, qt_trellis_rate code, float scale, float *out) {
+    const float *curve = qt_trellis_curve_values(code.bytes);
+    scale *= code.gain;
     for (int weight = 0, previous = -1; weight < GROUP; weight++, out += COLUMNS_AT_ONCE) {
         int start = qt_trellis_window_start(rate, weight);
         const uint8_t *at = tile + start / 8;
         unsigned bits = at[0] | (unsigned)at[1] << 8 | (unsigned)at[2] << 16;
-        *out = scale * values->tables[start == previous][(bits >> start % 8) % QT_TRELLIS_WINDOWS];
+        *out =
+            scale *
+            curve[(bits >> start % 8) * qt_trellis_multiplier(code, start == previous) % QT_TRELLIS_WINDOWS];
         previous = start;
     }
 }
@@ -165,7 +164,7 @@ static bool decode_stream(decoder *in, const band *rows, int64_t column, float *
     const uint8_t *tile = ring;
     for (int64_t group = 0; group < rows->groups; group++) {
         int rate = qt_trellis_tile_rate(shares[group], column_share);
-        decode_tile(rate ? tile : ring, rate, source->rate_gains[rate] * scale,
+        decode_tile(rate ? tile : ring, rate, source->rates[rate], scale,
                     out + group * GROUP * COLUMNS_AT_ONCE);
         tile += rate;
     }
@@ -291,6 +290,7 @@ const qt_encoding_traits qt_trellis_traits = {
              .help = "Stores the columns' means separately"},
             {QT_PARAMETER("wide_scales", SWITCH, trellis.wide_scales), " wide", .optional = true},
             {QT_PARAMETER("matrices", WHOLE, trellis.matrices), " stack", .least = 2, .optional = true},
+            {QT_PARAMETER("byte_curve", LACK, trellis.smooth), .label = " smooth"},
         },
     .check = check,
     .layout = layout,

@@ -3,7 +3,7 @@
 // so neighbours share most of their bits, and a step of k bits costs k bits a weight. For W [rows, columns],
 //
 //     W[r, c] = gain * (row_scale[r] * (R^T Z)[r, c] + mean[c])
-//     Z[r, c] = column_scale[c] * rate_gain(rate) * value(window[r, c])
+//     Z[r, c] = column_scale[c] * rate_gain(rate) * value(rate, window[r, c])
 //
 // R is the incoherence rotation (see below), and the means are stored only if the encoding is centred. Unlike
 // QTIP's, the rate varies: rows are sorted by their share of it and cut into groups of 32, and a tile, which
@@ -31,15 +31,11 @@ typedef struct qt_trellis_map {
 // Of an encoding that has one matrix.
 qt_trellis_map qt_trellis_map_of(const qt_encoding *encoding, qt_matrix_size matrix);
 
-// What each window stands for, with a mean square of 1. A weight whose window starts where the one before
-// did takes its value from the second table.
-typedef struct qt_trellis_values {
-    float tables[2][QT_TRELLIS_WINDOWS];
-} qt_trellis_values;
-const qt_trellis_values *qt_trellis_window_values(void);
+// For each rate, up to QT_TRELLIS_MOST_RATE. Its gain suits weights with a mean square of 1.
+const qt_trellis_rate *qt_trellis_rates(const qt_trellis_parameters *trellis);
 
-// The factor of a tile's values that suits weights with a mean square of 1.
-float qt_trellis_rate_gain(int rate);
+// What each hash stands for, before the rate's gain.
+const float *qt_trellis_curve_values(bool bytes);
 
 // A scale is a byte: 0, or 2^((byte - 255) / 16). A wide one has 3 in place of 16.
 float qt_trellis_scale(uint8_t code, bool wide);

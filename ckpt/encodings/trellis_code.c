@@ -5,32 +5,52 @@
 #include <math.h>
 #include <pthread.h>
 
-static const unsigned MULTIPLIERS[2] = {QT_TRELLIS_MULTIPLIER, QT_TRELLIS_MULTIPLIER_ON_REPEAT};
+enum { RATES = QT_TRELLIS_MOST_RATE + 1, MOST_BYTE_RATE = 20, SMOOTH_MULTIPLIER = 1591 };
 
-static qt_trellis_values values;
+// From the least rate up: of all odd multipliers, the one with the least error on Gaussian samples, and then
+// its best gain in thousandths.
+static const struct {
+    uint16_t multiplier, gain;
+} BEST[RATES - QT_TRELLIS_LEAST_RATE] = {
+    {1773, 697},  {1883, 799},  {1961, 906},  {1875, 973},  {1889, 1006}, {1709, 1012}, {1061, 1012},
+    {1063, 1028}, {1061, 1043}, {1143, 1056}, {1529, 1069}, {525, 1081},  {525, 1114},  {535, 1127},
+    {265, 1140},  {263, 1154},  {245, 1208},  {495, 1204},  {1407, 1239}, {125, 1256},  {119, 1293},
+    {761, 1311},  {269, 1350},  {1385, 1350}, {1335, 1370}, {1335, 1392}, {1355, 1394}, {665, 1416},
+    {1245, 1440}, {639, 1444},  {1579, 1470}};
 
-// The curve bends even numbers towards a Gaussian with multiplications alone, so that a kernel needs no
-// table.
-static void fill_values(void) {
-    for (int table = 0; table < 2; table++)
-        for (unsigned window = 0; window < QT_TRELLIS_WINDOWS; window++) {
-            double u =
-                (2.0 * (window * MULTIPLIERS[table] % QT_TRELLIS_WINDOWS) + 1) / QT_TRELLIS_WINDOWS - 1;
-            double u2 = u * u;
-            double u8 = (u2 * u2) * (u2 * u2);
-            values.tables[table][window] = (float)(QT_TRELLIS_CURVE_GAIN * u * (1 + u2 / 2 + u8 * u8));
-        }
+static struct {
+    qt_trellis_rate rates[2][RATES]; // by `smooth`
+    float curves[2][QT_TRELLIS_WINDOWS];
+} tables;
+
+static void fill_tables(void) {
+    for (int rate = QT_TRELLIS_LEAST_RATE; rate < RATES; rate++) {
+        tables.rates[0][rate] =
+            (qt_trellis_rate){(float)(BEST[rate - QT_TRELLIS_LEAST_RATE].gain / 1000.0),
+                              BEST[rate - QT_TRELLIS_LEAST_RATE].multiplier, rate <= MOST_BYTE_RATE};
+        // An ideal code's values are narrower than the weights by its error; a finite one does better a
+        // little wider.
+        double gain = sqrt(1 - exp2(-rate / 2.0)) * (1.04 + 0.0004 * rate * rate);
+        tables.rates[1][rate] = (qt_trellis_rate){(float)gain, SMOOTH_MULTIPLIER, false};
+    }
+    for (int bytes = 0; bytes < 2; bytes++)
+        for (uint32_t hash = 0; hash < QT_TRELLIS_WINDOWS; hash++)
+            tables.curves[bytes][hash] = (float)qt_trellis_curve(bytes, hash);
 }
 
-const qt_trellis_values *qt_trellis_window_values(void) {
+static void prepare_tables(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fill_values);
-    return &values;
+    pthread_once(&once, fill_tables);
 }
 
-// An ideal code's values are narrower than the weights by its error; a finite one does better a little wider.
-float qt_trellis_rate_gain(int rate) {
-    return (float)(sqrt(1 - exp2(-rate / 2.0)) * (1.04 + 0.0004 * rate * rate));
+const qt_trellis_rate *qt_trellis_rates(const qt_trellis_parameters *trellis) {
+    prepare_tables();
+    return tables.rates[trellis->smooth];
+}
+
+const float *qt_trellis_curve_values(bool bytes) {
+    prepare_tables();
+    return tables.curves[bytes];
 }
 
 static double steps_per_octave(bool wide) {

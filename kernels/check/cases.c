@@ -440,11 +440,12 @@ static void viterbi(qt_trial *t) {
     int32_t fresh_bits[2 * LONGEST];
     for (int i = 0; i < 2 * length; i++)
         fresh_bits[i] = i == length ? 8 : (i + 1) * quarters / 4 - i * quarters / 4;
-    qt_viterbi v = {.rings = RINGS, .longest = length};
+    qt_viterbi v = {RINGS, length, .value_row_count = t->timed ? 1 : 3};
+    v.value_rows = qt_trial_indices(t, "value_rows", 2 * length, v.value_row_count);
     v.offsets = qt_trial_integers(t, "offsets", RINGS + 1, offsets);
     v.fresh_bits = qt_trial_integers(t, "fresh_bits", 2 * length, fresh_bits);
     v.targets = qt_trial_input(t, "targets", 2 * length, grid);
-    v.values = qt_trial_input(t, "values", (int64_t)2 * QT_VITERBI_WINDOWS, grid);
+    v.values = qt_trial_input(t, "values", v.value_row_count * QT_VITERBI_WINDOWS, grid);
     v.windows = qt_trial_output(t, "windows", 2 * length, QT_AGREE_EXACTLY);
     t->flops = 4 * (double)(2 * length * QT_VITERBI_WINDOWS);
     QT_TRIAL_RUN(t, viterbi, &v);
@@ -464,7 +465,8 @@ static void copy_and_zero(qt_trial *t) {
 #define LONG_SUM 2e-5
 #define AMPLIFIED 2e-4 // a sum's error, multiplied by an exponential or by 1 / deviation
 #define ROUNDED 2e-3   // a sum over values that may each fall on the next level of a grid
-#define SHORTS 8e-3 // a sum over weights that are rounded to 13 bits of the largest that their row can hold
+#define SHORTS 1e-3    // a sum over weights that are rounded to 16 bits
+#define BYTES 6e-2     // a sum over activations that are rounded to bytes
 
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
@@ -475,10 +477,10 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"half_gemm", half_gemm, 128, LONG_SUM},
     {"batched_gemm", batched_gemm, 39, LONG_SUM},
     {"float_product", qt_try_float_product, 31, LONG_SUM},
-    {"nibble_product", qt_try_nibble_product, 31, LONG_SUM},
-    {"integer_product", qt_try_integer_product, 31, SHORTS},
-    {"block_product", qt_try_block_product, 31, SHORTS},
-    {"trellis_product", qt_try_trellis_product, 31, SHORTS},
+    {"integer_product", qt_try_integer_product, 62, BYTES},
+    {"block_product", qt_try_block_product, 62, BYTES},
+    {"trellis_product", qt_try_trellis_product, 62, BYTES},
+    {"fused_product", qt_try_fused_product, 31, BYTES},
     {"coded_gather", qt_try_coded_gather, 62, SHORTS},
     {"gather", gather, 39, FEW_ROUNDINGS},
     {"scatter", scatter, 39, LONG_SUM},

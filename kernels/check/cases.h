@@ -43,7 +43,7 @@ void qt_try_round_backward(qt_trial *t);
 void qt_try_lstm(qt_trial *t);
 void qt_try_lstm_backward(qt_trial *t);
 void qt_try_float_product(qt_trial *t);
-void qt_try_nibble_product(qt_trial *t);
+void qt_try_fused_product(qt_trial *t);
 void qt_try_integer_product(qt_trial *t);
 void qt_try_block_product(qt_trial *t);
 void qt_try_trellis_product(qt_trial *t);

@@ -7,6 +7,7 @@
 #include "kernels/coded/make.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 // Every matrix has values of about `spread`, drawn from `stream`.
@@ -70,24 +71,13 @@ static void read_row(const void *user, int64_t row, const qt_integer_row *out) {
     }
 }
 
-static qt_status make_integer_kind(maker *m, int bits, bool nibbles) {
-    const int64_t spans[] = {32, m->matrix->columns, 96, nibbles ? 64 : 16, 512};
-    qt_integer_source source = {bits,
-                                spans[qt_trial_option(m->trial, "span", QT_COUNT(spans))],
-                                !flag(m->trial, "zero_points"),
-                                true,
-                                read_row,
-                                .user = NULL};
-    source.user = &(integer_rows){m, &source};
-    return qt_code_integers(m->matrix, &source, nibbles, 1, &m->error);
-}
-
-static qt_status make_nibbles(maker *m) {
-    return make_integer_kind(m, 4, true);
-}
-
 static qt_status make_integers(maker *m) {
-    return make_integer_kind(m, 8 - qt_trial_option(m->trial, "fewer_bits", 7), false);
+    const int64_t spans[] = {32, m->matrix->columns, 96, 16, 512};
+    qt_integer_source source = {2 + (2 + qt_trial_option(m->trial, "width", 7)) % 7,
+                                spans[qt_trial_option(m->trial, "span", QT_COUNT(spans))],
+                                !flag(m->trial, "zero_points"), read_row, .user = NULL};
+    source.user = &(integer_rows){m, &source};
+    return qt_code_integers(m->matrix, &source, 1, &m->error);
 }
 
 static qt_status make_blocks(maker *m) {
@@ -103,7 +93,11 @@ static qt_status make_blocks(maker *m) {
     QT_TRY(random_floats(m, source.centroids * source.span, -m->spread, m->spread, &codebook));
     source.codes = codes;
     source.codebook = codebook;
-    return qt_code_blocks(m->matrix, &source, &m->error);
+    return qt_code_blocks(m->matrix, &source, 1, &m->error);
+}
+
+static int falling(const void *a, const void *b) {
+    return *(const uint8_t *)b - *(const uint8_t *)a;
 }
 
 static qt_status make_trellis(maker *m) {
@@ -112,7 +106,7 @@ static qt_status make_trellis(maker *m) {
     int64_t columns = qt_ceil_div(rows, QT_TRELLIS_SECTION_ROWS) * m->matrix->columns;
     bool every_rate = flag(m->trial, "every_rate");
     uint8_t *bytes[3];
-    float *floats[4];
+    float *floats[3];
     int64_t *order = NULL;
     QT_TRY(QT_NEW(&m->trial->arena, order, rows, &m->error));
     for (int64_t place = 0; place < rows; place++)
@@ -125,62 +119,86 @@ static qt_status make_trellis(maker *m) {
     QT_TRY(random_floats(m, rows, 0, m->spread, &floats[0]));
     QT_TRY(random_floats(m, columns, 0.25F, 1, &floats[1]));
     QT_TRY(random_floats(m, columns, -m->spread / 4, m->spread / 4, &floats[2]));
-    QT_TRY(random_floats(m, QT_TRELLIS_MOST_RATE + 1, 0.7F, 1.45F, &floats[3]));
-    floats[3][0] = 0;
+    qsort(bytes[0], (size_t)groups, 1, falling);
+    static const int most_byte_rates[] = {20, 0, QT_TRELLIS_MOST_RATE};
+    int most_byte_rate = most_byte_rates[qt_trial_option(m->trial, "curve", QT_COUNT(most_byte_rates))];
+    qt_trellis_rate rates[QT_TRELLIS_MOST_RATE + 1] = {0};
+    for (int rate = QT_TRELLIS_LEAST_RATE; rate <= QT_TRELLIS_MOST_RATE; rate++)
+        rates[rate] = (qt_trellis_rate){between(&m->stream, 0.7F, 1.45F),
+                                        (uint16_t)(qt_random_below(&m->stream, QT_TRELLIS_WINDOWS) | 1),
+                                        rate <= most_byte_rate};
     qt_trellis_source source = {order,     floats[0], bytes[0], bytes[1],    floats[1],
-                                floats[2], floats[3], bytes[2], stream_bytes};
+                                floats[2], rates,     bytes[2], stream_bytes};
     return qt_code_trellis(m->matrix, &source, 1, &m->error);
 }
 
 typedef qt_status make_kind(maker *m);
 
-// In the back end's memory.
-static qt_coded coded_matrix(qt_trial *t, make_kind *make) {
-    QT_AUTO(qt_coded) host = {.rows = qt_trial_size(t, "rows", BLOCKS, 1536)};
+static make_kind *const KINDS[] = {make_trellis, make_floats, make_integers, make_blocks};
+
+// A trellis sometimes has a second section.
+static qt_coded drawn_size(qt_trial *t, make_kind *make) {
+    qt_coded size = {.rows = qt_trial_size(t, "rows", BLOCKS, 1536)};
     bool tall = make == make_trellis && qt_trial_option(t, "sections", 8) == 1;
-    host.rows += tall ? QT_TRELLIS_SECTION_ROWS : 0;
-    host.columns = qt_trial_size(t, "columns", tall ? 97 : BLOCKS, 576);
-    maker m = {
-        t, &host, {.key = qt_random_key(t->seed, (uint64_t)t->number)}, 3 / sqrtf((float)host.columns), {0}};
+    size.rows += tall ? QT_TRELLIS_SECTION_ROWS : 0;
+    size.columns = qt_trial_size(t, "columns", tall ? 97 : BLOCKS, 576);
+    size.shorts = qt_trial_option(t, "shorts", 3) == 1;
+    return size;
+}
+
+// In the back end's memory.
+static qt_coded coded_matrix(qt_trial *t, make_kind *make, qt_coded size, int number) {
+    QT_AUTO(qt_coded) host = size;
+    maker m = {t,
+               &host,
+               {.key = qt_random_key(t->seed + (uint64_t)number, (uint64_t)t->number)},
+               3 / sqrtf((float)host.columns),
+               {0}};
     t->out_of_memory |= make(&m) != QT_OK;
     qt_coded matrix = host;
     matrix.data = t->out_of_memory ? NULL : qt_trial_bytes(t, "codes", host.data, host.bytes);
     return matrix;
 }
 
-// Each block of 32 is on an 8-bit grid of its own, so that a table which rounds to one loses nothing.
-static const float *activations(qt_trial *t, int64_t count, int64_t columns) {
-    float *x = qt_arena_alloc(&t->arena, (size_t)(count * columns), sizeof *x);
-    t->out_of_memory |= !x;
-    qt_random stream = {.key = qt_random_key(t->seed + 1, (uint64_t)t->number)};
-    float step = 0;
-    for (int64_t i = 0; x && i < count * columns; i++) {
-        bool first = i % columns % QT_CODED_NIBBLE_COLUMNS == 0;
-        step = first ? between(&stream, -1, 1) / INT8_MAX : step;
-        x[i] = step * (first ? INT8_MAX : (float)qt_random_below(&stream, 2 * INT8_MAX + 1) - INT8_MAX);
-    }
-    if (x && qt_trial_option(t, "nan", 5) == 1)
-        x[qt_random_below(&stream, (uint64_t)(count * columns))] = NAN;
-    return x ? qt_trial_bytes(t, "x", x, (size_t)(count * columns) * sizeof *x) : NULL;
+static const float *activations(qt_trial *t, int64_t count) {
+    static const float not_a_number = NAN;
+    return qt_trial_input(t, "x", count,
+                          (qt_trial_values){.spread = 1,
+                                            .rare = &not_a_number,
+                                            .rare_count = qt_trial_option(t, "nan", 5) == 1});
+}
+
+static qt_coded_product product_of(qt_trial *t, int64_t columns) {
+    qt_coded_product p = {
+        .count = qt_trial_option(t, "one_token", 4) == 1 ? 1 : qt_trial_size(t, "count", 193, 128)};
+    p.x = activations(t, p.count * columns);
+    p.activation = (qt_activation_kind[]){QT_IDENTITY, QT_RELU, QT_SILU}[qt_trial_option(t, "activation", 3)];
+    return p;
+}
+
+static void add_output(qt_trial *t, qt_coded_product *p, make_kind *make, qt_coded size) {
+    int number = p->output_count++;
+    qt_coded_output *out = &p->outputs[number];
+    out->weights = coded_matrix(t, make, size, number);
+    out->bias =
+        qt_trial_option(t, "bias", 4) >> number & 1 ? qt_trial_input(t, "bias", size.rows, unit) : NULL;
+    t->flops += 2 * (double)(p->count * size.rows * size.columns);
+    if (p->gated && number)
+        return;
+    out->accumulate = qt_trial_option(t, "accumulate", 4) >> number & 1;
+    out->y = out->accumulate ? qt_trial_updated(t, "y", p->count * size.rows, unit)
+                             : output(t, "y", p->count * size.rows);
 }
 
 static void try_product(qt_trial *t, make_kind *make) {
-    qt_coded_product p = {.weights = coded_matrix(t, make)};
-    p.count = qt_trial_option(t, "one_token", 4) == 1 ? 1 : qt_trial_size(t, "count", 193, 128);
-    p.x = activations(t, p.count, p.weights.columns);
-    p.bias = flag(t, "bias") ? qt_trial_input(t, "bias", p.weights.rows, unit) : NULL;
-    p.relu = flag(t, "relu");
-    p.y = output(t, "y", p.count * p.weights.rows);
-    t->flops = 2 * (double)(p.count * p.weights.rows * p.weights.columns);
+    qt_coded size = drawn_size(t, make);
+    qt_coded_product p = product_of(t, size.columns);
+    add_output(t, &p, make, size);
     QT_TRIAL_RUN(t, coded_product, &p);
 }
 
 void qt_try_float_product(qt_trial *t) {
     try_product(t, make_floats);
-}
-
-void qt_try_nibble_product(qt_trial *t) {
-    try_product(t, make_nibbles);
 }
 
 void qt_try_integer_product(qt_trial *t) {
@@ -195,10 +213,22 @@ void qt_try_trellis_product(qt_trial *t) {
     try_product(t, make_trellis);
 }
 
+void qt_try_fused_product(qt_trial *t) {
+    qt_coded size = drawn_size(t, NULL);
+    qt_coded_product p = product_of(t, size.columns);
+    p.gated = flag(t, "gated");
+    size_t kind = (size_t)qt_trial_option(t, "kind", QT_COUNT(KINDS));
+    size_t mixed = qt_trial_option(t, "mixed", 3) == 1;
+    for (int i = 0; i < (p.gated ? 2 : QT_CODED_MOST_OUTPUTS); i++, kind += mixed) {
+        add_output(t, &p, KINDS[kind % QT_COUNT(KINDS)], size);
+        size.rows = p.gated ? size.rows : size.rows / 3 + 1;
+    }
+    QT_TRIAL_RUN(t, coded_product, &p);
+}
+
 void qt_try_coded_gather(qt_trial *t) {
-    make_kind *const kinds[] = {make_trellis, make_floats, make_nibbles, make_integers, make_blocks};
-    qt_coded_lookup l = {.table = coded_matrix(t, kinds[qt_trial_option(t, "kind", QT_COUNT(kinds))]),
-                         .scale = 1.5F};
+    make_kind *make = KINDS[qt_trial_option(t, "kind", QT_COUNT(KINDS))];
+    qt_coded_lookup l = {.table = coded_matrix(t, make, drawn_size(t, make), 0), .scale = 1.5F};
     l.count = qt_trial_size(t, "count", 33, 128);
     l.ids = qt_trial_indices(t, "ids", l.count, l.table.rows);
     l.accumulate = flag(t, "accumulate");

@@ -1,20 +1,21 @@
 // A weight matrix W [rows, columns] that stays in its codes and is multiplied from them: y = x W^T. It takes
-// about the memory of its file. Loading rearranges the file's codes into one of five layouts, chosen so that
-// one vector load and one shift serve 16 weights. Every table reads the same layouts: make.h builds them, and
+// about the memory of its file. Loading rearranges the file's codes into one of four layouts, in which a
+// product reads memory once, from start to end. Every table reads the same layouts: make.h builds them, and
 // read.h is their plain definition.
 //
-//   kind      a weight is                                        after
+//   kind      a weight is                                     after
 //   floats    its f32, f16 or bf16 value
-//   nibbles   scale (code - zero point), with 4-bit codes        llama.cpp's Q4_0, with rows interleaved
-//   integers  row scale (code / 2^bits scale + offset)           uniform quantization by groups
-//   blocks    row scale codebook[code][column % span]            product quantization (Jegou et al., 2011)
-//   trellis   a Hadamard transform of values hashed from bits    QTIP (Tseng et al., 2024)
+//   integers  scale (code - 2^(bits - 1)) + offset            uniform quantization by groups
+//   blocks    codebook[code][column % span]                   product quantization (Jegou et al., 2011)
+//   trellis   a Hadamard transform of values hashed from bits QTIP (Tseng et al., 2024)
 //
-// A panel is 16 rows, a group is 32, and a span is the columns that share a scale or a code. A row's place is
-// where it lies, which differs from its number only in a trellis.
+// A panel is 16 rows, a group is 32, and a span is the columns that share a scale or a code. A row lies in a
+// place and a column in a lane, which differ from their numbers only in a trellis. A word is 4 bytes of a
+// row.
 #pragma once
 
 #include "kernels/coded/trellis_code.h"
+#include "kernels/descriptors.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -24,43 +25,53 @@ typedef enum qt_coded_kind {
     QT_CODED_NONE,
     // f32, f16 or bf16 values: [panel][column][row of the panel].
     QT_CODED_FLOATS,
-    // 4-bit integers, eight columns of a row to a 32-bit word: [panel][word][row of the panel].
-    // `scales` (f16) and `offsets` (the zero points as bytes; 8 if absent) are [panel][span][row of the
-    // panel].
-    QT_CODED_NIBBLES,
-    // Integers of any width. A row is 16 streams of bits, whose 16-bit words alternate; column c is in stream
-    // c % 16. A weight is row_scale * (code / 2^bits * scale + offset), with an int16 scale and offset for
-    // each span of a row. Without `offsets` they are -scale / 2.
+    // Codes of 2 to 8 bits: [group][block of 32 columns][`bits` words][row of the group]. A code is cut into
+    // fields of 8, 4, 2 and 1 bits, as many as add up to `bits`, and the widest has its lowest bits. A field
+    // of f bits takes f of the block's words. Column c of the block is in byte c % 4 of the field's word
+    // c / 4 * f / 8, from bit c / 4 * f % 8 on. `scales` and `offsets` are [group][span][row of the group].
     QT_CODED_INTEGERS,
-    // Indices into an int16 codebook of blocks of `span` weights, packed end to end as in the file.
-    // Blocks of two with codes of a byte or less have it again as `planes`, [span][256].
+    // Indices into a codebook of blocks of `span` weights, packed as [group][block][row of the group].
     QT_CODED_BLOCKS,
+    // The file's tiles, as [group][segment][column of the segment].
     QT_CODED_TRELLIS,
 } qt_coded_kind;
 
 enum {
     QT_CODED_PANEL_ROWS = 16,
     QT_CODED_GROUP_ROWS = QT_TRELLIS_GROUP_ROWS, // rows are padded to whole groups
-    QT_CODED_STREAMS = 16,
-    QT_CODED_NIBBLE_COLUMNS = 32, // a block, within which 8-bit activations share a scale
-    QT_CODED_NIBBLE_ZERO = 8,     // the zero point of nibbles that store none
-    QT_CODED_PEAK = 4096,         // of a weight as an int16, before its row's scale
+    QT_CODED_STEP_LANES = 8,
+    QT_CODED_BLOCK_COLUMNS = 32,
+    QT_CODED_LEAST_SPAN = 16, // of integers, whose spans are multiples of it
+    QT_CODED_PIECE_LANES = 256,
+    QT_CODED_MOST_COLUMNS = 1 << 20, // of codes
+    QT_CODED_BYTE_ZERO = 128,        // the weight 0, as an unsigned byte
+    QT_CODED_PEAK = 5120,            // of a weight as an int16
 };
 
-// Rows lie sorted as in the file. Each section sorts its columns by share into bundles of 16 of one share,
-// and a bundle's 16 rings alternate word by word, so that one shift serves all of them.
+// Lanes whose products are summed as integers, since they share a scale. It starts at a multiple of
+// QT_CODED_STEP_LANES, and has up to QT_CODED_PIECE_LANES. Unless it is a trellis's, it crosses no multiple
+// of that.
+typedef struct qt_coded_segment {
+    int32_t lane, columns;
+    int32_t key; // for integers its span, and for a trellis its columns' share
+} qt_coded_segment;
+
+// Rows that see the columns in the same lanes. Only a trellis has more than one. Its segments up to
+// `short_end` meet 16-bit activations in some group, and those from `first_bytes` on meet 8-bit ones.
+typedef struct qt_coded_section {
+    int32_t lanes, segments, short_end, first_bytes;
+} qt_coded_section;
+
+// Rows lie sorted as in the file. Each section sorts its columns by falling share into segments of one share.
 typedef struct qt_coded_trellis {
-    int64_t most_bundles;
-    int64_t rate_gains;    // float [rate]
-    int64_t row_places;    // int32 [row]: where it lies
-    int64_t group_shares;  // uint8 [group]
-    int64_t ring_starts;   // int64 [band][most_bundles], in bytes from `codes`
-    int64_t bundle_counts; // int32 [section]
-    int64_t bundle_shares; // uint8 [section][most_bundles]
-    int64_t lane_columns;  // int32 [section][most_bundles * 16]: the column in each lane
-    int64_t lane_scales;   // float, likewise; 0 in a lane of padding
-    int64_t column_lanes;  // int32 [section][column]: the inverse of `lane_columns`
-    int64_t means;         // float [section][column], added to every row
+    int64_t rates;        // qt_trellis_rate [rate]
+    int64_t row_places;   // int32 [row]: where it lies
+    int64_t group_shares; // uint8 [group], falling
+    int64_t tile_starts;  // int64 [group][most_segments], in bytes from `codes`
+    int64_t lane_columns; // int32 [section][most_lanes]: the column in each lane
+    int64_t lane_scales;  // float, likewise; 0 in a lane of padding
+    int64_t column_slots; // int32 [section][column]: its segment * QT_CODED_PIECE_LANES + its place in that
+    int64_t means;        // float [section][column], added to every row
 } qt_coded_trellis;
 
 // Arrays are given as byte offsets into `data`, so one copy moves the matrix to a device. 0 is no array.
@@ -69,12 +80,18 @@ typedef struct qt_coded {
     int64_t rows, columns;
     int bits;     // of a code or a value
     bool bf16;    // else its 16-bit values are f16
+    bool shorts;  // every segment meets 16-bit activations. A codebook is then int16, and else unsigned bytes
     int64_t span; // columns that share a scale, or a code
     const uint8_t *data;
     size_t bytes;
-    int64_t codes, stride; // bytes from one row or panel to the next
-    int64_t row_scales;    // float [place]
-    int64_t scales, offsets, codebook, planes;
+    int64_t codes, stride; // bytes from one panel or group to the next
+    int64_t row_scales;    // float [place], a factor of the whole row
+    int64_t sections;      // qt_coded_section [section]
+    int64_t segments;      // qt_coded_segment [section][most_segments]
+    int64_t most_segments, most_lanes;
+    int64_t scales;  // int16, in units of 2^(1 - bits)
+    int64_t offsets; // int16
+    int64_t codebook;
     qt_coded_trellis trellis;
 } qt_coded;
 
@@ -93,15 +110,28 @@ QT_SHARED int64_t qt_coded_place(const qt_coded *matrix, int64_t row) {
                                             : row;
 }
 
-// y[count, rows] = relu?(x[count, columns] W^T + bias?)
-// A table may round x: for nibbles to 8 bits in blocks of 32 columns, and for other codes to 14 bits in
-// blocks of 256.
-typedef struct qt_coded_product {
+enum { QT_CODED_MOST_OUTPUTS = 3 };
+
+typedef struct qt_coded_output {
     qt_coded weights;
-    int64_t count;
-    const float *x, *bias;
+    const float *bias;
     float *y;
-    bool relu;
+    bool accumulate;
+} qt_coded_output;
+
+// Products that share their input x[count, columns]. With z = x W^T + bias? for each output,
+//   y[count, rows] = y? + activation(z)
+// or, if `gated`, for two outputs of one size, of which only the first has a y,
+//   y = y? + activation(z[0]) z[1]
+// Unless W is floats, a table may round x, as kernels/simd/coded_inputs.h does. Even so, a token's results
+// do not depend on the tokens beside it.
+typedef struct qt_coded_product {
+    int64_t count;
+    const float *x;
+    int output_count;
+    qt_coded_output outputs[QT_CODED_MOST_OUTPUTS];
+    qt_activation_kind activation;
+    bool gated;
 } qt_coded_product;
 
 // rows[r] = rows[r]? + scale * W[ids[r]]

@@ -1,17 +1,14 @@
-// The memory of a coded matrix, and the two layouts that need little more than a copy. Floats are transposed
-// into panels, [panel][column][row of the panel]. Product-quantized blocks keep their packed codes, and their
-// codebook [centroids, span] is rounded to int16: entry = round(value / largest magnitude * QT_CODED_PEAK).
+// The memory of a coded matrix, and the layout that needs little more than a copy: floats are transposed into
+// panels, [panel][column][row of the panel].
 #include "kernels/coded/make.h"
 
-#include "base/bit_packing.h"
 #include "base/numbers.h"
 #include "base/threads.h"
 
-#include <math.h>
 #include <string.h>
 #include <sys/mman.h>
 
-// Also the gap after each array, into which a kernel's last load may reach.
+// Also the gap on both sides of each array, into which a kernel's loads may reach.
 enum { LINE_BYTES = 64 };
 
 int64_t qt_coded_reserve(qt_coded *matrix, int64_t count, size_t item_bytes) {
@@ -29,6 +26,31 @@ qt_status qt_coded_allocate(qt_coded *matrix, qt_error *err) {
     madvise(memory, matrix->bytes, MADV_HUGEPAGE);
 #endif
     matrix->data = memory;
+    return QT_OK;
+}
+
+static int64_t segment_end(const qt_coded *matrix, int64_t span, int64_t lane) {
+    return qt_min(qt_min(qt_round_up(lane + 1, span), qt_round_up(lane + 1, QT_CODED_PIECE_LANES)),
+                  matrix->columns);
+}
+
+qt_status qt_coded_allocate_with_segments(qt_coded *matrix, int64_t span, qt_error *err) {
+    for (int64_t lane = 0; lane < matrix->columns; lane = segment_end(matrix, span, lane))
+        matrix->most_segments++;
+    matrix->most_lanes = qt_round_up(matrix->columns, QT_CODED_STEP_LANES);
+    matrix->sections = qt_coded_reserve(matrix, 1, sizeof(qt_coded_section));
+    matrix->segments = qt_coded_reserve(matrix, matrix->most_segments, sizeof(qt_coded_segment));
+    matrix->row_scales =
+        qt_coded_reserve(matrix, qt_coded_groups(matrix) * QT_CODED_GROUP_ROWS, sizeof(float));
+    QT_TRY(qt_coded_allocate(matrix, err));
+    int32_t count = (int32_t)matrix->most_segments;
+    int32_t shorts = matrix->shorts ? count : 0;
+    *QT_CODED_ARRAY(qt_coded_section, matrix, sections) =
+        (qt_coded_section){(int32_t)matrix->most_lanes, count, shorts, shorts};
+    qt_coded_segment *segment = QT_CODED_ARRAY(qt_coded_segment, matrix, segments);
+    for (int64_t lane = 0; lane < matrix->columns; lane = segment_end(matrix, span, lane))
+        *segment++ = (qt_coded_segment){(int32_t)lane, (int32_t)(segment_end(matrix, span, lane) - lane),
+                                        (int32_t)(lane / span)};
     return QT_OK;
 }
 
@@ -76,46 +98,5 @@ qt_status qt_code_floats(qt_coded *matrix, const qt_float_source *source, int th
     QT_TRY(qt_coded_allocate(matrix, err));
     qt_parallel(threads, qt_ceil_div(matrix->rows, QT_CODED_PANEL_ROWS), fill_any_panel,
                 &(float_coding){matrix, source});
-    return QT_OK;
-}
-
-// NaN if a value is not finite, so that products show it.
-static float largest_magnitude(const float *values, int64_t count) {
-    float largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (!isfinite(values[i]))
-            return NAN;
-        largest = fmaxf(largest, fabsf(values[i]));
-    }
-    return largest;
-}
-
-qt_status qt_code_blocks(qt_coded *matrix, const qt_block_source *source, qt_error *err) {
-    matrix->kind = QT_CODED_BLOCKS;
-    matrix->bits = source->bits;
-    matrix->span = source->span;
-    int64_t places = qt_coded_groups(matrix) * QT_CODED_GROUP_ROWS;
-    int64_t values = source->centroids * source->span;
-    matrix->codes =
-        qt_coded_reserve(matrix, qt_packed_bytes(places * qt_coded_spans(matrix), source->bits), 1);
-    matrix->codebook = qt_coded_reserve(matrix, values, sizeof(int16_t));
-    if (source->bits <= 8 && source->span == 2)
-        matrix->planes = qt_coded_reserve(matrix, 256 * source->span, sizeof(int16_t));
-    matrix->row_scales = qt_coded_reserve(matrix, places, sizeof(float));
-    QT_TRY(qt_coded_allocate(matrix, err));
-    int64_t bits = matrix->rows * qt_coded_spans(matrix) * source->bits;
-    uint8_t *codes =
-        memcpy(QT_CODED_ARRAY(uint8_t, matrix, codes), source->codes, (size_t)qt_ceil_div(bits, 8));
-    codes[bits / 8] &= (uint8_t)((1U << bits % 8) - 1); // the rows of padding read the bits that follow
-    float largest = largest_magnitude(source->codebook, values);
-    int16_t *codebook = QT_CODED_ARRAY(int16_t, matrix, codebook);
-    int16_t *planes = QT_CODED_ARRAY(int16_t, matrix, planes);
-    for (int64_t i = 0; largest > 0 && i < values; i++) {
-        codebook[i] = (int16_t)lrintf(source->codebook[i] / largest * QT_CODED_PEAK);
-        if (matrix->planes)
-            planes[i % source->span * 256 + i / source->span] = codebook[i];
-    }
-    for (int64_t row = 0; row < matrix->rows; row++)
-        QT_CODED_ARRAY(float, matrix, row_scales)[row] = largest / QT_CODED_PEAK;
     return QT_OK;
 }

@@ -4,7 +4,8 @@
 #include "base/error.h"
 #include "kernels/coded/coded.h"
 
-// Each function below needs `rows` and `columns` set, and the rest of the matrix zeroed.
+// Each function below needs `rows` and `columns` set, `shorts` if 8-bit activations are too coarse, and the
+// rest of the matrix zeroed.
 void qt_coded_release(qt_coded *matrix);
 
 // `values` lie at any alignment: [rows, columns], or [columns, rows] if `transposed`.
@@ -25,17 +26,14 @@ typedef struct qt_integer_row {
 
 typedef struct qt_integer_source {
     int bits;
-    int64_t span;     // columns that share a scale: a multiple of 16, or all
-    bool symmetric;   // every zero point is 2^(bits - 1)
-    bool half_scales; // every scale is an f16
+    int64_t span;   // columns that share a scale: a multiple of QT_CODED_LEAST_SPAN, or all
+    bool symmetric; // every zero point is 2^(bits - 1)
     void (*read_row)(const void *user, int64_t row, const qt_integer_row *out); // called on many threads
     const void *user;
     bool has_offsets; // and then it is not symmetric
 } qt_integer_source;
 
-// With `byte_activations`, 4-bit codes become nibbles if they can.
-qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, bool byte_activations,
-                           int threads, qt_error *err);
+qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, int threads, qt_error *err);
 
 typedef struct qt_block_source {
     int bits;
@@ -44,16 +42,16 @@ typedef struct qt_block_source {
     const float *codebook;
 } qt_block_source;
 
-qt_status qt_code_blocks(qt_coded *matrix, const qt_block_source *source, qt_error *err);
+qt_status qt_code_blocks(qt_coded *matrix, const qt_block_source *source, int threads, qt_error *err);
 
 // The fields of docs/format.md, unpacked. Scales and means include the tensor's gain.
 typedef struct qt_trellis_source {
     const int64_t *order;               // the row in each place
     const float *row_scales;            // [place]
-    const uint8_t *group_shares;        // [group]
+    const uint8_t *group_shares;        // [group], falling
     const uint8_t *column_shares;       // [section][column]
     const float *column_scales, *means; // likewise
-    const float *rate_gains;            // [rate]
+    const qt_trellis_rate *rates;       // [rate]. Those on the byte curve are the lowest
     const uint8_t *streams;
     int64_t stream_bytes;
 } qt_trellis_source;
@@ -66,3 +64,5 @@ qt_status qt_code_trellis(qt_coded *matrix, const qt_trellis_source *source, int
 int64_t qt_coded_reserve(qt_coded *matrix, int64_t count, size_t item_bytes);
 // Zeroed memory for all that was reserved.
 qt_status qt_coded_allocate(qt_coded *matrix, qt_error *err);
+// Likewise, with one section whose lanes are the columns, and a segment wherever a piece or a `span` starts.
+qt_status qt_coded_allocate_with_segments(qt_coded *matrix, int64_t span, qt_error *err);

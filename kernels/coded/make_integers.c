@@ -1,14 +1,10 @@
-// Lays out uniformly quantized weights, w = scale (code - zero point) + offset, for each span of a row.
-//
-// As nibbles, the codes, scales and zero points of a panel's 16 rows are interleaved and otherwise unchanged.
-// As streams, column c goes to stream c % 16 of its row, and each span's scale and zero point become int16s
-// under one float for the row:
-//   unit = the row's largest |w| / QT_CODED_PEAK;  scale' = 2^bits scale / unit
-//   offset' = (offset - scale zero point) / unit
-//   w = unit (code / 2^bits scale' + offset')
+// Lays out uniformly quantized weights, w = scale (code - zero point) + offset, for each span of a row. The
+// codes are cut into the fields of coded.h. With half = 2^(bits - 1), each span's scale and the weight of its
+// middle code become int16s under one float for the row:
+//   unit = the row's largest scale half or middle weight / INT16_MAX
+//   w = unit (scale' (code - half) / half + offset')
 #include "base/arena.h"
 #include "base/bit_packing.h"
-#include "base/half.h"
 #include "base/numbers.h"
 #include "base/threads.h"
 #include "kernels/coded/make.h"
@@ -16,121 +12,122 @@
 #include <math.h>
 #include <string.h>
 
-enum { PANEL = QT_CODED_PANEL_ROWS, STREAMS = QT_CODED_STREAMS, SPARE_BYTES = 128 };
+enum { GROUP = QT_CODED_GROUP_ROWS, BLOCK = QT_CODED_BLOCK_COLUMNS, SPARE_BYTES = 128 };
 
-static void store_nibbles(const qt_coded *matrix, int64_t row, const qt_integer_row *from) {
-    int64_t panel = row / PANEL;
+static inline __attribute__((always_inline)) void store_codes_of(const qt_coded *matrix, int64_t row,
+                                                                 const uint8_t *codes, const int bits) {
     uint32_t *words =
-        (uint32_t *)(QT_CODED_ARRAY(uint8_t, matrix, codes) + panel * matrix->stride) + row % PANEL;
-    for (int64_t word = 0, count = qt_ceil_div(matrix->columns, 8); word < count; word++)
-        memcpy(words + word * PANEL, from->codes + 4 * word, sizeof *words);
-    int64_t spans = qt_coded_spans(matrix);
-    for (int64_t span = 0, at = panel * spans * PANEL + row % PANEL; span < spans; span++, at += PANEL) {
-        QT_CODED_ARRAY(uint16_t, matrix, scales)[at] = qt_f32_to_f16(from->scales[span]);
-        if (matrix->offsets)
-            QT_CODED_ARRAY(uint8_t, matrix, offsets)[at] = from->zero_points[span];
-    }
-}
-
-static void store_streams(const qt_coded *matrix, int64_t row, const uint8_t *codes) {
-    const int bits = matrix->bits;
-    uint16_t *words = (uint16_t *)(QT_CODED_ARRAY(uint8_t, matrix, codes) + row * matrix->stride);
-    for (int64_t step = 0; step < qt_ceil_div(matrix->columns, STREAMS); step++) {
-        uint8_t unpacked[STREAMS];
-        for (int64_t half = 0; half < 2; half++, codes += bits) {
+        (uint32_t *)(QT_CODED_ARRAY(uint8_t, matrix, codes) + row / GROUP * matrix->stride) + row % GROUP;
+    for (int64_t left = matrix->columns; left > 0; left -= BLOCK) {
+        uint32_t bytes[BLOCK / 4];
+#pragma GCC unroll 4
+        for (int word = 0; word < BLOCK / 4; word += 2, codes += bits) {
             uint64_t eight = qt_spread_codes(codes, bits);
-            memcpy(unpacked + 8 * half, &eight, sizeof eight);
+            bytes[word] = (uint32_t)eight;
+            bytes[word + 1] = (uint32_t)(eight >> 32);
         }
-        uint16_t *word = words + step * bits / 16 * STREAMS;
-        int shift = (int)(step * bits % 16);
-        for (int stream = 0; stream < STREAMS; stream++)
-            word[stream] |= (uint16_t)(unpacked[stream] << shift);
-        for (int stream = 0; shift + bits > 16 && stream < STREAMS; stream++)
-            word[STREAMS + stream] = (uint16_t)(unpacked[stream] >> (16 - shift));
+#pragma GCC unroll 4
+        for (int power = 3; power >= 0; power--) {
+            const int field = 1 << power;
+            const int done = bits & -2 * field;
+            uint32_t packed = 0;
+#pragma GCC unroll 8
+            for (int word = 0; word < BLOCK / 4; word++) {
+                packed |= (bytes[word] >> done & ((1U << field) - 1) * 0x01010101U) << word * field % 8;
+                if (bits & field && (word + 1) * field % 8 == 0) {
+                    *words = packed;
+                    words += GROUP;
+                    packed = 0;
+                }
+            }
+        }
     }
 }
 
-// The row's scale is such that no weight passes QT_CODED_PEAK, with room for the roundings here.
-static void store_scales(const qt_coded *matrix, int64_t row, const qt_integer_row *from) {
+// The width is a constant in each call, and so are all the shifts.
+static void store_codes(const qt_coded *matrix, int64_t row, const uint8_t *codes) {
+#define WIDTH(bits)                               \
+    case bits:                                    \
+        store_codes_of(matrix, row, codes, bits); \
+        break;
+    switch (matrix->bits) {
+        WIDTH(2) WIDTH(3) WIDTH(4) WIDTH(5) WIDTH(6) WIDTH(7) default : store_codes_of(matrix, row, codes, 8);
+    }
+#undef WIDTH
+}
+
+static int16_t nearest_short(float value) {
+    return (int16_t)(value + copysignf(0.5F, value));
+}
+
+// `middles` is work space for each span.
+static void store_scales(const qt_coded *matrix, int64_t row, const qt_integer_row *from, float *middles) {
     int64_t spans = qt_coded_spans(matrix);
-    float levels = (float)(1 << matrix->bits);
+    float half = (float)(1 << (matrix->bits - 1));
     float largest = 0;
+    float spoiled = 0; // NaN if a scale or an offset is not finite, so that products show it
     for (int64_t span = 0; span < spans; span++) {
-        float zero_point = from->zero_points[span];
-        float lowest = fabsf(from->offsets[span] - from->scales[span] * zero_point);
-        float highest = fabsf(from->offsets[span] + from->scales[span] * (levels - zero_point));
-        float reach = lowest > highest ? lowest : highest;
-        largest = reach > largest || isnan(reach) ? reach : largest;
+        middles[span] = from->offsets[span] + from->scales[span] * (half - (float)from->zero_points[span]);
+        float reach = fabsf(from->scales[span] * half);
+        reach = reach > fabsf(middles[span]) ? reach : fabsf(middles[span]);
+        largest = reach > largest ? reach : largest;
+        spoiled += middles[span] * 0;
     }
-    float unit = largest / (matrix->offsets ? QT_CODED_PEAK - 2 : QT_CODED_PEAK);
+    float unit = largest / INT16_MAX + spoiled;
     QT_CODED_ARRAY(float, matrix, row_scales)[row] = unit;
-    if (!isfinite(unit) || unit <= 0)
+    if (!isnormal(unit))
         return;
-    int16_t *scales = QT_CODED_ARRAY(int16_t, matrix, scales) + row * spans;
-    int16_t *offsets = QT_CODED_ARRAY(int16_t, matrix, offsets) + row * spans;
-    for (int64_t span = 0; span < spans; span++) {
-        // Even, so that the offset of a symmetric row, -scale / 2, is exact.
-        long scale = 2 * lrintf(from->scales[span] / unit * levels / 2);
-        scales[span] = (int16_t)scale;
+    for (int64_t span = 0, at = row / GROUP * spans * GROUP + row % GROUP; span < spans;
+         span++, at += GROUP) {
+        QT_CODED_ARRAY(int16_t, matrix, scales)[at] = nearest_short(from->scales[span] * half / unit);
         if (matrix->offsets)
-            offsets[span] = (int16_t)lrintf(from->offsets[span] / unit -
-                                            (float)(scale * from->zero_points[span]) / levels);
+            QT_CODED_ARRAY(int16_t, matrix, offsets)[at] = nearest_short(middles[span] / unit);
     }
 }
 
-static void plan(qt_coded *matrix, const qt_integer_source *source, bool byte_activations) {
-    bool whole = source->span >= matrix->columns;
-    bool nibbles = byte_activations && source->bits == 4 && source->half_scales && !source->has_offsets &&
-                   (whole || source->span % QT_CODED_NIBBLE_COLUMNS == 0);
-    int64_t places = qt_coded_groups(matrix) * QT_CODED_GROUP_ROWS;
-    int64_t padded = qt_round_up(matrix->columns, nibbles ? QT_CODED_NIBBLE_COLUMNS : STREAMS);
-    matrix->kind = nibbles ? QT_CODED_NIBBLES : QT_CODED_INTEGERS;
-    matrix->bits = source->bits;
-    matrix->span = whole ? padded : source->span;
-    matrix->stride =
-        nibbles ? padded / 2 * PANEL : qt_ceil_div(padded / STREAMS * source->bits, 16) * 2 * STREAMS;
-    matrix->codes = qt_coded_reserve(matrix, nibbles ? places / PANEL : places, (size_t)matrix->stride);
-    matrix->scales = qt_coded_reserve(matrix, places * qt_coded_spans(matrix), sizeof(int16_t));
-    if (!source->symmetric)
-        matrix->offsets =
-            qt_coded_reserve(matrix, places * qt_coded_spans(matrix), nibbles ? 1 : sizeof(int16_t));
-    if (!nibbles)
-        matrix->row_scales = qt_coded_reserve(matrix, places, sizeof(float));
-}
+typedef struct row_space {
+    qt_integer_row row;
+    float *middles;
+} row_space;
 
 typedef struct integer_coding {
     const qt_coded *matrix;
     const qt_integer_source *source;
-    const qt_integer_row *rows; // one for each thread
+    const row_space *spaces; // one for each thread
 } integer_coding;
 
-static void store_panel(const void *context, int64_t first, int64_t end, int thread) {
+static void store_group(const void *context, int64_t first, int64_t end, int thread) {
     const integer_coding *c = context;
+    const row_space *own = &c->spaces[thread];
     for (int64_t row = first; row < end; row++) {
-        const qt_integer_row *own = &c->rows[thread];
-        c->source->read_row(c->source->user, row, own);
-        if (c->matrix->kind == QT_CODED_NIBBLES) {
-            store_nibbles(c->matrix, row, own);
-            continue;
-        }
-        store_streams(c->matrix, row, own->codes);
-        store_scales(c->matrix, row, own);
+        c->source->read_row(c->source->user, row, &own->row);
+        store_codes(c->matrix, row, own->row.codes);
+        store_scales(c->matrix, row, &own->row, own->middles);
     }
 }
 
-qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, bool byte_activations,
-                           int threads, qt_error *err) {
-    plan(matrix, source, byte_activations);
-    QT_TRY(qt_coded_allocate(matrix, err));
+qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, int threads, qt_error *err) {
+    int64_t blocks = qt_ceil_div(matrix->columns, BLOCK);
+    matrix->kind = QT_CODED_INTEGERS;
+    matrix->bits = source->bits;
+    matrix->span = source->span >= matrix->columns ? qt_max(blocks, 1) * BLOCK : source->span;
+    matrix->stride = blocks * source->bits * GROUP * (int64_t)sizeof(uint32_t);
+    int64_t spans = qt_coded_spans(matrix);
+    matrix->codes = qt_coded_reserve(matrix, qt_coded_groups(matrix), (size_t)matrix->stride);
+    matrix->scales = qt_coded_reserve(matrix, qt_coded_groups(matrix) * GROUP * spans, sizeof(int16_t));
+    if (!source->symmetric)
+        matrix->offsets = qt_coded_reserve(matrix, qt_coded_groups(matrix) * GROUP * spans, sizeof(int16_t));
+    QT_TRY(qt_coded_allocate_with_segments(matrix, matrix->span, err));
     QT_AUTO(qt_arena) scratch = {0};
-    qt_integer_row *rows = NULL;
-    QT_TRY(QT_NEW(&scratch, rows, threads, err));
-    for (qt_integer_row *row = rows; row < rows + threads; row++) {
-        QT_TRY(QT_NEW(&scratch, row->codes, matrix->columns + SPARE_BYTES, err));
-        QT_TRY(QT_NEW(&scratch, row->scales, qt_coded_spans(matrix), err));
-        QT_TRY(QT_NEW(&scratch, row->offsets, qt_coded_spans(matrix), err));
-        QT_TRY(QT_NEW(&scratch, row->zero_points, qt_coded_spans(matrix) + SPARE_BYTES, err));
+    row_space *spaces = NULL;
+    QT_TRY(QT_NEW(&scratch, spaces, threads, err));
+    for (row_space *own = spaces; own < spaces + threads; own++) {
+        QT_TRY(QT_NEW(&scratch, own->row.codes, matrix->columns + SPARE_BYTES, err));
+        QT_TRY(QT_NEW(&scratch, own->row.zero_points, spans + SPARE_BYTES, err));
+        QT_TRY(QT_NEW(&scratch, own->row.scales, spans + SPARE_BYTES, err));
+        QT_TRY(QT_NEW(&scratch, own->row.offsets, spans + SPARE_BYTES, err));
+        QT_TRY(QT_NEW(&scratch, own->middles, spans + SPARE_BYTES, err));
     }
-    qt_parallel_ranges(threads, matrix->rows, PANEL, store_panel, &(integer_coding){matrix, source, rows});
+    qt_parallel_ranges(threads, matrix->rows, GROUP, store_group, &(integer_coding){matrix, source, spaces});
     return QT_OK;
 }

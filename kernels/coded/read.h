@@ -15,49 +15,64 @@ QT_SHARED float qt_coded_float(const qt_coded *w, int64_t row, int64_t column) {
     return w->bf16 ? qt_bf16_to_f32(half) : qt_f16_to_f32(half);
 }
 
-QT_SHARED float qt_coded_nibble(const qt_coded *w, int64_t row, int64_t column) {
-    int64_t panel = row / QT_CODED_PANEL_ROWS;
-    int64_t lane = row % QT_CODED_PANEL_ROWS;
-    const uint32_t *words = (const uint32_t *)(w->data + w->codes + panel * w->stride);
-    int code = (int)(words[column / 8 * QT_CODED_PANEL_ROWS + lane] >> (column % 8 * 4) & 15);
-    int64_t at = (panel * qt_coded_spans(w) + column / w->span) * QT_CODED_PANEL_ROWS + lane;
-    int zero_point = w->offsets ? QT_CODED_ARRAY(const uint8_t, w, offsets)[at] : QT_CODED_NIBBLE_ZERO;
-    return qt_f16_to_f32(QT_CODED_ARRAY(const uint16_t, w, scales)[at]) * (float)(code - zero_point);
+// The codes of a row's four columns from 4 `word` on, one to a byte.
+QT_SHARED uint32_t qt_coded_integer_word(const qt_coded *w, int64_t row, int64_t word) {
+    const int64_t block_words = QT_CODED_BLOCK_COLUMNS / 4;
+    const uint32_t *words = (const uint32_t *)(w->data + w->codes + row / QT_CODED_GROUP_ROWS * w->stride) +
+                            word / block_words * w->bits * QT_CODED_GROUP_ROWS + row % QT_CODED_GROUP_ROWS;
+    uint32_t codes = 0;
+    for (int field = 8, done = 0; field; field /= 2) {
+        if (!(w->bits & field))
+            continue;
+        int64_t bit = word % block_words * field;
+        codes |=
+            (words[(done + bit / 8) * QT_CODED_GROUP_ROWS] >> bit % 8 & ((1U << field) - 1) * 0x01010101U)
+            << done;
+        done += field;
+    }
+    return codes;
 }
 
-// The 16 bits from `bit` on, of the stream whose first word is `words`.
-QT_SHARED uint32_t qt_coded_window(const uint16_t *words, int64_t bit) {
-    words += bit / 16 * QT_CODED_STREAMS;
-    return (words[0] | (uint32_t)words[QT_CODED_STREAMS] << 16) >> (bit % 16) & 0xffff;
+// weight = scale * code + offset
+typedef struct qt_coded_grid {
+    float scale, offset;
+} qt_coded_grid;
+
+QT_SHARED qt_coded_grid qt_coded_integer_grid(const qt_coded *w, int64_t row, int64_t span) {
+    int64_t at = (row / QT_CODED_GROUP_ROWS * qt_coded_spans(w) + span) * QT_CODED_GROUP_ROWS +
+                 row % QT_CODED_GROUP_ROWS;
+    int reach = QT_CODED_ARRAY(const int16_t, w, scales)[at];
+    int middle = w->offsets ? QT_CODED_ARRAY(const int16_t, w, offsets)[at] : 0;
+    float unit = QT_CODED_ARRAY(const float, w, row_scales)[row];
+    qt_coded_grid grid = {unit * (float)reach / (float)(1 << (w->bits - 1)), unit * (float)(middle - reach)};
+    return grid;
 }
 
 QT_SHARED float qt_coded_integer(const qt_coded *w, int64_t row, int64_t column) {
-    const uint16_t *words = (const uint16_t *)(w->data + w->codes + row * w->stride);
-    int levels = 1 << w->bits;
-    int code = (int)qt_coded_window(words + column % QT_CODED_STREAMS, column / QT_CODED_STREAMS * w->bits);
-    int64_t at = row * qt_coded_spans(w) + column / w->span;
-    float scale = QT_CODED_ARRAY(const int16_t, w, scales)[at];
-    float offset = w->offsets ? (float)QT_CODED_ARRAY(const int16_t, w, offsets)[at] : -scale / 2;
-    return QT_CODED_ARRAY(const float, w, row_scales)[row] *
-           ((float)(code % levels) / (float)levels * scale + offset);
+    qt_coded_grid grid = qt_coded_integer_grid(w, row, column / w->span);
+    return grid.scale * (float)(qt_coded_integer_word(w, row, column / 4) >> column % 4 * 8 & 0xff) +
+           grid.offset;
 }
 
-QT_SHARED float qt_coded_block_member(const qt_coded *w, int64_t row, int64_t column) {
-    size_t block = (size_t)(row * qt_coded_spans(w) + column / w->span);
-    uint32_t code = qt_packed_get(w->data + w->codes, block, w->bits);
-    return QT_CODED_ARRAY(const float, w, row_scales)[row] *
-           (float)QT_CODED_ARRAY(const int16_t, w, codebook)[code * w->span + column % w->span];
+QT_SHARED uint32_t qt_coded_block_code(const qt_coded *w, int64_t row, int64_t block) {
+    return qt_packed_get(w->data + w->codes + row / QT_CODED_GROUP_ROWS * w->stride,
+                         (size_t)(block * QT_CODED_GROUP_ROWS + row % QT_CODED_GROUP_ROWS), w->bits);
+}
+
+// Without the row's scale.
+QT_SHARED int qt_coded_codebook_value(const qt_coded *w, int64_t index) {
+    return w->shorts ? QT_CODED_ARRAY(const int16_t, w, codebook)[index]
+                     : QT_CODED_ARRAY(const uint8_t, w, codebook)[index] - QT_CODED_BYTE_ZERO;
 }
 
 // Of any kind but trellis.
 QT_SHARED float qt_coded_weight(const qt_coded *w, int64_t row, int64_t column) {
     if (w->kind == QT_CODED_FLOATS)
         return qt_coded_float(w, row, column);
-    if (w->kind == QT_CODED_NIBBLES)
-        return qt_coded_nibble(w, row, column);
     if (w->kind == QT_CODED_INTEGERS)
         return qt_coded_integer(w, row, column);
-    return qt_coded_block_member(w, row, column);
+    int64_t index = qt_coded_block_code(w, row, column / w->span) * w->span + column % w->span;
+    return QT_CODED_ARRAY(const float, w, row_scales)[row] * (float)qt_coded_codebook_value(w, index);
 }
 
 enum {
@@ -65,34 +80,49 @@ enum {
     QT_CODED_SECTION_GROUPS = QT_TRELLIS_SECTION_ROWS / QT_CODED_GROUP_ROWS
 };
 
-// The bit of its ring at which a group's tile starts.
-QT_SHARED int qt_coded_tile_start(const qt_coded *w, int64_t group, int column_share) {
-    int bytes = 0;
-    for (int64_t above = group - group % QT_CODED_BAND_GROUPS; above < group; above++)
-        bytes +=
-            qt_trellis_tile_rate(QT_CODED_ARRAY(const uint8_t, w, trellis.group_shares)[above], column_share);
-    return 8 * bytes;
+QT_SHARED const qt_coded_segment *qt_coded_segments(const qt_coded *w, int64_t section) {
+    return QT_CODED_ARRAY(const qt_coded_segment, w, segments) + section * w->most_segments;
+}
+
+// The tiles of a group in one segment, of `rate` bytes each. The last windows of each run on into the tile
+// that follows it in its ring.
+typedef struct qt_coded_tiles {
+    const uint8_t *own, *next;
+    int rate, next_rate;
+} qt_coded_tiles;
+
+QT_SHARED qt_coded_tiles qt_coded_tiles_of(const qt_coded *w, int64_t group, int64_t segment) {
+    const uint8_t *shares = QT_CODED_ARRAY(const uint8_t, w, trellis.group_shares);
+    const int64_t *starts = QT_CODED_ARRAY(const int64_t, w, trellis.tile_starts) + segment;
+    int share = qt_coded_segments(w, group / QT_CODED_SECTION_GROUPS)[segment].key;
+    int64_t next = group + 1;
+    if (next % QT_CODED_BAND_GROUPS == 0 || next == qt_coded_groups(w) ||
+        !qt_trellis_tile_rate(shares[next], share))
+        next = group - group % QT_CODED_BAND_GROUPS;
+    const uint8_t *codes = w->data + w->codes;
+    qt_coded_tiles tiles = {codes + starts[group * w->most_segments], codes + starts[next * w->most_segments],
+                            qt_trellis_tile_rate(shares[group], share),
+                            qt_trellis_tile_rate(shares[next], share)};
+    return tiles;
 }
 
 // The 32 weights of one column of a trellis's group, by the formula of trellis_code.h.
 QT_SHARED void qt_coded_tile(const qt_coded *w, int64_t group, int64_t column, float *out) {
     int64_t section = group / QT_CODED_SECTION_GROUPS;
-    int64_t bundles = w->trellis.most_bundles;
-    int64_t lane = QT_CODED_ARRAY(const int32_t, w, trellis.column_lanes)[section * w->columns + column];
-    int64_t bundle = lane / QT_CODED_STREAMS;
-    int share = QT_CODED_ARRAY(const uint8_t, w, trellis.bundle_shares)[section * bundles + bundle];
-    int rate = qt_trellis_tile_rate(QT_CODED_ARRAY(const uint8_t, w, trellis.group_shares)[group], share);
-    int64_t ring = QT_CODED_ARRAY(const int64_t, w,
-                                  trellis.ring_starts)[group / QT_CODED_BAND_GROUPS * bundles + bundle];
-    const uint16_t *words = (const uint16_t *)(w->data + w->codes + ring) + lane % QT_CODED_STREAMS;
-    int first = rate ? qt_coded_tile_start(w, group, share) : 0;
+    int64_t slot = QT_CODED_ARRAY(const int32_t, w, trellis.column_slots)[section * w->columns + column];
+    int64_t segment = slot / QT_CODED_PIECE_LANES;
+    int64_t index = slot % QT_CODED_PIECE_LANES;
+    qt_coded_tiles tiles = qt_coded_tiles_of(w, group, segment);
+    qt_trellis_rate rate = QT_CODED_ARRAY(const qt_trellis_rate, w, trellis.rates)[tiles.rate];
     for (int i = 0, previous = -1; i < QT_CODED_GROUP_ROWS; i++) {
-        int start = qt_trellis_window_start(rate, i);
-        uint32_t multiplier = start == previous ? QT_TRELLIS_MULTIPLIER_ON_REPEAT : QT_TRELLIS_MULTIPLIER;
-        uint32_t scrambled = qt_coded_window(words, first + start) * multiplier % QT_TRELLIS_WINDOWS;
-        float u = (float)(2 * scrambled + 1) / QT_TRELLIS_WINDOWS - 1;
-        float u8 = (u * u * u * u) * (u * u * u * u);
-        out[i] = u * (1 + u * u / 2 + u8 * u8);
+        int start = qt_trellis_window_start(tiles.rate, i);
+        uint32_t bits = 0;
+        for (int byte = start / 8 + 2; byte >= start / 8; byte--)
+            bits = bits << 8 | (byte < tiles.rate ? tiles.own[index * tiles.rate + byte]
+                                                  : tiles.next[index * tiles.next_rate + byte - tiles.rate]);
+        uint32_t hash =
+            (bits >> start % 8) * qt_trellis_multiplier(rate, start == previous) % QT_TRELLIS_WINDOWS;
+        out[i] = (float)qt_trellis_curve(rate.bytes, hash);
         previous = start;
     }
     // The fast Walsh-Hadamard transform.
@@ -103,9 +133,8 @@ QT_SHARED void qt_coded_tile(const qt_coded *w, int64_t group, int64_t column, f
                 out[i + half] = out[i] - out[i + half];
                 out[i] = sum;
             }
-    float scale =
-        QT_CODED_ARRAY(const float, w, trellis.rate_gains)[rate] *
-        QT_CODED_ARRAY(const float, w, trellis.lane_scales)[section * bundles * QT_CODED_STREAMS + lane];
+    int64_t lane = section * w->most_lanes + qt_coded_segments(w, section)[segment].lane + index;
+    float scale = rate.gain * QT_CODED_ARRAY(const float, w, trellis.lane_scales)[lane];
     float mean = QT_CODED_ARRAY(const float, w, trellis.means)[section * w->columns + column];
     for (int i = 0; i < QT_CODED_GROUP_ROWS; i++)
         out[i] =

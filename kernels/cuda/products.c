@@ -5,6 +5,7 @@
 // the sums stay float32. An operand that does not come that way is converted first. For coded weights, a slab
 // [columns, some groups of rows] at a time is decoded to float32 and multiplied in the same way.
 // device/products.h has the kernels before and after.
+#include "kernels/coded/in_steps.h"
 #include "kernels/cuda/operations.h"
 
 enum { DECODED_FLOATS = 16 << 20 };
@@ -135,10 +136,11 @@ void qt_cuda_pack(qt_backend *backend, qt_matrix b, int64_t k, int64_t n, void *
 }
 
 // A slab of the weights at a time is decoded into work space.
-void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product) {
+static void multiply_coded(qt_backend *backend, const qt_coded_product *product,
+                           const qt_coded_output *output, float *z) {
     qt_gpu *gpu = qt_gpu_of(backend);
     QT_AUTO(qt_frame) frame = qt_frame_on(gpu);
-    const qt_coded *w = &product->weights;
+    const qt_coded *w = &output->weights;
     int64_t groups = qt_coded_groups(w);
     int64_t places = groups * QT_CODED_GROUP_ROWS;
     int64_t slab_groups = qt_min(groups, qt_ceil_div(DECODED_FLOATS, w->columns * QT_CODED_GROUP_ROWS));
@@ -156,8 +158,17 @@ void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product)
     QT_LAUNCH(gpu, finish, product->count * qt_ceil_div(w->rows, QT_QUAD),
               &(qt_finishing){{sums, 1, 0, product->count, w->rows, .stride = places},
                               trellis ? QT_CODED_ARRAY(const int32_t, w, trellis.row_places) : NULL,
-                              .bias = product->bias,
-                              .c = product->y,
-                              .c_stride = w->rows,
-                              .relu = product->relu});
+                              .bias = output->bias,
+                              .c = z,
+                              .c_stride = w->rows});
+}
+
+void qt_cuda_coded_product(qt_backend *backend, const qt_coded_product *product) {
+    QT_AUTO(qt_frame) frame = qt_frame_on(qt_gpu_of(backend));
+    bool keeps_results = product->gated;
+    for (int i = 0; i < product->output_count; i++)
+        keeps_results |= product->outputs[i].accumulate;
+    float *results = keeps_results ? qt_frame_floats(&frame, qt_coded_result_floats(product)) : NULL;
+    if (!qt_gpu_of(backend)->failed)
+        qt_coded_product_in_steps(backend, product, multiply_coded, results);
 }

@@ -125,7 +125,8 @@ static void viterbi(qt_backend *backend, const qt_viterbi *given) {
     search.offsets = send(s, &frame, given->offsets, given->rings + 1);
     search.fresh_bits = send(s, &frame, given->fresh_bits, count);
     search.targets = send(s, &frame, given->targets, count);
-    search.values = send(s, &frame, given->values, (int64_t)2 * QT_VITERBI_WINDOWS);
+    search.value_rows = send(s, &frame, given->value_rows, count);
+    search.values = send(s, &frame, given->values, given->value_row_count * QT_VITERBI_WINDOWS);
     search.windows = send(s, &frame, given->windows, count);
     QT_RUN(&s->gpu, viterbi, &search);
     fetch(s, given->windows, search.windows, count);

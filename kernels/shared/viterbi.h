@@ -25,7 +25,7 @@ QT_SHARED int qt_stretch_bits(const qt_ring_stretch *s, int64_t i) {
 }
 
 QT_SHARED const float *qt_stretch_values(const qt_ring_stretch *s, int64_t i) {
-    return s->search->values + (qt_stretch_bits(s, i) ? 0 : QT_VITERBI_WINDOWS);
+    return s->search->values + (int64_t)s->search->value_rows[qt_stretch_index(s, i)] * QT_VITERBI_WINDOWS;
 }
 
 QT_SHARED int qt_cheapest(const float *costs, int count) {

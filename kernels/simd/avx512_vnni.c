@@ -4,9 +4,9 @@
 #ifdef __x86_64__
 #define LANES 16
 #define TILE_ROWS 8
-#include "kernels/simd/coded_shorts.h"
+#include "kernels/simd/coded_product.h"
 
 void qt_avx512_vnni_product(qt_backend *backend, const qt_coded_product *product) {
-    integer_product(backend, product);
+    coded_product(backend, product);
 }
 #endif

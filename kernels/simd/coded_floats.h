@@ -4,8 +4,18 @@
 // of gemm.h.
 #pragma once
 
-#include "kernels/simd/coded_nibbles.h"
+#include "kernels/simd/coded_sums.h"
 #include "kernels/simd/gemm.h"
+
+enum { PANEL_VECTORS = QT_CODED_PANEL_ROWS / LANES };
+
+// The rows [first, end) of the weights, which are whole groups or the last, for `count` tokens.
+typedef struct float_task {
+    const qt_coded *weights;
+    int64_t first, end, count;
+    const float *x;
+    float *y;
+} float_task;
 
 typedef enum float_format { PLAIN_F32, PLAIN_F16, PLAIN_BF16 } float_format;
 
@@ -17,8 +27,8 @@ INLINE vec load_floats(const uint8_t *values, int64_t at, const float_format for
                                  : load_bf16(halves);
 }
 
-INLINE void multiply_one_token(const qt_coded_product *p, int64_t row, const float_format format) {
-    const qt_coded *w = &p->weights;
+INLINE void multiply_one_token(const float_task *p, int64_t row, const float_format format) {
+    const qt_coded *w = p->weights;
     const uint8_t *panel = w->data + w->codes + row / QT_CODED_PANEL_ROWS * w->stride;
     vec sums[2][PANEL_VECTORS] = {0};
     for (int64_t column = 0; column < w->columns; column += 2) {
@@ -33,13 +43,14 @@ INLINE void multiply_one_token(const qt_coded_product *p, int64_t row, const flo
     }
     QT_UNROLL(4)
     for (int64_t v = 0; v < PANEL_VECTORS; v++)
-        finish_rows(p, 0, row + v * LANES, sums[0][v] + sums[1][v]);
+        if (row + v * LANES < p->end)
+            store_some(p->y + row + v * LANES, sums[0][v] + sums[1][v], p->end - row - v * LANES);
 }
 
-// The rows [first, first + count) of the weights, which are whole groups or the last.
-INLINE void multiply_floats(const qt_coded_product *p, int64_t first, int64_t count,
-                            const float_format format, float *panels) {
-    const qt_coded *w = &p->weights;
+INLINE void multiply_floats_of(const float_task *p, const float_format format, float *panels) {
+    const qt_coded *w = p->weights;
+    const int64_t first = p->first;
+    const int64_t count = p->end - first;
     for (int64_t row = first; p->count == 1 && row < first + count; row += QT_CODED_PANEL_ROWS)
         multiply_one_token(p, row, format);
     // With more tokens than one:
@@ -53,32 +64,17 @@ INLINE void multiply_floats(const qt_coded_product *p, int64_t first, int64_t co
                       load_floats(from, (left + i) * QT_CODED_PANEL_ROWS + j % QT_CODED_PANEL_ROWS, format));
         }
         multiply(&(qt_gemm){p->count, count, depth, qt_rows(p->x + left, w->columns), .packed_b = panels,
-                            .bias = p->bias && left == 0 ? p->bias + first : NULL, .c = p->y + first,
-                            .c_stride = w->rows, .accumulate = left > 0,
-                            .relu = p->relu && left + depth == w->columns},
+                            .c = p->y + first, .c_stride = w->rows, .accumulate = left > 0},
                  NULL);
     }
 }
 
-static void float_product(qt_backend *backend, const qt_coded_product *p) {
-    const qt_coded *w = &p->weights;
-    int threads = qt_host_threads(backend, p->count * w->rows * w->columns / 4);
-    float *scratch = qt_host_scratch(backend, (int64_t)threads * PACKED_BLOCK_FLOATS);
-    if (!scratch)
-        return;
-    // Few tokens find the widened panels in L1. Many would rather be read fewer times.
-    int64_t tasks = qt_round_up(
-        qt_ceil_div(w->rows, p->count <= FEW_ROWS ? QT_CODED_GROUP_ROWS : BLOCK_COLUMNS), threads);
-    int64_t task_rows = qt_round_up(qt_ceil_div(w->rows, tasks), QT_CODED_GROUP_ROWS);
-    QT_PARALLEL_SHARES(threads)
-    for (int64_t first = 0; first < w->rows; first += task_rows) {
-        float *panels = scratch + (int64_t)qt_thread_index() * PACKED_BLOCK_FLOATS;
-        int64_t count = qt_min(task_rows, w->rows - first);
-        if (w->bits == 32)
-            multiply_floats(p, first, count, PLAIN_F32, panels);
-        else if (w->bf16)
-            multiply_floats(p, first, count, PLAIN_BF16, panels);
-        else
-            multiply_floats(p, first, count, PLAIN_F16, panels);
-    }
+// `panels` has PACKED_BLOCK_FLOATS, so the task has at most BLOCK_COLUMNS rows.
+static void multiply_floats(const float_task *task, float *panels) {
+    if (task->weights->bits == 32)
+        multiply_floats_of(task, PLAIN_F32, panels);
+    else if (task->weights->bf16)
+        multiply_floats_of(task, PLAIN_BF16, panels);
+    else
+        multiply_floats_of(task, PLAIN_F16, panels);
 }

@@ -7,15 +7,14 @@
 #if defined(NATIVE_AVX512) && defined(__AVX512VNNI__)
 #define NATIVE_VNNI
 #endif
+#if defined(NATIVE_AVX512) && defined(__AVX512VBMI__)
+#define NATIVE_VBMI
+#endif
 
 typedef int16_t vec_short __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vec_ushort __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vec_bytes __attribute__((vector_size(4 * LANES)));
 typedef int16_t narrow_shorts __attribute__((vector_size(2 * LANES)));
-
-// Codes are decoded at most 16 at a time, as they lie in 16 streams.
-#define WORD_LANES (LANES < 8 ? 8 : 16)
-typedef int16_t shorts __attribute__((vector_size(2 * WORD_LANES)));
-typedef uint16_t word_bits __attribute__((vector_size(2 * WORD_LANES)));
 
 INLINE vec_short load_shorts(const void *from) {
     vec_short value;
@@ -23,23 +22,26 @@ INLINE vec_short load_shorts(const void *from) {
     return value;
 }
 
-INLINE word_bits load_words(const void *from) {
-    word_bits value;
-    memcpy(&value, from, sizeof value);
-    return value;
-}
-
-INLINE void store_words(void *to, shorts value) {
+INLINE void store_shorts(void *to, vec_short value) {
     memcpy(to, &value, sizeof value);
 }
+
+// In each eight 16-bit lanes: a[i], b[i], a[i + 1], b[i + 1], and so on up to b[i + 3].
+#define OCTET_AT(n)                                                                            \
+    (n), 2 * LANES + (n), (n) + 1, 2 * LANES + (n) + 1, (n) + 2, 2 * LANES + (n) + 2, (n) + 3, \
+        2 * LANES + (n) + 3
+#if LANES == 4
+#define INTERLEAVE_IN_OCTETS(a, b, i) SHUFFLE(a, b, OCTET_AT(i))
+#elif LANES == 8
+#define INTERLEAVE_IN_OCTETS(a, b, i) SHUFFLE(a, b, OCTET_AT(i), OCTET_AT((i) + 8))
+#else
+#define INTERLEAVE_IN_OCTETS(a, b, i) \
+    SHUFFLE(a, b, OCTET_AT(i), OCTET_AT((i) + 8), OCTET_AT((i) + 16), OCTET_AT((i) + 24))
+#endif
 
 // As `splat`, the value in every lane.
 INLINE vec_int splat_int(int32_t value) {
     return value - (vec_int){0};
-}
-
-INLINE shorts splat_short(int16_t value) {
-    return value - (shorts){0};
 }
 
 // Four bytes, in every lane.
@@ -82,32 +84,30 @@ INLINE vec_bits add_pair_products(vec_bits sum, vec_short a, vec_short b) {
 #endif
 }
 
-// Likewise for each 16-bit lane, of bytes below 128 and signed bytes.
-INLINE vec_ushort byte_products(vec_short small, vec_short bytes) {
+// Likewise for each 16-bit lane, of unsigned and signed bytes. The sum must fit an int16.
+INLINE vec_ushort byte_products(vec_short naturals, vec_short bytes) {
 #if defined(NATIVE_AVX512)
-    return (vec_ushort)_mm512_maddubs_epi16((__m512i)small, (__m512i)bytes);
+    return (vec_ushort)_mm512_maddubs_epi16((__m512i)naturals, (__m512i)bytes);
 #elif defined(NATIVE_AVX2)
-    return (vec_ushort)_mm256_maddubs_epi16((__m256i)small, (__m256i)bytes);
-#elif defined(NATIVE_NEON)
-    int8x16_t a = (int8x16_t)small;
-    int8x16_t b = (int8x16_t)bytes;
-    return (vec_ushort)vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+    return (vec_ushort)_mm256_maddubs_epi16((__m256i)naturals, (__m256i)bytes);
 #else
-    return (vec_ushort)((small & 0xff) * ((vec_short)((vec_ushort)bytes << 8) >> 8) +
-                        (small >> 8) * (bytes >> 8));
+    return ((vec_ushort)naturals & 0xff) * (vec_ushort)((vec_short)((vec_ushort)bytes << 8) >> 8) +
+           ((vec_ushort)naturals >> 8) * (vec_ushort)(bytes >> 8);
 #endif
 }
 
 // The rounded product of Q15 numbers, which have 15 fractional bits.
-INLINE shorts q15_product(shorts a, shorts b) {
-#if defined(NATIVE_AVX512) || defined(NATIVE_AVX2)
-    return (shorts)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
+INLINE vec_short q15_product(vec_short a, vec_short b) {
+#if defined(NATIVE_AVX512)
+    return (vec_short)_mm512_mulhrs_epi16((__m512i)a, (__m512i)b);
+#elif defined(NATIVE_AVX2)
+    return (vec_short)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
 #elif defined(NATIVE_NEON)
     return vqrdmulhq_s16(a, b);
 #else
-    typedef int32_t wide __attribute__((vector_size(4 * WORD_LANES)));
+    typedef int32_t wide __attribute__((vector_size(8 * LANES)));
     wide product = __builtin_convertvector(a, wide) * __builtin_convertvector(b, wide);
-    return __builtin_convertvector((product + (1 << 14)) >> 15, shorts);
+    return __builtin_convertvector((product + (1 << 14)) >> 15, vec_short);
 #endif
 }
 
@@ -120,19 +120,6 @@ INLINE vec_int widen_shorts(const void *from) {
     narrow_shorts value;
     memcpy(&value, from, sizeof value);
     return __builtin_convertvector(value, vec_int);
-#endif
-}
-
-INLINE vec_int widen_bytes(const uint8_t *from) {
-#if defined(NATIVE_AVX512)
-    return (vec_int)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
-#elif defined(NATIVE_AVX2)
-    return (vec_int)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
-#else
-    vec_int value;
-    for (int lane = 0; lane < LANES; lane++)
-        value[lane] = from[lane];
-    return value;
 #endif
 }
 
@@ -153,21 +140,4 @@ INLINE vec load_f16(const uint16_t *from) {
         value[lane] = qt_f16_to_f32(from[lane]);
     return value;
 #endif
-}
-
-// The scale that brings x[count] to integers of at most `peak`. It is NaN if any value is not finite.
-typedef struct int_grid {
-    float scale, inverse;
-} int_grid;
-
-INLINE int_grid int_grid_for(const float *x, int64_t count, float peak) {
-    vec largest = {0};
-    vec spoiled = {0};
-    for (int64_t i = 0; i < count; i += LANES) {
-        vec value = load_some(x + i, count - i);
-        largest = larger(largest, magnitude(value));
-        spoiled += value * 0; // NaN unless the value is finite
-    }
-    float reach = largest_lane(largest) + sum_lanes(spoiled);
-    return (int_grid){reach / peak, reach > 1e-30F ? peak / reach : 0};
 }

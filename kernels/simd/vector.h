@@ -176,6 +176,18 @@ typedef float quad __attribute__((vector_size(16)));
             QUAD_AT(12, __VA_ARGS__))
 #endif
 
+// Lane i gets lane i ^ distance.
+#define SWAPPED_AT(n, distance) \
+    (n) ^ (distance), ((n) + 1) ^ (distance), ((n) + 2) ^ (distance), ((n) + 3) ^ (distance)
+#if LANES == 4
+#define SWAP_LANES(a, d) SHUFFLE(a, a, SWAPPED_AT(0, d))
+#elif LANES == 8
+#define SWAP_LANES(a, d) SHUFFLE(a, a, SWAPPED_AT(0, d), SWAPPED_AT(4, d))
+#else
+#define SWAP_LANES(a, d) \
+    SHUFFLE(a, a, SWAPPED_AT(0, d), SWAPPED_AT(4, d), SWAPPED_AT(8, d), SWAPPED_AT(12, d))
+#endif
+
 INLINE quad quad_of(vec value, const int part) {
 #if LANES == 4
     (void)part;
@@ -200,6 +212,24 @@ INLINE vec join_quads(const quad *parts) {
                    SHUFFLE(parts[2], parts[3], 0, 1, 2, 3, 4, 5, 6, 7), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,
                    12, 13, 14, 15);
 #endif
+}
+
+// Each four floats lie `stride` past the four before.
+INLINE vec load_quads(const float *from, int64_t stride) {
+    quad parts[LANES / 4];
+    QT_UNROLL(4)
+    for (int part = 0; part < LANES / 4; part++)
+        memcpy(&parts[part], from + part * stride, sizeof(quad));
+    return join_quads(parts);
+}
+
+// The processors' own gathers are no faster, and much slower where their microcode has been patched.
+INLINE vec gather_floats(const float *from, const int32_t *indices) {
+    quad parts[LANES / 4];
+    QT_UNROLL(4)
+    for (int part = 0; part < LANES / 4; part++, indices += 4)
+        parts[part] = (quad){from[indices[0]], from[indices[1]], from[indices[2]], from[indices[3]]};
+    return join_quads(parts);
 }
 
 INLINE quad sum_quads(vec value) {

@@ -94,7 +94,11 @@ static void forward(qt_backend *backend, const qt_linear *layer, int64_t rows, q
     if (layer->weight->coded.kind) {
         assert(layer->part == 0);
         QT_RUN(backend, coded_product,
-               &(qt_coded_product){layer->weight->coded, rows, x.data, w.bias, y, relu});
+               &(qt_coded_product){rows,
+                                   x.data,
+                                   1,
+                                   {{layer->weight->coded, w.bias, y, false}},
+                                   .activation = relu ? QT_RELU : QT_IDENTITY});
         if (!does_nothing(&rest))
             QT_RUN(backend, activation, &rest);
         return;

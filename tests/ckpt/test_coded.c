@@ -28,7 +28,7 @@ static void assert_same_weights(const qt_tensor *tensor, bool transposed, qt_cod
     QT_AUTO(qt_coded) matrix = {0};
     float *decoded = test_alloc((size_t)qt_tensor_elements(tensor), sizeof(float));
     assert_ok(qt_tensor_read_f32(tensor, decoded, &test_error));
-    assert_ok(qt_tensor_read_coded(tensor, &(qt_coding){transposed, true, 2}, &matrix, &test_error));
+    assert_ok(qt_tensor_read_coded(tensor, &(qt_coding){transposed, false, 2}, &matrix, &test_error));
     assert_int_equal(matrix.kind, kind);
     for (int64_t row = 0; kind && row < matrix.rows; row++)
         for (int64_t column = 0; column < matrix.columns; column++)
@@ -52,22 +52,22 @@ static void integers_of_every_width_and_scope(void **state) {
     (void)state;
     for (int i = 0; i < 7 * 3 * 2; i++) {
         int bits = 2 + i % 7;
-        check(integers(bits, (qt_int_scope)(i / 7 % 3), 32, i / 21), 35, 101,
-              bits == 4 ? QT_CODED_NIBBLES : QT_CODED_INTEGERS, bits == 4 ? 0 : 2e-3);
+        check(integers(bits, (qt_int_scope)(i / 7 % 3), 32, i / 21), 35, 101, QT_CODED_INTEGERS, 3e-4);
     }
-    check(integers(4, QT_INT_PER_GROUP, 16, false), 35, 101, QT_CODED_INTEGERS, 2e-3);
+    check(integers(4, QT_INT_PER_GROUP, 16, false), 35, 101, QT_CODED_INTEGERS, 3e-4);
     check(integers(4, QT_INT_PER_GROUP, 24, false), 35, 101, QT_CODED_NONE, 0);
 }
 
 static void block_types(void **state) {
     (void)state;
-    check((qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q4_0")}, 17, 96, QT_CODED_NIBBLES, 0);
+    check((qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q4_0")}, 17, 96, QT_CODED_INTEGERS,
+          3e-4);
     check((qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q8_0")}, 17, 96, QT_CODED_INTEGERS,
-          2e-3);
+          3e-4);
     check((qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q5_0")}, 17, 96, QT_CODED_INTEGERS,
-          2e-3);
+          3e-4);
     check((qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q6_K")}, 17, 512, QT_CODED_INTEGERS,
-          2e-3);
+          3e-4);
     check((qt_encoding){QT_ENCODING_GGML, .ggml = qt_ggml_type_named("Q5_1")}, 17, 96, QT_CODED_NONE, 0);
 }
 

@@ -70,7 +70,9 @@ static qt_batched_gemm real_batched_gemm(qt_batched_gemm b) {
 }
 
 static qt_coded_product real_coded_product(qt_coded_product p) {
-    REVEAL(p.weights.data), REVEAL(p.x), REVEAL(p.bias), REVEAL(p.y);
+    REVEAL(p.x);
+    for (qt_coded_output *out = p.outputs; out < p.outputs + p.output_count; out++)
+        REVEAL(out->weights.data), REVEAL(out->bias), REVEAL(out->y);
     return p;
 }
 
@@ -156,7 +158,8 @@ static qt_nearest real_nearest(qt_nearest n) {
 }
 
 static qt_viterbi real_viterbi(qt_viterbi v) {
-    REVEAL(v.offsets), REVEAL(v.fresh_bits), REVEAL(v.targets), REVEAL(v.values), REVEAL(v.windows);
+    REVEAL(v.offsets), REVEAL(v.fresh_bits), REVEAL(v.targets), REVEAL(v.value_rows), REVEAL(v.values),
+        REVEAL(v.windows);
     return v;
 }
 

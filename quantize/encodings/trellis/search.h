@@ -64,7 +64,8 @@ typedef struct qt_section_coder {
     bool wide_scales;
     // Work space.
     int32_t offsets[QT_SECTION_BANDS + 1];
-    int32_t fresh_bits[QT_TRELLIS_SECTION_ROWS], windows[QT_TRELLIS_SECTION_ROWS];
+    int32_t fresh_bits[QT_TRELLIS_SECTION_ROWS], value_rows[QT_TRELLIS_SECTION_ROWS],
+        windows[QT_TRELLIS_SECTION_ROWS];
     float targets[QT_TRELLIS_SECTION_ROWS];
 } qt_section_coder;
 

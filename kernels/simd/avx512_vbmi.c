@@ -1,0 +1,12 @@
+// The products that gain from AVX512-VBMI as well as VNNI, compiled apart from the rest of the table.
+#include "kernels/host.h"
+
+#ifdef __x86_64__
+#define LANES 16
+#define TILE_ROWS 8
+#include "kernels/simd/coded_product.h"
+
+void qt_avx512_vbmi_product(qt_backend *backend, const qt_coded_product *product) {
+    coded_product(backend, product);
+}
+#endif

@@ -1,0 +1,219 @@
+// Rounds a token's activations to the integers that coded_sums.h multiplies.
+//
+// Bytes. x = unit f q, with one unit for the token, a byte q for each lane, and an int16 factor f for each
+// set of four lanes. Of a step's eight lanes, 0, 1, 4 and 5 are a set, and so are the others: those are the
+// ones whose products meet in one 16-bit sum. f is the least for which neither the positive nor the negative
+// q of the set add up to more than 128, so that no such sum overflows, whatever the weights' bytes. Applying
+// f is free, since the 16-bit sums are widened by a multiplication anyway. An outlier coarsens only its own
+// set.
+//
+// Shorts. x = unit q, with one unit for each segment.
+#pragma once
+
+#include "kernels/coded/read.h"
+#include "kernels/simd/integers.h"
+
+enum {
+    STEP_LANES = QT_CODED_STEP_LANES,
+    PIECE_LANES = QT_CODED_PIECE_LANES,
+    STEP_RUN = STEP_LANES * LANES, // lanes are rounded a step to each lane of a vector
+    SET_REACH = 126,               // 128, less what rounding four values can add
+    // These keep a segment's sums within 32 bits, with room for rounding.
+    SEGMENT_FACTORS = INT16_MAX - PIECE_LANES / 2,
+    SEGMENT_SHORTS = INT32_MAX / (QT_CODED_PEAK + 8) - PIECE_LANES,
+};
+
+typedef struct byte_step {
+    int8_t values[STEP_LANES];
+    int16_t factors[2];
+    int32_t total; // of factor * value
+} byte_step;
+
+typedef struct segment_input {
+    float unit;
+    int32_t total; // of its integers
+} segment_input;
+
+// Where the first token's arrays lie. Each further token's are `stride` bytes on.
+typedef struct rounded_tokens {
+    int64_t stride;
+    float *mean; // what a trellis's means add to each row
+    segment_input *byte_segments, *short_segments;
+    byte_step *steps;
+    int16_t *shorts;
+} rounded_tokens;
+
+#define OF_TOKEN(tokens, array, token) \
+    ((__typeof__((tokens)->array))((char *)(tokens)->array + (token) * (tokens)->stride))
+
+INLINE rounded_tokens tokens_from(const rounded_tokens *x, int64_t first) {
+    return (rounded_tokens){x->stride,
+                            OF_TOKEN(x, mean, first),
+                            OF_TOKEN(x, byte_segments, first),
+                            OF_TOKEN(x, short_segments, first),
+                            OF_TOKEN(x, steps, first),
+                            OF_TOKEN(x, shorts, first)};
+}
+
+INLINE const qt_coded_section *section_of(const qt_coded *w, int64_t section) {
+    return QT_CODED_ARRAY(const qt_coded_section, w, sections) + section;
+}
+
+INLINE int64_t lane_of_segment(const qt_coded *w, int64_t section, int64_t segment) {
+    return segment < section_of(w, section)->segments ? qt_coded_segments(w, section)[segment].lane
+                                                      : section_of(w, section)->lanes;
+}
+
+// The bytes of each token's arrays, and those arrays in `memory`, if that is given.
+static int64_t lay_out_tokens(const qt_coded *w, int64_t section, char *memory, rounded_tokens *tokens) {
+    const qt_coded_section *own = section_of(w, section);
+    int64_t step_bytes = own->first_bytes < own->segments
+                             ? (own->lanes + STEP_RUN) / STEP_LANES * (int64_t)sizeof(byte_step)
+                             : 0;
+    int64_t short_bytes = (lane_of_segment(w, section, own->short_end) + LANES) * (int64_t)sizeof(int16_t);
+    int64_t input_bytes = (own->segments + own->short_end) * (int64_t)sizeof(segment_input);
+    // An odd number of cache lines, so that tokens fall on different cache sets.
+    int64_t stride = qt_round_up(step_bytes + short_bytes + input_bytes + (int64_t)sizeof(float), 64) | 64;
+    if (memory) {
+        segment_input *inputs = (void *)(memory + step_bytes + short_bytes);
+        *tokens = (rounded_tokens){stride,         (void *)(inputs + own->segments + own->short_end),
+                                   inputs,         inputs + own->segments,
+                                   (void *)memory, (void *)(memory + step_bytes)};
+    }
+    return stride;
+}
+
+// Of |x|. The sum is NaN if any value is not finite, and so then are the results.
+typedef struct magnitudes {
+    float sum, largest;
+} magnitudes;
+
+INLINE magnitudes measure_magnitudes(const float *x, int64_t count) {
+    vec sums[2] = {0};
+    vec largest[2] = {0};
+    for (int64_t i = 0; i < count; i += (int64_t)2 * LANES) {
+        QT_UNROLL(2)
+        for (int64_t j = 0, at = i; j < 2; j++, at += LANES) {
+            vec size = at < count ? magnitude(load_some(x + at, count - at)) : splat(0);
+            sums[j] += size;
+            largest[j] = larger(largest[j], size);
+        }
+    }
+    float sum = sum_lanes(sums[0] + sums[1]);
+    return (magnitudes){sum + sum * 0, largest_lane(larger(largest[0], largest[1]))};
+}
+
+INLINE float inverse_of(float unit) {
+    return unit > 1e-36F ? 1 / unit : 0;
+}
+
+static segment_input round_to_shorts(const float *x, int64_t count, int16_t *values) {
+    magnitudes sizes = measure_magnitudes(x, count);
+    float unit = sizes.largest / INT16_MAX > sizes.sum / SEGMENT_SHORTS ? sizes.largest / INT16_MAX
+                                                                        : sizes.sum / SEGMENT_SHORTS;
+    float inverse = inverse_of(unit);
+    vec total = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec_int rounded = to_integers(load_some(x + i, count - i) * inverse);
+        narrow_shorts narrow = __builtin_convertvector(rounded, narrow_shorts);
+        memcpy(values + i, &narrow, sizeof narrow);
+        total += to_floats(rounded);
+    }
+    return (segment_input){unit, isnan(unit) ? 0 : (int32_t)sum_lanes(total)};
+}
+
+// Within each four lanes, lane j of vector i and lane i of vector j change places.
+INLINE void transpose_in_quads(vec *v) {
+    vec low[2] = {PICK_IN_QUADS(v[0], v[1], 0, 1, 0, 1), PICK_IN_QUADS(v[2], v[3], 0, 1, 0, 1)};
+    vec high[2] = {PICK_IN_QUADS(v[0], v[1], 2, 3, 2, 3), PICK_IN_QUADS(v[2], v[3], 2, 3, 2, 3)};
+    v[0] = PICK_IN_QUADS(low[0], low[1], 0, 2, 0, 2);
+    v[1] = PICK_IN_QUADS(low[0], low[1], 1, 3, 1, 3);
+    v[2] = PICK_IN_QUADS(high[0], high[1], 0, 2, 0, 2);
+    v[3] = PICK_IN_QUADS(high[0], high[1], 1, 3, 1, 3);
+}
+
+// x[i] has lane i of a step in each of its lanes. `fields` get the four words of each byte_step likewise.
+INLINE void round_steps(const vec *x, float inverse, vec *fields) {
+    vec_bits words[2] = {0};
+    vec_bits factors = {0};
+    QT_UNROLL(2)
+    for (int set = 0; set < 2; set++) {
+        const vec *own = x + (int64_t)2 * set;
+        // The larger of the sum of the positive values and that of the negative ones, twice.
+        vec reach = (magnitude(own[0]) + magnitude(own[1])) + (magnitude(own[4]) + magnitude(own[5])) +
+                    magnitude((own[0] + own[1]) + (own[4] + own[5]));
+        vec factor = reach * (inverse / (2 * SET_REACH)) + 0.51F + ROUNDING_SHIFT;
+        vec multiplier = inverse / (factor - ROUNDING_SHIFT);
+        factors |= ((vec_bits)factor & 0xffff) << (16 * set);
+        QT_UNROLL(4)
+        for (int i = 0; i < 4; i++)
+            words[i / 2] |= ((vec_bits)(own[i / 2 * 4 + i % 2] * multiplier + ROUNDING_SHIFT) & 0xff)
+                            << (16 * set + 8 * (i % 2));
+    }
+    const vec_short ones = (vec_short)splat_int(0x01010101);
+    vec_ushort sums = byte_products(ones, (vec_short)words[0]) + byte_products(ones, (vec_short)words[1]);
+    fields[0] = (vec)words[0];
+    fields[1] = (vec)words[1];
+    fields[2] = (vec)factors;
+    fields[3] = (vec)pair_products((vec_short)sums, (vec_short)factors);
+}
+
+// x has zeros up to a multiple of STEP_RUN. Yields the unit.
+static float round_to_bytes(const float *x, int64_t count, byte_step *steps) {
+    magnitudes sizes = measure_magnitudes(x, count);
+    // No segment's sets reach further than this together.
+    float unit = (PIECE_LANES * sizes.largest < sizes.sum ? PIECE_LANES * sizes.largest : sizes.sum) /
+                 (SET_REACH * SEGMENT_FACTORS);
+    float inverse = inverse_of(unit);
+    for (; count > 0; count -= STEP_RUN, x += STEP_RUN, steps += LANES) {
+        vec by_lane[STEP_LANES];
+        QT_UNROLL(8)
+        for (int64_t i = 0; i < STEP_LANES; i++)
+            by_lane[i] = load_quads(x + i % 4 * STEP_LANES + i / 4 * 4, (int64_t)4 * STEP_LANES);
+        transpose_in_quads(by_lane);
+        transpose_in_quads(by_lane + 4);
+        vec fields[4];
+        round_steps(by_lane, inverse, fields);
+        transpose_in_quads(fields);
+        QT_UNROLL(16)
+        for (int step = 0; step < LANES; step++)
+            memcpy(steps + step, (quad[]){quad_of(fields[step % 4], step / 4)}, sizeof *steps);
+    }
+    return unit;
+}
+
+// `space` has room for a section's lanes, and STEP_RUN more.
+static void round_token(const qt_coded *w, int64_t section, const float *x, const rounded_tokens *out,
+                        int64_t token, float *space) {
+    const qt_coded_section own = *section_of(w, section);
+    const qt_coded_segment *segments = qt_coded_segments(w, section);
+    if (w->kind == QT_CODED_TRELLIS) {
+        const int32_t *columns =
+            QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes;
+        const float *scales = QT_CODED_ARRAY(const float, w, trellis.lane_scales) + section * w->most_lanes;
+        const float *means = QT_CODED_ARRAY(const float, w, trellis.means) + section * w->columns;
+        *OF_TOKEN(out, mean, token) = dot(x, means, w->columns);
+        for (int64_t lane = 0; lane < own.lanes; lane += LANES)
+            store(space + lane, gather_floats(x, columns + lane) * load(scales + lane));
+        memset(space + own.lanes, 0, STEP_RUN * sizeof *space);
+        x = space;
+    } else if (w->columns % STEP_RUN) {
+        memset(space + w->columns, 0, STEP_RUN * sizeof *space);
+        x = memcpy(space, x, (size_t)w->columns * sizeof *x);
+    }
+    for (int64_t i = 0; i < own.short_end; i++)
+        OF_TOKEN(out, short_segments, token)
+        [i] = round_to_shorts(x + segments[i].lane, segments[i].columns,
+                              OF_TOKEN(out, shorts, token) + segments[i].lane);
+    if (own.first_bytes == own.segments)
+        return;
+    int64_t first = segments[own.first_bytes].lane;
+    byte_step *step = OF_TOKEN(out, steps, token) + first / STEP_LANES;
+    float unit = round_to_bytes(x + first, own.lanes - first, step);
+    for (int64_t i = own.first_bytes; i < own.segments; i++) {
+        uint32_t total = 0;
+        for (int64_t left = segments[i].columns; left > 0; left -= STEP_LANES)
+            total += (uint32_t)step++->total;
+        OF_TOKEN(out, byte_segments, token)[i] = (segment_input){unit, (int32_t)total};
+    }
+}

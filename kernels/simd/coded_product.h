@@ -1,0 +1,311 @@
+// The product of kernels/coded/coded.h. For up to 128 tokens at a time:
+//
+// 1. Each token is rounded (coded_inputs.h), once for all the matrices that see it alike.
+// 2. A task takes a group of 32 rows. It decodes one segment after another (coded_words.h, coded_trellis.h),
+// and
+//    multiplies each by all the tokens (coded_sums.h). The groups of all the outputs are shared out together.
+// 3. The task finishes its results, unless they are needed in another order or beside another output's. Those
+// are
+//    kept by place, and finished a token at a time.
+#pragma once
+
+#include "kernels/simd/activation.h"
+#include "kernels/simd/coded_floats.h"
+#include "kernels/simd/coded_trellis.h"
+
+enum {
+    MOST_TOKENS = 128,
+    MOST_SECTIONS = 32,      // of one round, whose rounded tokens lie side by side
+    ROUND_BYTES = 512 << 10, // unless one section needs more
+    DECODED_FLOATS = PIECE_LANES / 2 * GROUP_ROWS,
+    LEAST_TASK_TOKENS = 16,
+};
+
+// The rows of one output that share their rounded tokens.
+typedef struct section_job {
+    int output;
+    int64_t section, first_group, groups;
+    int64_t first_task, task_groups;
+    rounded_tokens x;
+} section_job;
+
+typedef struct product_job {
+    const qt_coded_product *product;
+    int64_t first, count;                     // of the tokens
+    float *unfinished[QT_CODED_MOST_OUTPUTS]; // [count, rows] by place; NULL if its tasks finish it
+    float *spaces;
+    int64_t space_floats; // of each thread
+    section_job sections[MOST_SECTIONS];
+    int64_t section_count, tasks, task_tokens;
+    const section_job *to_round[MOST_SECTIONS];
+    int64_t round_count;
+} product_job;
+
+// y = y? + activation(z + bias?) (factors + the second bias?)?, for `count` rows from `row` on.
+INLINE void finish_rows_with(const qt_coded_product *p, const qt_activation_kind activation, int output,
+                             int64_t token, int64_t row, int64_t count, const float *z,
+                             const float *factors) {
+    const qt_coded_output *out = &p->outputs[output];
+    const float *bias = out->bias;
+    const float *second_bias = p->outputs[1].bias;
+    const bool accumulate = out->accumulate;
+    float *y = out->y + token * out->weights.rows + row;
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t left = count - i;
+        vec value = load_some(z + i, left);
+        value = activate(activation, bias ? value + load_some(bias + row + i, left) : value).value;
+        if (factors)
+            value *= second_bias ? load_some(factors + i, left) + load_some(second_bias + row + i, left)
+                                 : load_some(factors + i, left);
+        store_some(y + i, accumulate ? value + load_some(y + i, left) : value, left);
+    }
+}
+
+static void finish_rows(const qt_coded_product *p, int output, int64_t token, int64_t row, int64_t count,
+                        const float *z, const float *factors) {
+    if (p->activation == QT_IDENTITY)
+        finish_rows_with(p, QT_IDENTITY, output, token, row, count, z, factors);
+    else if (p->activation == QT_RELU)
+        finish_rows_with(p, QT_RELU, output, token, row, count, z, factors);
+    else
+        finish_rows_with(p, p->activation, output, token, row, count, z, factors);
+}
+
+static void sum_group(const qt_coded *w, int64_t section, int64_t group, const rounded_tokens *x,
+                      int64_t count, uint32_t *space, group_floats *sums) {
+    const qt_coded_segment *segments = qt_coded_segments(w, section);
+    const int64_t spans = w->kind == QT_CODED_INTEGERS ? qt_coded_spans(w) : 0;
+    segment_weights weights;
+    weights.has_offsets = false;
+    memset(sums, 0, (size_t)count * sizeof *sums);
+    for (int64_t i = 0, end = section_of(w, section)->segments; i < end; i++) {
+        weights.index = i;
+        weights.segment = segments[i];
+        if (w->kind == QT_CODED_INTEGERS)
+            decode_integers(w, group, spans, space, &weights);
+        else if (w->kind == QT_CODED_BLOCKS)
+            decode_blocks(w, group, space, &weights);
+        else if (!decode_trellis(w, group, space, &weights))
+            break;
+        multiply_segment(&weights, x, count, sums);
+    }
+}
+
+// For `count` of the job's tokens from `first` on.
+static void multiply_group(const product_job *job, const section_job *own, int64_t group, int64_t first,
+                           int64_t count, float *space) {
+    const qt_coded *w = &job->product->outputs[own->output].weights;
+    const rounded_tokens x = tokens_from(&own->x, first);
+    group_floats *sums = (group_floats *)(space + DECODED_FLOATS);
+    sum_group(w, own->section, group, &x, count, (uint32_t *)space, sums);
+    const int64_t place = group * GROUP_ROWS;
+    const int64_t rows = qt_min(GROUP_ROWS, w->rows - place);
+    const float *scales = QT_CODED_ARRAY(const float, w, row_scales) + place;
+    float *unfinished = job->unfinished[own->output];
+    const bool trellis = w->kind == QT_CODED_TRELLIS;
+    for (int64_t t = 0; t < count; t++) {
+        group_floats z = trellis ? hadamard_of_group(in_order_of_rows(&sums[t])) : sums[t];
+        float mean = trellis ? *OF_TOKEN(&x, mean, t) : 0;
+        float *to = unfinished ? unfinished + (first + t) * w->rows + place : (float *)&sums[t];
+        QT_UNROLL(8)
+        for (int64_t v = 0; v < GROUP_VECTORS; v++)
+            if (v * LANES < rows)
+                store_some(to + v * LANES, z.rows[v] * load(scales + v * LANES) + mean, rows - v * LANES);
+        if (!unfinished)
+            finish_rows(job->product, own->output, job->first + first + t, place, rows, to, NULL);
+    }
+}
+
+static void multiply_task(void *context, int64_t index, int thread) {
+    const product_job *job = context;
+    int64_t task = index % job->tasks;
+    const section_job *own = job->sections;
+    while (own + 1 < job->sections + job->section_count && own[1].first_task <= task)
+        own++;
+    const qt_coded *w = &job->product->outputs[own->output].weights;
+    float *space = job->spaces + thread * job->space_floats;
+    int64_t first = index / job->tasks * job->task_tokens;
+    int64_t count = qt_min(job->task_tokens, job->count - first);
+    int64_t group = own->first_group + (task - own->first_task) * own->task_groups;
+    int64_t end = qt_min(group + own->task_groups, own->first_group + own->groups);
+    if (w->kind == QT_CODED_FLOATS)
+        multiply_floats(&(float_task){w, group * GROUP_ROWS, qt_min(end * GROUP_ROWS, w->rows), count,
+                                      job->product->x + (job->first + first) * w->columns,
+                                      job->unfinished[own->output] + first * w->rows},
+                        space);
+    for (; w->kind != QT_CODED_FLOATS && group < end; group++)
+        multiply_group(job, own, group, first, count, space);
+}
+
+static void round_tokens(const void *context, int64_t first, int64_t end, int thread) {
+    const product_job *job = context;
+    for (int64_t i = first; i < end; i++) {
+        const section_job *own = job->to_round[i % job->round_count];
+        const qt_coded *w = &job->product->outputs[own->output].weights;
+        int64_t token = i / job->round_count;
+        round_token(w, own->section, job->product->x + (job->first + token) * w->columns, &own->x, token,
+                    job->spaces + thread * job->space_floats);
+    }
+}
+
+// A token's results of one output, in `space` if they have to be put in order.
+static const float *results_by_row(const product_job *job, int output, int64_t token, float *space) {
+    const qt_coded *w = &job->product->outputs[output].weights;
+    const float *by_place = job->unfinished[output] + token * w->rows;
+    if (w->kind != QT_CODED_TRELLIS)
+        return by_place;
+    const int32_t *places = QT_CODED_ARRAY(const int32_t, w, trellis.row_places);
+    for (int64_t row = 0; row < w->rows; row += LANES)
+        store(space + row, gather_floats(by_place, places + row));
+    return space;
+}
+
+static bool needs_finishing(const product_job *job, int output) {
+    const qt_coded_product *p = job->product;
+    const qt_coded_output *out = &p->outputs[output];
+    if (p->gated)
+        return output == 0;
+    return job->unfinished[output] && (out->weights.kind == QT_CODED_TRELLIS || out->bias ||
+                                       out->accumulate || p->activation != QT_IDENTITY);
+}
+
+static void finish_tokens(const void *context, int64_t first, int64_t end, int thread) {
+    const product_job *job = context;
+    const qt_coded_product *p = job->product;
+    float *space = job->spaces + thread * job->space_floats;
+    for (int64_t token = first; token < end; token++)
+        for (int output = 0; output < p->output_count; output++) {
+            int64_t rows = p->outputs[output].weights.rows;
+            if (needs_finishing(job, output))
+                finish_rows(p, output, job->first + token, 0, rows, results_by_row(job, output, token, space),
+                            p->gated ? results_by_row(job, 1, token, space + rows + LANES) : NULL);
+        }
+}
+
+// ---- Planning
+
+static int64_t section_count_of(const qt_coded *w) {
+    return w->kind == QT_CODED_TRELLIS ? qt_ceil_div(w->rows, QT_TRELLIS_SECTION_ROWS) : 1;
+}
+
+static bool round_alike(const qt_coded *a, const qt_coded *b) {
+    return a->kind == b->kind && a->kind != QT_CODED_TRELLIS && a->shorts == b->shorts &&
+           (a->kind == QT_CODED_BLOCKS || a->span == b->span);
+}
+
+static int64_t token_bytes(const qt_coded *w, int64_t section) {
+    return w->kind == QT_CODED_FLOATS ? 0 : lay_out_tokens(w, section, NULL, NULL);
+}
+
+static void run_round(const qt_backend *backend, product_job *job) {
+    const qt_coded_product *p = job->product;
+    int64_t columns = p->outputs[0].weights.columns;
+    int64_t groups = 0;
+    for (int64_t i = 0; i < job->section_count; i++)
+        groups += job->sections[i].groups;
+    int threads = qt_host_threads(backend, job->count * groups * GROUP_ROWS * columns / 4);
+    job->tasks = 0;
+    for (section_job *own = job->sections; own < job->sections + job->section_count; own++) {
+        // Few tokens find a float's widened panels in L1. Many would rather be read fewer times.
+        bool wide = p->outputs[own->output].weights.kind == QT_CODED_FLOATS && job->count > FEW_ROWS;
+        own->task_groups =
+            wide ? qt_ceil_div(own->groups,
+                               qt_round_up(qt_ceil_div(own->groups * GROUP_ROWS, BLOCK_COLUMNS), threads))
+                 : 1;
+        own->first_task = job->tasks;
+        job->tasks += qt_ceil_div(own->groups, own->task_groups);
+    }
+    // With too few groups for the threads, each is decoded more than once.
+    int64_t splits = qt_max(1, qt_min(2 * (threads - 1) / job->tasks + 1, job->count / LEAST_TASK_TOKENS));
+    job->task_tokens = qt_round_up(qt_ceil_div(job->count, splits), TILE_TOKENS);
+    int64_t roundings = job->count * job->round_count;
+    qt_parallel_ranges(qt_host_threads(backend, 4 * roundings * columns), roundings,
+                       qt_ceil_div(2048, columns), round_tokens, job);
+    qt_parallel(threads, job->tasks * qt_ceil_div(job->count, job->task_tokens), multiply_task, job);
+    job->section_count = job->round_count = 0;
+}
+
+// `memory` has `bytes` for rounded tokens.
+static void multiply_tokens(const qt_backend *backend, product_job *job, char *memory, int64_t bytes) {
+    const qt_coded_product *p = job->product;
+    int64_t used = 0;
+    for (int output = 0; output < p->output_count; output++) {
+        const qt_coded *w = &p->outputs[output].weights;
+        int64_t section_groups = w->kind == QT_CODED_TRELLIS ? QT_CODED_SECTION_GROUPS : qt_coded_groups(w);
+        for (int64_t section = 0; section < section_count_of(w); section++) {
+            bool shares = output && job->section_count && round_alike(w, &p->outputs[output - 1].weights);
+            int64_t needed = job->count * token_bytes(w, section);
+            if (job->section_count == MOST_SECTIONS || (!shares && used + needed > bytes)) {
+                run_round(backend, job);
+                used = shares = false;
+            }
+            section_job *own = &job->sections[job->section_count++];
+            int64_t first = section * section_groups;
+            *own = (section_job){output, section, first,
+                                 .groups = qt_min(section_groups, qt_coded_groups(w) - first)};
+            if (shares) {
+                own->x = own[-1].x;
+            } else if (needed) {
+                lay_out_tokens(w, section, memory + used, &own->x);
+                used += needed;
+                job->to_round[job->round_count++] = own;
+            }
+        }
+    }
+    run_round(backend, job);
+    int64_t rows = 0;
+    for (int output = 0; output < p->output_count; output++)
+        rows += needs_finishing(job, output) ? p->outputs[output].weights.rows : 0;
+    if (rows)
+        qt_parallel_ranges(qt_host_threads(backend, 4 * job->count * rows), job->count,
+                           qt_ceil_div(2048, rows), finish_tokens, job);
+}
+
+static bool is_left_unfinished(const qt_coded_product *p, int output) {
+    qt_coded_kind kind = p->outputs[output].weights.kind;
+    return p->gated || kind == QT_CODED_TRELLIS || kind == QT_CODED_FLOATS;
+}
+
+// Otherwise unfinished results wait in y.
+static bool waits_in_scratch(const qt_coded_product *p, int output) {
+    return is_left_unfinished(p, output) && (p->outputs[output].accumulate || (p->gated && output));
+}
+
+static void coded_product(qt_backend *backend, const qt_coded_product *p) {
+    product_job job;
+    job.product = p;
+    job.section_count = job.round_count = 0;
+    int64_t tokens = qt_round_up(qt_ceil_div(p->count, qt_ceil_div(p->count, MOST_TOKENS)), TILE_TOKENS);
+    int64_t space_floats = DECODED_FLOATS + tokens * GROUP_ROWS;
+    int64_t rounded_bytes = ROUND_BYTES;
+    int64_t waiting_floats = 0;
+    for (int output = 0; output < p->output_count; output++) {
+        const qt_coded *w = &p->outputs[output].weights;
+        if (w->kind == QT_CODED_TRELLIS) {
+            prepare_trellis();
+            space_floats = qt_max(space_floats, (p->gated ? 2 : 1) * (w->rows + LANES));
+        }
+        space_floats =
+            qt_max(space_floats, w->kind == QT_CODED_FLOATS ? PACKED_BLOCK_FLOATS : w->most_lanes + STEP_RUN);
+        for (int64_t section = 0; section < section_count_of(w); section++)
+            rounded_bytes = qt_max(rounded_bytes, tokens * token_bytes(w, section));
+        waiting_floats += waits_in_scratch(p, output) ? qt_round_up(tokens * w->rows, 16) : 0;
+    }
+    job.space_floats = qt_round_up(space_floats, 16);
+    job.spaces =
+        qt_host_scratch(backend, backend->threads * job.space_floats + waiting_floats + rounded_bytes / 4);
+    if (!job.spaces)
+        return;
+    for (job.first = 0; job.first < p->count; job.first += tokens) {
+        job.count = qt_min(tokens, p->count - job.first);
+        float *free_space = job.spaces + backend->threads * job.space_floats;
+        for (int output = 0; output < p->output_count; output++) {
+            const qt_coded_output *out = &p->outputs[output];
+            job.unfinished[output] = waits_in_scratch(p, output)     ? free_space
+                                     : is_left_unfinished(p, output) ? out->y + job.first * out->weights.rows
+                                                                     : NULL;
+            free_space += waits_in_scratch(p, output) ? qt_round_up(tokens * out->weights.rows, 16) : 0;
+        }
+        multiply_tokens(backend, &job, (char *)free_space, rounded_bytes);
+    }
+}

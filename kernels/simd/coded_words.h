@@ -1,0 +1,156 @@
+// Decodes a segment of integers or of product-quantized blocks into the words of coded_sums.h, which stay in
+// the L1 cache while all tokens use them.
+#pragma once
+
+#include "kernels/simd/coded_sums.h"
+
+enum { BLOCK_WORDS = QT_CODED_BLOCK_COLUMNS / 4, WORD_ROW_BYTES = 4 * GROUP_ROWS };
+
+INLINE void unpack_fields_of(const uint32_t *packed, int64_t columns, const int bits, uint32_t *words) {
+    for (; columns > 0; columns -= QT_CODED_BLOCK_COLUMNS, packed += (int64_t)bits * GROUP_ROWS,
+                        words += (int64_t)BLOCK_WORDS * GROUP_ROWS) {
+        QT_UNROLL(16)
+        for (int64_t line = 0; line < (int64_t)bits * WORD_ROW_BYTES; line += 64)
+            __builtin_prefetch((const char *)packed + FETCH_DISTANCE + line);
+        QT_UNROLL(4)
+        for (int64_t row = 0; row < GROUP_ROWS; row += LANES) {
+            vec_bits stored[8];
+            QT_UNROLL(8)
+            for (int64_t i = 0; i < bits; i++)
+                stored[i] = (vec_bits)load_shorts(packed + i * GROUP_ROWS + row);
+            QT_UNROLL(8)
+            for (int64_t word = 0; word < BLOCK_WORDS; word++) {
+                vec_bits codes = {0};
+                QT_UNROLL(3)
+                for (int power = 2; power >= 0; power--) {
+                    const int field = 1 << power;
+                    const int done = bits & -2 * field;
+                    const int shift = (int)(word * field % 8) - done;
+                    if (!(bits & field))
+                        continue;
+                    vec_bits own = stored[done + word * field / 8];
+                    codes |= (shift < 0 ? own << -shift : own >> shift) &
+                             (((1U << field) - 1) * 0x01010101U << done);
+                }
+                store_shorts(words + word * GROUP_ROWS + row, (vec_short)codes);
+            }
+        }
+    }
+}
+
+// The width is a constant in each call, and so are all the shifts.
+static void unpack_fields(const uint32_t *packed, int64_t columns, int bits, uint32_t *words) {
+#define WIDTH(bits)                                     \
+    case bits:                                          \
+        unpack_fields_of(packed, columns, bits, words); \
+        break;
+    switch (bits) {
+        WIDTH(2) WIDTH(3) WIDTH(4) WIDTH(5) WIDTH(6) default : unpack_fields_of(packed, columns, 7, words);
+    }
+#undef WIDTH
+}
+
+INLINE const uint32_t *integer_codes(const qt_coded *w, int64_t group, int64_t column) {
+    return (const uint32_t *)(w->data + w->codes + group * w->stride) +
+           column / QT_CODED_BLOCK_COLUMNS * w->bits * GROUP_ROWS;
+}
+
+INLINE void load_spans(const qt_coded *w, int64_t array, int64_t index, float unit, group_floats *out) {
+    const int16_t *values = (const int16_t *)(w->data + array) + index * GROUP_ROWS;
+    __builtin_prefetch(values + FETCH_DISTANCE / 8);
+    QT_UNROLL(8)
+    for (int64_t v = 0; v < GROUP_VECTORS; v++)
+        out->rows[v] = to_floats(widen_shorts(values + v * LANES)) * unit;
+}
+
+// A piece's first segment decodes all of it, unless its bytes can be multiplied where they lie.
+INLINE void decode_integers(const qt_coded *w, int64_t group, int64_t spans, uint32_t *space,
+                            segment_weights *out) {
+    int64_t lane = out->segment.lane;
+    const uint32_t *codes = integer_codes(w, group, lane - lane % PIECE_LANES);
+    out->shorts = w->shorts;
+    out->zero = 1 << (w->bits - 1);
+    if (lane % PIECE_LANES == 0) {
+        int64_t columns = qt_min(PIECE_LANES, w->columns - lane);
+        if (w->bits < 8)
+            unpack_fields(codes, columns, w->bits, space);
+        if (w->shorts)
+            widen_words(w->bits < 8 ? space : codes, columns, out->zero, space);
+    }
+    out->words = w->shorts ? space + lane % PIECE_LANES / 2 * GROUP_ROWS
+                           : (w->bits < 8 ? space : codes) + lane % PIECE_LANES / 4 * GROUP_ROWS;
+    load_spans(w, w->scales, group * spans + out->segment.key, 1 / (float)out->zero, &out->scales);
+    out->has_offsets = w->offsets;
+    if (w->offsets)
+        load_spans(w, w->offsets, group * spans + out->segment.key, 1, &out->offsets);
+}
+
+// Gives each row's word `size` bytes from its entry of the codebook. Entries are `entry_bytes` apart.
+INLINE void copy_entries(const uint8_t *codes, const int bits, const uint8_t *codebook,
+                         const int64_t entry_bytes, const size_t size, uint8_t *words) {
+    __builtin_prefetch(codes + FETCH_DISTANCE);
+    // The codes of four rows come from one load.
+    QT_UNROLL(8)
+    for (int64_t row = 0; row < GROUP_ROWS; row += 4) {
+        uint64_t window;
+        memcpy(&window, codes + (uint64_t)(row * bits) / 8, sizeof window);
+        window >>= (uint64_t)(row * bits) % 8;
+        QT_UNROLL(4)
+        for (int64_t i = 0; i < 4; i++, window >>= bits)
+            memcpy(words + 4 * (row + i), codebook + (int64_t)(window & ((1U << bits) - 1)) * entry_bytes,
+                   size);
+    }
+}
+
+// In pieces of `size` bytes, which divides both an entry and a word.
+INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits,
+                             const int64_t entry_bytes, const int64_t size, uint8_t *words) {
+    int64_t value_bytes = w->shorts ? 2 : 1;
+    const uint8_t *codebook = w->data + w->codebook;
+    const uint8_t *codes =
+        w->data + w->codes + group * w->stride + segment.lane / w->span * bits * GROUP_ROWS / 8;
+    for (int64_t at = 0, in_entry = segment.lane % w->span * value_bytes; at < segment.columns * value_bytes;
+         at += size) {
+        copy_entries(codes, bits, codebook + in_entry, entry_bytes, (size_t)size,
+                     words + at / 4 * WORD_ROW_BYTES + at % 4);
+        in_entry += size;
+        if (in_entry == entry_bytes) {
+            in_entry = 0;
+            codes += bits * GROUP_ROWS / 8;
+        }
+    }
+}
+
+INLINE void decode_blocks_of(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits,
+                             uint8_t *words) {
+    int64_t entry_bytes = w->span * (w->shorts ? 2 : 1);
+    if (entry_bytes == 2)
+        decode_blocks_by(w, group, segment, bits, 2, 2, words);
+    else if (entry_bytes == 4)
+        decode_blocks_by(w, group, segment, bits, 4, 4, words);
+    else if (entry_bytes == 8)
+        decode_blocks_by(w, group, segment, bits, 8, 4, words);
+    else if (entry_bytes % 4 == 0)
+        decode_blocks_by(w, group, segment, bits, entry_bytes, 4, words);
+    else
+        decode_blocks_by(w, group, segment, bits, entry_bytes, 1, words);
+}
+
+INLINE group_floats same_for_all_rows(float value) {
+    group_floats all;
+    QT_UNROLL(8)
+    for (int v = 0; v < GROUP_VECTORS; v++)
+        all.rows[v] = splat(value);
+    return all;
+}
+
+static void decode_blocks(const qt_coded *w, int64_t group, uint32_t *space, segment_weights *out) {
+    if (w->bits == 8)
+        decode_blocks_of(w, group, out->segment, 8, (uint8_t *)space);
+    else
+        decode_blocks_of(w, group, out->segment, w->bits, (uint8_t *)space);
+    out->words = space;
+    out->shorts = w->shorts;
+    out->zero = QT_CODED_BYTE_ZERO;
+    out->scales = same_for_all_rows(1);
+}
