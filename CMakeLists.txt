@@ -16,6 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_definitions(_GNU_SOURCE QTOOL_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -fno-math-errno
                     -fno-semantic-interposition)
+add_compile_options(-fopenmp-simd) # for `#pragma omp simd`, which needs no library
 if(QTOOL_WERROR)
     add_compile_options(-Werror)
 endif()
@@ -24,7 +25,8 @@ if(QTOOL_SANITIZE)
     add_link_options(-fsanitize=address,undefined)
 endif()
 
-find_package(OpenMP REQUIRED)
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET zlib libdeflate yaml-0.1 libpcre2-8 jansson libutf8proc libprotobuf-c)
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8) # not linked: its header holds the code
@@ -38,7 +40,7 @@ add_library(libqtool STATIC ${library_sources})
 set_target_properties(libqtool PROPERTIES OUTPUT_NAME qtool_core)
 target_include_directories(libqtool PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(libqtool PUBLIC PCRE2_CODE_UNIT_WIDTH=8)
-target_link_libraries(libqtool PUBLIC PkgConfig::LIBRARIES OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+target_link_libraries(libqtool PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 set_source_files_properties(kernels/blas.c PROPERTIES
     COMPILE_OPTIONS "-isystem${OPENBLAS_INCLUDEDIR}" COMPILE_DEFINITIONS QT_OPENBLAS_FOLDER="${OPENBLAS_LIBDIR}")
 

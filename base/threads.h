@@ -2,19 +2,7 @@
 // them. Any thread may call at any time, and so may a forked child.
 #pragma once
 
-#include <omp.h>
 #include <stdint.h>
-
-#define QT_PRAGMA(text) _Pragma(#text)
-
-// OpenMP's loops, which are being replaced by qt_parallel.
-#define QT_PARALLEL_FOR(threads) QT_PRAGMA(omp parallel for schedule(dynamic) num_threads(threads))
-#define QT_PARALLEL_RUNS(threads) QT_PRAGMA(omp parallel for schedule(static) num_threads(threads))
-#define QT_PARALLEL_SHARES(threads) QT_PRAGMA(omp parallel for schedule(guided) num_threads(threads))
-
-static inline int qt_thread_index(void) {
-    return omp_get_thread_num();
-}
 
 enum { QT_MAX_THREADS = 1024 };
 

@@ -19,7 +19,7 @@ add_library(fuzzed STATIC ${fuzzed_sources} tests/support/samples.c tests/suppor
 target_include_directories(fuzzed PUBLIC $<TARGET_PROPERTY:libqtool,INCLUDE_DIRECTORIES>)
 target_compile_definitions(fuzzed PUBLIC PCRE2_CODE_UNIT_WIDTH=8 QTOOL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link)
-target_link_libraries(fuzzed PUBLIC protobuf_messages PkgConfig::LIBRARIES OpenMP::OpenMP_C m)
+target_link_libraries(fuzzed PUBLIC protobuf_messages PkgConfig::LIBRARIES Threads::Threads m)
 
 add_executable(fuzz_seed tests/fuzz/seed.c)
 target_link_libraries(fuzz_seed PRIVATE fuzzed)

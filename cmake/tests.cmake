@@ -26,8 +26,8 @@ foreach(source ${test_sources})
         add_dependencies(${name} qtool)
     endif()
     add_test(NAME ${name} COMMAND ${name})
-    # Test programs run side by side, so idle threads must sleep rather than spin. They leave a real GPU alone.
-    set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "OMP_WAIT_POLICY=passive;CUDA_VISIBLE_DEVICES=-1")
+    # Test programs leave a real GPU alone.
+    set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
 
 if(QTOOL_HAS_CUDA)

@@ -22,6 +22,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define QT_PRAGMA(text) _Pragma(#text)
 #define QT_UNROLL(count) QT_PRAGMA(GCC unroll count)
 
 // Stops the compiler from loading a value once for each use, or from regrouping a sum into more registers.
