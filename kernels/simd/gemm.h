@@ -19,6 +19,7 @@ enum {
     PACKED_BLOCK_FLOATS = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS,
     GEMM_SCRATCH_FLOATS = PACKED_BLOCK_FLOATS + TRANSPOSED_ROWS * COPIED_ROW_FLOATS,
     FEW_ROWS = 64,
+    MOST_STREAMED_ROWS = 192,
 };
 
 // An odd number of cache lines of 16 floats, so that a matrix's rows fall on different cache sets.
@@ -100,20 +101,14 @@ INLINE void find_b(const qt_gemm *gemm, region r, float *scratch, strip *s) {
     }
 }
 
-// The memory of b's next block, for tiles that are `words` deep.
+// The memory of b's next block, for tiles that are `words` deep. A packed one streams well enough by itself.
 INLINE lookahead look_ahead(const qt_gemm *gemm, region next, int64_t words) {
-    if (gemm->packed_b) {
-        int64_t panel_bytes = next.steps * TILE_COLUMNS * (int64_t)sizeof(float);
-        return (lookahead){(const char *)packed_corner(gemm, next), qt_ceil_div(next.columns, TILE_COLUMNS),
-                           panel_floats(gemm->k) * (int64_t)sizeof(float), panel_bytes / words};
-    }
+    if (gemm->packed_b || !next.columns)
+        return (lookahead){0};
     qt_matrix b = qt_corner(gemm->b, next.step, next.column);
     int64_t bytes = qt_product_type_bytes(b.type);
     bool by_rows = b.column_stride == 1;
-    return (lookahead){b.data,
-                       !next.columns ? 0
-                       : by_rows     ? next.steps
-                                     : next.columns,
+    return (lookahead){b.data, by_rows ? next.steps : next.columns,
                        (by_rows ? b.row_stride : b.column_stride) * bytes,
                        qt_ceil_div((by_rows ? next.columns : next.steps) * bytes, words)};
 }
@@ -143,8 +138,8 @@ static void multiply_block(const qt_gemm *gemm, region block, region next, float
 // With few rows, the time goes into reading b. So it is read once from end to end, and while the strips take
 // turns on one piece, each fetches its share of the next.
 static void multiply_few_rows(const qt_gemm *gemm, region part, int64_t block_steps) {
-    int64_t ahead_step =
-        qt_ceil_div(TILE_COLUMNS * (int64_t)sizeof(float), qt_ceil_div(part.rows, TILE_ROWS));
+    int64_t strips = part.rows / TILE_ROWS + __builtin_popcount((unsigned)(part.rows % TILE_ROWS));
+    int64_t ahead_step = qt_ceil_div(TILE_COLUMNS * (int64_t)sizeof(float), strips);
     int64_t end = part.column + part.columns;
     for (region r = part; r.column < end; r.column += TILE_COLUMNS)
         for (r.step = 0; r.step < gemm->k; r.step += block_steps) {
@@ -163,8 +158,8 @@ static void multiply_few_rows(const qt_gemm *gemm, region part, int64_t block_st
 static void multiply_region(const qt_gemm *gemm, region part, float *scratch) {
     int64_t block_columns = block_size(part.columns, BLOCK_COLUMNS, TILE_COLUMNS);
     int64_t block_steps = block_size(gemm->k, BLOCK_DEPTH * WORD_STEPS, WORD_STEPS);
-    if (gemm->packed_b && lies_in_words(gemm->a, gemm->k) && gemm->m <= FEW_ROWS &&
-        gemm->k * part.columns > PACKED_BLOCK_FLOATS) {
+    if (gemm->packed_b && lies_in_words(gemm->a, gemm->k) && gemm->m <= MOST_STREAMED_ROWS &&
+        gemm->k * gemm->n > PACKED_BLOCK_FLOATS) {
         multiply_few_rows(gemm, part, block_steps);
         return;
     }

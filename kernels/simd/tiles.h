@@ -49,8 +49,8 @@ INLINE void finish_vector(const strip *s, float *c, vec sum, int64_t count) {
     store_some(c, s->relu ? larger(splat(0), sum) : sum, count);
 }
 
-// `count` columns are left.
-INLINE void multiply_tile(const strip *s, const int rows, const bool fetches, const float *b, int64_t column,
+// `count` columns are left. Unless `fetch_period` is 0, the lookahead moves on after that many words.
+INLINE void multiply_tile(const strip *s, const int rows, const int fetch_period, const float *b, int64_t column,
                           int64_t count) {
     vec left_bias = s->bias ? load_some(s->bias + column, count) : splat(0);
     vec right_bias = s->bias && count > LANES ? load_some(s->bias + column + LANES, count - LANES) : splat(0);
@@ -71,9 +71,9 @@ INLINE void multiply_tile(const strip *s, const int rows, const bool fetches, co
     const char *ahead = s->next.run;
     QT_UNROLL(4)
     for (int64_t p = s->words; p > 0; p--, a += a_step, b += b_step) {
-        if (fetches && p % 2 == 0) {
+        if (fetch_period && (p & (fetch_period - 1)) == 0) {
             __builtin_prefetch(ahead, 0, 2); // for reading, into L2
-            ahead += 2 * s->next.step;
+            ahead += fetch_period * s->next.step;
         }
         vec b_left = load(b);
         vec b_right = load(b + LANES);
@@ -115,7 +115,7 @@ INLINE void multiply_rows(strip *shared, const int rows) {
     const strip s = *shared;
     const float *b = s.b;
     for (int64_t column = 0; column < s.columns; column += TILE_COLUMNS, b += s.panel_stride)
-        multiply_tile(&s, rows, false, b, column, s.columns - column);
+        multiply_tile(&s, rows, 0, b, column, s.columns - column);
     move_down(shared, rows);
 }
 
@@ -129,11 +129,11 @@ INLINE void multiply_usual_rows(strip *shared, const bool is_packed) {
     for (int64_t column = 0; column < s.columns; column += TILE_COLUMNS, b += s.panel_stride) {
         fetch_next_strip(&s, column);
         if (s.next.runs > 0) {
-            multiply_tile(&s, TILE_ROWS, true, b, column, s.columns - column);
+            multiply_tile(&s, TILE_ROWS, 4, b, column, s.columns - column);
             s.next.run += s.next.stride;
             s.next.runs--;
         } else {
-            multiply_tile(&s, TILE_ROWS, false, b, column, s.columns - column);
+            multiply_tile(&s, TILE_ROWS, 0, b, column, s.columns - column);
         }
     }
     shared->next = s.next;
@@ -160,7 +160,7 @@ static void multiply_strips(strip *s, int64_t rows) {
 
 INLINE void multiply_fetching(strip *shared, const int rows) {
     const strip s = *shared;
-    multiply_tile(&s, rows, true, s.b, 0, s.columns);
+    multiply_tile(&s, rows, 1, s.b, 0, s.columns);
     move_down(shared, rows);
     shared->next.run += s.words * s.next.step;
 }
