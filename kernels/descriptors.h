@@ -102,6 +102,11 @@ static inline qt_matrix qt_corner(qt_matrix x, int64_t row, int64_t column) {
     return qt_matrix_past(x, row * x.row_stride + column * x.column_stride);
 }
 
+// The elements from the first to the last, with any gaps.
+static inline int64_t qt_matrix_extent(qt_matrix x, int64_t rows, int64_t columns) {
+    return (rows - 1) * x.row_stride + (columns - 1) * x.column_stride + 1;
+}
+
 // Tensor cores want rows that start at multiples of 16 bytes.
 enum { QT_HALF_ALIGNMENT = 8 };
 

@@ -98,12 +98,11 @@ static void cast(qt_trial *t) {
     QT_TRIAL_RUN(t, cast, &c);
 }
 
-// The same [rows, columns] in another type. Its gaps are cast too, and may leave the rows unaligned.
-static qt_matrix typed(qt_trial *t, const char *name, qt_matrix x, int64_t rows, int64_t columns) {
-    x.type = draw_type(t, name, 3);
-    if (x.type == QT_FLOAT32)
+// The same `count` elements in another type. Gaps are cast too, and may leave the rows unaligned.
+static qt_matrix typed(qt_trial *t, const char *name, qt_matrix x, int64_t count, qt_product_type type) {
+    if (type == QT_FLOAT32)
         return x;
-    int64_t count = (rows - 1) * x.row_stride + (columns - 1) * x.column_stride + 1;
+    x.type = type;
     qt_cast c = cast_of(t, name, x.data, 1, count, x.type);
     QT_TRIAL_PREPARE(t, cast, &c);
     x.data = c.to;
@@ -114,8 +113,8 @@ static qt_matrix typed(qt_trial *t, const char *name, qt_matrix x, int64_t rows,
 // The operands are exact in 16 bits, so a table that rounds them agrees with one that does not.
 static void half_gemm(qt_trial *t) {
     qt_gemm g = product(t, 1.0F / 64, 3);
-    g.a = typed(t, "type_a", g.a, g.m, g.k);
-    g.b = typed(t, "type_b", g.b, g.k, g.n);
+    g.a = typed(t, "half a", g.a, qt_matrix_extent(g.a, g.m, g.k), draw_type(t, "type_a", 3));
+    g.b = typed(t, "half b", g.b, qt_matrix_extent(g.b, g.k, g.n), draw_type(t, "type_b", 3));
     t->backend->precision = draw_type(t, "precision", 3);
     QT_TRIAL_RUN(t, gemm, &g);
     t->backend->precision = QT_FLOAT32;
@@ -133,11 +132,21 @@ static void batched_gemm(qt_trial *t) {
     bool transposed_b = !flag(t, "plain_b");
     int64_t a_width = transposed_a ? g->m : g->k;
     int64_t b_width = transposed_b ? g->k : g->n;
-    const float *x = qt_trial_input(t, "a", b.count * g->m * g->k, unit);
+    // As in half_gemm.
+    bool in_halves = flag(t, "halves");
+    float step = in_halves ? 1.0F / 64 : 0;
+    int64_t a_count = b.count * g->m * g->k;
+    int64_t b_count = b.count * g->k * g->n;
+    const float *x = qt_trial_input(t, "a", a_count, (qt_trial_values){.spread = 1, .step = step});
     const float *y =
-        qt_trial_input(t, "b", b.count * g->k * g->n, (qt_trial_values){.spread = 3 / sqrtf((float)g->k)});
+        qt_trial_input(t, "b", b_count, (qt_trial_values){.spread = 3 / sqrtf((float)g->k), .step = step});
     g->a = transposed_a ? qt_transposed(x, beside * a_width) : qt_rows(x, beside * a_width);
     g->b = transposed_b ? qt_transposed(y, beside * b_width) : qt_rows(y, beside * b_width);
+    if (in_halves) {
+        qt_product_type type = draw_type(t, "type", 2);
+        g->a = typed(t, "half a", g->a, a_count, type);
+        g->b = typed(t, "half b", g->b, b_count, type);
+    }
     g->c_stride = beside * g->n;
     b.a_step = beside > 1 ? a_width : g->m * g->k;
     b.b_step = beside > 1 ? b_width : g->k * g->n;
@@ -475,7 +484,7 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"gemm_pair", gemm_pair, 39, LONG_SUM},
     {"cast", cast, 39, 0},
     {"half_gemm", half_gemm, 128, LONG_SUM},
-    {"batched_gemm", batched_gemm, 39, LONG_SUM},
+    {"batched_gemm", batched_gemm, 64, LONG_SUM},
     {"float_product", qt_try_float_product, 31, LONG_SUM},
     {"integer_product", qt_try_integer_product, 62, BYTES},
     {"block_product", qt_try_block_product, 62, BYTES},

@@ -37,25 +37,21 @@ static void fetch(staging *s, void *host, const void *copy, int64_t count) {
         QT_RUN(&s->gpu, download, host, copy, (size_t)count * sizeof(float));
 }
 
-static int64_t extent(qt_matrix matrix, int64_t rows, int64_t columns) {
-    return (rows - 1) * matrix.row_stride + (columns - 1) * matrix.column_stride + 1;
-}
-
 static void gemm(qt_backend *backend, const qt_gemm *given) {
     staging *s = backend->device;
     qt_gemm g = *given;
     g.b = g.packed_b ? qt_transposed(g.packed_b, g.k) : g.b;
     g.packed_b = NULL;
-    int64_t c_floats = extent(qt_rows(g.c, g.c_stride), g.m, g.n);
-    int64_t moved = extent(g.a, g.m, g.k) + extent(g.b, g.k, g.n) + 2 * c_floats;
+    int64_t c_floats = qt_matrix_extent(qt_rows(g.c, g.c_stride), g.m, g.n);
+    int64_t moved = qt_matrix_extent(g.a, g.m, g.k) + qt_matrix_extent(g.b, g.k, g.n) + 2 * c_floats;
     bool has_halves = g.a.type != QT_FLOAT32 || g.b.type != QT_FLOAT32;
     if (has_halves || !g.m || !g.n || g.m * g.n * g.k < LEAST_PRODUCTS_PER_FLOAT * moved) {
         s->host->gemm(backend, &g);
         return;
     }
     QT_AUTO(qt_frame) frame = qt_frame_on(qt_gpu_of(&s->gpu));
-    g.a.data = send(s, &frame, g.a.data, extent(g.a, g.m, g.k));
-    g.b.data = send(s, &frame, g.b.data, extent(g.b, g.k, g.n));
+    g.a.data = send(s, &frame, g.a.data, qt_matrix_extent(g.a, g.m, g.k));
+    g.b.data = send(s, &frame, g.b.data, qt_matrix_extent(g.b, g.k, g.n));
     g.bias = send(s, &frame, g.bias, g.n);
     g.c = g.accumulate || g.c_stride != g.n ? send(s, &frame, g.c, c_floats)
                                             : qt_frame_floats(&frame, c_floats);

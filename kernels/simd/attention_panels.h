@@ -7,8 +7,9 @@
 #pragma once
 
 #include "kernels/simd/attention_rows.h"
+#include "kernels/simd/operands.h"
 
-enum { PANEL_COLUMNS = 2 * LANES, TASK_COLUMNS = 96, KEY_RUN = 48 };
+enum { PANEL_COLUMNS = TILE_COLUMNS, TASK_COLUMNS = 96, KEY_RUN = 48 };
 
 typedef struct query_panel {
     float *q, *out; // [head_width, PANEL_COLUMNS]
@@ -127,26 +128,44 @@ INLINE int64_t place_of_column(const column_block *block, int64_t column) {
 // The block's last column fills what is left of its last panel.
 static void start_panel(query_panel *panel, const column_block *block, int64_t first, int64_t keys) {
     const qt_attention *a = block->a;
-    const float scale = a->scale;
     panel->largest[0] = panel->largest[1] = splat(-INFINITY);
     panel->total[0] = panel->total[1] = splat(0);
-    for (int64_t i = 0; i < PANEL_COLUMNS; i++) {
-        int64_t column = qt_min(first + i, block->end - 1);
-        int64_t later_queries = queries_of(a, block->sequence) - 1 - column / a->group;
-        panel->seen[i] = (int32_t)(keys - (a->causal ? later_queries : 0));
-        const float *q = a->q + place_of_column(block, column);
-        for (int64_t j = 0; j < a->head_width; j++)
-            panel->q[j * PANEL_COLUMNS + i] = scale * q[j];
+    for (int64_t i = 0; i < PANEL_COLUMNS; i += 4) {
+        const float *q[4];
+        for (int c = 0; c < 4; c++) {
+            int64_t column = qt_min(first + i + c, block->end - 1);
+            int64_t later_queries = queries_of(a, block->sequence) - 1 - column / a->group;
+            panel->seen[i + c] = (int32_t)(keys - (a->causal ? later_queries : 0));
+            q[c] = a->q + place_of_column(block, column);
+        }
+        for (int64_t j = 0; j < a->head_width; j += LANES) {
+            vec four[4];
+            QT_UNROLL(4)
+            for (int c = 0; c < 4; c++)
+                four[c] = a->scale * load_some(q[c] + j, a->head_width - j);
+            store_transposed(four, LANES, panel->q + j * PANEL_COLUMNS + i);
+        }
     }
 }
 
 static void finish_panel(const query_panel *panel, const column_block *block, int64_t first) {
     const qt_attention *a = block->a;
-    for (int64_t i = 0; i < qt_min(PANEL_COLUMNS, block->end - first); i++) {
-        float inverse = 1 / panel->total[i / LANES][i % LANES];
-        float *out = a->out + place_of_column(block, first + i);
-        for (int64_t j = 0; j < a->head_width; j++)
-            out[j] = panel->out[j * PANEL_COLUMNS + i] * inverse;
+    int64_t count = qt_min(PANEL_COLUMNS, block->end - first);
+    for (int64_t i = 0; i < count; i += 4) {
+        float *out[4];
+        float inverses[4];
+        for (int c = 0; c < 4; c++) {
+            out[c] = a->out + place_of_column(block, first + qt_min(i + c, count - 1));
+            inverses[c] = 1 / panel->total[(i + c) / LANES][(i + c) % LANES];
+        }
+        for (int64_t j = 0; j < a->head_width; j += LANES) {
+            vec four[4];
+            load_transposed(panel->out + j * PANEL_COLUMNS + i, four);
+            QT_UNROLL(4)
+            for (int c = 0; c < 4; c++)
+                if (i + c < count)
+                    store_some(out[c] + j, four[c] * inverses[c], a->head_width - j);
+        }
     }
 }
 

@@ -23,7 +23,7 @@ static bool goes_in_bf16(qt_backend *backend, const qt_gemm *product) {
 
 static void gemm(qt_backend *backend, const qt_gemm *product) {
     if (goes_in_bf16(backend, product))
-        qt_avx512_bf16_gemm(backend, product);
+        qt_avx512_bf16_products.gemm(backend, product);
     else
         simd_gemm(backend, product);
 }
@@ -32,9 +32,16 @@ static void gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
     if (goes_in_bf16(backend, &pair[0]) != goes_in_bf16(backend, &pair[1]))
         qt_gemm_pair_in_turn(backend, pair);
     else if (goes_in_bf16(backend, &pair[0]))
-        qt_avx512_bf16_gemm_pair(backend, pair);
+        qt_avx512_bf16_products.gemm_pair(backend, pair);
     else
         simd_gemm_pair(backend, pair);
+}
+
+static void batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
+    if (goes_in_bf16(backend, &batch->first))
+        qt_avx512_bf16_products.batched_gemm(backend, batch);
+    else
+        simd_batched_gemm(backend, batch);
 }
 
 const qt_kernels qt_kernels_avx512 = {.name = "avx512",
@@ -42,6 +49,7 @@ const qt_kernels qt_kernels_avx512 = {.name = "avx512",
                                       .operand_type = operand_type,
                                       .gemm = gemm,
                                       .gemm_pair = gemm_pair,
+                                      .batched_gemm = batched_gemm,
                                       .packed_bytes = simd_packed_bytes,
                                       .pack = simd_pack};
 #endif

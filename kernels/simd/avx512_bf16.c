@@ -7,11 +7,6 @@
 #define PAIRED_PRODUCTS
 #include "kernels/simd/gemm.h"
 
-void qt_avx512_bf16_gemm(qt_backend *backend, const qt_gemm *gemm) {
-    simd_gemm(backend, gemm);
-}
-
-void qt_avx512_bf16_gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
-    simd_gemm_pair(backend, pair);
-}
+const qt_kernels qt_avx512_bf16_products = {
+    .gemm = simd_gemm, .gemm_pair = simd_gemm_pair, .batched_gemm = simd_batched_gemm};
 #endif

@@ -122,16 +122,6 @@ static segment_input round_to_shorts(const float *x, int64_t count, int16_t *val
     return (segment_input){unit, isnan(unit) ? 0 : (int32_t)sum_lanes(total)};
 }
 
-// Within each four lanes, lane j of vector i and lane i of vector j change places.
-INLINE void transpose_in_quads(vec *v) {
-    vec low[2] = {PICK_IN_QUADS(v[0], v[1], 0, 1, 0, 1), PICK_IN_QUADS(v[2], v[3], 0, 1, 0, 1)};
-    vec high[2] = {PICK_IN_QUADS(v[0], v[1], 2, 3, 2, 3), PICK_IN_QUADS(v[2], v[3], 2, 3, 2, 3)};
-    v[0] = PICK_IN_QUADS(low[0], low[1], 0, 2, 0, 2);
-    v[1] = PICK_IN_QUADS(low[0], low[1], 1, 3, 1, 3);
-    v[2] = PICK_IN_QUADS(high[0], high[1], 0, 2, 0, 2);
-    v[3] = PICK_IN_QUADS(high[0], high[1], 1, 3, 1, 3);
-}
-
 // x[i] has lane i of a step in each of its lanes. `fields` get the four words of each byte_step likewise.
 INLINE void round_steps(const vec *x, float inverse, vec *fields) {
     vec_bits words[2] = {0};
@@ -203,8 +193,8 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
     }
     for (int64_t i = 0; i < own.short_end; i++)
         OF_TOKEN(out, short_segments, token)
-        [i] = round_to_shorts(x + segments[i].lane, segments[i].columns,
-                              OF_TOKEN(out, shorts, token) + segments[i].lane);
+    [i] = round_to_shorts(x + segments[i].lane, segments[i].columns,
+                          OF_TOKEN(out, shorts, token) + segments[i].lane);
     if (own.first_bytes == own.segments)
         return;
     int64_t first = segments[own.first_bytes].lane;

@@ -41,6 +41,16 @@ INLINE lane_halves narrow_to_bf16(vec value) {
     return __builtin_convertvector(nearest_bf16(value) >> 16, lane_halves);
 }
 
+// Zeros follow, up to LANES.
+INLINE void copy_some_halves(uint16_t *to, const uint16_t *from, int64_t count) {
+#ifdef NATIVE_AVX512
+    _mm256_storeu_si256((void *)to, _mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), from));
+#else
+    for (int i = 0; i < LANES; i++)
+        to[i] = i < count ? from[i] : 0;
+#endif
+}
+
 // As load_some, for the neighbours in memory from element `at` on. A count of 0 or less gives zeros.
 INLINE vec load_elements(const qt_matrix *x, const qt_product_type type, int64_t at, int64_t count) {
     if (count <= 0)
@@ -50,8 +60,8 @@ INLINE vec load_elements(const qt_matrix *x, const qt_product_type type, int64_t
     const uint16_t *halves = (const uint16_t *)x->data + at;
     uint16_t padded[LANES];
     if (count < LANES) {
-        memset(padded, 0, sizeof padded);
-        halves = memcpy(padded, halves, (size_t)qt_min(count, LANES) * sizeof *halves);
+        copy_some_halves(padded, halves, count);
+        halves = padded;
     }
     if (type == QT_BFLOAT16)
         return load_bf16(halves);
@@ -102,14 +112,23 @@ INLINE int64_t panel_floats(int64_t words) {
     return (words + 1) * TILE_COLUMNS;
 }
 
-// The first `count` words of four lines become that many quads, TILE_COLUMNS apart.
-INLINE void store_transposed(const vec *in, int64_t count, float *to) {
-    vec low01 = PICK_IN_QUADS(in[0], in[1], 0, 1, 0, 1);
-    vec low23 = PICK_IN_QUADS(in[2], in[3], 0, 1, 0, 1);
-    vec high01 = PICK_IN_QUADS(in[0], in[1], 2, 3, 2, 3);
-    vec high23 = PICK_IN_QUADS(in[2], in[3], 2, 3, 2, 3);
-    vec out[4] = {PICK_IN_QUADS(low01, low23, 0, 2, 0, 2), PICK_IN_QUADS(low01, low23, 1, 3, 1, 3),
-                  PICK_IN_QUADS(high01, high23, 0, 2, 0, 2), PICK_IN_QUADS(high01, high23, 1, 3, 1, 3)};
+// LANES quads, TILE_COLUMNS apart, become four lines.
+INLINE void load_transposed(const float *from, vec *lines) {
+    QT_UNROLL(4)
+    for (int64_t i = 0; i < 4; i++) {
+        quad parts[LANES / 4];
+        QT_UNROLL(4)
+        for (int64_t part = 0; part < LANES / 4; part++)
+            memcpy(&parts[part], from + (4 * part + i) * TILE_COLUMNS, sizeof(quad));
+        lines[i] = join_quads(parts);
+    }
+    transpose_in_quads(lines);
+}
+
+// The reverse, for the first `count` words of four lines.
+INLINE void store_transposed(const vec *lines, int64_t count, float *to) {
+    vec out[4] = {lines[0], lines[1], lines[2], lines[3]};
+    transpose_in_quads(out);
     QT_UNROLL(16)
     for (int word = 0; word < LANES; word++)
         if (word < count) {

@@ -20,6 +20,7 @@ static void gemm(qt_backend *backend, const qt_gemm *given) {
 const qt_kernels qt_kernels_portable = {.name = "portable",
                                         SIMD_ENTRIES,
                                         .gemm = gemm,
+                                        .batched_gemm = simd_batched_gemm,
                                         .gemm_pair = qt_gemm_pair_in_turn,
                                         .packed_bytes = qt_reference_packed_bytes,
                                         .pack = qt_reference_pack};

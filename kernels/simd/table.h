@@ -15,15 +15,16 @@
 #include "kernels/simd/viterbi.h"
 #include "kernels/simd/weights.h"
 
-#define SIMD_GEMM_ENTRIES \
-    .gemm = simd_gemm, .gemm_pair = simd_gemm_pair, .packed_bytes = simd_packed_bytes, .pack = simd_pack
+#define SIMD_GEMM_ENTRIES                                                              \
+    .gemm = simd_gemm, .gemm_pair = simd_gemm_pair, .batched_gemm = simd_batched_gemm, \
+    .packed_bytes = simd_packed_bytes, .pack = simd_pack
 
 // Those of the reference do too little work to be worth vectorising.
 #define SIMD_ENTRIES                                                                                     \
     QT_HOST_MEMORY_ENTRIES,                                                                              \
-        .cast = simd_cast, .batched_gemm = simd_batched_gemm, .coded_product = simd_coded_product,       \
-        .coded_gather = simd_coded_gather, .gather = simd_gather, .scatter = simd_scatter,               \
-        .norm = simd_norm, .norm_backward = simd_norm_backward, .activation = simd_activation,           \
+        .cast = simd_cast, .coded_product = simd_coded_product, .coded_gather = simd_coded_gather,       \
+        .gather = simd_gather, .scatter = simd_scatter, .norm = simd_norm,                               \
+        .norm_backward = simd_norm_backward, .activation = simd_activation,                              \
         .activation_backward = simd_activation_backward, .attention = simd_attention,                    \
         .attention_backward = simd_attention_backward, .add_scaled = simd_add_scaled,                    \
         .add_rows = simd_add_rows, .sum_squares = simd_sum_squares, .cross_entropy = simd_cross_entropy, \

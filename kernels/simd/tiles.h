@@ -50,8 +50,8 @@ INLINE void finish_vector(const strip *s, float *c, vec sum, int64_t count) {
 }
 
 // `count` columns are left. Unless `fetch_period` is 0, the lookahead moves on after that many words.
-INLINE void multiply_tile(const strip *s, const int rows, const int fetch_period, const float *b, int64_t column,
-                          int64_t count) {
+INLINE void multiply_tile(const strip *s, const int rows, const int fetch_period, const float *b,
+                          int64_t column, int64_t count) {
     vec left_bias = s->bias ? load_some(s->bias + column, count) : splat(0);
     vec right_bias = s->bias && count > LANES ? load_some(s->bias + column + LANES, count - LANES) : splat(0);
     float *c = s->c + column;

@@ -253,6 +253,16 @@ INLINE vec add_within_quads(vec a, vec b, vec c, vec d) {
     return PICK_IN_QUADS(first, second, 0, 2, 0, 2) + PICK_IN_QUADS(first, second, 1, 3, 1, 3);
 }
 
+// Within each four lanes, lane j of vector i and lane i of vector j change places.
+INLINE void transpose_in_quads(vec *v) {
+    vec low[2] = {PICK_IN_QUADS(v[0], v[1], 0, 1, 0, 1), PICK_IN_QUADS(v[2], v[3], 0, 1, 0, 1)};
+    vec high[2] = {PICK_IN_QUADS(v[0], v[1], 2, 3, 2, 3), PICK_IN_QUADS(v[2], v[3], 2, 3, 2, 3)};
+    v[0] = PICK_IN_QUADS(low[0], low[1], 0, 2, 0, 2);
+    v[1] = PICK_IN_QUADS(low[0], low[1], 1, 3, 1, 3);
+    v[2] = PICK_IN_QUADS(high[0], high[1], 0, 2, 0, 2);
+    v[3] = PICK_IN_QUADS(high[0], high[1], 1, 3, 1, 3);
+}
+
 INLINE float largest_lane(vec value) {
     value = larger(value, PICK_IN_QUADS(value, value, 1, 0, 3, 2));
     value = larger(value, PICK_IN_QUADS(value, value, 2, 3, 0, 1));
