@@ -86,6 +86,18 @@ qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_ac
 qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
                              qt_activation_kind activation, qt_value *factor, float dropout);
 
+// Layers that read one input. Each yields activation(x W^T + b), unless they are gated.
+typedef struct qt_fusion {
+    const qt_linear *layers[QT_CODED_MOST_OUTPUTS]; // NULL after the last
+    qt_activation_kind activation;
+    bool gated;     // two layers yield one output: the first's activation times the second's product
+    qt_value *onto; // a single output is added to this, which is used up; or NULL
+} qt_fusion;
+
+// In one call of a kernel. That takes coded weights and a plain pass of inference; else it does nothing and
+// returns false.
+bool qt_op_fused(qt_tape *tape, const qt_value *x, const qt_fusion *fusion, qt_value **outputs);
+
 // norm(residual + dropout(x)), each of the three being optional. With a residual or dropout, x is used up:
 // it must have no other reader, and its own operation must not need it (an activation's and attention's do).
 // A norm that is narrower than x applies to each run of its width, as to each head of the queries.

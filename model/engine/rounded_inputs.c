@@ -112,9 +112,13 @@ static qt_status open_rounding(rounding *r, const qt_tensor *tensor, qt_error *e
     return QT_OK;
 }
 
-const float *qt_rounded_inputs(qt_tape *tape, const qt_weight *weight, const qt_value *x) {
+bool qt_rounds_inputs(const qt_weight *weight) {
     const qt_int_parameters *integer = weight->tensor ? qt_as_int(&weight->tensor->encoding) : NULL;
-    if (!integer || !integer->inputs.bits)
+    return integer && integer->inputs.bits;
+}
+
+const float *qt_rounded_inputs(qt_tape *tape, const qt_weight *weight, const qt_value *x) {
+    if (!qt_rounds_inputs(weight))
         return x->data;
     qt_backend *backend = tape->backend;
     size_t bytes = (size_t)(x->rows * x->width) * sizeof(float);

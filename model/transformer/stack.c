@@ -29,6 +29,9 @@ static qt_value *project(qt_tape *tape, qt_value *x, const qt_linear *layer) {
 }
 
 qt_keys_and_values qt_project_keys_and_values(qt_tape *tape, const qt_attention_layer *layer, qt_value *x) {
+    qt_value *made[2];
+    if (qt_op_fused(tape, x, &(qt_fusion){.layers = {&layer->k, &layer->v}}, made))
+        return (qt_keys_and_values){made[0], made[1]};
     qt_value *k = project(tape, x, &layer->k);
     return (qt_keys_and_values){k, project(tape, x, &layer->v)};
 }
@@ -72,15 +75,25 @@ static qt_value *embed(qt_tape *tape, const qt_stack *stack, const qt_stack_inpu
     return project(tape, x, &stack->after_embedding);
 }
 
+typedef struct residual_stream {
+    qt_value *value;
+    bool may_change; // nothing reads it after this sublayer
+} residual_stream;
+
 // A sublayer f gives x + f(norm(x)) with pre-norm, and norm(x + f(x)) with post-norm.
-static qt_value *enter_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *x,
+static qt_value *enter_sublayer(qt_tape *tape, const qt_stack *stack, residual_stream x,
                                 const qt_layer_norm *norm) {
-    return stack->pre_norm ? qt_op_norm(tape, x, NULL, 0, norm) : x;
+    return stack->pre_norm ? qt_op_norm(tape, x.value, NULL, 0, norm) : x.value;
 }
 
-static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, qt_value *x, qt_value *inner,
+// `inner` is f before its output projection.
+static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, residual_stream x, qt_value *inner,
                                 const qt_linear *out, float dropout, const qt_layer_norm *norm) {
-    return qt_op_norm(tape, project(tape, inner, out), x, dropout, stack->pre_norm ? NULL : norm);
+    norm = stack->pre_norm ? NULL : norm;
+    qt_value *sum = NULL;
+    if (x.may_change && qt_op_fused(tape, inner, &(qt_fusion){{out}, .onto = x.value}, &sum))
+        return qt_op_norm(tape, sum, NULL, 0, norm);
+    return qt_op_norm(tape, project(tape, inner, out), x.value, dropout, norm);
 }
 
 // What one attention reads. A cache stands in for the keys and values.
@@ -94,6 +107,9 @@ typedef struct attention_inputs {
 // The codes of a weight that holds all three projections cannot be cut apart, so its product is.
 static attention_inputs project_all(qt_tape *tape, const qt_attention_layer *layer, qt_value *x) {
     const qt_weight *weight = layer->q.weight;
+    qt_value *fused[3];
+    if (qt_op_fused(tape, x, &(qt_fusion){.layers = {&layer->q, &layer->k, &layer->v}}, fused))
+        return (attention_inputs){fused[0], .keys = {fused[1], fused[2]}};
     attention_inputs made = {0};
     if (!weight->parts || !weight->coded.kind) {
         made.keys = qt_project_keys_and_values(tape, layer, x);
@@ -130,7 +146,7 @@ static qt_value *norm_and_rotate(qt_tape *tape, const qt_stack *stack, qt_value 
 }
 
 static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
-                                const qt_stack_input *input, qt_value *sinusoids, qt_value *x) {
+                                const qt_stack_input *input, qt_value *sinusoids, residual_stream x) {
     const qt_attention_layer *layer = &stack->blocks[index].self;
     attention_inputs in = project_all(tape, layer, enter_sublayer(tape, stack, x, &layer->norm));
     tape->layer = layer->name;
@@ -147,7 +163,7 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
     }
     // The other rows have now given the cache all that they will.
     if (input->last_rows && index == stack->layers - 1) {
-        x = qt_op_select(tape, x, input->last_rows, layout.sequences);
+        x.value = qt_op_select(tape, x.value, input->last_rows, layout.sequences);
         in.q = qt_op_select(tape, in.q, input->last_rows, layout.sequences);
         layout.query_offsets = input->counting;
         layout.max_queries = 1;
@@ -157,7 +173,7 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
 }
 
 static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
-                                 const qt_stack_input *input, qt_value *x) {
+                                 const qt_stack_input *input, residual_stream x) {
     const qt_attention_layer *layer = &stack->blocks[index].cross;
     qt_value *inner = enter_sublayer(tape, stack, x, &layer->norm);
     attention_inputs in = {0};
@@ -170,12 +186,19 @@ static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t i
                           stack->attended_dropout, &layer->norm);
 }
 
-static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_block *block, qt_value *x) {
+static qt_value *expand(qt_tape *tape, const qt_stack *stack, const qt_block *block, qt_value *x) {
+    bool gated = block->gate.weight != NULL;
+    const qt_linear *activated = gated ? &block->gate : &block->up;
+    qt_value *fused = NULL;
+    if (qt_op_fused(tape, x, &(qt_fusion){{activated, gated ? &block->up : NULL}, stack->activation, .gated = gated}, &fused))
+        return fused;
+    qt_value *factor = gated ? project(tape, x, &block->up) : NULL;
+    return qt_op_gated_linear(tape, x, activated, stack->activation, factor, stack->activation_dropout);
+}
+
+static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_block *block, residual_stream x) {
     tape->layer = block->down.weight->name;
-    qt_value *inner = enter_sublayer(tape, stack, x, &block->feed_forward_norm);
-    qt_value *factor = block->gate.weight ? project(tape, inner, &block->up) : NULL;
-    inner = qt_op_gated_linear(tape, inner, block->gate.weight ? &block->gate : &block->up, stack->activation,
-                               factor, stack->activation_dropout);
+    qt_value *inner = expand(tape, stack, block, enter_sublayer(tape, stack, x, &block->feed_forward_norm));
     return leave_sublayer(tape, stack, x, inner, &block->down, stack->dropout, &block->feed_forward_norm);
 }
 
@@ -218,7 +241,7 @@ const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t 
 }
 
 static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input,
-                          qt_value *sinusoids, step_place place, qt_value *x) {
+                          qt_value *sinusoids, step_place place, residual_stream x) {
     switch (place.kind) {
     case EMBEDDING:
         return embed(tape, stack, input);
@@ -231,15 +254,15 @@ static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_i
     case FINISH:
         break;
     }
-    x = project(tape, qt_op_norm(tape, x, NULL, 0, &stack->final_norm), &stack->final_projection);
-    return qt_op_norm(tape, x, NULL, stack->final_dropout, NULL);
+    qt_value *y = project(tape, qt_op_norm(tape, x.value, NULL, 0, &stack->final_norm), &stack->final_projection);
+    return qt_op_norm(tape, y, NULL, stack->final_dropout, NULL);
 }
 
 qt_value *qt_stack_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input, int64_t step,
                         qt_value *x) {
     step_place place = place_of(stack, step);
     return run_step(tape, stack, input, place.kind == SELF ? position_sinusoids(tape, stack, input) : NULL,
-                    place, x);
+                    place, (residual_stream){x, false});
 }
 
 qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
@@ -247,7 +270,7 @@ qt_value *qt_stack_forward(qt_tape *tape, const qt_stack *stack, const qt_stack_
     int64_t mark = qt_tape_mark(tape);
     qt_value *x = NULL;
     for (int64_t step = 0; step < qt_stack_step_count(stack); step++) {
-        x = run_step(tape, stack, input, sinusoids, place_of(stack, step), x);
+        x = run_step(tape, stack, input, sinusoids, place_of(stack, step), (residual_stream){x, true});
         qt_tape_forget(tape, mark, x);
     }
     return x;
