@@ -13,7 +13,7 @@ static const qt_option own[] = {
     {"input", FIELD(input), "FILE", "the lines to answer; default: standard input", .short_name = 'i'},
     {"prompt", FIELD(prompt), "TEXT", "one input, instead of lines"},
     {"chat", FIELD(chat), NULL, "put each input in the model's chat template, and print the reply"},
-    {"batch-size", FIELD(search.batch_size), "N", "the most lines to search together",
+    {"batch-size", FIELD(search.batch_size), "N", "the most lines to search together; default 32 or 64",
      .aliases = "max-sentences", QT_RANGE(1, INT32_MAX)},
 };
 static const qt_option_group group = QT_GROUP("Options", own);
@@ -53,7 +53,6 @@ static qt_search_flags given_search_flags(const qt_options *options) {
 static void prepare(void *arguments, void *parts[QT_PARTS]) {
     qt_generate_options *job = arguments;
     job->search = QT_SEARCH_DEFAULTS;
-    job->search.batch_size = QT_DEFAULT_SEARCH_BATCH;
     parts[QT_PART_TASK] = &job->task;
     parts[QT_PART_SEARCH] = &job->search;
     parts[QT_PART_DETOKENIZER] = &job->detokenizer;

@@ -127,14 +127,22 @@ static qt_status search_side_by_side(batch_queue *queue, qt_arena *arena, qt_err
     return QT_OK;
 }
 
+static bool is_small_on_host(const qt_searcher *searcher) {
+    const qt_backend *backend = searcher->tape->backend;
+    const qt_stack *body = &searcher->model->body;
+    return backend->kernels->host_memory && !backend->device && !searcher->model->recurrent &&
+           body->layers * body->width * body->width <= LARGEST_SMALL_MODEL;
+}
+
+int qt_default_search_batch(const qt_searcher *searcher) {
+    return is_small_on_host(searcher) ? QT_DEFAULT_SEARCH_BATCH / 2 : QT_DEFAULT_SEARCH_BATCH;
+}
+
 // Batches that would leave threads idle are shared among them instead.
 static int64_t batches_side_by_side(const qt_searcher *searcher, int64_t count) {
     const qt_tape *tape = searcher->tape;
-    const qt_stack *body = &searcher->model->body;
     int64_t threads = tape->backend->threads;
-    bool is_plain = tape->backend->kernels->host_memory && !tape->backend->device && !tape->observer &&
-                    !tape->profile && !searcher->model->recurrent;
-    if (threads == 1 || !is_plain || body->layers * body->width * body->width > LARGEST_SMALL_MODEL)
+    if (threads == 1 || !is_small_on_host(searcher) || tape->observer || tape->profile)
         return 0;
     return count >= MANY_BATCHES * threads ? count : count - count % threads;
 }

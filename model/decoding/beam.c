@@ -98,7 +98,7 @@ static size_t rank_candidates(const beam_search *search, sentence_beam *s, const
     size_t count = 0;
     for (int32_t h = s->first; h < s->first + s->live; h++)
         if (forced != QT_NO_ID)
-            candidates[count++] = (qt_candidate){0, h, forced};
+            candidates[count++] = (qt_candidate){0, h, .token = forced};
         else
             count += qt_shortlist_candidates(list, h, ending, candidates + count);
     if (options->sampling) {

@@ -92,7 +92,8 @@ static double floats_needed(const qt_searcher *searcher, const qt_search_job *jo
 }
 
 static int32_t batch_size(const qt_searcher *searcher, const qt_search_job *jobs, size_t left) {
-    int most = searcher->options.batch_size ? searcher->options.batch_size : QT_DEFAULT_SEARCH_BATCH;
+    int most =
+        searcher->options.batch_size ? searcher->options.batch_size : qt_default_search_batch(searcher);
     double floats = 0;
     int64_t tokens = 0;
     int32_t count = 0;

@@ -40,7 +40,7 @@ typedef struct qt_search_options {
     double sampling_minp; // the least share of the likeliest token's probability
     double temperature;
     uint64_t seed;
-    int batch_size; // the most inputs that are searched together; 0 means QT_DEFAULT_SEARCH_BATCH
+    int batch_size; // the most inputs that are searched together; 0 means QT_DEFAULT_SEARCH_BATCH, or half
 } qt_search_options;
 
 #define QT_SEARCH_DEFAULTS \

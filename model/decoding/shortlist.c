@@ -189,11 +189,11 @@ static size_t list_words(const qt_shortlist *list, int32_t hypothesis, bool may_
         int32_t token = list->tokens ? list->tokens[at] : (int32_t)i;
         if (token != special->end && token != special->pad && token != special->unknown &&
             !list->banned[token] && (may_end || !qt_is_end(special, token)))
-            candidates[count++] = (qt_candidate){list->scores[at], hypothesis, token};
+            candidates[count++] = (qt_candidate){list->scores[at], hypothesis, .token = token};
     }
     if (special->unknown != QT_NO_ID && !list->banned[special->unknown]) {
         float score = list->special[2 * (int64_t)hypothesis + 1] - (float)list->searcher->options.unkpen;
-        candidates[count++] = (qt_candidate){score, hypothesis, special->unknown};
+        candidates[count++] = (qt_candidate){score, hypothesis, .token = special->unknown};
     }
     return count;
 }
@@ -210,7 +210,7 @@ size_t qt_shortlist_candidates(const qt_shortlist *list, int32_t hypothesis, qt_
     if (as_transformers && ending == QT_MUST_END)
         end = QT_NO_ID;
     if (count == 0 || may_end)
-        candidates[count++] =
-            (qt_candidate){end == QT_NO_ID ? 0 : list->special[2 * (int64_t)hypothesis], hypothesis, end};
+        candidates[count++] = (qt_candidate){end == QT_NO_ID ? 0 : list->special[2 * (int64_t)hypothesis],
+                                             hypothesis, .token = end};
     return count;
 }

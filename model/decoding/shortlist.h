@@ -7,6 +7,7 @@
 typedef struct qt_candidate {
     float score; // a log-probability in nats
     int32_t hypothesis, token;
+    float weight; // while sampling: its probability over the likeliest one's
 } qt_candidate;
 
 // The highest score first; ties go by hypothesis and then by token.

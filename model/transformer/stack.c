@@ -190,13 +190,16 @@ static qt_value *expand(qt_tape *tape, const qt_stack *stack, const qt_block *bl
     bool gated = block->gate.weight != NULL;
     const qt_linear *activated = gated ? &block->gate : &block->up;
     qt_value *fused = NULL;
-    if (qt_op_fused(tape, x, &(qt_fusion){{activated, gated ? &block->up : NULL}, stack->activation, .gated = gated}, &fused))
+    if (qt_op_fused(tape, x,
+                    &(qt_fusion){{activated, gated ? &block->up : NULL}, stack->activation, .gated = gated},
+                    &fused))
         return fused;
     qt_value *factor = gated ? project(tape, x, &block->up) : NULL;
     return qt_op_gated_linear(tape, x, activated, stack->activation, factor, stack->activation_dropout);
 }
 
-static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_block *block, residual_stream x) {
+static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_block *block,
+                              residual_stream x) {
     tape->layer = block->down.weight->name;
     qt_value *inner = expand(tape, stack, block, enter_sublayer(tape, stack, x, &block->feed_forward_norm));
     return leave_sublayer(tape, stack, x, inner, &block->down, stack->dropout, &block->feed_forward_norm);
@@ -254,7 +257,8 @@ static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_i
     case FINISH:
         break;
     }
-    qt_value *y = project(tape, qt_op_norm(tape, x.value, NULL, 0, &stack->final_norm), &stack->final_projection);
+    qt_value *y =
+        project(tape, qt_op_norm(tape, x.value, NULL, 0, &stack->final_norm), &stack->final_projection);
     return qt_op_norm(tape, y, NULL, stack->final_dropout, NULL);
 }
 

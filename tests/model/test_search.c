@@ -156,7 +156,7 @@ static void assert_shares(int top_k, double top_p, double min_p, const double ex
     for (int draw = 0; draw < DRAWS; draw++) {
         qt_candidate candidates[4];
         for (int32_t token = 0; token < 4; token++) // so low that their exponentials are 0
-            candidates[token] = (qt_candidate){logf(probabilities[token]) - 900, 0, token};
+            candidates[token] = (qt_candidate){logf(probabilities[token]) - 900, 0, .token = token};
         shares[qt_sample(candidates, 4, &options, (draw + 0.5) / DRAWS).token] += 1.0 / DRAWS;
     }
     for (int token = 0; token < 4; token++)
