@@ -75,8 +75,7 @@ static void sum_group(const qt_coded *w, int64_t section, int64_t group, const r
                       int64_t count, uint32_t *space, group_floats *sums) {
     const qt_coded_segment *segments = qt_coded_segments(w, section);
     const int64_t spans = w->kind == QT_CODED_INTEGERS ? qt_coded_spans(w) : 0;
-    segment_weights weights;
-    weights.has_offsets = false;
+    segment_weights weights = {0};
     memset(sums, 0, (size_t)count * sizeof *sums);
     for (int64_t i = 0, end = section_of(w, section)->segments; i < end; i++) {
         weights.index = i;
