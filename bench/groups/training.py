@@ -1,6 +1,5 @@
 """Training: the reference model beside fairseq, and XLNet and BERT beside transformers."""
 
-import dataclasses
 import functools
 import json
 import random
@@ -73,8 +72,8 @@ def reference_rows(setup: Setup) -> list[Row]:
         for tokens, seconds in updates(command, variables, WARM_UP, REFERENCE_UPDATES):
             yield Sample(tokens / seconds, flops=tokens * REFERENCE_FLOPS / seconds)
 
-    def qtool(label: str, threads: int, *flags: str) -> Side:
-        command = dataclasses.replace(setup, threads=threads).command("train", *flags)
+    def qtool(label: str, *flags: str) -> Side:
+        command = setup.command("train", *flags)
         return Side(label, lambda: samples(command, {}))
 
     def fairseq(label: str, more: Variables) -> Side:
@@ -84,9 +83,8 @@ def reference_rows(setup: Setup) -> list[Row]:
         return Side(label, start, is_peer=True)
 
     work, unit = "Training the reference model", "tokens/s"
-    ours = qtool("qtool float32", setup.threads)
-    halves = qtool("qtool --bf16", setup.threads, "--bf16")
-    two_threads = ours if setup.threads == 2 else qtool("two threads", 2)
+    ours = qtool("qtool float32")
+    halves = qtool("qtool --bf16", "--bf16")
     hardware = "with" if machine.has_bf16() else "without"
     best = fairseq(f"fairseq-train, {TUNED}", KEEP_MEMORY)
     peak = machine.limit_side(setup, "the processor's peak")
@@ -103,7 +101,6 @@ def reference_rows(setup: Setup) -> list[Row]:
         ),
         Row("train-installed", f"{work}, float32", unit, ours, fairseq("fairseq-train", {})),
         Row("train-bf16", f"{work}, `--bf16`, {hardware} bf16 hardware", unit, halves, ours),
-        Row("threads-train", f"{work} on two threads", unit, two_threads, qtool("one thread", 1), target=1.8),
     ]
 
 

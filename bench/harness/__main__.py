@@ -34,6 +34,7 @@ from groups import (
     rules,
     runtimes,
     scaling,
+    threads,
     training,
     translation,
 )
@@ -54,6 +55,7 @@ GROUPS = [
     training.reference_rows,
     products.rows,
     clustering.rows,
+    threads.rows,
     training.xlnet_rows,
     training.bert_rows,
     recurrent.brevitas_rows,
