@@ -55,9 +55,10 @@ typedef struct task {
 // All that a worker needs to start is in one cache line.
 typedef struct member {
     _Alignas(APART) _Atomic uint64_t run;
-    task task;                // may be read only while holding an unfinished chunk of `run`
-    _Atomic uint32_t calls;   // how many it has been dealt into
-    _Atomic uint32_t sleeps;  // whether it must be woken for the next
+    task task;               // may be read only while holding an unfinished chunk of `run`
+    _Atomic uint32_t calls;  // how many it has been dealt into
+    _Atomic uint32_t sleeps; // whether it must be woken for the next
+    atomic_int callers_core;
     struct thread_team *team; // these two never change
     int index;
 } member;
@@ -118,13 +119,13 @@ static bool changes_soon(_Atomic uint32_t *word, uint32_t value) {
     return false;
 }
 
-// An owner claims its next chunk, and any other thread the last quarter of what is left.
+// Of what is left, an owner claims the first eighth and any other thread the last quarter.
 static bool claim(member *owner, int thread, run *claimed) {
     run seen = {.word = atomic_load_explicit(&owner->run, memory_order_relaxed)};
     while (seen.next < seen.end && thread < (int)seen.members) {
         run left = *claimed = seen;
         if (thread == owner->index)
-            claimed->end = ++left.next;
+            claimed->end = left.next += (seen.end - seen.next + 7) / 8;
         else
             claimed->next = left.end -= (seen.end - seen.next + 3) / 4;
         if (atomic_compare_exchange_weak(&owner->run, &seen.word, left.word))
@@ -150,6 +151,19 @@ static void do_chunks(thread_team *team, int thread) {
         if (unfinished % CALLER_SLEEPS == 0)
             return;
     }
+}
+
+// Where no core is idle, Linux often wakes a worker on its caller's core, and is slow to part them, even if
+// the other cores have only background work to do.
+static void leave_callers_core(const member *self) {
+    int core = atomic_load_explicit(&self->callers_core, memory_order_relaxed);
+    cpu_set_t allowed;
+    if (core < 0 || core != sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 // A worker that must share its core loses it in the middle of chunks, and each time the whole team waits for
@@ -216,6 +230,7 @@ static void *serve(void *argument) {
     account time = open_account(0);
     while (true) {
         uint32_t calls = atomic_load(&self->calls);
+        leave_callers_core(self);
         do_chunks(self->team, self->index);
         review(self, &time);
         time.opened += await_call(self, calls);
@@ -280,10 +295,12 @@ static thread_team *borrow_team(void) {
 
 static void deal(thread_team *team, int members, task work, int64_t count) {
     atomic_store_explicit(&team->unfinished, (uint32_t)count, memory_order_relaxed);
+    int core = sched_getcpu();
     for (int i = 0; i < members; i++) {
         member *m = &team->members[i];
         run share = {.next = count * i / members, .end = count * (i + 1) / members, .members = members};
         m->task = work;
+        atomic_store_explicit(&m->callers_core, core, memory_order_relaxed);
         atomic_store_explicit(&m->run, share.word, memory_order_release);
         uint32_t calls = atomic_load_explicit(&m->calls, memory_order_relaxed);
         atomic_store_explicit(&m->calls, calls + 1, memory_order_release);
