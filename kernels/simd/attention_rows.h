@@ -10,7 +10,7 @@
 #include "kernels/simd/halves.h"
 #include "kernels/simd/softmax.h"
 
-enum { FEW_QUERIES = 8, KEY_CHUNK = 128, BUNDLE = 3, SCORED_AT_ONCE = 4, LINE_BYTES = 64 };
+enum { FEW_QUERIES = 8, KEY_CHUNK = 64, BUNDLE = 3, SCORED_AT_ONCE = 4, LINE_BYTES = 64 };
 
 INLINE int64_t queries_of(const qt_attention *a, int64_t sequence) {
     return a->query_offsets[sequence + 1] - a->query_offsets[sequence];
@@ -229,6 +229,8 @@ static void attend_chunk(void *context, int64_t task, int thread) {
     int64_t heads = a->heads / a->group / t->head_parts;
     slot_range range = {queries_of(a, sequence), task % t->head_parts * heads,
                         (task % t->head_parts + 1) * heads};
+    for (int64_t key = 0; first_key == 0 && key < c.keys; key++) // no chunk before it has fetched these
+        fetch_bytes(c.seen.k + c.offsets[key] + range.first_head * c.seen.head_bytes, heads * c.seen.head_bytes);
     multiply_chunk(a, &c, range, false);
     weigh_chunk(a, &c, range);
     multiply_chunk(a, &c, range, true);
@@ -273,7 +275,7 @@ static void attend_by_rows(qt_backend *backend, const qt_attention *a) {
     if (!pairs)
         return;
     int threads = qt_host_threads(backend, pairs * a->heads * a->head_width);
-    if (threads > 1 && a->sequences * t.chunks < 4L * threads)
+    if (threads > 1 && a->sequences * t.chunks < threads)
         t.head_parts = a->heads / a->group;
     int64_t weights = threads * t.slots * (KEY_CHUNK + 2);
     int64_t parts = t.chunks > 1 ? a->sequences * t.chunks : 0;
