@@ -65,11 +65,12 @@ INLINE void add_products(vec sums[BUNDLE][SCORED_AT_ONCE], const float *q, int64
     }
 }
 
-// weights = q k^T. Meanwhile it fetches the values.
+// weights = q k^T. Meanwhile it fetches the values, and the next chunk's keys.
 INLINE void score_bundle(const key_chunk *c, slot_bundle b, const int count, const bool halves) {
     const int64_t width = c->head_width;
     const float *q = c->q + b.slot * width;
     const char *values = c->seen.v + b.head_at * c->fetch_scale;
+    const char *later_keys = c->seen.k + b.head_at * c->fetch_scale + c->next;
     for (int64_t key = 0; key < c->keys; key += SCORED_AT_ONCE) {
         vec sums[BUNDLE][SCORED_AT_ONCE] = {0};
         const char *rows[SCORED_AT_ONCE];
@@ -77,6 +78,8 @@ INLINE void score_bundle(const key_chunk *c, slot_bundle b, const int count, con
         for (int j = 0; j < SCORED_AT_ONCE; j++) {
             rows[j] = c->seen.k + b.head_at + c->offsets[key + j];
             fetch_bytes(values + c->fetched[key + j], c->seen.head_bytes);
+            if (c->next)
+                fetch_bytes(later_keys + c->fetched[key + j], c->seen.head_bytes);
         }
         int64_t at = 0;
         for (; at + LANES <= width; at += LANES)
@@ -91,8 +94,7 @@ INLINE void score_bundle(const key_chunk *c, slot_bundle b, const int count, con
     }
 }
 
-// out = weights v / s, for `vectors` vectors of the head from column `at` on. Meanwhile it fetches the next
-// chunk's keys.
+// out = weights v / s, for `vectors` vectors of the head from column `at` on.
 INLINE void mix_columns(const key_chunk *c, slot_bundle b, int64_t at, int64_t left, const int vectors,
                         const int count, const bool halves) {
     enum { MOST_VECTORS = 8 };
@@ -100,10 +102,7 @@ INLINE void mix_columns(const key_chunk *c, slot_bundle b, int64_t at, int64_t l
     const float *weights = c->weights + b.slot * c->stride;
     const int64_t weights_step = b.step * c->stride;
     const char *values = c->seen.v + b.head_at + at * value_bytes(halves);
-    const char *later_keys = c->seen.k + b.head_at * c->fetch_scale + at * value_bytes(halves) + c->next;
     for (int64_t key = 0; key < c->keys; key++) {
-        if (c->next)
-            fetch_bytes(later_keys + c->fetched[key], vectors * value_bytes(halves) * LANES);
         QT_UNROLL(8)
         for (int64_t j = 0; j < vectors; j++) {
             vec value = load_widened(values + c->offsets[key], j * LANES, left, halves);
@@ -230,7 +229,8 @@ static void attend_chunk(void *context, int64_t task, int thread) {
     slot_range range = {queries_of(a, sequence), task % t->head_parts * heads,
                         (task % t->head_parts + 1) * heads};
     for (int64_t key = 0; first_key == 0 && key < c.keys; key++) // no chunk before it has fetched these
-        fetch_bytes(c.seen.k + c.offsets[key] + range.first_head * c.seen.head_bytes, heads * c.seen.head_bytes);
+        fetch_bytes(c.seen.k + c.offsets[key] + range.first_head * c.seen.head_bytes,
+                    heads * c.seen.head_bytes);
     multiply_chunk(a, &c, range, false);
     weigh_chunk(a, &c, range);
     multiply_chunk(a, &c, range, true);
