@@ -11,13 +11,15 @@
 #include "quantize/encodings/trellis/search.h"
 
 #include "base/numbers.h"
+#include "kernels/coded/coded.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     SHARES = QT_TRELLIS_RATE_SHARES,
     SECTION_GROUPS = QT_TRELLIS_SECTION_ROWS / QT_TRELLIS_GROUP_ROWS,
-    BISECTIONS = 48,
+    BISECTIONS = 56,
     FEEDBACK_ROUNDS = 3,
     HEADROOM = 8, // by which rows' shares exceed their rates, so that columns can go well above the usual
 };
@@ -94,6 +96,7 @@ typedef struct solver {
     const qt_rate_problem *problem;
     section *sections;
     double *powers, *ideals; // [sections, columns]
+    double **ranking;        // [columns] of one section's ideals
     uint8_t *shares;
 } solver;
 
@@ -107,6 +110,32 @@ static int64_t set_level(const solver *s, double level) {
     return bytes;
 }
 
+static int by_falling_ideal(const void *a, const void *b) {
+    const double *first = *(double *const *)a;
+    const double *second = *(double *const *)b;
+    return *first != *second ? (*first < *second) - (*first > *second) : (first > second) - (first < second);
+}
+
+// The kernels pad the columns of each share to whole steps. So each step's worth of columns that are nearly
+// alike gets one ideal, with just enough between them that the last bytes can be given out singly.
+static void even_out_steps(const solver *s, double *ideals) {
+    enum { STEP = QT_CODED_STEP_LANES };
+    int64_t columns = s->problem->hessian->size;
+    for (int64_t i = 0; i < columns; i++)
+        s->ranking[i] = ideals + i;
+    qsort((void *)s->ranking, (size_t)columns, sizeof *s->ranking, by_falling_ideal);
+    for (int64_t first = 0; first + STEP <= columns;) {
+        double **step = s->ranking + first;
+        bool alike = *step[0] - *step[STEP - 1] <= 1;
+        double mean = 0;
+        for (int i = 0; i < STEP; i++)
+            mean += *step[i] / STEP;
+        for (int i = 0; alike && i < STEP; i++)
+            *step[i] = mean + 1e-3 * (*step[i] - mean);
+        first += alike ? STEP : 1;
+    }
+}
+
 // False if even the least shares take too much.
 static bool fill(const solver *s) {
     int64_t columns = s->problem->hessian->size;
@@ -115,6 +144,8 @@ static bool fill(const solver *s) {
     for (int64_t i = 0; i < count; i++)
         s->ideals[i] = ideal_rate(s->powers[i] * s->problem->hessian->diagonal[i % columns]) +
                        s->sections[i / columns].offset + 1e-3 * (double)i / (double)count;
+    for (int64_t first = 0; first < count; first += columns)
+        even_out_steps(s, s->ideals + first);
     double low = -WIDEST_LEVEL;
     double high = WIDEST_LEVEL;
     for (int i = 0; i < BISECTIONS; i++) {
@@ -149,6 +180,7 @@ qt_status qt_choose_column_shares(const qt_rate_problem *problem, uint8_t *share
     QT_TRY(QT_NEW(&scratch, s.sections, problem->sections, err));
     QT_TRY(QT_NEW(&scratch, s.powers, count, err));
     QT_TRY(QT_NEW(&scratch, s.ideals, count, err));
+    QT_TRY(QT_NEW(&scratch, s.ranking, problem->hessian->size, err));
     for (int64_t index = 0; index < problem->sections; index++)
         s.sections[index] = describe_section(problem, index);
     for (int64_t i = 0; i < count; i++)
