@@ -157,6 +157,24 @@ static inline qt_gemm qt_gemm_in_batch(const qt_batched_gemm *batch, int64_t ind
     return one;
 }
 
+// The backward pass of y[rows, outputs] = x[rows, inputs] w^T + bias. Any of the three results may be NULL.
+//   dx = dx? + dy w;  dw += dy^T x;  d_bias += the sum of dy's rows
+typedef struct qt_linear_gradients {
+    int64_t rows, inputs, outputs;
+    qt_matrix x, w, dy;
+    const float *exact_dy; // contiguous, for the bias
+    float *dx, *dw, *d_bias;
+    bool accumulate;
+} qt_linear_gradients;
+
+static inline qt_gemm qt_gemm_for_dx(const qt_linear_gradients *g) {
+    return (qt_gemm){g->rows, g->inputs, g->outputs, g->dy, g->w, .c = g->dx, .c_stride = g->inputs, .accumulate = g->accumulate};
+}
+
+static inline qt_gemm qt_gemm_for_dw(const qt_linear_gradients *g) {
+    return (qt_gemm){g->outputs, g->inputs, g->rows, qt_flipped(g->dy), g->x, .c = g->dw, .c_stride = g->inputs, .accumulate = true};
+}
+
 // gather:  rows[r] = rows[r]? + scale * table[ids[r]]
 // scatter: table[ids[r]] += scale * rows[r]
 typedef struct qt_lookup {

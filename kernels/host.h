@@ -38,7 +38,7 @@ void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
 // The lower triangle of a symmetric L L^T becomes that of the inverse of L, unless it is not `positive`.
 qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err);
 
-extern const qt_kernels qt_avx512_bf16_products; // only the three kinds of gemm
+extern const qt_kernels qt_avx512_bf16_products; // it has only the dense products
 void qt_avx512_vnni_product(qt_backend *backend, const qt_coded_product *product);
 void qt_avx512_vbmi_product(qt_backend *backend, const qt_coded_product *product);
 

@@ -27,8 +27,7 @@ typedef struct qt_kernels {
 
     void (*cast)(qt_backend *, const qt_cast *);
     void (*gemm)(qt_backend *, const qt_gemm *);
-    // Two products of about equal work and without epilogues, of which neither reads what the other writes.
-    void (*gemm_pair)(qt_backend *, const qt_gemm pair[2]);
+    void (*linear_backward)(qt_backend *, const qt_linear_gradients *);
     void (*batched_gemm)(qt_backend *, const qt_batched_gemm *);
     // A float32 b[k,n] in the layout that this table multiplies fastest, for a matrix that is used many
     // times.

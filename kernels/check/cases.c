@@ -50,26 +50,6 @@ static void gemm(qt_trial *t) {
     QT_TRIAL_RUN(t, gemm, &g);
 }
 
-// The products of a layer's backward pass.
-static void gemm_pair(qt_trial *t) {
-    int64_t rows = qt_trial_size(t, "rows", BLOCKS, 1024);
-    int64_t inputs = qt_trial_size(t, "inputs", TALL, 256);
-    int64_t outputs = qt_trial_size(t, "outputs", TALL, 256);
-    const float *dy = qt_trial_input(t, "dy", rows * outputs, unit);
-    const float *x =
-        qt_trial_input(t, "x", rows * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)rows)});
-    const float *w =
-        qt_trial_input(t, "w", outputs * inputs, (qt_trial_values){.spread = 3 / sqrtf((float)outputs)});
-    float *dw = qt_trial_updated(t, "dw", outputs * inputs, unit);
-    float *dx = output(t, "dx", rows * inputs);
-    const qt_gemm pair[] = {
-        {outputs, inputs, rows, qt_transposed(dy, outputs), qt_rows(x, inputs), .c = dw, .c_stride = inputs,
-         .accumulate = true},
-        {rows, inputs, outputs, qt_rows(dy, outputs), qt_rows(w, inputs), .c = dx, .c_stride = inputs}};
-    t->flops = 4 * (double)(rows * inputs * outputs);
-    QT_TRIAL_RUN(t, gemm_pair, pair);
-}
-
 static qt_product_type draw_type(qt_trial *t, const char *name, int count) {
     static const qt_product_type types[] = {QT_BFLOAT16, QT_FLOAT16, QT_FLOAT32};
     return types[qt_trial_option(t, name, count)];
@@ -118,6 +98,28 @@ static void half_gemm(qt_trial *t) {
     t->backend->precision = draw_type(t, "precision", 3);
     QT_TRIAL_RUN(t, gemm, &g);
     t->backend->precision = QT_FLOAT32;
+}
+
+// As in half_gemm, the operands are exact in every type.
+static void linear_backward(qt_trial *t) {
+    qt_linear_gradients g = {.rows = qt_trial_size(t, "rows", BLOCKS, 1024)};
+    g.inputs = qt_trial_size(t, "inputs", TALL, 256);
+    g.outputs = qt_trial_size(t, "outputs", TALL, 256);
+    qt_product_type type = flag(t, "halves") ? draw_type(t, "type", 2) : QT_FLOAT32;
+    const qt_trial_values values = {.spread = 0.5F, .step = 1.0F / 64};
+    g.exact_dy = qt_trial_input(t, "dy", g.rows * g.outputs, values);
+    g.dy = typed(t, "half dy", qt_rows(g.exact_dy, g.outputs), g.rows * g.outputs, type);
+    g.x = typed(t, "half x", matrix(t, "x", g.rows, g.inputs, false, 0, values), g.rows * g.inputs, type);
+    g.w = typed(t, "half w", matrix(t, "w", g.outputs, g.inputs, false, 0, values), g.outputs * g.inputs, type);
+    g.accumulate = flag(t, "accumulate");
+    if (qt_trial_option(t, "no_dx", 5) != 1)
+        g.dx = g.accumulate ? qt_trial_updated(t, "dx", g.rows * g.inputs, unit) : output(t, "dx", g.rows * g.inputs);
+    if (qt_trial_option(t, "no_dw", 5) != 1)
+        g.dw = qt_trial_updated(t, "dw", g.outputs * g.inputs, unit);
+    if (qt_trial_option(t, "no_bias", 3) != 1)
+        g.d_bias = qt_trial_updated(t, "d bias", g.outputs, unit);
+    t->flops = 4 * (double)(g.rows * g.inputs * g.outputs);
+    QT_TRIAL_RUN(t, linear_backward, &g);
 }
 
 // The products lie one after the other, or else side by side within each row, as the heads of attention do.
@@ -481,7 +483,7 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
     {"packed_gemm", packed_gemm, 64, LONG_SUM},
     {"gemm_epilogue", gemm_epilogue, 39, LONG_SUM},
-    {"gemm_pair", gemm_pair, 39, LONG_SUM},
+    {"linear_backward", linear_backward, 64, LONG_SUM},
     {"cast", cast, 39, 0},
     {"half_gemm", half_gemm, 128, LONG_SUM},
     {"batched_gemm", batched_gemm, 64, LONG_SUM},

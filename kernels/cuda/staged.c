@@ -137,7 +137,7 @@ qt_status qt_cuda_open_staged(qt_backend *backend, int index, qt_error *err) {
     s->table.check = check;
     s->table.close = close_staging;
     s->table.gemm = gemm;
-    s->table.gemm_pair = qt_gemm_pair_in_turn;
+    s->table.linear_backward = qt_linear_backward_in_steps;
     s->table.packed_bytes = qt_reference_packed_bytes;
     s->table.pack = pack;
     s->table.lstm = lstm_forward;

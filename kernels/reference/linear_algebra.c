@@ -45,9 +45,15 @@ void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm) {
         qt_reference_activation(backend, gemm->epilogue);
 }
 
-void qt_gemm_pair_in_turn(qt_backend *backend, const qt_gemm pair[2]) {
-    QT_RUN(backend, gemm, &pair[0]);
-    QT_RUN(backend, gemm, &pair[1]);
+void qt_linear_backward_in_steps(qt_backend *backend, const qt_linear_gradients *g) {
+    const qt_gemm dw = qt_gemm_for_dw(g);
+    const qt_gemm dx = qt_gemm_for_dx(g);
+    if (g->d_bias)
+        QT_RUN(backend, add_rows, g->rows, g->outputs, g->exact_dy, g->d_bias);
+    if (g->dw)
+        QT_RUN(backend, gemm, &dw);
+    if (g->dx)
+        QT_RUN(backend, gemm, &dx);
 }
 
 void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {

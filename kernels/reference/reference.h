@@ -11,8 +11,8 @@ static inline double qt_reference_keep(qt_dropout dropout, int64_t index) {
 
 void qt_reference_cast(qt_backend *backend, const qt_cast *cast);
 void qt_reference_gemm(qt_backend *backend, const qt_gemm *gemm);
-// By the back end's own gemm, so any table may use it.
-void qt_gemm_pair_in_turn(qt_backend *backend, const qt_gemm pair[2]);
+// By the back end's own gemm and add_rows, so any table may use it.
+void qt_linear_backward_in_steps(qt_backend *backend, const qt_linear_gradients *g);
 void qt_reference_batched_gemm(qt_backend *backend, const qt_batched_gemm *batch);
 void qt_reference_coded_product(qt_backend *backend, const qt_coded_product *product);
 void qt_reference_coded_gather(qt_backend *backend, const qt_coded_lookup *lookup);

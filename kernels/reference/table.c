@@ -7,7 +7,7 @@ const qt_kernels qt_kernels_reference = {
     QT_HOST_MEMORY_ENTRIES,
     .cast = qt_reference_cast,
     .gemm = qt_reference_gemm,
-    .gemm_pair = qt_gemm_pair_in_turn,
+    .linear_backward = qt_linear_backward_in_steps,
     .batched_gemm = qt_reference_batched_gemm,
     .coded_product = qt_reference_coded_product,
     .coded_gather = qt_reference_coded_gather,

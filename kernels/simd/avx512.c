@@ -28,13 +28,15 @@ static void gemm(qt_backend *backend, const qt_gemm *product) {
         simd_gemm(backend, product);
 }
 
-static void gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
-    if (goes_in_bf16(backend, &pair[0]) != goes_in_bf16(backend, &pair[1]))
-        qt_gemm_pair_in_turn(backend, pair);
-    else if (goes_in_bf16(backend, &pair[0]))
-        qt_avx512_bf16_products.gemm_pair(backend, pair);
+static void linear_backward(qt_backend *backend, const qt_linear_gradients *g) {
+    const qt_gemm dw = qt_gemm_for_dw(g);
+    const qt_gemm dx = qt_gemm_for_dx(g);
+    if (goes_in_bf16(backend, &dw) != goes_in_bf16(backend, &dx))
+        qt_linear_backward_in_steps(backend, g);
+    else if (goes_in_bf16(backend, &dw))
+        qt_avx512_bf16_products.linear_backward(backend, g);
     else
-        simd_gemm_pair(backend, pair);
+        simd_linear_backward(backend, g);
 }
 
 static void batched_gemm(qt_backend *backend, const qt_batched_gemm *batch) {
@@ -48,7 +50,7 @@ const qt_kernels qt_kernels_avx512 = {.name = "avx512",
                                       SIMD_ENTRIES,
                                       .operand_type = operand_type,
                                       .gemm = gemm,
-                                      .gemm_pair = gemm_pair,
+                                      .linear_backward = linear_backward,
                                       .batched_gemm = batched_gemm,
                                       .packed_bytes = simd_packed_bytes,
                                       .pack = simd_pack};

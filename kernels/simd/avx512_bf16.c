@@ -5,8 +5,8 @@
 #define LANES 16
 #define TILE_ROWS 8
 #define PAIRED_PRODUCTS
-#include "kernels/simd/gemm.h"
+#include "kernels/simd/linear_backward.h"
 
 const qt_kernels qt_avx512_bf16_products = {
-    .gemm = simd_gemm, .gemm_pair = simd_gemm_pair, .batched_gemm = simd_batched_gemm};
+    .gemm = simd_gemm, .linear_backward = simd_linear_backward, .batched_gemm = simd_batched_gemm};
 #endif

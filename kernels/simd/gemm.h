@@ -268,30 +268,6 @@ static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
         share_product(gemm, threads, scratch);
 }
 
-static inline void multiply_part_of_pair(void *context, int64_t index, int thread) {
-    product_parts *pair = context;
-    if (index < pair[0].count)
-        multiply_part(&pair[0], index, thread);
-    else
-        multiply_part(&pair[1], index - pair[0].count, thread);
-}
-
-// Each product gets half of the threads, so fewer of them pack the same operands.
-static inline void simd_gemm_pair(qt_backend *backend, const qt_gemm pair[2]) {
-    int threads = qt_host_threads(backend, pair[0].m * pair[0].n * pair[0].k / 8);
-    if (threads % 2 || !pair[1].m || !pair[1].n) {
-        simd_gemm(backend, &pair[0]);
-        simd_gemm(backend, &pair[1]);
-        return;
-    }
-    float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
-    if (!scratch)
-        return;
-    product_parts parts[] = {cut_product(&pair[0], threads / 2, 1, scratch),
-                             cut_product(&pair[1], threads / 2, 1, scratch)};
-    qt_parallel(threads, parts[0].count + parts[1].count, multiply_part_of_pair, parts);
-}
-
 typedef struct batch_parts {
     const qt_batched_gemm *batch;
     float *scratch;

@@ -21,6 +21,6 @@ const qt_kernels qt_kernels_portable = {.name = "portable",
                                         SIMD_ENTRIES,
                                         .gemm = gemm,
                                         .batched_gemm = simd_batched_gemm,
-                                        .gemm_pair = qt_gemm_pair_in_turn,
+                                        .linear_backward = qt_linear_backward_in_steps,
                                         .packed_bytes = qt_reference_packed_bytes,
                                         .pack = qt_reference_pack};

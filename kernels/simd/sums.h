@@ -17,7 +17,7 @@ static void gather_rows(const void *context, int64_t first, int64_t end, int thr
     }
 }
 
-static void simd_gather(qt_backend *backend, const qt_lookup *lookup) {
+static inline void simd_gather(qt_backend *backend, const qt_lookup *lookup) {
     int64_t width = lookup->width;
     int64_t task_rows = qt_ceil_div(TASK_ELEMENTS, width);
     qt_parallel_ranges(qt_host_threads(backend, lookup->count * width), lookup->count, task_rows, gather_rows,
@@ -26,7 +26,7 @@ static void simd_gather(qt_backend *backend, const qt_lookup *lookup) {
 
 // On one thread, since rows collide. Narrow rows, such as a codebook's, avoid masked stores:
 // a load cannot be served from one, and the next row is often a neighbour.
-static void simd_scatter(qt_backend *backend, const qt_lookup *lookup) {
+static inline void simd_scatter(qt_backend *backend, const qt_lookup *lookup) {
     (void)backend;
     const qt_lookup s = *lookup;
     int64_t whole = s.width / LANES * LANES;
@@ -52,7 +52,7 @@ static void add_scaled_range(const void *context, int64_t first, int64_t end, in
     add_to(s->sums + first, s->scale, s->x + first, end - first);
 }
 
-static void simd_add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {
+static inline void simd_add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {
     qt_parallel_ranges(qt_host_threads(backend, count), count, TASK_ELEMENTS, add_scaled_range,
                        &(summands){x, y, .scale = scale});
 }
@@ -66,7 +66,7 @@ static void add_some_rows(const void *context, int64_t first, int64_t end, int t
         add_to(sums, 1, s->x + row * s->width, s->width);
 }
 
-static void simd_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums) {
+static inline void simd_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums) {
     int64_t tasks = qt_ceil_div(rows, TASK_ROWS);
     float *partial = qt_host_scratch(backend, tasks * width);
     if (!partial)
@@ -83,7 +83,7 @@ static void sum_some_squares(const void *context, int64_t first, int64_t end, in
     s->sums[first / TASK_ELEMENTS] = dot(s->x + first, s->x + first, end - first);
 }
 
-static void simd_sum_squares(qt_backend *backend, int64_t count, const float *x, float *sum) {
+static inline void simd_sum_squares(qt_backend *backend, int64_t count, const float *x, float *sum) {
     int64_t tasks = qt_ceil_div(count, TASK_ELEMENTS);
     float *partial = qt_host_scratch(backend, tasks);
     if (!partial)

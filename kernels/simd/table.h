@@ -5,6 +5,7 @@
 #include "kernels/simd/attention.h"
 #include "kernels/simd/coded.h"
 #include "kernels/simd/gemm.h"
+#include "kernels/simd/linear_backward.h"
 #include "kernels/simd/lstm.h"
 #include "kernels/simd/nearest.h"
 #include "kernels/simd/norm.h"
@@ -16,7 +17,7 @@
 #include "kernels/simd/weights.h"
 
 #define SIMD_GEMM_ENTRIES                                                              \
-    .gemm = simd_gemm, .gemm_pair = simd_gemm_pair, .batched_gemm = simd_batched_gemm, \
+    .gemm = simd_gemm, .linear_backward = simd_linear_backward, .batched_gemm = simd_batched_gemm, \
     .packed_bytes = simd_packed_bytes, .pack = simd_pack
 
 // Those of the reference do too little work to be worth vectorising.

@@ -124,20 +124,12 @@ static void backward(qt_tape *tape, const qt_linear *layer, int64_t rows, qt_mat
                      bool accumulate, float *dx) {
     qt_backend *backend = tape->backend;
     const operands w = operands_of(backend, layer);
-    if (w.bias_gradient)
-        QT_RUN(backend, add_rows, rows, w.rows, gradient, w.bias_gradient);
-    if (!w.gradient && !dx)
-        return;
-    qt_matrix dy = as_operand(tape, gradient, rows, w.rows);
-    const qt_gemm pair[] = {
-        {w.rows, w.columns, rows, qt_flipped(dy), x, .c = w.gradient, .c_stride = w.columns,
-         .accumulate = true},
-        {rows, w.columns, w.rows, dy, w.values, .c = dx, .c_stride = w.columns, .accumulate = accumulate}};
-    backend->flops += (w.gradient && dx ? 4 : 2) * (double)(rows * w.rows) * (double)w.columns;
-    if (w.gradient && dx)
-        QT_RUN(backend, gemm_pair, pair);
-    else
-        QT_RUN(backend, gemm, &pair[dx ? 1 : 0]);
+    int products = (w.gradient ? 1 : 0) + (dx ? 1 : 0);
+    backend->flops += 2 * (double)(rows * w.rows) * (double)w.columns * products;
+    qt_matrix dy = products ? as_operand(tape, gradient, rows, w.rows) : qt_rows(gradient, w.rows);
+    QT_RUN(backend, linear_backward,
+           &(qt_linear_gradients){rows, w.columns, w.rows, x, w.values, dy, gradient, dx, w.gradient,
+                                  w.bias_gradient, accumulate});
     if (dy.data != gradient)
         qt_tape_give_back(tape, dy.data);
 }

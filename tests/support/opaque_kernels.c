@@ -305,7 +305,7 @@ static const qt_kernels table = {
     zero,
     cast,
     gemm,
-    qt_gemm_pair_in_turn,
+    qt_linear_backward_in_steps,
     batched_gemm,
     packed_bytes,
     pack,
