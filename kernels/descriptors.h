@@ -168,11 +168,20 @@ typedef struct qt_linear_gradients {
 } qt_linear_gradients;
 
 static inline qt_gemm qt_gemm_for_dx(const qt_linear_gradients *g) {
-    return (qt_gemm){g->rows, g->inputs, g->outputs, g->dy, g->w, .c = g->dx, .c_stride = g->inputs, .accumulate = g->accumulate};
+    return (qt_gemm){g->rows,
+                     g->inputs,
+                     g->outputs,
+                     g->dy,
+                     g->w,
+                     .c = g->dx,
+                     .c_stride = g->inputs,
+                     .accumulate = g->accumulate};
 }
 
 static inline qt_gemm qt_gemm_for_dw(const qt_linear_gradients *g) {
-    return (qt_gemm){g->outputs, g->inputs, g->rows, qt_flipped(g->dy), g->x, .c = g->dw, .c_stride = g->inputs, .accumulate = true};
+    return (qt_gemm){
+        g->outputs,        g->inputs, g->rows, qt_flipped(g->dy), g->x, .c = g->dw, .c_stride = g->inputs,
+        .accumulate = true};
 }
 
 // gather:  rows[r] = rows[r]? + scale * table[ids[r]]

@@ -110,10 +110,12 @@ static void linear_backward(qt_trial *t) {
     g.exact_dy = qt_trial_input(t, "dy", g.rows * g.outputs, values);
     g.dy = typed(t, "half dy", qt_rows(g.exact_dy, g.outputs), g.rows * g.outputs, type);
     g.x = typed(t, "half x", matrix(t, "x", g.rows, g.inputs, false, 0, values), g.rows * g.inputs, type);
-    g.w = typed(t, "half w", matrix(t, "w", g.outputs, g.inputs, false, 0, values), g.outputs * g.inputs, type);
+    g.w =
+        typed(t, "half w", matrix(t, "w", g.outputs, g.inputs, false, 0, values), g.outputs * g.inputs, type);
     g.accumulate = flag(t, "accumulate");
     if (qt_trial_option(t, "no_dx", 5) != 1)
-        g.dx = g.accumulate ? qt_trial_updated(t, "dx", g.rows * g.inputs, unit) : output(t, "dx", g.rows * g.inputs);
+        g.dx = g.accumulate ? qt_trial_updated(t, "dx", g.rows * g.inputs, unit)
+                            : output(t, "dx", g.rows * g.inputs);
     if (qt_trial_option(t, "no_dw", 5) != 1)
         g.dw = qt_trial_updated(t, "dw", g.outputs * g.inputs, unit);
     if (qt_trial_option(t, "no_bias", 3) != 1)

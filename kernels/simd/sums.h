@@ -52,7 +52,8 @@ static void add_scaled_range(const void *context, int64_t first, int64_t end, in
     add_to(s->sums + first, s->scale, s->x + first, end - first);
 }
 
-static inline void simd_add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {
+static inline void simd_add_scaled(qt_backend *backend, int64_t count, float scale, const float *x,
+                                   float *y) {
     qt_parallel_ranges(qt_host_threads(backend, count), count, TASK_ELEMENTS, add_scaled_range,
                        &(summands){x, y, .scale = scale});
 }
@@ -66,7 +67,8 @@ static void add_some_rows(const void *context, int64_t first, int64_t end, int t
         add_to(sums, 1, s->x + row * s->width, s->width);
 }
 
-static inline void simd_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x, float *sums) {
+static inline void simd_add_rows(qt_backend *backend, int64_t rows, int64_t width, const float *x,
+                                 float *sums) {
     int64_t tasks = qt_ceil_div(rows, TASK_ROWS);
     float *partial = qt_host_scratch(backend, tasks * width);
     if (!partial)

@@ -16,7 +16,7 @@
 #include "kernels/simd/viterbi.h"
 #include "kernels/simd/weights.h"
 
-#define SIMD_GEMM_ENTRIES                                                              \
+#define SIMD_GEMM_ENTRIES                                                                          \
     .gemm = simd_gemm, .linear_backward = simd_linear_backward, .batched_gemm = simd_batched_gemm, \
     .packed_bytes = simd_packed_bytes, .pack = simd_pack
 
