@@ -21,6 +21,7 @@ struct subject {
     qt_value *(*forward)(subject *);
     bool is_loss;
     int option;
+    qt_product_type precision;
     int64_t probes; // per tensor; 0 for one per element
     qt_state_dict dict;
     qt_backend backend;
@@ -157,7 +158,7 @@ static void load(subject *s, const qt_kernels *table) {
     qt_tape_release(&s->tape);
     qt_model_release(&s->model);
     qt_backend_release(&s->backend);
-    s->backend = (qt_backend){.kernels = table, .threads = 1};
+    s->backend = (qt_backend){.kernels = table, .threads = 1, .precision = s->precision};
     s->tape.backend = s->model.weights.backend = &s->backend;
     qt_weights *weights = &s->model.weights;
     if (s->dict.architecture)
@@ -166,8 +167,10 @@ static void load(subject *s, const qt_kernels *table) {
         const qt_tensor *t = s->dict.tensors.items[i];
         qt_weight *w = test_alloc(1, sizeof *w);
         *w = (qt_weight){.name = t->name, .tensor = t, .rows = t->shape.dims[0], .columns = t->shape.dims[1]};
+        w->multiplied = strcmp(t->name, "weight") == 0;
         assert_ok(QT_PUSH(&weights->arena, &weights->all, w, &test_error));
     }
+    weights->operand_type = s->precision;
     assert_ok(qt_weights_load_for_training(weights, &test_error));
     // Fresh gains are all 1 and some biases 0, which would hide a missing factor.
     float *master = download(s, weights->master, weights->count);
@@ -327,6 +330,37 @@ static void loss_with_and_without_smoothing(void **state) {
     add_linear(&s, 5, 4, 11);
     for (; s.option < 2; s.option++)
         assert_gradients(&s);
+}
+
+static qt_product_type as_asked(qt_backend *backend, qt_product_type precision) {
+    (void)backend;
+    return precision;
+}
+
+static const float *all_gradients(subject *s, const qt_kernels *table, qt_product_type precision) {
+    s->precision = precision;
+    load(s, table);
+    add_gradients(s);
+    return download(s, s->model.weights.gradient, s->model.weights.count);
+}
+
+// load() moves the weights after loading them, so a cast that is not made again for the update would show.
+static void halves_give_nearly_the_same_gradients(void **state) {
+    (void)state;
+    qt_kernels table = *opaque_kernels();
+    table.operand_type = as_asked;
+    for (int is_loss = 0; is_loss < 2; is_loss++) {
+        QT_AUTO(subject) s = {is_loss ? output_loss : linear, is_loss, .option = 2 * QT_GELU + 1};
+        add_linear(&s, 7, 5, 11);
+        const float *exact = all_gradients(&s, &table, QT_FLOAT32);
+        for (qt_product_type type = QT_BFLOAT16; type <= QT_FLOAT16; type++) {
+            const float *rounded = all_gradients(&s, &table, type);
+            float error = 0;
+            for (int64_t i = 0; i < s.model.weights.count; i++)
+                error = fmaxf(error, fabsf(rounded[i] - exact[i]));
+            assert_true(error > 1e-5F && error < (type == QT_BFLOAT16 ? 0.03F : 0.004F));
+        }
+    }
 }
 
 static int64_t tallest_tile;
@@ -515,6 +549,7 @@ int main(void) {
         TEST(norm_with_each_of_its_parts),
         TEST(self_causal_and_cross_attention),
         TEST(loss_with_and_without_smoothing),
+        TEST(halves_give_nearly_the_same_gradients),
         TEST(loss_across_tiles),
         TEST(a_wrong_backward_pass_is_noticed),
         TEST(whole_models),
