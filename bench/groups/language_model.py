@@ -182,10 +182,11 @@ def prompt_rows(setup: Setup) -> list[Row]:
 
 
 def context_rows(setup: Setup) -> list[Row]:
-    work = f"SmolLM2 generating at a context of {DEEP.prompt:,}, `int4`"
-    ours, theirs = on_smollm2(setup, "int4", DEEP), peers_on_smollm2(setup, "Q4_0", DEEP)
+    deep = setup.size(DEEP, trial=Work(32, 4))
+    work = f"SmolLM2 generating at a context of {deep.prompt:,}, `int4`"
+    ours, theirs = on_smollm2(setup, "int4", deep), peers_on_smollm2(setup, "Q4_0", deep)
     allowed = allowance(
-        lambda: smollm2(setup, "int4"), lambda: (DEEP.prompt + DEEP.generated) * SMOLLM2_CACHED_VALUES
+        lambda: smollm2(setup, "int4"), lambda: (deep.prompt + deep.generated) * SMOLLM2_CACHED_VALUES
     )
     return [row("context", work, ours, theirs, 1.2), memory_row("context", work, ours, allowed)]
 

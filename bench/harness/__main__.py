@@ -101,6 +101,7 @@ def parse_arguments() -> argparse.Namespace:
     option("--no-peers", action="store_true", help="measure only qtool")
     option("--json", action="store_true", help="print JSON, with every measurement")
     option("--chart", action="store_true", help="also draw the rows budget-multi30k and llama, in docs/")
+    option("--page", action="store_true", help="also write the main table into docs/performance.md")
     option("--trial", action="store_true", help="cut long work short, only to see that the rows run")
     option("--model", type=Path, action="append", help="a model's folder, for the rows gguf and tokenizer")
     option(
@@ -118,6 +119,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.runs < 1 or args.threads < 1:
         parser.error("--runs and --threads must be at least 1")
+    if args.page and args.rows and MAIN_TABLE not in args.rows:
+        parser.error(f"--page needs the whole main table; name the row {MAIN_TABLE} too")
     if args.qtool and not args.qtool.is_file():
         parser.error(f"--qtool: {args.qtool} is not a file")
     return args
@@ -164,6 +167,8 @@ def main() -> int:
             table.limits = machine.limits(setup)
         table.add(group, measured)
     print(json.dumps(table.as_json()) if args.json else table.as_markdown())
+    if args.page:
+        table.write_main_table(ROOT / "docs" / "performance.md")
     if args.chart:
         chart.draw(table.rows, ROOT / "docs" / "size-and-quality.svg")
     return int(any(result.failure for result in table.rows))

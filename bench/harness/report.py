@@ -1,7 +1,9 @@
 """Turns samples into medians and ratios, and those into Markdown or JSON."""
 
+import re
 import statistics
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from harness.machine import Limits
@@ -164,6 +166,11 @@ class Table:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def write_main_table(self, page: Path) -> None:
+        """In place of the page's first table."""
+        table = markdown([target_cells(row) for row in self.rows if row.target]) + "\n"
+        page.write_text(re.sub(r"(^\|.*\n)+", lambda _: table, page.read_text(), count=1, flags=re.M))
 
     def as_markdown(self) -> str:
         lines = [f"{self.processor}. Threads: {self.threads}. Runs for each median: {self.runs}."]
