@@ -18,6 +18,7 @@ Array = tuple[str, list[int], bytes]  # dtype, shape, content
 DEVIATION = 0.02  # of a weight
 GROUP_ROWS, SECTION_ROWS, SHARE_BITS, RATE_OFFSET = 32, 2048, 5, 24
 ROW_SPREAD, COLUMN_SPREAD = 2.0, 1.1  # the shares' deviations, as in distilgpt2 at 3.25 bits
+RUN = 8  # the search gives each share to a multiple of so many columns
 MANIFEST, CONFIG = "qtool/manifest", "hf/config.json"
 
 
@@ -52,7 +53,8 @@ def trellis_codes(rows: int, columns: int, bits: float, rng: np.random.Generator
     codes = struct.pack("<f", DEVIATION) + rng.integers(248, 256, rows, "u1").tobytes() + packed(row_shares)
     for first in range(0, rows, SECTION_ROWS):
         groups = group_shares[first // GROUP_ROWS :][: SECTION_ROWS // GROUP_ROWS]
-        ideal = rng.normal(4 * bits + RATE_OFFSET - groups.mean(), COLUMN_SPREAD, columns)
+        ideal = rng.normal(4 * bits + RATE_OFFSET - groups.mean(), COLUMN_SPREAD, columns // RUN)
+        ideal = rng.permutation(np.repeat(ideal, RUN))
         room = int(len(groups) * columns * 4 * bits)
         while (groups[:, None] + ideal.round() - RATE_OFFSET).sum() > room:
             ideal -= 0.01
@@ -116,6 +118,8 @@ def write(example: str, sizes: Json, bits: float, path: str) -> None:
     manifest, attachments = read_description(example)
     first_matrix = next(tensor for tensor in manifest["tensors"] if "q_proj" in tensor["name"])
     encoding = first_matrix["encoding"] | {"bits": bits}
+    if encoding["kind"] == "trellis":
+        encoding |= {"centred": False, "input_axis": 1}
     make_parts = {"int": int_parts, "trellis": trellis_parts}[encoding["kind"]]
     architecture = manifest["architecture"] | sizes
     rng = np.random.default_rng(1)
