@@ -136,10 +136,32 @@ static void backward(qt_tape *tape, const qt_linear *layer, int64_t rows, qt_mat
 
 typedef struct linear_node {
     qt_node node;
-    qt_value *x, *factor;
+    qt_value *x, *factor, *residual;
     qt_linear layer;
     qt_activation activation;
 } linear_node;
+
+// The gradient of the product itself. That of the output is used up, unless a residual needs it.
+static float *undo_epilogue(qt_tape *tape, linear_node *op) {
+    float *gradient = op->node.output.gradient;
+    qt_activation epilogue = op->activation;
+    epilogue.residual = NULL;
+    if (does_nothing(&epilogue))
+        return gradient;
+    epilogue.y = op->residual ? qt_tape_floats(tape, epilogue.count) : gradient;
+    epilogue.factor_gradient = op->factor ? qt_tape_floats(tape, epilogue.count) : NULL;
+    if (tape->failed)
+        return NULL;
+    if (op->residual) { // there is only a dropout, which is its own backward pass
+        epilogue.x = gradient;
+        QT_RUN(tape->backend, activation, &epilogue);
+    } else {
+        QT_RUN(tape->backend, activation_backward, &epilogue);
+    }
+    if (op->factor)
+        qt_tape_pass_gradient(tape, op->factor, epilogue.factor_gradient);
+    return epilogue.y;
+}
 
 static void linear_backward(qt_tape *tape, qt_node *node) {
     linear_node *op = (linear_node *)node;
@@ -147,24 +169,19 @@ static void linear_backward(qt_tape *tape, qt_node *node) {
     bool accumulate = x->gradient != NULL;
     if (!accumulate && !x->constant)
         x->gradient = qt_tape_floats(tape, x->rows * x->width);
-    if (op->factor)
-        op->activation.factor_gradient = qt_tape_floats(tape, op->activation.count);
-    if (tape->failed)
+    float *dy = undo_epilogue(tape, op);
+    if (tape->failed || !announce(tape, &op->layer, x, dy))
         return;
-    op->activation.y = node->output.gradient;
-    if (!does_nothing(&op->activation))
-        QT_RUN(tape->backend, activation_backward, &op->activation);
-    if (op->factor)
-        qt_tape_pass_gradient(tape, op->factor, op->activation.factor_gradient);
-    if (!announce(tape, &op->layer, x, node->output.gradient))
-        return;
-    backward(tape, &op->layer, x->rows, value_as_operand(tape, x), node->output.gradient, accumulate,
-             x->gradient);
-    qt_tape_give_back(tape, node->output.gradient);
+    backward(tape, &op->layer, x->rows, value_as_operand(tape, x), dy, accumulate, x->gradient);
+    if (!op->residual || dy != node->output.gradient)
+        qt_tape_give_back(tape, dy);
+    if (op->residual)
+        qt_tape_pass_gradient(tape, op->residual, node->output.gradient);
 }
 
-qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
-                             qt_activation_kind activation, qt_value *factor, float dropout) {
+// residual? + dropout(activation(x W^T + b) factor?). With a residual there is no activation and no factor.
+static qt_value *linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
+                        qt_value *factor, float dropout, qt_value *residual) {
     int64_t width = output_width(layer);
     linear_node *op = x ? qt_tape_record(tape, sizeof *op, "product", linear_backward, x->rows, width) : NULL;
     if (!op || !announce(tape, layer, x, NULL))
@@ -182,12 +199,14 @@ qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
     op->x = x;
     op->layer = *layer;
     op->factor = factor;
+    op->residual = residual;
     op->activation = (qt_activation){count,
                                      activation,
                                      product,
                                      y,
                                      qt_tape_dropout(tape, dropout),
-                                     .factor = factor ? factor->data : NULL};
+                                     .factor = factor ? factor->data : NULL,
+                                     .residual = residual ? residual->data : NULL};
     forward(tape->backend, layer, x->rows, inputs_as_operand(tape, layer, x, inputs), product,
             &op->activation);
     if (inputs != x->data)
@@ -197,7 +216,17 @@ qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
 
 qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
                        float dropout) {
-    return qt_op_gated_linear(tape, x, layer, activation, NULL, dropout);
+    return linear(tape, x, layer, activation, NULL, dropout, NULL);
+}
+
+qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
+                             qt_activation_kind activation, qt_value *factor, float dropout) {
+    return linear(tape, x, layer, activation, factor, dropout, NULL);
+}
+
+qt_value *qt_op_residual_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, float dropout,
+                                qt_value *residual) {
+    return linear(tape, x, layer, QT_IDENTITY, NULL, dropout, residual);
 }
 
 // Knowledge distillation. With the student's p, the teacher's q and the target y, the gradient p - y becomes

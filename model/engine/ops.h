@@ -85,6 +85,9 @@ qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_ac
 // dropout(activation(x W^T + b) factor)
 qt_value *qt_op_gated_linear(qt_tape *tape, qt_value *x, const qt_linear *layer,
                              qt_activation_kind activation, qt_value *factor, float dropout);
+// residual + dropout(x W^T + b)
+qt_value *qt_op_residual_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, float dropout,
+                                qt_value *residual);
 
 // Layers that read one input. Each yields activation(x W^T + b), unless they are gated.
 typedef struct qt_fusion {

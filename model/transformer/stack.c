@@ -93,6 +93,9 @@ static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, residual_s
     qt_value *sum = NULL;
     if (x.may_change && qt_op_fused(tape, inner, &(qt_fusion){{out}, .onto = x.value}, &sum))
         return qt_op_norm(tape, sum, NULL, 0, norm);
+    // A norm adds the residual in its own pass.
+    if (!norm && out->weight)
+        return qt_op_residual_linear(tape, inner, out, dropout, x.value);
     return qt_op_norm(tape, project(tape, inner, out), x.value, dropout, norm);
 }
 

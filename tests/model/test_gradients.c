@@ -260,6 +260,20 @@ static void linear_with_each_activation(void **state) {
         assert_gradients(&s);
 }
 
+static qt_value *residual_linear(subject *s) {
+    qt_linear layer = {.weight = weight(s, 1), .bias = weight(s, 2)};
+    return qt_op_residual_linear(&s->tape, input(s, 0), &layer, s->option ? dropout : 0, input(s, 3));
+}
+
+static void linear_with_a_residual(void **state) {
+    (void)state;
+    QT_AUTO(subject) s = {.forward = residual_linear};
+    add_linear(&s, 7, 5, 9);
+    add(&s, "residual", 7, 9);
+    for (; s.option < 2; s.option++)
+        assert_gradients(&s);
+}
+
 enum { WITH_RESIDUAL = 1, WITH_DROPOUT = 2, WITH_GAIN = 4, WITH_BIAS = 8 };
 
 static qt_value *norm(subject *s) {
@@ -546,6 +560,7 @@ int main(void) {
         TEST(embedding),
         TEST(selection),
         TEST(linear_with_each_activation),
+        TEST(linear_with_a_residual),
         TEST(norm_with_each_of_its_parts),
         TEST(self_causal_and_cross_attention),
         TEST(loss_with_and_without_smoothing),
