@@ -47,7 +47,7 @@ static qt_status grow_caches(const qt_incremental_decoder *decoder, qt_kv_cache 
         if (layers[i].capacity >= rows)
             continue;
         qt_kv_cache grown = layers[i];
-        grown.capacity = rows + qt_max(kept / 4, LEAST_SPARE_ROWS);
+        grown.capacity = rows + qt_max(kept / 8, LEAST_SPARE_ROWS);
         QT_TRY(allocate(backend, 2 * qt_kv_cache_bytes(&grown, grown.capacity), &grown.k, err));
         grown.v = (char *)grown.k + qt_kv_cache_bytes(&grown, grown.capacity);
         if (kept) {
