@@ -15,7 +15,7 @@ enum {
     // In points per centroid.
     START_SAMPLE = 16,
     BATCH = 32,
-    EMPTY_AFTER = 256, // a centroid that wins none of so many is moved
+    EMPTY_AFTER = 96, // a centroid that wins none of so many is moved
 
     STEPS = 112,
     STEPS_ON_ONE_BATCH = 48, // where that holds every point
