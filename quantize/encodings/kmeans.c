@@ -28,6 +28,7 @@ enum {
 
 // Stepping past the mean, by less than twice the distance, still lowers the error and converges sooner.
 static const double OVERSHOOT = 1.8, LAST_OVERSHOOT = 1.5;
+static const double SMALL_CLUSTER = 0.25; // of the mean weight of members
 // A step over all the points is taken only if it lowers the error by this share.
 static const double SETTLED_GAIN = 0.002;
 
@@ -141,11 +142,17 @@ static double gain_of_moving(const fit *state) {
 // `memory` is the share of its earlier points that a centroid still counts.
 static void move_centroids(fit *state, double memory, double overshoot) {
     int64_t dimensions = state->kmeans->points.dimensions;
+    double usual = 0;
+    for (int64_t c = 0; c < state->kmeans->centroid_count; c++)
+        usual += state->sums[c * (dimensions + 1) + dimensions];
+    usual /= (double)state->kmeans->centroid_count;
     for (int64_t c = 0; c < state->kmeans->centroid_count; c++) {
         const double *sum = state->sums + c * (dimensions + 1);
         float *centroid = state->centroids + c * dimensions;
         state->masses[c] = memory * state->masses[c] + sum[dimensions];
-        double rate = sum[dimensions] > 0 ? overshoot / state->masses[c] : 0;
+        // A centroid of a few outliers would lose them by stepping past them.
+        double step = sum[dimensions] > SMALL_CLUSTER * usual ? overshoot : 1;
+        double rate = sum[dimensions] > 0 ? step / state->masses[c] : 0;
         for (int64_t d = 0; d < dimensions; d++)
             centroid[d] = (float)(centroid[d] + rate * (sum[d] - sum[dimensions] * centroid[d]));
     }
