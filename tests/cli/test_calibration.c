@@ -25,17 +25,20 @@ static double loss_of(const char *checkpoint) {
     return last_number(QTOOL_LINE("eval %s data --json --no-bleu", checkpoint), NULL, "loss");
 }
 
+static double divergence_of(const char *checkpoint) {
+    return last_number(QTOOL_LINE("eval %s data --json --no-bleu --against " DENSE, checkpoint), NULL, "kl");
+}
+
 static void data_keeps_every_coarse_encoding_nearer_the_dense_model(void **state) {
     (void)state;
     assert_exit(TRAIN_TOY("--max-epoch 10 --dropout 0"), 0);
-    double dense = loss_of(DENSE);
     for (size_t i = 0; i < 3; i++) {
         write_recipe(ENCODINGS[i]);
         assert_exit(QTOOL_LINE("quantize " DENSE
                                " --config r.yaml -o plain.bin --force --no-calibration --allow-collapse"),
                     0);
         assert_exit(QTOOL_LINE("quantize " DENSE " --config r.yaml -o guided.bin --force --data data"), 0);
-        assert_true(fabs(loss_of("guided.bin") - dense) < 0.7 * fabs(loss_of("plain.bin") - dense));
+        assert_true(divergence_of("guided.bin") < 0.7 * divergence_of("plain.bin"));
     }
 }
 
