@@ -80,6 +80,7 @@ static void golden_trellis_codes_decode_as_the_format_says(void **state) {
     (void)state;
     assert_decodes_as_listed("trellis", 4);
     assert_decodes_as_listed("stack", 2);
+    assert_decodes_as_listed("byte_curve", 2);
 }
 
 static void golden_variants_of_int_decode_as_the_format_says(void **state) {

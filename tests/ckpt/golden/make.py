@@ -80,19 +80,49 @@ def container(manifest: Json, arrays: dict[str, Array], version: int = 1) -> byt
     return header.replace(b"00000000", b"%08x" % zlib.crc32(header), 1) + data
 
 
-def tile_values(ring: bytes, start: int, rate: int) -> list[float]:
+# The byte curve's T, and its A and G for the rates from 2 to 32.
+TAIL = [0, 2, 3, 5, 6, 8, 11, 13, 16, 19, 23, 27, 33, 40, 50, 64]
+MULTIPLIERS = [1773, 1883, 1961, 1875, 1889, 1709, 1061, 1063, 1061, 1143, 1529]
+MULTIPLIERS += [525, 525, 535, 265, 263, 245, 495, 1407, 125, 119]
+MULTIPLIERS += [761, 269, 1385, 1335, 1335, 1355, 665, 1245, 639, 1579]
+GAINS = [0.697, 0.799, 0.906, 0.973, 1.006, 1.012, 1.012, 1.028, 1.043, 1.056, 1.069]
+GAINS += [1.081, 1.114, 1.127, 1.140, 1.154, 1.208, 1.204, 1.239, 1.256, 1.293]
+GAINS += [1.311, 1.350, 1.350, 1.370, 1.392, 1.394, 1.416, 1.440, 1.444, 1.470]
+
+
+def byte_value(hashed: int) -> float:
+    level = hashed // 32
+    return (level - 64 - TAIL[max(15 - level, 0)] + TAIL[max(level - 112, 0)]) / 44.5
+
+
+def smooth_value(hashed: int) -> float:
+    u = (2 * hashed + 1) / 4096 - 1
+    return 1.1543 * u * (1 + u**2 / 2 + u**16)
+
+
+def tile_values(ring: bytes, start: int, rate: int, byte_curve: bool) -> list[float]:
+    if rate == 0:
+        return [0.0] * 32
+    multiplier, gain = 1591, math.sqrt(1 - 2 ** (-rate / 2)) * (1.04 + 0.0004 * rate**2)
+    if byte_curve:
+        multiplier, gain = MULTIPLIERS[rate - 2], GAINS[rate - 2]
+    curve = byte_value if byte_curve and rate <= 20 else smooth_value
     bits = int.from_bytes(ring * 2, "little") >> 8 * start
     values = []
     for e in range(32):
-        multiplier = 4049 if e and e * rate // 4 == (e - 1) * rate // 4 else 1591
-        u = (2 * ((bits >> e * rate // 4) % 4096 * multiplier % 4096) + 1) / 4096 - 1
-        gain = math.sqrt(1 - 2 ** (-rate / 2)) * (1.04 + 0.0004 * rate**2)
-        values.append(1.1543 * u * (1 + u**2 / 2 + u**16) * gain)
+        power = 2 if e and e * rate // 4 == (e - 1) * rate // 4 else 1
+        values.append(curve((bits >> e * rate // 4) * multiplier**power % 4096) * gain)
     return values
 
 
 def trellis(
-    rows: int, columns: int, bits: float, centred: bool, steps: int = 16, seed: int = 0
+    rows: int,
+    columns: int,
+    bits: float,
+    centred: bool,
+    steps: int = 16,
+    seed: int = 0,
+    byte_curve: bool = False,
 ) -> tuple[bytes, list[list[float]]]:
     """Random codes, and the matrix that they stand for."""
 
@@ -122,7 +152,7 @@ def trellis(
             ring = draw.randbytes(sum(rates))
             streams += ring
             for index, group in enumerate(groups):
-                tile = tile_values(ring, sum(rates[:index]), rates[index])
+                tile = tile_values(ring, sum(rates[:index]), rates[index], byte_curve)
                 for i, row in enumerate(group):
                     mixed = (
                         sum(parity(i & e) * tile[e] for e in range(32)) * parity(i & i >> 1) / math.sqrt(32)
@@ -132,18 +162,19 @@ def trellis(
     return head + streams.ljust(int(math.ceil(rows / 32) * columns * 4 * bits), b"\0"), matrix
 
 
-def trellis_checkpoint() -> bytes:
+def trellis_checkpoint(layouts: list[tuple[str, int, int, float, int]], byte_curve: bool = False) -> bytes:
     """Each encoded tensor is followed by a dense one with its values."""
     dense: dict[str, Array] = {}
     coded: dict[str, Array] = {}
     tensors: list[Json] = []
-    for name, rows, columns, bits, axis in [("table", 2100, 2, 4.515625, 1), ("turned", 70, 5, 5.0, 0)]:
-        codes, matrix = trellis(rows, columns, bits, centred=axis == 1)
+    for name, rows, columns, bits, axis in layouts:
+        codes, matrix = trellis(rows, columns, bits, centred=axis == 1, byte_curve=byte_curve)
         lines = matrix if axis else zip(*matrix, strict=True)
         values = struct.pack(f"<{rows * columns}f", *(value for line in lines for value in line))
         shape = [rows, columns] if axis else [columns, rows]
         coded[f"{name}:codes"], dense[f"{name}.decoded"] = ("U8", [len(codes)], codes), ("F32", shape, values)
         encoding = {"kind": "trellis", "input_axis": axis, "bits": bits, "centred": axis == 1}
+        encoding |= {"byte_curve": True} if byte_curve else {}
         for key, kind, stored in [(name, encoding, codes), (f"{name}.decoded", {"kind": "dense"}, values)]:
             tensors += [{"name": key, "shape": shape, "dtype": "F32", "encoding": kind}]
             tensors[-1]["crc32"] = [zlib.crc32(stored)]
@@ -291,7 +322,9 @@ def variants_checkpoint(last_group: int = 0) -> bytes:
 def main() -> None:
     files = {
         "valid": checkpoint(),
-        "trellis": trellis_checkpoint(),
+        "trellis": trellis_checkpoint([("table", 2100, 2, 4.515625, 1), ("turned", 70, 5, 5.0, 0)]),
+        # 32 columns have every share, so that two whole groups have every rate between them.
+        "byte_curve": trellis_checkpoint([("rates", 64, 32, 4.5, 1)], byte_curve=True),
         "stack": stack_checkpoint(),
         "variants": variants_checkpoint(),
         "group_out_of_range": variants_checkpoint(last_group=2),
