@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from fnmatch import fnmatchcase
@@ -142,6 +143,7 @@ def choose(groups: list[list[Row]], patterns: list[str]) -> list[list[Row]]:
 
 def main() -> int:
     args = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the paused peers would stay for ever
     setup = Setup(
         qtool=(args.qtool or ROOT / "build" / "qtool").resolve(),
         data=args.data.resolve(),
