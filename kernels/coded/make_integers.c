@@ -112,6 +112,7 @@ qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, in
     matrix->bits = source->bits;
     matrix->span = source->span >= matrix->columns ? qt_max(blocks, 1) * BLOCK : source->span;
     matrix->stride = blocks * source->bits * GROUP * (int64_t)sizeof(uint32_t);
+    matrix->narrow = !matrix->shorts && source->bits <= 4 && matrix->span % BLOCK == 0;
     int64_t spans = qt_coded_spans(matrix);
     matrix->codes = qt_coded_reserve(matrix, qt_coded_groups(matrix), (size_t)matrix->stride);
     matrix->scales = qt_coded_reserve(matrix, qt_coded_groups(matrix) * GROUP * spans, sizeof(int16_t));

@@ -7,6 +7,9 @@
 // f is free, since the 16-bit sums are widened by a multiplication anyway. An outlier coarsens only its own
 // set.
 //
+// Codes of 4 bits or fewer are narrow: a 16-bit sum holds a whole block of 32 lanes. So there the block's sets
+// share a factor, the least that brings each q into a byte.
+//
 // Shorts. x = unit q, with one unit for each segment.
 #pragma once
 
@@ -123,7 +126,13 @@ static segment_input round_to_shorts(const float *x, int64_t count, int16_t *val
 }
 
 // x[i] has lane i of a step in each of its lanes. `fields` get the four words of each byte_step likewise.
-INLINE void round_steps(const vec *x, float inverse, vec *fields) {
+INLINE void round_steps(const vec *x, float inverse, const bool narrow, vec *fields) {
+    vec largest = {0};
+    QT_UNROLL(8)
+    for (int i = 0; i < STEP_LANES; i++)
+        largest = larger(largest, magnitude(x[i]));
+    largest = larger(largest, SWAP_LANES(largest, 1));
+    largest = larger(largest, SWAP_LANES(largest, 2));
     vec_bits words[2] = {0};
     vec_bits factors = {0};
     QT_UNROLL(2)
@@ -132,7 +141,7 @@ INLINE void round_steps(const vec *x, float inverse, vec *fields) {
         // The larger of the sum of the positive values and that of the negative ones, twice.
         vec reach = (magnitude(own[0]) + magnitude(own[1])) + (magnitude(own[4]) + magnitude(own[5])) +
                     magnitude((own[0] + own[1]) + (own[4] + own[5]));
-        vec factor = reach * (inverse / (2 * SET_REACH)) + 0.51F + ROUNDING_SHIFT;
+        vec factor = (narrow ? 2 * largest : reach) * (inverse / (2 * SET_REACH)) + 0.51F + ROUNDING_SHIFT;
         vec multiplier = inverse / (factor - ROUNDING_SHIFT);
         factors |= ((vec_bits)factor & 0xffff) << (16 * set);
         QT_UNROLL(4)
@@ -149,7 +158,7 @@ INLINE void round_steps(const vec *x, float inverse, vec *fields) {
 }
 
 // x has zeros up to a multiple of STEP_RUN. Yields the unit.
-static float round_to_bytes(const float *x, int64_t count, byte_step *steps) {
+INLINE float round_to_bytes(const float *x, int64_t count, const bool narrow, byte_step *steps) {
     magnitudes sizes = measure_magnitudes(x, count);
     // No segment's sets reach further than this together.
     float unit = (PIECE_LANES * sizes.largest < sizes.sum ? PIECE_LANES * sizes.largest : sizes.sum) /
@@ -163,7 +172,7 @@ static float round_to_bytes(const float *x, int64_t count, byte_step *steps) {
         transpose_in_quads(by_lane);
         transpose_in_quads(by_lane + 4);
         vec fields[4];
-        round_steps(by_lane, inverse, fields);
+        round_steps(by_lane, inverse, narrow, fields);
         transpose_in_quads(fields);
         QT_UNROLL(16)
         for (int step = 0; step < LANES; step++)
@@ -199,7 +208,7 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
         return;
     int64_t first = segments[own.first_bytes].lane;
     byte_step *step = OF_TOKEN(out, steps, token) + first / STEP_LANES;
-    float unit = round_to_bytes(x + first, own.lanes - first, step);
+    float unit = w->narrow ? round_to_bytes(x, own.lanes, true, step) : round_to_bytes(x + first, own.lanes - first, false, step);
     for (int64_t i = own.first_bytes; i < own.segments; i++) {
         uint32_t total = 0;
         for (int64_t left = segments[i].columns; left > 0; left -= STEP_LANES)

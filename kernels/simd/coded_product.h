@@ -73,6 +73,10 @@ static void finish_rows(const qt_coded_product *p, int output, int64_t token, in
 
 static void sum_group(const qt_coded *w, int64_t section, int64_t group, const rounded_tokens *x,
                       int64_t count, uint32_t *space, group_floats *sums) {
+    if (w->narrow && count == 1) {
+        *sums = stream_narrow(w, group, x);
+        return;
+    }
     const qt_coded_segment *segments = qt_coded_segments(w, section);
     const int64_t spans = w->kind == QT_CODED_INTEGERS ? qt_coded_spans(w) : 0;
     segment_weights weights = {0};
@@ -96,12 +100,18 @@ static void multiply_group(const product_job *job, const section_job *own, int64
     const qt_coded *w = &job->product->outputs[own->output].weights;
     const rounded_tokens x = tokens_from(&own->x, first);
     group_floats *sums = (group_floats *)(space + DECODED_FLOATS);
-    sum_group(w, own->section, group, &x, count, (uint32_t *)space, sums);
     const int64_t place = group * GROUP_ROWS;
     const int64_t rows = qt_min(GROUP_ROWS, w->rows - place);
     const float *scales = QT_CODED_ARRAY(const float, w, row_scales) + place;
     float *unfinished = job->unfinished[own->output];
     const bool trellis = w->kind == QT_CODED_TRELLIS;
+    // Each token's results lie far from the next one's, where the processor would not look for them.
+    const float *results = unfinished ? unfinished : job->product->outputs[own->output].y + job->first * w->rows;
+    for (int64_t t = first; t < first + count; t++) {
+        __builtin_prefetch(results + t * w->rows + place + rows / 2 - 1, 1, 2);
+        __builtin_prefetch(results + t * w->rows + place + rows - 1, 1, 2);
+    }
+    sum_group(w, own->section, group, &x, count, (uint32_t *)space, sums);
     for (int64_t t = 0; t < count; t++) {
         group_floats z = trellis ? hadamard_of_group(in_order_of_rows(&sums[t])) : sums[t];
         float mean = trellis ? *OF_TOKEN(&x, mean, t) : 0;
@@ -188,7 +198,7 @@ static int64_t section_count_of(const qt_coded *w) {
 }
 
 static bool round_alike(const qt_coded *a, const qt_coded *b) {
-    return a->kind == b->kind && a->kind != QT_CODED_TRELLIS && a->shorts == b->shorts &&
+    return a->kind == b->kind && a->kind != QT_CODED_TRELLIS && a->shorts == b->shorts && a->narrow == b->narrow &&
            (a->kind == QT_CODED_BLOCKS || a->span == b->span);
 }
 

@@ -11,6 +11,7 @@
 enum {
     GROUP_ROWS = QT_CODED_GROUP_ROWS,
     GROUP_VECTORS = GROUP_ROWS / LANES,
+    BLOCK_WORDS = QT_CODED_BLOCK_COLUMNS / 4,
     TILE_VECTORS = 2,
     TILE_TOKENS = 4,
     FETCH_DISTANCE = 2048,
@@ -20,94 +21,145 @@ typedef struct group_floats {
     vec rows[GROUP_VECTORS];
 } group_floats;
 
+typedef enum sum_method {
+    BY_SHORTS,
+    BY_SETS,   // of coded_inputs.h
+    BY_BLOCKS, // for narrow codes, whose segments are blocks
+} sum_method;
+
 typedef struct segment_weights {
     const uint32_t *words;
     int64_t index; // of the segment
     qt_coded_segment segment;
-    bool shorts, has_offsets;
+    sum_method method;
+    bool has_offsets;
     int32_t zero; // of bytes
     group_floats scales, offsets;
 } segment_weights;
 
-// The rows of `vectors` vectors from `first` on, and `tokens` tokens from `token` on.
-INLINE void sum_tile(const segment_weights *w, const rounded_tokens *x, int64_t token, const int tokens,
-                     int64_t first, const int vectors, const bool shorts, group_floats *restrict sums) {
-    const segment_input *inputs[TILE_TOKENS];
+// Four lanes of a step with a vector of words. The sums have 16 bits, unless VNNI gives 32 for nothing.
+INLINE vec_bits add_narrow_products(vec_bits sums, vec_short words, const int8_t *values) {
+#ifdef NATIVE_VNNI
+    return add_quad_products(sums, words, splat_four(values));
+#else
+    return (vec_bits)((vec_ushort)sums + byte_products(words, splat_four(values)));
+#endif
+}
+
+// From those sums over a block, whose sets all have one factor.
+INLINE vec_bits add_narrow_sums(vec_bits parts, vec_bits sums, const byte_step *block) {
+#ifdef NATIVE_VNNI
+    return parts + sums * (uint32_t)block->factors[0];
+#else
+    return add_pair_products(parts, (vec_short)sums, splat_four(block->factors));
+#endif
+}
+
+// What the weights' zero takes off each sum.
+INLINE vec_bits zero_products(int32_t zero, segment_input input) {
+    return (vec_bits)splat_int((int32_t)((uint32_t)-zero * (uint32_t)input.total));
+}
+
+INLINE vec add_scaled_parts(vec sums, vec_bits parts, vec scales, segment_input input) {
+    return sums + to_floats((vec_int)parts) * (scales * input.unit);
+}
+
+INLINE vec add_offsets(vec sums, vec offsets, segment_input input) {
+    return sums + offsets * (input.unit * (float)input.total);
+}
+
+// The rows of `vectors` vectors from `first` on, with `tokens` tokens whose arrays lie `stride` apart. `x` is the
+// first token's shorts or steps for the segment.
+INLINE void sum_tile(const segment_weights *w, const sum_method method, const char *x, const char *inputs, int64_t stride, const int tokens,
+                     int64_t first, const int vectors, group_floats *restrict sums) {
     vec_bits parts[TILE_TOKENS][GROUP_VECTORS];
     QT_UNROLL(4)
     for (int t = 0; t < tokens; t++) {
-        inputs[t] =
-            (shorts ? OF_TOKEN(x, short_segments, token + t) : OF_TOKEN(x, byte_segments, token + t)) +
-            w->index;
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++)
-            parts[t][v] =
-                (vec_bits)splat_int(shorts ? 0 : (int32_t)((uint32_t)-w->zero * (uint32_t)inputs[t]->total));
+            parts[t][v] = method == BY_SETS ? zero_products(w->zero, *(const segment_input *)(inputs + t * stride)) : (vec_bits){0};
     }
     const uint32_t *words = w->words + first * LANES;
-    const int64_t stride = x->stride;
-    if (shorts) {
-        const char *pair = (const char *)(OF_TOKEN(x, shorts, token) + w->segment.lane);
-        for (int64_t left = w->segment.columns; left > 0; left -= 2, words += GROUP_ROWS, pair += 4) {
-            QT_UNROLL(4)
-            for (int t = 0; t < tokens; t++) {
-                QT_UNROLL(8)
-                for (int64_t v = 0; v < vectors; v++)
-                    parts[t][v] = add_pair_products(parts[t][v], load_shorts(words + v * LANES),
-                                                    splat_four(pair + t * stride));
-            }
-        }
-    } else {
-        const char *at = (const char *)(OF_TOKEN(x, steps, token) + w->segment.lane / STEP_LANES);
-        for (int64_t left = w->segment.columns; left > 0;
-             left -= STEP_LANES, words += (int64_t)2 * GROUP_ROWS, at += sizeof(byte_step)) {
-            QT_UNROLL(4)
-            for (int t = 0; t < tokens; t++) {
-                const byte_step *step = (const byte_step *)(at + t * stride);
-                QT_UNROLL(8)
-                for (int64_t v = 0; v < vectors; v++) {
-                    vec_ushort sets =
-                        byte_products(load_shorts(words + v * LANES), splat_four(step->values)) +
-                        byte_products(load_shorts(words + GROUP_ROWS + v * LANES),
-                                      splat_four(step->values + 4));
-                    parts[t][v] = add_pair_products(parts[t][v], (vec_short)sets, splat_four(step->factors));
-                    IN_REGISTER(parts[t][v]);
-                }
+    for (int64_t left = w->segment.columns; method == BY_SHORTS && left > 0; left -= 2, words += GROUP_ROWS, x += 4) {
+        QT_UNROLL(4)
+        for (int t = 0; t < tokens; t++) {
+            QT_UNROLL(8)
+            for (int64_t v = 0; v < vectors; v++) {
+                parts[t][v] = add_pair_products(parts[t][v], load_shorts(words + v * LANES), splat_four(x + t * stride));
+                IN_REGISTER(parts[t][v]);
             }
         }
     }
+    for (int64_t left = w->segment.columns; method == BY_SETS && left > 0; left -= STEP_LANES, words += (int64_t)2 * GROUP_ROWS, x += sizeof(byte_step)) {
+        // With one token, these may be codes that come straight from memory.
+        QT_UNROLL(4)
+        for (int64_t line = 0; line < 4; line++)
+            if (tokens == 1)
+            __builtin_prefetch((const char *)words + FETCH_DISTANCE + 64 * line);
+        QT_UNROLL(4)
+        for (int t = 0; t < tokens; t++) {
+            const byte_step *step = (const byte_step *)(x + t * stride);
+            QT_UNROLL(8)
+            for (int64_t v = 0; v < vectors; v++) {
+                vec_ushort sets = byte_products(load_shorts(words + v * LANES), splat_four(step->values)) +
+                    byte_products(load_shorts(words + GROUP_ROWS + v * LANES), splat_four(step->values + 4));
+                parts[t][v] = add_pair_products(parts[t][v], (vec_short)sets, splat_four(step->factors));
+                IN_REGISTER(parts[t][v]);
+            }
+        }
+    }
+    QT_UNROLL(8)
+    for (int64_t word = 0; word < BLOCK_WORDS; word++) {
+        if (method != BY_BLOCKS)
+            break;
+        QT_UNROLL(4)
+        for (int t = 0; t < tokens; t++) {
+            const int8_t *values = ((const byte_step *)(x + t * stride))[word / 2].values + word % 2 * 4;
+            QT_UNROLL(8)
+            for (int64_t v = 0; v < vectors; v++) {
+                parts[t][v] = add_narrow_products(parts[t][v], load_shorts(words + word * GROUP_ROWS + v * LANES), values);
+                IN_REGISTER(parts[t][v]);
+            }
+        }
+    }
+    // Else the scales are loaded before the loops, and push their sums out of the registers.
+    __asm__("" : "+r"(w), "+r"(inputs));
     QT_UNROLL(4)
     for (int t = 0; t < tokens; t++) {
+        const segment_input input = *(const segment_input *)(inputs + t * stride);
         QT_UNROLL(8)
-        for (int v = 0; v < vectors; v++)
-            sums[token + t].rows[first + v] +=
-                to_floats((vec_int)parts[t][v]) * (w->scales.rows[first + v] * inputs[t]->unit);
+        for (int v = 0; v < vectors; v++) {
+            if (method == BY_BLOCKS)
+                parts[t][v] = add_narrow_sums(zero_products(w->zero, input), parts[t][v], (const byte_step *)(x + t * stride));
+            sums[t].rows[first + v] = add_scaled_parts(sums[t].rows[first + v], parts[t][v], w->scales.rows[first + v], input);
+        }
     }
 }
 
-INLINE void sum_tiles(const segment_weights *w, const rounded_tokens *x, int64_t count, const bool shorts,
-                      group_floats *restrict sums) {
-    int64_t token = 0;
-    for (; token + TILE_TOKENS <= count; token += TILE_TOKENS)
+INLINE void sum_tiles(const segment_weights *w, const sum_method method, const rounded_tokens *x, int64_t count, group_floats *restrict sums) {
+    const int64_t stride = x->stride;
+    const char *values = method == BY_SHORTS ? (const char *)(x->shorts + w->segment.lane) : (const char *)(x->steps + w->segment.lane / STEP_LANES);
+    const char *inputs = (const char *)((method == BY_SHORTS ? x->short_segments : x->byte_segments) + w->index);
+    int64_t t = 0;
+    for (; t + TILE_TOKENS <= count; t += TILE_TOKENS)
         for (int64_t first = 0; first < GROUP_VECTORS; first += TILE_VECTORS)
-            sum_tile(w, x, token, TILE_TOKENS, first, TILE_VECTORS, shorts, sums);
-    for (; token < count; token++)
-        sum_tile(w, x, token, 1, 0, GROUP_VECTORS, shorts, sums);
-    for (token = 0; w->has_offsets && token < count; token++) {
-        segment_input input =
-            (shorts ? OF_TOKEN(x, short_segments, token) : OF_TOKEN(x, byte_segments, token))[w->index];
+            sum_tile(w, method, values + t * stride, inputs + t * stride, stride, TILE_TOKENS, first, TILE_VECTORS, sums + t);
+    for (; t < count; t++)
+        sum_tile(w, method, values + t * stride, inputs + t * stride, stride, 1, 0, GROUP_VECTORS, sums + t);
+    for (t = 0; w->has_offsets && t < count; t++) {
         QT_UNROLL(8)
         for (int v = 0; v < GROUP_VECTORS; v++)
-            sums[token].rows[v] += w->offsets.rows[v] * (input.unit * (float)input.total);
+            sums[t].rows[v] = add_offsets(sums[t].rows[v], w->offsets.rows[v], *(const segment_input *)(inputs + t * stride));
     }
 }
 
-static void multiply_segment(const segment_weights *w, const rounded_tokens *x, int64_t count,
-                             group_floats *restrict sums) {
-    if (w->shorts)
-        sum_tiles(w, x, count, true, sums);
+static __attribute__((noinline)) void multiply_segment(const segment_weights *w, const rounded_tokens *x, int64_t count, group_floats *restrict sums) {
+    if (w->method == BY_SETS)
+        sum_tiles(w, BY_SETS, x, count, sums);
+    else if (w->method == BY_BLOCKS)
+        sum_tiles(w, BY_BLOCKS, x, count, sums);
     else
-        sum_tiles(w, x, count, false, sums);
+        sum_tiles(w, BY_SHORTS, x, count, sums);
 }
 
 // Words of bytes become twice as many of int16s, less `zero`. `to` may be `from`.

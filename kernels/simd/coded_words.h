@@ -4,36 +4,37 @@
 
 #include "kernels/simd/coded_sums.h"
 
-enum { BLOCK_WORDS = QT_CODED_BLOCK_COLUMNS / 4, WORD_ROW_BYTES = 4 * GROUP_ROWS };
+enum { WORD_ROW_BYTES = 4 * GROUP_ROWS };
 
-INLINE void unpack_fields_of(const uint32_t *packed, int64_t columns, const int bits, uint32_t *words) {
-    for (; columns > 0; columns -= QT_CODED_BLOCK_COLUMNS, packed += (int64_t)bits * GROUP_ROWS,
-                        words += (int64_t)BLOCK_WORDS * GROUP_ROWS) {
-        QT_UNROLL(16)
-        for (int64_t line = 0; line < (int64_t)bits * WORD_ROW_BYTES; line += 64)
-            __builtin_prefetch((const char *)packed + FETCH_DISTANCE + line);
-        QT_UNROLL(4)
+// One of a block's eight words, for the rows of a vector.
+INLINE vec_short unpack_word(const uint32_t *packed, const int bits, const int64_t word) {
+    vec_bits codes = {0};
+    QT_UNROLL(3)
+    for (int power = 2; power >= 0; power--) {
+        const int field = 1 << power;
+        const int done = bits & -2 * field;
+        const int shift = (int)(word * field % 8) - done;
+        if (!(bits & field))
+            continue;
+        vec_bits own = (vec_bits)load_shorts(packed + (done + word * field / 8) * GROUP_ROWS);
+        codes |= (shift < 0 ? own << -shift : own >> shift) & (((1U << field) - 1) * 0x01010101U << done);
+    }
+    return (vec_short)codes;
+}
+
+INLINE void fetch_block_ahead(const uint32_t *packed, const int bits) {
+    QT_UNROLL(16)
+    for (int64_t line = 0; line < (int64_t)bits * WORD_ROW_BYTES; line += 64)
+        __builtin_prefetch((const char *)packed + FETCH_DISTANCE + line);
+}
+
+INLINE void unpack_fields_of(const uint32_t *restrict packed, int64_t columns, const int bits, uint32_t *restrict words) {
+    for (; columns > 0; columns -= QT_CODED_BLOCK_COLUMNS, packed += (int64_t)bits * GROUP_ROWS, words += (int64_t)BLOCK_WORDS * GROUP_ROWS) {
+        fetch_block_ahead(packed, bits);
         for (int64_t row = 0; row < GROUP_ROWS; row += LANES) {
-            vec_bits stored[8];
             QT_UNROLL(8)
-            for (int64_t i = 0; i < bits; i++)
-                stored[i] = (vec_bits)load_shorts(packed + i * GROUP_ROWS + row);
-            QT_UNROLL(8)
-            for (int64_t word = 0; word < BLOCK_WORDS; word++) {
-                vec_bits codes = {0};
-                QT_UNROLL(3)
-                for (int power = 2; power >= 0; power--) {
-                    const int field = 1 << power;
-                    const int done = bits & -2 * field;
-                    const int shift = (int)(word * field % 8) - done;
-                    if (!(bits & field))
-                        continue;
-                    vec_bits own = stored[done + word * field / 8];
-                    codes |= (shift < 0 ? own << -shift : own >> shift) &
-                             (((1U << field) - 1) * 0x01010101U << done);
-                }
-                store_shorts(words + word * GROUP_ROWS + row, (vec_short)codes);
-            }
+            for (int64_t word = 0; word < BLOCK_WORDS; word++)
+                store_shorts(words + word * GROUP_ROWS + row, unpack_word(packed + row, bits, word));
         }
     }
 }
@@ -68,7 +69,7 @@ INLINE void decode_integers(const qt_coded *w, int64_t group, int64_t spans, uin
                             segment_weights *out) {
     int64_t lane = out->segment.lane;
     const uint32_t *codes = integer_codes(w, group, lane - lane % PIECE_LANES);
-    out->shorts = w->shorts;
+    out->method = w->shorts ? BY_SHORTS : w->narrow ? BY_BLOCKS : BY_SETS;
     out->zero = 1 << (w->bits - 1);
     if (lane % PIECE_LANES == 0) {
         int64_t columns = qt_min(PIECE_LANES, w->columns - lane);
@@ -85,34 +86,78 @@ INLINE void decode_integers(const qt_coded *w, int64_t group, int64_t spans, uin
         load_spans(w, w->offsets, group * spans + out->segment.key, 1, &out->offsets);
 }
 
-// Gives each row's word `size` bytes from its entry of the codebook. Entries are `entry_bytes` apart.
-INLINE void copy_entries(const uint8_t *codes, const int bits, const uint8_t *codebook,
-                         const int64_t entry_bytes, const size_t size, uint8_t *words) {
-    __builtin_prefetch(codes + FETCH_DISTANCE);
+// The same sums as by decode_integers and multiply_segment, for one token. Each weight is then used once, so it
+// goes from memory to its product in registers.
+INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rounded_tokens *x, const int bits) {
+    const int zero = 1 << (bits - 1);
+    const qt_coded_segment *segments = qt_coded_segments(w, 0);
+    const int64_t first_span = group * qt_coded_spans(w);
+    const uint32_t *packed = integer_codes(w, group, 0);
+    group_floats sums = {0};
+    for (int64_t block = 0; block < w->most_segments; block++, packed += (int64_t)bits * GROUP_ROWS) {
+        const byte_step *steps = x->steps + block * (BLOCK_WORDS / 2);
+        const segment_input input = x->byte_segments[block];
+        fetch_block_ahead(packed, bits);
+        vec_bits parts[GROUP_VECTORS] = {0};
+        QT_UNROLL(8)
+        for (int64_t word = 0; word < BLOCK_WORDS; word++) {
+            QT_UNROLL(8)
+            for (int64_t v = 0; v < GROUP_VECTORS; v++) {
+                parts[v] = add_narrow_products(parts[v], unpack_word(packed + v * LANES, bits, word), steps[word / 2].values + word % 2 * 4);
+                IN_REGISTER(parts[v]);
+            }
+        }
+        group_floats factors;
+        load_spans(w, w->scales, first_span + segments[block].key, 1 / (float)zero, &factors);
+        QT_UNROLL(8)
+        for (int v = 0; v < GROUP_VECTORS; v++)
+            sums.rows[v] = add_scaled_parts(sums.rows[v], add_narrow_sums(zero_products(zero, input), parts[v], steps), factors.rows[v], input);
+        if (!w->offsets)
+            continue;
+        load_spans(w, w->offsets, first_span + segments[block].key, 1, &factors);
+        QT_UNROLL(8)
+        for (int v = 0; v < GROUP_VECTORS; v++)
+            sums.rows[v] = add_offsets(sums.rows[v], factors.rows[v], input);
+    }
+    return sums;
+}
+
+static group_floats stream_narrow(const qt_coded *w, int64_t group, const rounded_tokens *x) {
+    return w->bits == 4 ? stream_narrow_of(w, group, x, 4) : w->bits == 3 ? stream_narrow_of(w, group, x, 3) : stream_narrow_of(w, group, x, 2);
+}
+
+// For the rows of a vector, the first word of each one's entry. Entries are `entry_bytes` apart.
+INLINE vec_bits look_up_entries(const uint8_t *codes, int64_t row, const int bits, const uint8_t *codebook, const int64_t entry_bytes) {
+    uint32_t found[LANES];
     // The codes of four rows come from one load.
-    QT_UNROLL(8)
-    for (int64_t row = 0; row < GROUP_ROWS; row += 4) {
+    QT_UNROLL(4)
+    for (int64_t first = 0; first < LANES; first += 4) {
         uint64_t window;
-        memcpy(&window, codes + (uint64_t)(row * bits) / 8, sizeof window);
-        window >>= (uint64_t)(row * bits) % 8;
+        memcpy(&window, codes + (uint64_t)((row + first) * bits) / 8, sizeof window);
+        window >>= (uint64_t)((row + first) * bits) % 8;
         QT_UNROLL(4)
         for (int64_t i = 0; i < 4; i++, window >>= bits)
-            memcpy(words + 4 * (row + i), codebook + (int64_t)(window & ((1U << bits) - 1)) * entry_bytes,
-                   size);
+            memcpy(&found[first + i], codebook + (int64_t)(window & ((1U << bits) - 1)) * entry_bytes, sizeof *found);
     }
+    return join_lanes(found);
 }
 
 // In pieces of `size` bytes, which divides both an entry and a word.
-INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits,
-                             const int64_t entry_bytes, const int64_t size, uint8_t *words) {
-    int64_t value_bytes = w->shorts ? 2 : 1;
+INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits, const int64_t entry_bytes, const int64_t size, uint32_t *restrict words) {
+    const int64_t value_bytes = w->shorts ? 2 : 1;
+    const int64_t end = segment.columns * value_bytes;
     const uint8_t *codebook = w->data + w->codebook;
-    const uint8_t *codes =
-        w->data + w->codes + group * w->stride + segment.lane / w->span * bits * GROUP_ROWS / 8;
-    for (int64_t at = 0, in_entry = segment.lane % w->span * value_bytes; at < segment.columns * value_bytes;
-         at += size) {
-        copy_entries(codes, bits, codebook + in_entry, entry_bytes, (size_t)size,
-                     words + at / 4 * WORD_ROW_BYTES + at % 4);
+    const uint8_t *codes = w->data + w->codes + group * w->stride + segment.lane / w->span * bits * GROUP_ROWS / 8;
+    for (int64_t at = 0, in_entry = segment.lane % w->span * value_bytes; at < end; at += size) {
+        __builtin_prefetch(codes + FETCH_DISTANCE);
+        uint32_t *word = words + at / 4 * GROUP_ROWS;
+        QT_UNROLL(8)
+        for (int64_t row = 0; row < GROUP_ROWS; row += LANES) {
+            vec_bits piece = look_up_entries(codes, row, bits, codebook + in_entry, entry_bytes);
+            if (size < 4)
+                piece = (piece & ((1U << 8 * size % 32) - 1)) << 8 * (int)(at % 4) | (at % 4 ? (vec_bits)load_shorts(word + row) : (vec_bits){0});
+            store_shorts(word + row, (vec_short)piece);
+        }
         in_entry += size;
         if (in_entry == entry_bytes) {
             in_entry = 0;
@@ -121,8 +166,7 @@ INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment 
     }
 }
 
-INLINE void decode_blocks_of(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits,
-                             uint8_t *words) {
+INLINE void decode_blocks_of(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits, uint32_t *words) {
     int64_t entry_bytes = w->span * (w->shorts ? 2 : 1);
     if (entry_bytes == 2)
         decode_blocks_by(w, group, segment, bits, 2, 2, words);
@@ -146,11 +190,11 @@ INLINE group_floats same_for_all_rows(float value) {
 
 static void decode_blocks(const qt_coded *w, int64_t group, uint32_t *space, segment_weights *out) {
     if (w->bits == 8)
-        decode_blocks_of(w, group, out->segment, 8, (uint8_t *)space);
+        decode_blocks_of(w, group, out->segment, 8, space);
     else
-        decode_blocks_of(w, group, out->segment, w->bits, (uint8_t *)space);
+        decode_blocks_of(w, group, out->segment, w->bits, space);
     out->words = space;
-    out->shorts = w->shorts;
+    out->method = w->shorts ? BY_SHORTS : BY_SETS;
     out->zero = QT_CODED_BYTE_ZERO;
     out->scales = same_for_all_rows(1);
 }

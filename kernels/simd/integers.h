@@ -51,6 +51,24 @@ INLINE vec_short splat_four(const void *from) {
     return (vec_short)splat_int(value);
 }
 
+// From values that were just read from scattered places.
+INLINE vec_bits join_lanes(const uint32_t *values) {
+#ifdef NATIVE_AVX2
+    // A broadcast is a mere load, and blends run on every port.
+#define PAIR(i) _mm256_blend_epi32((__m256i)splat_int((int32_t)values[i]), (__m256i)splat_int((int32_t)values[(i) + 1]), 0xaa)
+    return (vec_bits)_mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(2), 0xcc), _mm256_blend_epi32(PAIR(4), PAIR(6), 0xcc), 0xf0);
+#undef PAIR
+#elif LANES == 4
+    return (vec_bits){values[0], values[1], values[2], values[3]};
+#else
+    vec_bits joined = {0};
+    QT_UNROLL(16)
+    for (int lane = 0; lane < LANES; lane++)
+        joined[lane] = values[lane];
+    return joined;
+#endif
+}
+
 INLINE vec to_floats(vec_int value) {
     return __builtin_convertvector(value, vec);
 }
@@ -84,7 +102,19 @@ INLINE vec_bits add_pair_products(vec_bits sum, vec_short a, vec_short b) {
 #endif
 }
 
-// Likewise for each 16-bit lane, of unsigned and signed bytes. The sum must fit an int16.
+#ifdef NATIVE_VNNI
+// Each 32-bit lane gains its four products of unsigned and signed bytes.
+INLINE vec_bits add_quad_products(vec_bits sum, vec_short naturals, vec_short bytes) {
+#ifdef QT_EMULATED
+    return (vec_bits)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)naturals, (__m512i)bytes);
+#else
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(naturals), "vm"(bytes));
+    return sum;
+#endif
+}
+#endif
+
+// Each 16-bit lane gets the sum of its two products of unsigned and signed bytes, which must fit an int16.
 INLINE vec_ushort byte_products(vec_short naturals, vec_short bytes) {
 #if defined(NATIVE_AVX512)
     return (vec_ushort)_mm512_maddubs_epi16((__m512i)naturals, (__m512i)bytes);
