@@ -81,7 +81,7 @@ typedef struct qt_coded {
     int bits;     // of a code or a value
     bool bf16;    // else its 16-bit values are f16
     bool shorts;  // every segment meets 16-bit activations. A codebook is then int16, and else unsigned bytes
-    bool narrow; // integers of at most 4 bits that meet bytes, and whose segments are blocks
+    bool narrow;  // integers of at most 4 bits that meet bytes, and whose segments are blocks
     int64_t span; // columns that share a scale, or a code
     const uint8_t *data;
     size_t bytes;

@@ -31,8 +31,7 @@ qt_status qt_coded_allocate(qt_coded *matrix, qt_error *err) {
 
 static int64_t segment_end(const qt_coded *matrix, int64_t span, int64_t lane) {
     int64_t longest = matrix->narrow ? QT_CODED_BLOCK_COLUMNS : QT_CODED_PIECE_LANES;
-    return qt_min(qt_min(qt_round_up(lane + 1, span), qt_round_up(lane + 1, longest)),
-                  matrix->columns);
+    return qt_min(qt_min(qt_round_up(lane + 1, span), qt_round_up(lane + 1, longest)), matrix->columns);
 }
 
 qt_status qt_coded_allocate_with_segments(qt_coded *matrix, int64_t span, qt_error *err) {

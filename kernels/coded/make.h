@@ -64,5 +64,6 @@ qt_status qt_code_trellis(qt_coded *matrix, const qt_trellis_source *source, int
 int64_t qt_coded_reserve(qt_coded *matrix, int64_t count, size_t item_bytes);
 // Zeroed memory for all that was reserved.
 qt_status qt_coded_allocate(qt_coded *matrix, qt_error *err);
-// Likewise, with one section whose lanes are the columns, and a segment wherever a piece, a `span` or a narrow block starts.
+// Likewise, with one section whose lanes are the columns, and a segment wherever a piece, a `span` or a
+// narrow block starts.
 qt_status qt_coded_allocate_with_segments(qt_coded *matrix, int64_t span, qt_error *err);

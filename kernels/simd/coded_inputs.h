@@ -7,8 +7,8 @@
 // f is free, since the 16-bit sums are widened by a multiplication anyway. An outlier coarsens only its own
 // set.
 //
-// Codes of 4 bits or fewer are narrow: a 16-bit sum holds a whole block of 32 lanes. So there the block's sets
-// share a factor, the least that brings each q into a byte.
+// Codes of 4 bits or fewer are narrow: a 16-bit sum holds a whole block of 32 lanes. So there the block's
+// sets share a factor, the least that brings each q into a byte.
 //
 // Shorts. x = unit q, with one unit for each segment.
 #pragma once
@@ -208,7 +208,8 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
         return;
     int64_t first = segments[own.first_bytes].lane;
     byte_step *step = OF_TOKEN(out, steps, token) + first / STEP_LANES;
-    float unit = w->narrow ? round_to_bytes(x, own.lanes, true, step) : round_to_bytes(x + first, own.lanes - first, false, step);
+    float unit = w->narrow ? round_to_bytes(x, own.lanes, true, step)
+                           : round_to_bytes(x + first, own.lanes - first, false, step);
     for (int64_t i = own.first_bytes; i < own.segments; i++) {
         uint32_t total = 0;
         for (int64_t left = segments[i].columns; left > 0; left -= STEP_LANES)

@@ -106,7 +106,8 @@ static void multiply_group(const product_job *job, const section_job *own, int64
     float *unfinished = job->unfinished[own->output];
     const bool trellis = w->kind == QT_CODED_TRELLIS;
     // Each token's results lie far from the next one's, where the processor would not look for them.
-    const float *results = unfinished ? unfinished : job->product->outputs[own->output].y + job->first * w->rows;
+    const float *results =
+        unfinished ? unfinished : job->product->outputs[own->output].y + job->first * w->rows;
     for (int64_t t = first; t < first + count; t++) {
         __builtin_prefetch(results + t * w->rows + place + rows / 2 - 1, 1, 2);
         __builtin_prefetch(results + t * w->rows + place + rows - 1, 1, 2);
@@ -198,8 +199,8 @@ static int64_t section_count_of(const qt_coded *w) {
 }
 
 static bool round_alike(const qt_coded *a, const qt_coded *b) {
-    return a->kind == b->kind && a->kind != QT_CODED_TRELLIS && a->shorts == b->shorts && a->narrow == b->narrow &&
-           (a->kind == QT_CODED_BLOCKS || a->span == b->span);
+    return a->kind == b->kind && a->kind != QT_CODED_TRELLIS && a->shorts == b->shorts &&
+           a->narrow == b->narrow && (a->kind == QT_CODED_BLOCKS || a->span == b->span);
 }
 
 static int64_t token_bytes(const qt_coded *w, int64_t section) {

@@ -68,40 +68,47 @@ INLINE vec add_offsets(vec sums, vec offsets, segment_input input) {
     return sums + offsets * (input.unit * (float)input.total);
 }
 
-// The rows of `vectors` vectors from `first` on, with `tokens` tokens whose arrays lie `stride` apart. `x` is the
-// first token's shorts or steps for the segment.
-INLINE void sum_tile(const segment_weights *w, const sum_method method, const char *x, const char *inputs, int64_t stride, const int tokens,
-                     int64_t first, const int vectors, group_floats *restrict sums) {
+// The rows of `vectors` vectors from `first` on, with `tokens` tokens whose arrays lie `stride` apart. `x` is
+// the first token's shorts or steps for the segment.
+INLINE void sum_tile(const segment_weights *w, const sum_method method, const char *x, const char *inputs,
+                     int64_t stride, const int tokens, int64_t first, const int vectors,
+                     group_floats *restrict sums) {
     vec_bits parts[TILE_TOKENS][GROUP_VECTORS];
     QT_UNROLL(4)
     for (int t = 0; t < tokens; t++) {
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++)
-            parts[t][v] = method == BY_SETS ? zero_products(w->zero, *(const segment_input *)(inputs + t * stride)) : (vec_bits){0};
+            parts[t][v] = method == BY_SETS
+                              ? zero_products(w->zero, *(const segment_input *)(inputs + t * stride))
+                              : (vec_bits){0};
     }
     const uint32_t *words = w->words + first * LANES;
-    for (int64_t left = w->segment.columns; method == BY_SHORTS && left > 0; left -= 2, words += GROUP_ROWS, x += 4) {
+    for (int64_t left = w->segment.columns; method == BY_SHORTS && left > 0;
+         left -= 2, words += GROUP_ROWS, x += 4) {
         QT_UNROLL(4)
         for (int t = 0; t < tokens; t++) {
             QT_UNROLL(8)
             for (int64_t v = 0; v < vectors; v++) {
-                parts[t][v] = add_pair_products(parts[t][v], load_shorts(words + v * LANES), splat_four(x + t * stride));
+                parts[t][v] = add_pair_products(parts[t][v], load_shorts(words + v * LANES),
+                                                splat_four(x + t * stride));
                 IN_REGISTER(parts[t][v]);
             }
         }
     }
-    for (int64_t left = w->segment.columns; method == BY_SETS && left > 0; left -= STEP_LANES, words += (int64_t)2 * GROUP_ROWS, x += sizeof(byte_step)) {
+    for (int64_t left = w->segment.columns; method == BY_SETS && left > 0;
+         left -= STEP_LANES, words += (int64_t)2 * GROUP_ROWS, x += sizeof(byte_step)) {
         // With one token, these may be codes that come straight from memory.
         QT_UNROLL(4)
         for (int64_t line = 0; line < 4; line++)
             if (tokens == 1)
-            __builtin_prefetch((const char *)words + FETCH_DISTANCE + 64 * line);
+                __builtin_prefetch((const char *)words + FETCH_DISTANCE + 64 * line);
         QT_UNROLL(4)
         for (int t = 0; t < tokens; t++) {
             const byte_step *step = (const byte_step *)(x + t * stride);
             QT_UNROLL(8)
             for (int64_t v = 0; v < vectors; v++) {
-                vec_ushort sets = byte_products(load_shorts(words + v * LANES), splat_four(step->values)) +
+                vec_ushort sets =
+                    byte_products(load_shorts(words + v * LANES), splat_four(step->values)) +
                     byte_products(load_shorts(words + GROUP_ROWS + v * LANES), splat_four(step->values + 4));
                 parts[t][v] = add_pair_products(parts[t][v], (vec_short)sets, splat_four(step->factors));
                 IN_REGISTER(parts[t][v]);
@@ -117,7 +124,8 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
             const int8_t *values = ((const byte_step *)(x + t * stride))[word / 2].values + word % 2 * 4;
             QT_UNROLL(8)
             for (int64_t v = 0; v < vectors; v++) {
-                parts[t][v] = add_narrow_products(parts[t][v], load_shorts(words + word * GROUP_ROWS + v * LANES), values);
+                parts[t][v] = add_narrow_products(parts[t][v],
+                                                  load_shorts(words + word * GROUP_ROWS + v * LANES), values);
                 IN_REGISTER(parts[t][v]);
             }
         }
@@ -130,30 +138,38 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++) {
             if (method == BY_BLOCKS)
-                parts[t][v] = add_narrow_sums(zero_products(w->zero, input), parts[t][v], (const byte_step *)(x + t * stride));
-            sums[t].rows[first + v] = add_scaled_parts(sums[t].rows[first + v], parts[t][v], w->scales.rows[first + v], input);
+                parts[t][v] = add_narrow_sums(zero_products(w->zero, input), parts[t][v],
+                                              (const byte_step *)(x + t * stride));
+            sums[t].rows[first + v] =
+                add_scaled_parts(sums[t].rows[first + v], parts[t][v], w->scales.rows[first + v], input);
         }
     }
 }
 
-INLINE void sum_tiles(const segment_weights *w, const sum_method method, const rounded_tokens *x, int64_t count, group_floats *restrict sums) {
+INLINE void sum_tiles(const segment_weights *w, const sum_method method, const rounded_tokens *x,
+                      int64_t count, group_floats *restrict sums) {
     const int64_t stride = x->stride;
-    const char *values = method == BY_SHORTS ? (const char *)(x->shorts + w->segment.lane) : (const char *)(x->steps + w->segment.lane / STEP_LANES);
-    const char *inputs = (const char *)((method == BY_SHORTS ? x->short_segments : x->byte_segments) + w->index);
+    const char *values = method == BY_SHORTS ? (const char *)(x->shorts + w->segment.lane)
+                                             : (const char *)(x->steps + w->segment.lane / STEP_LANES);
+    const char *inputs =
+        (const char *)((method == BY_SHORTS ? x->short_segments : x->byte_segments) + w->index);
     int64_t t = 0;
     for (; t + TILE_TOKENS <= count; t += TILE_TOKENS)
         for (int64_t first = 0; first < GROUP_VECTORS; first += TILE_VECTORS)
-            sum_tile(w, method, values + t * stride, inputs + t * stride, stride, TILE_TOKENS, first, TILE_VECTORS, sums + t);
+            sum_tile(w, method, values + t * stride, inputs + t * stride, stride, TILE_TOKENS, first,
+                     TILE_VECTORS, sums + t);
     for (; t < count; t++)
         sum_tile(w, method, values + t * stride, inputs + t * stride, stride, 1, 0, GROUP_VECTORS, sums + t);
     for (t = 0; w->has_offsets && t < count; t++) {
         QT_UNROLL(8)
         for (int v = 0; v < GROUP_VECTORS; v++)
-            sums[t].rows[v] = add_offsets(sums[t].rows[v], w->offsets.rows[v], *(const segment_input *)(inputs + t * stride));
+            sums[t].rows[v] = add_offsets(sums[t].rows[v], w->offsets.rows[v],
+                                          *(const segment_input *)(inputs + t * stride));
     }
 }
 
-static __attribute__((noinline)) void multiply_segment(const segment_weights *w, const rounded_tokens *x, int64_t count, group_floats *restrict sums) {
+static __attribute__((noinline)) void multiply_segment(const segment_weights *w, const rounded_tokens *x,
+                                                       int64_t count, group_floats *restrict sums) {
     if (w->method == BY_SETS)
         sum_tiles(w, BY_SETS, x, count, sums);
     else if (w->method == BY_BLOCKS)

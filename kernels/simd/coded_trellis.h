@@ -47,15 +47,19 @@ static void prepare_trellis(void) {
 #define AS_X86(value) ((__m256i)(value))
 #endif
 
-// The values of two columns, as the low and the high byte of each 16-bit lane.
-INLINE vec_ushort byte_values(const byte_curve *curve, vec_ushort first, vec_ushort second) {
+// The top bytes of two columns' hashes, as the low and the high byte of each 16-bit lane.
+INLINE vec_ushort top_bytes(vec_ushort first, vec_ushort second) {
 #if defined(NATIVE_AVX512)
-    vec_bytes tops = X86(mask_blend_epi8, 0xaaaaaaaaaaaaaaaa, AS_X86(first >> 8), AS_X86(second));
+    return (vec_ushort)X86(mask_blend_epi8, 0xaaaaaaaaaaaaaaaa, AS_X86(first >> 8), AS_X86(second));
 #elif defined(NATIVE_AVX2)
-    vec_bytes tops = X86(blendv_epi8, AS_X86(first >> 8), AS_X86(second), _mm256_set1_epi16(INT16_MIN));
+    return (vec_ushort)X86(blendv_epi8, AS_X86(first >> 8), AS_X86(second), _mm256_set1_epi16(INT16_MIN));
 #else
-    vec_bytes tops = (vec_bytes)(first >> 8 | (second & 0xff00));
+    return first >> 8 | (second & 0xff00);
 #endif
+}
+
+INLINE vec_ushort byte_values(const byte_curve *curve, vec_ushort hashes) {
+    vec_bytes tops = (vec_bytes)hashes;
 #if defined(NATIVE_VBMI)
     return (vec_ushort)X86(permutex2var_epi8, AS_X86(curve->levels[0]), AS_X86((vec_ushort)tops >> 1),
                            AS_X86(curve->levels[1]));
@@ -91,21 +95,41 @@ INLINE vec_ushort smooth_values(vec_ushort hashes) {
     return (vec_ushort)q15_product(u, (vec_short)(rise >> 4) + SMOOTH_UNIT);
 }
 
+INLINE vec_ushort next_half_word(window_reader *in, const bool bytes, const window_method method,
+                                 const bool reaches) {
+    vec_ushort hashes = next_hashes(in, method, reaches);
+    return bytes ? top_bytes(hashes, next_hashes(in, method, reaches)) : hashes;
+}
+
+// The values of a word's two halves. Each step waits for the one before, so `hashes` are made a word ahead.
+INLINE void next_halves(window_reader *in, const byte_curve *curve, const bool bytes,
+                        const window_method method, const bool reaches, vec_ushort *hashes,
+                        vec_ushort *halves) {
+    QT_UNROLL(2)
+    for (int i = 0; i < 2; i++) {
+        halves[i] = bytes ? byte_values(curve, hashes[i]) : smooth_values(hashes[i]);
+        IN_REGISTER(halves[i]);
+        hashes[i] = next_half_word(in, bytes, method, reaches);
+        IN_REGISTER(hashes[i]);
+    }
+}
+
+// It is the next group's tiles that are first read from memory, since a tile's last windows reach into them.
+INLINE int64_t fetch_distance(qt_coded_tiles tiles, int64_t part) {
+    return (tiles.next > tiles.own ? tiles.next - tiles.own : 0) + FETCH_DISTANCE + part * 64;
+}
+
 INLINE void decode_part(qt_coded_tiles tiles, qt_trellis_rate rate, int64_t columns, int64_t part,
                         const bool bytes, const window_method method, const bool reaches, uint32_t *words) {
     window_reader in = open_windows(tiles, rate, part);
     const byte_curve curve = shared_curve;
-    // The next group's tiles come first from memory, as a tile's last windows reach into them.
-    const int64_t ahead = (tiles.next > tiles.own ? tiles.next - tiles.own : 0) + FETCH_DISTANCE + part * 64;
+    const int64_t ahead = fetch_distance(tiles, part);
+    vec_ushort hashes[2] = {next_half_word(&in, bytes, method, reaches),
+                            next_half_word(&in, bytes, method, reaches)};
     for (words += part * PART_ROWS; columns > 0; columns -= bytes ? 4 : 2, words += GROUP_ROWS) {
         __builtin_prefetch(in.own + ahead);
         vec_ushort halves[2];
-        QT_UNROLL(2)
-        for (int i = 0; i < 2; i++) {
-            vec_ushort hashes = next_hashes(&in, method, reaches);
-            halves[i] = bytes ? byte_values(&curve, hashes, next_hashes(&in, method, reaches))
-                              : smooth_values(hashes);
-        }
+        next_halves(&in, &curve, bytes, method, reaches, hashes, halves);
         store_shorts(words, (vec_short)INTERLEAVE_IN_OCTETS(halves[0], halves[1], 0));
         store_shorts(words + LANES, (vec_short)INTERLEAVE_IN_OCTETS(halves[0], halves[1], 4));
     }
@@ -127,7 +151,8 @@ INLINE void decode_tiles_by(qt_coded_tiles tiles, qt_trellis_rate rate, int64_t 
 }
 
 // False if the segment has no bits in this group, and so neither have those after it.
-static bool decode_trellis(const qt_coded *w, int64_t group, uint32_t *space, segment_weights *out) {
+static __attribute__((noinline)) bool decode_trellis(const qt_coded *w, int64_t group, uint32_t *space,
+                                                     segment_weights *out) {
     qt_coded_tiles tiles = qt_coded_tiles_of(w, group, out->index);
     if (!tiles.rate)
         return false;

@@ -28,8 +28,10 @@ INLINE void fetch_block_ahead(const uint32_t *packed, const int bits) {
         __builtin_prefetch((const char *)packed + FETCH_DISTANCE + line);
 }
 
-INLINE void unpack_fields_of(const uint32_t *restrict packed, int64_t columns, const int bits, uint32_t *restrict words) {
-    for (; columns > 0; columns -= QT_CODED_BLOCK_COLUMNS, packed += (int64_t)bits * GROUP_ROWS, words += (int64_t)BLOCK_WORDS * GROUP_ROWS) {
+INLINE void unpack_fields_of(const uint32_t *restrict packed, int64_t columns, const int bits,
+                             uint32_t *restrict words) {
+    for (; columns > 0; columns -= QT_CODED_BLOCK_COLUMNS, packed += (int64_t)bits * GROUP_ROWS,
+                        words += (int64_t)BLOCK_WORDS * GROUP_ROWS) {
         fetch_block_ahead(packed, bits);
         for (int64_t row = 0; row < GROUP_ROWS; row += LANES) {
             QT_UNROLL(8)
@@ -86,9 +88,10 @@ INLINE void decode_integers(const qt_coded *w, int64_t group, int64_t spans, uin
         load_spans(w, w->offsets, group * spans + out->segment.key, 1, &out->offsets);
 }
 
-// The same sums as by decode_integers and multiply_segment, for one token. Each weight is then used once, so it
-// goes from memory to its product in registers.
-INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rounded_tokens *x, const int bits) {
+// The same sums as by decode_integers and multiply_segment, for one token. Each weight is then used once, so
+// it goes from memory to its product in registers.
+INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rounded_tokens *x,
+                                     const int bits) {
     const int zero = 1 << (bits - 1);
     const qt_coded_segment *segments = qt_coded_segments(w, 0);
     const int64_t first_span = group * qt_coded_spans(w);
@@ -103,7 +106,8 @@ INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rou
         for (int64_t word = 0; word < BLOCK_WORDS; word++) {
             QT_UNROLL(8)
             for (int64_t v = 0; v < GROUP_VECTORS; v++) {
-                parts[v] = add_narrow_products(parts[v], unpack_word(packed + v * LANES, bits, word), steps[word / 2].values + word % 2 * 4);
+                parts[v] = add_narrow_products(parts[v], unpack_word(packed + v * LANES, bits, word),
+                                               steps[word / 2].values + word % 2 * 4);
                 IN_REGISTER(parts[v]);
             }
         }
@@ -111,7 +115,9 @@ INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rou
         load_spans(w, w->scales, first_span + segments[block].key, 1 / (float)zero, &factors);
         QT_UNROLL(8)
         for (int v = 0; v < GROUP_VECTORS; v++)
-            sums.rows[v] = add_scaled_parts(sums.rows[v], add_narrow_sums(zero_products(zero, input), parts[v], steps), factors.rows[v], input);
+            sums.rows[v] =
+                add_scaled_parts(sums.rows[v], add_narrow_sums(zero_products(zero, input), parts[v], steps),
+                                 factors.rows[v], input);
         if (!w->offsets)
             continue;
         load_spans(w, w->offsets, first_span + segments[block].key, 1, &factors);
@@ -123,11 +129,14 @@ INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rou
 }
 
 static group_floats stream_narrow(const qt_coded *w, int64_t group, const rounded_tokens *x) {
-    return w->bits == 4 ? stream_narrow_of(w, group, x, 4) : w->bits == 3 ? stream_narrow_of(w, group, x, 3) : stream_narrow_of(w, group, x, 2);
+    return w->bits == 4   ? stream_narrow_of(w, group, x, 4)
+           : w->bits == 3 ? stream_narrow_of(w, group, x, 3)
+                          : stream_narrow_of(w, group, x, 2);
 }
 
 // For the rows of a vector, the first word of each one's entry. Entries are `entry_bytes` apart.
-INLINE vec_bits look_up_entries(const uint8_t *codes, int64_t row, const int bits, const uint8_t *codebook, const int64_t entry_bytes) {
+INLINE vec_bits look_up_entries(const uint8_t *codes, int64_t row, const int bits, const uint8_t *codebook,
+                                const int64_t entry_bytes) {
     uint32_t found[LANES];
     // The codes of four rows come from one load.
     QT_UNROLL(4)
@@ -137,25 +146,33 @@ INLINE vec_bits look_up_entries(const uint8_t *codes, int64_t row, const int bit
         window >>= (uint64_t)((row + first) * bits) % 8;
         QT_UNROLL(4)
         for (int64_t i = 0; i < 4; i++, window >>= bits)
-            memcpy(&found[first + i], codebook + (int64_t)(window & ((1U << bits) - 1)) * entry_bytes, sizeof *found);
+            memcpy(&found[first + i],
+                   codebook + (bits == 8 ? codes[row + first + i] : (int64_t)(window & ((1U << bits) - 1))) *
+                                  entry_bytes,
+                   sizeof *found);
     }
     return join_lanes(found);
 }
 
 // In pieces of `size` bytes, which divides both an entry and a word.
-INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits, const int64_t entry_bytes, const int64_t size, uint32_t *restrict words) {
+INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits,
+                             const int64_t entry_bytes, const int64_t size, uint32_t *restrict words) {
     const int64_t value_bytes = w->shorts ? 2 : 1;
     const int64_t end = segment.columns * value_bytes;
     const uint8_t *codebook = w->data + w->codebook;
-    const uint8_t *codes = w->data + w->codes + group * w->stride + segment.lane / w->span * bits * GROUP_ROWS / 8;
+    const uint8_t *codes =
+        w->data + w->codes + group * w->stride + segment.lane / w->span * bits * GROUP_ROWS / 8;
     for (int64_t at = 0, in_entry = segment.lane % w->span * value_bytes; at < end; at += size) {
         __builtin_prefetch(codes + FETCH_DISTANCE);
         uint32_t *word = words + at / 4 * GROUP_ROWS;
+        const uint8_t *entries = codebook + in_entry;
+        __asm__("" : "+r"(entries)); // or each lookup adds the two again
         QT_UNROLL(8)
         for (int64_t row = 0; row < GROUP_ROWS; row += LANES) {
-            vec_bits piece = look_up_entries(codes, row, bits, codebook + in_entry, entry_bytes);
+            vec_bits piece = look_up_entries(codes, row, bits, entries, entry_bytes);
             if (size < 4)
-                piece = (piece & ((1U << 8 * size % 32) - 1)) << 8 * (int)(at % 4) | (at % 4 ? (vec_bits)load_shorts(word + row) : (vec_bits){0});
+                piece = (piece & ((1U << 8 * size % 32) - 1)) << 8 * (int)(at % 4) |
+                        (at % 4 ? (vec_bits)load_shorts(word + row) : (vec_bits){0});
             store_shorts(word + row, (vec_short)piece);
         }
         in_entry += size;
@@ -166,7 +183,8 @@ INLINE void decode_blocks_by(const qt_coded *w, int64_t group, qt_coded_segment 
     }
 }
 
-INLINE void decode_blocks_of(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits, uint32_t *words) {
+INLINE void decode_blocks_of(const qt_coded *w, int64_t group, qt_coded_segment segment, const int bits,
+                             uint32_t *words) {
     int64_t entry_bytes = w->span * (w->shorts ? 2 : 1);
     if (entry_bytes == 2)
         decode_blocks_by(w, group, segment, bits, 2, 2, words);
@@ -188,7 +206,8 @@ INLINE group_floats same_for_all_rows(float value) {
     return all;
 }
 
-static void decode_blocks(const qt_coded *w, int64_t group, uint32_t *space, segment_weights *out) {
+static __attribute__((noinline)) void decode_blocks(const qt_coded *w, int64_t group, uint32_t *space,
+                                                    segment_weights *out) {
     if (w->bits == 8)
         decode_blocks_of(w, group, out->segment, 8, space);
     else

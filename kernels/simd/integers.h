@@ -55,8 +55,11 @@ INLINE vec_short splat_four(const void *from) {
 INLINE vec_bits join_lanes(const uint32_t *values) {
 #ifdef NATIVE_AVX2
     // A broadcast is a mere load, and blends run on every port.
-#define PAIR(i) _mm256_blend_epi32((__m256i)splat_int((int32_t)values[i]), (__m256i)splat_int((int32_t)values[(i) + 1]), 0xaa)
-    return (vec_bits)_mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(2), 0xcc), _mm256_blend_epi32(PAIR(4), PAIR(6), 0xcc), 0xf0);
+#define PAIR(i)                                                                                              \
+    _mm256_blend_epi32((__m256i)splat_int((int32_t)values[i]), (__m256i)splat_int((int32_t)values[(i) + 1]), \
+                       0xaa)
+    return (vec_bits)_mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(2), 0xcc),
+                                        _mm256_blend_epi32(PAIR(4), PAIR(6), 0xcc), 0xf0);
 #undef PAIR
 #elif LANES == 4
     return (vec_bits){values[0], values[1], values[2], values[3]};
