@@ -171,6 +171,21 @@ static void packed_gemm(qt_trial *t) {
     QT_TRIAL_RUN(t, gemm, &g);
 }
 
+// A few rows by a packed matrix that is too large for the cache.
+static void streamed_gemm(qt_trial *t) {
+    qt_gemm g = {.m = flag(t, "several_rows") ? qt_trial_size(t, "m", 33, 1) : 1};
+    g.c_stride = g.n = TALL + qt_trial_size(t, "more_n", TALL, 1024);
+    g.k = TALL + qt_trial_size(t, "more_k", TALL, 256);
+    g.a = matrix(t, "a", g.m, g.k, false, 0, unit);
+    qt_matrix b = matrix(t, "b", g.k, g.n, true, 0, (qt_trial_values){.spread = 3 / sqrtf((float)g.k)});
+    g.packed_b = packed_matrix(t, "packed", b, g.k, g.n);
+    g.bias = optional_input(t, "bias", g.n);
+    g.relu = flag(t, "relu");
+    g.c = output(t, "c", g.m * g.n);
+    t->flops = 2 * (double)(g.m * g.n * g.k);
+    QT_TRIAL_RUN(t, gemm, &g);
+}
+
 static qt_lookup lookup(qt_trial *t) {
     qt_lookup l = {.scale = 1.5F};
     l.count = qt_trial_size(t, "count", WIDE, 1024);
@@ -484,6 +499,7 @@ static void copy_and_zero(qt_trial *t) {
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
     {"packed_gemm", packed_gemm, 64, LONG_SUM},
+    {"streamed_gemm", streamed_gemm, 31, LONG_SUM},
     {"gemm_epilogue", gemm_epilogue, 39, LONG_SUM},
     {"linear_backward", linear_backward, 64, LONG_SUM},
     {"cast", cast, 39, 0},

@@ -141,16 +141,21 @@ static void multiply_few_rows(const qt_gemm *gemm, region part, int64_t block_st
     int64_t strips = part.rows / TILE_ROWS + __builtin_popcount((unsigned)(part.rows % TILE_ROWS));
     int64_t ahead_step = qt_ceil_div(TILE_COLUMNS * (int64_t)sizeof(float), strips);
     int64_t end = part.column + part.columns;
-    for (region r = part; r.column < end; r.column += TILE_COLUMNS)
+    for (region r = part; r.column < end; r.column += r.columns) {
+        const int64_t widest = (int64_t)ROW_PANELS * TILE_COLUMNS;
+        r.columns = r.rows == 1 && end - r.column >= widest ? widest : qt_min(TILE_COLUMNS, end - r.column);
         for (r.step = 0; r.step < gemm->k; r.step += block_steps) {
-            r.columns = qt_min(TILE_COLUMNS, end - r.column);
             r.steps = qt_min(block_steps, gemm->k - r.step);
             strip s = strip_of(gemm, r);
             read_a_at(&s, qt_corner(gemm->a, r.row, r.step).data, gemm->a.row_stride, 1);
             find_b(gemm, r, NULL, &s);
             s.next = (lookahead){(const char *)(s.b + s.words * TILE_COLUMNS), .step = ahead_step};
-            multiply_few_strips(&s, r.rows);
+            if (r.columns == widest)
+                multiply_one_row(&s);
+            else
+                multiply_few_strips(&s, r.rows);
         }
+    }
     if (gemm->epilogue)
         run_epilogue(gemm, part);
 }

@@ -165,6 +165,29 @@ INLINE void multiply_fetching(strip *shared, const int rows) {
     shared->next.run += s.words * s.next.step;
 }
 
+enum { ROW_PANELS = 4, ROW_FETCH_FLOATS = 256 };
+
+// One row by ROW_PANELS whole panels. Memory delivers several streams faster than one.
+static void multiply_one_row(const strip *s) {
+    vec sums[ROW_PANELS][2];
+    QT_UNROLL(8)
+    for (int64_t v = 0; v < 2L * ROW_PANELS; v++)
+        sums[v / 2][v % 2] = s->bias ? load(s->bias + v * LANES) : splat(0);
+    for (int64_t p = 0; p < s->words; p++) {
+        vec factor = splat(s->a[p]);
+        QT_UNROLL(8)
+        for (int64_t v = 0; v < 2L * ROW_PANELS; v++) {
+            const float *b = s->b + v / 2 * s->panel_stride + p * TILE_COLUMNS + v % 2 * LANES;
+            if (v % 2 * LANES % 16 == 0)
+                __builtin_prefetch(b + ROW_FETCH_FLOATS);
+            sums[v / 2][v % 2] = multiply_add(sums[v / 2][v % 2], factor, load(b));
+        }
+    }
+    QT_UNROLL(8)
+    for (int64_t v = 0; v < 2L * ROW_PANELS; v++)
+        finish_vector(s, s->c + v * LANES, sums[v / 2][v % 2], LANES);
+}
+
 // A strip of two rows has too few sums to hide the latency of an FMA, so eight last rows go as 4 + 4, not 6 +
 // 2.
 INLINE bool takes_whole_strip(int64_t rows) {
