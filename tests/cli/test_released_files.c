@@ -31,6 +31,19 @@ static void each_encoding_decodes_to_its_values_also_once_rewritten(void **state
     }
 }
 
+// The release's trellis is smooth. Its codes stay so only as long as they are not searched for again.
+static void a_trellis_is_kept_or_coded_anew_at_the_same_rate(void **state) {
+    (void)state;
+    copy_golden("trellis.bin", "old.bin");
+    write_text("same.yaml", "rules: [{match: 1.fc, encoding: trellis, bits: 6, centred: true}]");
+    assert_exit(QTOOL_LINE("quantize old.bin --config same.yaml --no-calibration -o same.bin"), 0);
+    assert_exit(QTOOL_LINE("diff same.bin old.bin --exact"), 0);
+    write_text("other.yaml", "rules: [{match: 1.fc, encoding: trellis, bits: 6}]");
+    assert_exit(QTOOL_LINE("quantize old.bin --config other.yaml --no-calibration -o other.bin"), 0);
+    assert_exit(QTOOL_LINE("diff other.bin old.bin"), 3);
+    assert_exit(QTOOL_LINE("diff other.bin old.bin --tolerance 0.2"), 0);
+}
+
 static void a_quantized_model_runs_from_its_codes(void **state) {
     (void)state;
     copy_data();
@@ -54,6 +67,7 @@ static void a_run_goes_on_as_it_would_have(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(each_encoding_decodes_to_its_values_also_once_rewritten),
+        TEST(a_trellis_is_kept_or_coded_anew_at_the_same_rate),
         TEST(a_quantized_model_runs_from_its_codes),
         TEST(a_run_goes_on_as_it_would_have),
     };

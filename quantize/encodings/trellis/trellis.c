@@ -244,9 +244,7 @@ static qt_status search(const qt_quantizer *quantizer, qt_state_dict *dict, qt_t
     for (int64_t section = 0; section < e.map.sections; section++)
         QT_TRY(code_section(&e, section, loss, err));
     qt_source part = qt_source_borrowed(e.bytes, size);
-    qt_encoding made = *encoding;
-    made.trellis.smooth = false;
-    return qt_tensor_set_parts(tensor, &made, &part, err);
+    return qt_tensor_set_parts(tensor, encoding, &part, err);
 }
 
 // A stack is coded a matrix at a time.
@@ -265,16 +263,17 @@ static bool keep_zeros(const qt_adaptation *a) {
 static void adapt(const qt_adaptation *a) {
     const qt_value_summary *summary = &a->summary;
     qt_trellis_parameters *trellis = &a->entry->encoding.trellis;
-    // Smooth codes are not searched for, but those that the tensor has already stay if they are what is asked
-    // for.
-    const qt_trellis_parameters *present = qt_as_trellis(&a->tensor->encoding);
-    trellis->smooth = present && present->smooth && present->rate == trellis->rate && !a->entry->budgeted;
     trellis->wide_scales = summary->least_energy < ROW_SCALE_RANGE * summary->largest_energy ||
                            summary->least_column_power < COLUMN_SCALE_RANGE * summary->largest_column_power;
     // A centred row's error goes with its distance from the mean row, which may be far more than its size.
     bool asked = a->entry->rule && qt_as_trellis(&a->entry->rule->encoding);
     if (!asked && summary->least_energy < QT_SMALL_ROW_SHARE * summary->energy_of_mean)
         trellis->centred = false;
+    // Smooth codes are not searched for, but those that the tensor has already stay if they are just what is
+    // asked for.
+    qt_encoding kept = a->entry->encoding;
+    kept.trellis.smooth = true;
+    trellis->smooth = !a->entry->budgeted && qt_encodings_equal(&a->tensor->encoding, &kept);
 }
 
 const qt_method qt_trellis_method = {
