@@ -67,11 +67,11 @@ typedef struct qt_coded_trellis {
     int64_t rates;        // qt_trellis_rate [rate]
     int64_t row_places;   // int32 [row]: where it lies
     int64_t group_shares; // uint8 [group], falling
-    int64_t tile_starts;  // int64 [group][most_segments], in bytes from `codes`
+    int64_t tile_starts;  // int64 [group + 1][most_segments], in bytes from `codes`
     int64_t lane_columns; // int32 [section][most_lanes]: the column in each lane
     int64_t lane_scales;  // float, likewise; 0 in a lane of padding
+    int64_t lane_means;   // float, likewise; added to every row
     int64_t column_slots; // int32 [section][column]: its segment * QT_CODED_PIECE_LANES + its place in that
-    int64_t means;        // float [section][column], added to every row
 } qt_coded_trellis;
 
 // Arrays are given as byte offsets into `data`, so one copy moves the matrix to a device. 0 is no array.

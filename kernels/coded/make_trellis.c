@@ -60,12 +60,12 @@ static void reserve(qt_coded *matrix, int64_t sections, int64_t code_bytes) {
     // In the order of their use, which helps the processor to fetch them early.
     matrix->sections = qt_coded_reserve(matrix, sections, sizeof(qt_coded_section));
     matrix->segments = qt_coded_reserve(matrix, sections * matrix->most_segments, sizeof(qt_coded_segment));
-    arrays->means = qt_coded_reserve(matrix, sections * matrix->columns, sizeof(float));
+    arrays->lane_means = qt_coded_reserve(matrix, sections * matrix->most_lanes, sizeof(float));
     arrays->lane_columns = qt_coded_reserve(matrix, sections * matrix->most_lanes, sizeof(int32_t));
     arrays->lane_scales = qt_coded_reserve(matrix, sections * matrix->most_lanes, sizeof(float));
     arrays->rates = qt_coded_reserve(matrix, QT_TRELLIS_MOST_RATE + 1, sizeof(qt_trellis_rate));
     arrays->group_shares = qt_coded_reserve(matrix, groups, 1);
-    arrays->tile_starts = qt_coded_reserve(matrix, groups * matrix->most_segments, sizeof(int64_t));
+    arrays->tile_starts = qt_coded_reserve(matrix, (groups + 1) * matrix->most_segments, sizeof(int64_t));
     matrix->row_scales = qt_coded_reserve(matrix, groups * QT_CODED_GROUP_ROWS, sizeof(float));
     arrays->row_places = qt_coded_reserve(matrix, matrix->rows, sizeof(int32_t));
     matrix->codes = qt_coded_reserve(matrix, code_bytes + SPARE_BYTES, 1);
@@ -102,7 +102,7 @@ static void sort_columns(const qt_coded *matrix, const qt_trellis_source *source
         int32_t slot = next_slot[source->column_shares[at]]++;
         int64_t lane = section * matrix->most_lanes + segments[slot / PIECE].lane + slot % PIECE;
         QT_CODED_ARRAY(int32_t, matrix, trellis.column_slots)[at] = slot;
-        QT_CODED_ARRAY(float, matrix, trellis.means)[at] = source->means[at];
+        QT_CODED_ARRAY(float, matrix, trellis.lane_means)[lane] = source->means[at];
         QT_CODED_ARRAY(int32_t, matrix, trellis.lane_columns)[lane] = (int32_t)column;
         QT_CODED_ARRAY(float, matrix, trellis.lane_scales)[lane] = source->column_scales[at];
     }
@@ -165,6 +165,7 @@ qt_status qt_code_trellis(qt_coded *matrix, const qt_trellis_source *source, int
         sort_columns(matrix, source, section);
         start = place_tiles(matrix, source, section, start);
     }
+    QT_CODED_ARRAY(int64_t, matrix, trellis.tile_starts)[qt_coded_groups(matrix) * matrix->most_segments] = bytes;
     qt_parallel_ranges(threads, qt_coded_groups(matrix), BAND_GROUPS, store_band,
                        &(trellis_coding){matrix, source});
     return QT_OK;

@@ -135,7 +135,7 @@ QT_SHARED void qt_coded_tile(const qt_coded *w, int64_t group, int64_t column, f
             }
     int64_t lane = section * w->most_lanes + qt_coded_segments(w, section)[segment].lane + index;
     float scale = rate.gain * QT_CODED_ARRAY(const float, w, trellis.lane_scales)[lane];
-    float mean = QT_CODED_ARRAY(const float, w, trellis.means)[section * w->columns + column];
+    float mean = QT_CODED_ARRAY(const float, w, trellis.lane_means)[lane];
     for (int i = 0; i < QT_CODED_GROUP_ROWS; i++)
         out[i] =
             out[i] * scale * QT_CODED_ARRAY(const float, w, row_scales)[group * QT_CODED_GROUP_ROWS + i] +

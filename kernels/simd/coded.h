@@ -21,8 +21,11 @@ static void gather_trellis_row(const qt_coded *w, int64_t row, uint32_t *space, 
     int64_t section = place / QT_TRELLIS_SECTION_ROWS;
     const int32_t *columns = QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes;
     const float *scales = QT_CODED_ARRAY(const float, w, trellis.lane_scales) + section * w->most_lanes;
-    memcpy(out, QT_CODED_ARRAY(const float, w, trellis.means) + section * w->columns,
-           (size_t)w->columns * sizeof *out);
+    const float *means = QT_CODED_ARRAY(const float, w, trellis.lane_means) + section * w->most_lanes;
+    const qt_coded_segment *segments = qt_coded_segments(w, section);
+    for (int64_t i = 0; i < section_of(w, section)->segments; i++)
+        for (int64_t lane = segments[i].lane; lane < segments[i].lane + segments[i].columns; lane++)
+            out[columns[lane]] = means[lane];
     // Entry (r, place) of the Hadamard matrix is -1 where the two share an odd number of bits.
     vec_short signs[GROUP_VECTORS];
     for (int i = 0; i < 2 * GROUP_ROWS; i++)
@@ -30,7 +33,7 @@ static void gather_trellis_row(const qt_coded *w, int64_t row, uint32_t *space, 
             (int16_t)(__builtin_parityll((uint64_t)(decoded_row(i / 2) & place)) ? -1 : 1);
     segment_weights decoded = {0};
     for (; decoded.index < section_of(w, section)->segments; decoded.index++) {
-        decoded.segment = qt_coded_segments(w, section)[decoded.index];
+        decoded.segment = segments[decoded.index];
         if (!decode_trellis(w, place / GROUP_ROWS, space, &decoded))
             break;
         if (decoded.method != BY_SHORTS)

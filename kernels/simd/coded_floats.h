@@ -27,22 +27,22 @@ INLINE vec load_floats(const uint8_t *values, int64_t at, const float_format for
                                  : load_bf16(halves);
 }
 
+// Both panels of a group at once, since memory serves several streams faster than one.
 INLINE void multiply_one_token(const float_task *p, int64_t row, const float_format format) {
     const qt_coded *w = p->weights;
-    const uint8_t *panel = w->data + w->codes + row / QT_CODED_PANEL_ROWS * w->stride;
-    vec sums[2][PANEL_VECTORS] = {0};
+    const uint8_t *panels = w->data + w->codes + row / QT_CODED_PANEL_ROWS * w->stride;
+    vec sums[2][GROUP_VECTORS] = {0};
     for (int64_t column = 0; column < w->columns; column += 2) {
         QT_UNROLL(2)
         for (int i = 0; i < 2; i++) {
-            QT_UNROLL(4)
-            for (int64_t v = 0; v < PANEL_VECTORS; v++)
+            QT_UNROLL(8)
+            for (int64_t v = 0; v < GROUP_VECTORS; v++)
                 if (column + i < w->columns)
-                    sums[i][v] += p->x[column + i] *
-                                  load_floats(panel, (column + i) * QT_CODED_PANEL_ROWS + v * LANES, format);
+                    sums[i][v] += p->x[column + i] * load_floats(panels + v / PANEL_VECTORS * w->stride, (column + i) * QT_CODED_PANEL_ROWS + v % PANEL_VECTORS * LANES, format);
         }
     }
-    QT_UNROLL(4)
-    for (int64_t v = 0; v < PANEL_VECTORS; v++)
+    QT_UNROLL(8)
+    for (int64_t v = 0; v < GROUP_VECTORS; v++)
         if (row + v * LANES < p->end)
             store_some(p->y + row + v * LANES, sums[0][v] + sums[1][v], p->end - row - v * LANES);
 }
@@ -51,7 +51,7 @@ INLINE void multiply_floats_of(const float_task *p, const float_format format, f
     const qt_coded *w = p->weights;
     const int64_t first = p->first;
     const int64_t count = p->end - first;
-    for (int64_t row = first; p->count == 1 && row < first + count; row += QT_CODED_PANEL_ROWS)
+    for (int64_t row = first; p->count == 1 && row < first + count; row += GROUP_ROWS)
         multiply_one_token(p, row, format);
     // With more tokens than one:
     for (int64_t left = 0; p->count > 1 && left < w->columns; left += BLOCK_DEPTH) {

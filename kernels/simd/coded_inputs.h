@@ -7,6 +7,9 @@
 // f is free, since the 16-bit sums are widened by a multiplication anyway. An outlier coarsens only its own
 // set.
 //
+// Some models have a few activations that are hundreds of times the rest, so that even their relative error
+// counts. What rounding leaves of such a step is rounded again, as one more step for the same weights.
+//
 // Codes of 4 bits or fewer are narrow: a 16-bit sum holds a whole block of 32 lanes. So there the block's
 // sets share a factor, the least that brings each q into a byte.
 //
@@ -21,6 +24,9 @@ enum {
     PIECE_LANES = QT_CODED_PIECE_LANES,
     STEP_RUN = STEP_LANES * LANES, // lanes are rounded a step to each lane of a vector
     SET_REACH = 126,               // 128, less what rounding four values can add
+    // An outlier has this share of the token's sum of magnitudes, and is so many times their mean.
+    MOST_OUTLIERS = 16,
+    OUTLIER_RATIO = 24,
     // These keep a segment's sums within 32 bits, with room for rounding.
     SEGMENT_FACTORS = INT16_MAX - PIECE_LANES / 2,
     SEGMENT_SHORTS = INT32_MAX / (QT_CODED_PEAK + 8) - PIECE_LANES,
@@ -37,25 +43,30 @@ typedef struct segment_input {
     int32_t total; // of its integers
 } segment_input;
 
+typedef struct step_remainder {
+    byte_step step;
+    int32_t lane;
+} step_remainder;
+
+typedef struct token_extras {
+    float mean; // what a trellis's means add to each row
+    int32_t remainder_count;
+    step_remainder remainders[MOST_OUTLIERS];
+} token_extras;
+
 // Where the first token's arrays lie. Each further token's are `stride` bytes on.
 typedef struct rounded_tokens {
     int64_t stride;
-    float *mean; // what a trellis's means add to each row
+    token_extras *extras;
     segment_input *byte_segments, *short_segments;
     byte_step *steps;
     int16_t *shorts;
 } rounded_tokens;
 
-#define OF_TOKEN(tokens, array, token) \
-    ((__typeof__((tokens)->array))((char *)(tokens)->array + (token) * (tokens)->stride))
-
 INLINE rounded_tokens tokens_from(const rounded_tokens *x, int64_t first) {
-    return (rounded_tokens){x->stride,
-                            OF_TOKEN(x, mean, first),
-                            OF_TOKEN(x, byte_segments, first),
-                            OF_TOKEN(x, short_segments, first),
-                            OF_TOKEN(x, steps, first),
-                            OF_TOKEN(x, shorts, first)};
+#define FROM_FIRST(array) (void *)((char *)x->array + first * x->stride)
+    return (rounded_tokens){x->stride, FROM_FIRST(extras), FROM_FIRST(byte_segments), FROM_FIRST(short_segments), FROM_FIRST(steps), FROM_FIRST(shorts)};
+#undef FROM_FIRST
 }
 
 INLINE const qt_coded_section *section_of(const qt_coded *w, int64_t section) {
@@ -76,7 +87,7 @@ static int64_t lay_out_tokens(const qt_coded *w, int64_t section, char *memory, 
     int64_t short_bytes = (lane_of_segment(w, section, own->short_end) + LANES) * (int64_t)sizeof(int16_t);
     int64_t input_bytes = (own->segments + own->short_end) * (int64_t)sizeof(segment_input);
     // An odd number of cache lines, so that tokens fall on different cache sets.
-    int64_t stride = qt_round_up(step_bytes + short_bytes + input_bytes + (int64_t)sizeof(float), 64) | 64;
+    int64_t stride = qt_round_up(step_bytes + short_bytes + input_bytes + (int64_t)sizeof(token_extras), 64) | 64;
     if (memory) {
         segment_input *inputs = (void *)(memory + step_bytes + short_bytes);
         *tokens = (rounded_tokens){stride,         (void *)(inputs + own->segments + own->short_end),
@@ -157,9 +168,35 @@ INLINE void round_steps(const vec *x, float inverse, const bool narrow, vec *fie
     fields[3] = (vec)pair_products((vec_short)sums, (vec_short)factors);
 }
 
+static byte_step round_remainder(const float *x, const byte_step *step, float unit) {
+    vec by_lane[STEP_LANES];
+    for (int i = 0; i < STEP_LANES; i++)
+        by_lane[i] = splat(x[i] - unit * (float)(step->factors[i % 4 / 2] * step->values[i]));
+    vec fields[4];
+    round_steps(by_lane, inverse_of(unit), false, fields);
+    byte_step remainder;
+    for (int i = 0; i < 4; i++)
+        memcpy((char *)&remainder + i * sizeof(float), &fields[i], sizeof(float));
+    return remainder;
+}
+
+// Of the lanes from `first` to `end`, whose magnitudes these are.
+static void find_remainders(const float *x, int64_t first, int64_t end, magnitudes sizes, float unit, const byte_step *steps, token_extras *out) {
+    float share = OUTLIER_RATIO / (float)(end - first);
+    float least = sizes.sum * (share > 1.0F / MOST_OUTLIERS ? share : 1.0F / MOST_OUTLIERS);
+    if (!(sizes.largest > least))
+        return;
+    for (int64_t lane = first; lane < end && out->remainder_count < MOST_OUTLIERS; lane += STEP_LANES) {
+        vec_int large = {0};
+        for (int64_t i = 0; i < STEP_LANES; i += LANES)
+            large |= magnitude(load_some(x + lane + i, STEP_LANES - i)) > least;
+        if (any_lane(large))
+            out->remainders[out->remainder_count++] = (step_remainder){round_remainder(x + lane, steps + lane / STEP_LANES, unit), (int32_t)lane};
+    }
+}
+
 // x has zeros up to a multiple of STEP_RUN. Yields the unit.
-INLINE float round_to_bytes(const float *x, int64_t count, const bool narrow, byte_step *steps) {
-    magnitudes sizes = measure_magnitudes(x, count);
+INLINE float round_to_bytes(const float *x, int64_t count, magnitudes sizes, const bool narrow, byte_step *steps) {
     // No segment's sets reach further than this together.
     float unit = (PIECE_LANES * sizes.largest < sizes.sum ? PIECE_LANES * sizes.largest : sizes.sum) /
                  (SET_REACH * SEGMENT_FACTORS);
@@ -186,14 +223,22 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
                         int64_t token, float *space) {
     const qt_coded_section own = *section_of(w, section);
     const qt_coded_segment *segments = qt_coded_segments(w, section);
+    const rounded_tokens to = tokens_from(out, token);
+    token_extras *extras = to.extras;
+    extras->mean = 0;
+    extras->remainder_count = 0;
     if (w->kind == QT_CODED_TRELLIS) {
         const int32_t *columns =
             QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes;
         const float *scales = QT_CODED_ARRAY(const float, w, trellis.lane_scales) + section * w->most_lanes;
-        const float *means = QT_CODED_ARRAY(const float, w, trellis.means) + section * w->columns;
-        *OF_TOKEN(out, mean, token) = dot(x, means, w->columns);
-        for (int64_t lane = 0; lane < own.lanes; lane += LANES)
-            store(space + lane, gather_floats(x, columns + lane) * load(scales + lane));
+        const float *means = QT_CODED_ARRAY(const float, w, trellis.lane_means) + section * w->most_lanes;
+        vec mean = {0};
+        for (int64_t lane = 0; lane < own.lanes; lane += LANES) {
+            vec values = gather_floats(x, columns + lane);
+            mean += values * load_some(means + lane, own.lanes - lane);
+            store(space + lane, values * load(scales + lane));
+        }
+        extras->mean = sum_lanes(mean);
         memset(space + own.lanes, 0, STEP_RUN * sizeof *space);
         x = space;
     } else if (w->columns % STEP_RUN) {
@@ -201,19 +246,19 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
         x = memcpy(space, x, (size_t)w->columns * sizeof *x);
     }
     for (int64_t i = 0; i < own.short_end; i++)
-        OF_TOKEN(out, short_segments, token)
-    [i] = round_to_shorts(x + segments[i].lane, segments[i].columns,
-                          OF_TOKEN(out, shorts, token) + segments[i].lane);
+        to.short_segments[i] = round_to_shorts(x + segments[i].lane, segments[i].columns, to.shorts + segments[i].lane);
     if (own.first_bytes == own.segments)
         return;
     int64_t first = segments[own.first_bytes].lane;
-    byte_step *step = OF_TOKEN(out, steps, token) + first / STEP_LANES;
-    float unit = w->narrow ? round_to_bytes(x, own.lanes, true, step)
-                           : round_to_bytes(x + first, own.lanes - first, false, step);
+    byte_step *step = to.steps + first / STEP_LANES;
+    magnitudes sizes = measure_magnitudes(x + first, own.lanes - first);
+    float unit = w->narrow ? round_to_bytes(x, own.lanes, sizes, true, step) : round_to_bytes(x + first, own.lanes - first, sizes, false, step);
+    if (!w->narrow)
+        find_remainders(x, first, own.lanes, sizes, unit, to.steps, extras);
     for (int64_t i = own.first_bytes; i < own.segments; i++) {
         uint32_t total = 0;
         for (int64_t left = segments[i].columns; left > 0; left -= STEP_LANES)
             total += (uint32_t)step++->total;
-        OF_TOKEN(out, byte_segments, token)[i] = (segment_input){unit, (int32_t)total};
+        to.byte_segments[i] = (segment_input){unit, (int32_t)total};
     }
 }

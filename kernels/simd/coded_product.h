@@ -1,4 +1,4 @@
-// The product of kernels/coded/coded.h. For up to 128 tokens at a time:
+// The product of kernels/coded/coded.h. For up to 192 tokens at a time:
 //
 // 1. Each token is rounded (coded_inputs.h), once for all the matrices that see it alike.
 // 2. A task takes a group of 32 rows. It decodes one segment after another (coded_words.h, coded_trellis.h),
@@ -14,7 +14,7 @@
 #include "kernels/simd/coded_trellis.h"
 
 enum {
-    MOST_TOKENS = 128,
+    MOST_TOKENS = 192,
     MOST_SECTIONS = 32,      // of one round, whose rounded tokens lie side by side
     ROUND_BYTES = 512 << 10, // unless one section needs more
     DECODED_FLOATS = PIECE_LANES / 2 * GROUP_ROWS,
@@ -80,7 +80,13 @@ static void sum_group(const qt_coded *w, int64_t section, int64_t group, const r
     const qt_coded_segment *segments = qt_coded_segments(w, section);
     const int64_t spans = w->kind == QT_CODED_INTEGERS ? qt_coded_spans(w) : 0;
     segment_weights weights = {0};
-    memset(sums, 0, (size_t)count * sizeof *sums);
+    int16_t with_remainders[MOST_TOKENS];
+    int64_t remainder_count = 0;
+    for (int64_t t = 0; t < count; t++) {
+        sums[t] = same_for_all_rows(0);
+        with_remainders[remainder_count] = (int16_t)t;
+        remainder_count += tokens_from(x, t).extras->remainder_count > 0;
+    }
     for (int64_t i = 0, end = section_of(w, section)->segments; i < end; i++) {
         weights.index = i;
         weights.segment = segments[i];
@@ -91,6 +97,8 @@ static void sum_group(const qt_coded *w, int64_t section, int64_t group, const r
         else if (!decode_trellis(w, group, space, &weights))
             break;
         multiply_segment(&weights, x, count, sums);
+        if (remainder_count && weights.method == BY_SETS)
+            sum_remainders(&weights, x, with_remainders, remainder_count, sums);
     }
 }
 
@@ -115,7 +123,7 @@ static void multiply_group(const product_job *job, const section_job *own, int64
     sum_group(w, own->section, group, &x, count, (uint32_t *)space, sums);
     for (int64_t t = 0; t < count; t++) {
         group_floats z = trellis ? hadamard_of_group(in_order_of_rows(&sums[t])) : sums[t];
-        float mean = trellis ? *OF_TOKEN(&x, mean, t) : 0;
+        float mean = tokens_from(&x, t).extras->mean;
         float *to = unfinished ? unfinished + (first + t) * w->rows + place : (float *)&sums[t];
         QT_UNROLL(8)
         for (int64_t v = 0; v < GROUP_VECTORS; v++)
@@ -281,7 +289,16 @@ static bool waits_in_scratch(const qt_coded_product *p, int output) {
     return is_left_unfinished(p, output) && (p->outputs[output].accumulate || (p->gated && output));
 }
 
+// What comes before the codes is needed first, a little at a time, and has long left the caches.
+static void fetch_tables(const qt_coded *w) {
+    enum { MOST_BYTES = 12 << 10 };
+    for (int64_t line = 0; w->kind == QT_CODED_TRELLIS && line < qt_min(w->codes, MOST_BYTES); line += 64)
+        __builtin_prefetch(w->data + line);
+}
+
 static void coded_product(qt_backend *backend, const qt_coded_product *p) {
+    for (int output = 0; output < p->output_count; output++)
+        fetch_tables(&p->outputs[output].weights);
     product_job job;
     job.product = p;
     job.section_count = job.round_count = 0;

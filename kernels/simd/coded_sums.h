@@ -37,6 +37,11 @@ typedef struct segment_weights {
     group_floats scales, offsets;
 } segment_weights;
 
+INLINE vec_bits add_step_products(vec_bits parts, const uint32_t *words, const byte_step *step) {
+    vec_ushort sets = byte_products(load_shorts(words), splat_four(step->values)) + byte_products(load_shorts(words + GROUP_ROWS), splat_four(step->values + 4));
+    return add_pair_products(parts, (vec_short)sets, splat_four(step->factors));
+}
+
 // Four lanes of a step with a vector of words. The sums have 16 bits, unless VNNI gives 32 for nothing.
 INLINE vec_bits add_narrow_products(vec_bits sums, vec_short words, const int8_t *values) {
 #ifdef NATIVE_VNNI
@@ -107,10 +112,7 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
             const byte_step *step = (const byte_step *)(x + t * stride);
             QT_UNROLL(8)
             for (int64_t v = 0; v < vectors; v++) {
-                vec_ushort sets =
-                    byte_products(load_shorts(words + v * LANES), splat_four(step->values)) +
-                    byte_products(load_shorts(words + GROUP_ROWS + v * LANES), splat_four(step->values + 4));
-                parts[t][v] = add_pair_products(parts[t][v], (vec_short)sets, splat_four(step->factors));
+                parts[t][v] = add_step_products(parts[t][v], words + v * LANES, step);
                 IN_REGISTER(parts[t][v]);
             }
         }
@@ -165,6 +167,27 @@ INLINE void sum_tiles(const segment_weights *w, const sum_method method, const r
         for (int v = 0; v < GROUP_VECTORS; v++)
             sums[t].rows[v] = add_offsets(sums[t].rows[v], w->offsets.rows[v],
                                           *(const segment_input *)(inputs + t * stride));
+    }
+}
+
+INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder, float unit, group_floats *sums) {
+    const segment_input input = {unit, remainder->step.total};
+    const uint32_t *words = w->words + (remainder->lane - w->segment.lane) / 4 * GROUP_ROWS;
+    for (int64_t v = 0; v < GROUP_VECTORS; v++) {
+        vec_bits parts = add_step_products(zero_products(w->zero, input), words + v * LANES, &remainder->step);
+        sums->rows[v] = add_scaled_parts(sums->rows[v], parts, w->scales.rows[v], input);
+        if (w->has_offsets)
+            sums->rows[v] = add_offsets(sums->rows[v], w->offsets.rows[v], input);
+    }
+}
+
+// `tokens` lists those that have remainders.
+static void sum_remainders(const segment_weights *w, const rounded_tokens *x, const int16_t *tokens, int64_t count, group_floats *sums) {
+    for (int64_t i = 0; i < count; i++) {
+        const rounded_tokens own = tokens_from(x, tokens[i]);
+        for (const step_remainder *r = own.extras->remainders; r < own.extras->remainders + own.extras->remainder_count; r++)
+            if (r->lane >= w->segment.lane && r->lane < w->segment.lane + w->segment.columns)
+                sum_one_step(w, r, own.byte_segments[w->index].unit, sums + tokens[i]);
     }
 }
 

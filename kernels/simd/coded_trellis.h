@@ -101,52 +101,61 @@ INLINE vec_ushort next_half_word(window_reader *in, const bool bytes, const wind
     return bytes ? top_bytes(hashes, next_hashes(in, method, reaches)) : hashes;
 }
 
-// The values of a word's two halves. Each step waits for the one before, so `hashes` are made a word ahead.
-INLINE void next_halves(window_reader *in, const byte_curve *curve, const bool bytes,
-                        const window_method method, const bool reaches, vec_ushort *hashes,
-                        vec_ushort *halves) {
-    QT_UNROLL(2)
-    for (int i = 0; i < 2; i++) {
-        halves[i] = bytes ? byte_values(curve, hashes[i]) : smooth_values(hashes[i]);
-        IN_REGISTER(halves[i]);
-        hashes[i] = next_half_word(in, bytes, method, reaches);
-        IN_REGISTER(hashes[i]);
-    }
+// A segment's tiles, and where their words go.
+typedef struct tile_decoding {
+    qt_coded_tiles tiles;
+    qt_trellis_rate rate;
+    int64_t columns;
+    int64_t ahead; // bytes from a tile to the ones to fetch meanwhile
+    uint32_t *words;
+} tile_decoding;
+
+INLINE void store_word(uint32_t *words, const vec_ushort *halves) {
+    store_shorts(words, (vec_short)INTERLEAVE_IN_OCTETS(halves[0], halves[1], 0));
+    store_shorts(words + LANES, (vec_short)INTERLEAVE_IN_OCTETS(halves[0], halves[1], 4));
 }
 
-// It is the next group's tiles that are first read from memory, since a tile's last windows reach into them.
-INLINE int64_t fetch_distance(qt_coded_tiles tiles, int64_t part) {
-    return (tiles.next > tiles.own ? tiles.next - tiles.own : 0) + FETCH_DISTANCE + part * 64;
-}
-
-INLINE void decode_part(qt_coded_tiles tiles, qt_trellis_rate rate, int64_t columns, int64_t part,
-                        const bool bytes, const window_method method, const bool reaches, uint32_t *words) {
-    window_reader in = open_windows(tiles, rate, part);
+// Each step waits for the one before, so the hashes are made a word ahead of their values.
+INLINE void decode_part(const tile_decoding *job, int64_t part, const bool bytes, const window_method method, const bool reaches) {
+    window_reader in = open_windows(job->tiles, job->rate, part);
     const byte_curve curve = shared_curve;
-    const int64_t ahead = fetch_distance(tiles, part);
-    vec_ushort hashes[2] = {next_half_word(&in, bytes, method, reaches),
-                            next_half_word(&in, bytes, method, reaches)};
-    for (words += part * PART_ROWS; columns > 0; columns -= bytes ? 4 : 2, words += GROUP_ROWS) {
+    const int64_t ahead = job->ahead + part * 64;
+    const int64_t word_columns = bytes ? 4 : 2;
+    uint32_t *words = job->words + part * PART_ROWS;
+    vec_ushort hashes[2];
+    vec_ushort halves[2];
+    __builtin_prefetch(in.own + ahead);
+    hashes[0] = next_half_word(&in, bytes, method, reaches);
+    hashes[1] = next_half_word(&in, bytes, method, reaches);
+    for (int64_t left = job->columns - word_columns; left > 0; left -= word_columns, words += GROUP_ROWS) {
         __builtin_prefetch(in.own + ahead);
-        vec_ushort halves[2];
-        next_halves(&in, &curve, bytes, method, reaches, hashes, halves);
-        store_shorts(words, (vec_short)INTERLEAVE_IN_OCTETS(halves[0], halves[1], 0));
-        store_shorts(words + LANES, (vec_short)INTERLEAVE_IN_OCTETS(halves[0], halves[1], 4));
+        QT_UNROLL(2)
+        for (int i = 0; i < 2; i++) {
+            halves[i] = bytes ? byte_values(&curve, hashes[i]) : smooth_values(hashes[i]);
+            IN_REGISTER(halves[i]);
+            hashes[i] = next_half_word(&in, bytes, method, reaches);
+            IN_REGISTER(hashes[i]);
+        }
+        store_word(words, halves);
     }
+    QT_UNROLL(2)
+    for (int i = 0; i < 2; i++)
+        halves[i] = bytes ? byte_values(&curve, hashes[i]) : smooth_values(hashes[i]);
+    store_word(words, halves);
 }
 
-INLINE void decode_tiles_by(qt_coded_tiles tiles, qt_trellis_rate rate, int64_t columns,
-                            const window_method method, uint32_t *words) {
+INLINE void decode_tiles_by(const tile_decoding *job, const window_method method) {
+    QT_UNROLL(2)
     for (int64_t part = 0; part < TILE_PARTS; part++) {
-        bool reaches = TILE_PARTS == 1 || reaches_next(tiles.rate, part);
-        if (rate.bytes && reaches)
-            decode_part(tiles, rate, columns, part, true, method, true, words);
-        else if (rate.bytes)
-            decode_part(tiles, rate, columns, part, true, method, false, words);
+        bool reaches = part == TILE_PARTS - 1 || reaches_next(job->tiles.rate, part);
+        if (job->rate.bytes && reaches)
+            decode_part(job, part, true, method, true);
+        else if (job->rate.bytes)
+            decode_part(job, part, true, method, false);
         else if (reaches)
-            decode_part(tiles, rate, columns, part, false, method, true, words);
+            decode_part(job, part, false, method, true);
         else
-            decode_part(tiles, rate, columns, part, false, method, false, words);
+            decode_part(job, part, false, method, false);
     }
 }
 
@@ -157,12 +166,15 @@ static __attribute__((noinline)) bool decode_trellis(const qt_coded *w, int64_t 
     if (!tiles.rate)
         return false;
     qt_trellis_rate rate = QT_CODED_ARRAY(const qt_trellis_rate, w, trellis.rates)[tiles.rate];
+    // It is the next group's tiles that are first read from memory, since a tile's last windows reach into them.
+    const int64_t *starts = QT_CODED_ARRAY(const int64_t, w, trellis.tile_starts) + group * w->most_segments;
+    const tile_decoding job = {tiles, rate, out->segment.columns, starts[w->most_segments] - starts[0] + FETCH_DISTANCE, space};
     if (method_for(tiles.rate) == ONE_LOAD)
-        decode_tiles_by(tiles, rate, out->segment.columns, ONE_LOAD, space);
+        decode_tiles_by(&job, ONE_LOAD);
     else if (method_for(tiles.rate) == TWO_LOADS)
-        decode_tiles_by(tiles, rate, out->segment.columns, TWO_LOADS, space);
+        decode_tiles_by(&job, TWO_LOADS);
     else
-        decode_tiles_by(tiles, rate, out->segment.columns, WIDE_LANES, space);
+        decode_tiles_by(&job, WIDE_LANES);
     if (rate.bytes && w->shorts)
         widen_words(space, out->segment.columns, QT_CODED_BYTE_ZERO, space);
     out->words = space;

@@ -92,8 +92,11 @@ static void prepare_window_plans(void) {
 
 // Goes through the same part of a segment's tiles.
 typedef struct window_reader {
-    window_plan plan;
-    vec_ushort multipliers;
+    const window_plan *plan;
+    // Copies of the plan's, which can stay in registers.
+    vec_bytes picks, beyond;
+    vec_ushort masks, multipliers;
+    int64_t first_load, last_load;
     const uint8_t *own;
     const uint8_t *next; // the next tile, less `rate`, so that it continues `own`
     int64_t rate, next_rate;
@@ -103,8 +106,8 @@ INLINE window_reader open_windows(qt_coded_tiles tiles, qt_trellis_rate rate, in
     const window_plan *plan = &window_plans[tiles.rate][part];
     vec_ushort multipliers =
         (plan->repeats & (uint16_t)qt_trellis_multiplier(rate, true)) | (~plan->repeats & rate.multiplier);
-    return (window_reader){
-        *plan, multipliers * plan->powers, tiles.own, tiles.next - tiles.rate, tiles.rate, tiles.next_rate};
+    return (window_reader){plan, plan->picks[0], plan->beyond, plan->masks, multipliers * plan->powers, plan->loads[0], plan->loads[PART_OCTETS - 1],
+ tiles.own, tiles.next - tiles.rate, tiles.rate, tiles.next_rate};
 }
 
 // Whether a part's windows run on into the next tile. Only the last octet's do, unless the rate is tiny.
@@ -121,14 +124,14 @@ INLINE __m256i four_copies(const uint8_t *from) {
 #endif
 
 INLINE vec_ushort read_windows(const window_reader *in, const window_method method, const bool reaches) {
-    const window_plan *plan = &in->plan;
+    const window_plan *plan = in->plan;
     (void)method, (void)reaches;
 #if defined(NATIVE_AVX512)
     __m512i bytes = _mm512_mask_blend_epi8(~UINT64_C(0) << in->rate, (__m512i)load_shorts(in->own),
                                            (__m512i)load_shorts(in->next));
 #ifdef NATIVE_VBMI
     return (vec_ushort)_mm512_multishift_epi64_epi8((__m512i)plan->picks[1],
-                                                    _mm512_permutexvar_epi8((__m512i)plan->picks[0], bytes));
+                                                    _mm512_permutexvar_epi8((__m512i)in->picks, bytes));
 #else
     vec_ushort word = plan->starts >> 4;
     vec_ushort bit = plan->starts & 15;
@@ -137,9 +140,9 @@ INLINE vec_ushort read_windows(const window_reader *in, const window_method meth
                                          (__m512i)(16 - bit));
 #endif
 #elif defined(NATIVE_AVX2)
-    const uint8_t *low = in->own + plan->loads[0];
-    const uint8_t *high = in->own + plan->loads[1];
-    const uint8_t *next = in->next + plan->loads[1];
+    const uint8_t *low = in->own + in->first_load;
+    const uint8_t *high = in->own + in->last_load;
+    const uint8_t *next = in->next + in->last_load;
     __m256i bytes = method == ONE_LOAD    ? four_copies(high)
                     : method == TWO_LOADS ? _mm256_blend_epi32(four_copies(low), four_copies(high), 0xf0)
                                           : _mm256_loadu2_m128i((const void *)high, (const void *)low);
@@ -148,19 +151,19 @@ INLINE vec_ushort read_windows(const window_reader *in, const window_method meth
                                    method == WIDE_LANES
                                        ? _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)next))
                                        : four_copies(next),
-                                   (__m256i)plan->beyond);
+                                   (__m256i)in->beyond);
     if (method == WIDE_LANES)
         return (vec_ushort)_mm256_blend_epi16(
-            _mm256_srlv_epi32(_mm256_shuffle_epi8(bytes, (__m256i)plan->picks[0]), (__m256i)plan->shifts[0]),
+            _mm256_srlv_epi32(_mm256_shuffle_epi8(bytes, (__m256i)in->picks), (__m256i)plan->shifts[0]),
             _mm256_sllv_epi32(_mm256_shuffle_epi8(bytes, (__m256i)plan->picks[1]), (__m256i)plan->shifts[1]),
             0xaa);
     bytes = _mm256_srlv_epi64(bytes, _mm256_setr_epi64x(0, SPARE_BITS, 0, SPARE_BITS));
-    return (vec_ushort)_mm256_shuffle_epi8(bytes, (__m256i)plan->picks[0]) & plan->masks;
+    return (vec_ushort)_mm256_shuffle_epi8(bytes, (__m256i)in->picks) & in->masks;
 #elif defined(NATIVE_NEON)
-    uint8x16_t bytes = vld1q_u8(in->own + plan->loads[0]);
+    uint8x16_t bytes = vld1q_u8(in->own + in->first_load);
     if (reaches)
-        bytes = vbslq_u8(plan->beyond, vld1q_u8(in->next + plan->loads[0]), bytes);
-    vec_bits even = (vec_bits)vqtbl1q_u8(bytes, plan->picks[0]) >> plan->shifts[0];
+        bytes = vbslq_u8(in->beyond, vld1q_u8(in->next + in->first_load), bytes);
+    vec_bits even = (vec_bits)vqtbl1q_u8(bytes, in->picks) >> plan->shifts[0];
     vec_bits odd = (vec_bits)vqtbl1q_u8(bytes, plan->picks[1]) << plan->shifts[1];
     return (vec_ushort)vbslq_u32(vdupq_n_u32(0xffff), even, odd);
 #else
