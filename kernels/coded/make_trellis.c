@@ -165,7 +165,8 @@ qt_status qt_code_trellis(qt_coded *matrix, const qt_trellis_source *source, int
         sort_columns(matrix, source, section);
         start = place_tiles(matrix, source, section, start);
     }
-    QT_CODED_ARRAY(int64_t, matrix, trellis.tile_starts)[qt_coded_groups(matrix) * matrix->most_segments] = bytes;
+    QT_CODED_ARRAY(int64_t, matrix, trellis.tile_starts)
+    [qt_coded_groups(matrix) * matrix->most_segments] = bytes;
     qt_parallel_ranges(threads, qt_coded_groups(matrix), BAND_GROUPS, store_band,
                        &(trellis_coding){matrix, source});
     return QT_OK;

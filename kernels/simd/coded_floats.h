@@ -38,7 +38,10 @@ INLINE void multiply_one_token(const float_task *p, int64_t row, const float_for
             QT_UNROLL(8)
             for (int64_t v = 0; v < GROUP_VECTORS; v++)
                 if (column + i < w->columns)
-                    sums[i][v] += p->x[column + i] * load_floats(panels + v / PANEL_VECTORS * w->stride, (column + i) * QT_CODED_PANEL_ROWS + v % PANEL_VECTORS * LANES, format);
+                    sums[i][v] +=
+                        p->x[column + i] *
+                        load_floats(panels + v / PANEL_VECTORS * w->stride,
+                                    (column + i) * QT_CODED_PANEL_ROWS + v % PANEL_VECTORS * LANES, format);
         }
     }
     QT_UNROLL(8)

@@ -65,7 +65,9 @@ typedef struct rounded_tokens {
 
 INLINE rounded_tokens tokens_from(const rounded_tokens *x, int64_t first) {
 #define FROM_FIRST(array) (void *)((char *)x->array + first * x->stride)
-    return (rounded_tokens){x->stride, FROM_FIRST(extras), FROM_FIRST(byte_segments), FROM_FIRST(short_segments), FROM_FIRST(steps), FROM_FIRST(shorts)};
+    return (rounded_tokens){
+        x->stride,         FROM_FIRST(extras), FROM_FIRST(byte_segments), FROM_FIRST(short_segments),
+        FROM_FIRST(steps), FROM_FIRST(shorts)};
 #undef FROM_FIRST
 }
 
@@ -87,7 +89,8 @@ static int64_t lay_out_tokens(const qt_coded *w, int64_t section, char *memory, 
     int64_t short_bytes = (lane_of_segment(w, section, own->short_end) + LANES) * (int64_t)sizeof(int16_t);
     int64_t input_bytes = (own->segments + own->short_end) * (int64_t)sizeof(segment_input);
     // An odd number of cache lines, so that tokens fall on different cache sets.
-    int64_t stride = qt_round_up(step_bytes + short_bytes + input_bytes + (int64_t)sizeof(token_extras), 64) | 64;
+    int64_t stride =
+        qt_round_up(step_bytes + short_bytes + input_bytes + (int64_t)sizeof(token_extras), 64) | 64;
     if (memory) {
         segment_input *inputs = (void *)(memory + step_bytes + short_bytes);
         *tokens = (rounded_tokens){stride,         (void *)(inputs + own->segments + own->short_end),
@@ -181,7 +184,8 @@ static byte_step round_remainder(const float *x, const byte_step *step, float un
 }
 
 // Of the lanes from `first` to `end`, whose magnitudes these are.
-static void find_remainders(const float *x, int64_t first, int64_t end, magnitudes sizes, float unit, const byte_step *steps, token_extras *out) {
+static void find_remainders(const float *x, int64_t first, int64_t end, magnitudes sizes, float unit,
+                            const byte_step *steps, token_extras *out) {
     float share = OUTLIER_RATIO / (float)(end - first);
     float least = sizes.sum * (share > 1.0F / MOST_OUTLIERS ? share : 1.0F / MOST_OUTLIERS);
     if (!(sizes.largest > least))
@@ -191,12 +195,14 @@ static void find_remainders(const float *x, int64_t first, int64_t end, magnitud
         for (int64_t i = 0; i < STEP_LANES; i += LANES)
             large |= magnitude(load_some(x + lane + i, STEP_LANES - i)) > least;
         if (any_lane(large))
-            out->remainders[out->remainder_count++] = (step_remainder){round_remainder(x + lane, steps + lane / STEP_LANES, unit), (int32_t)lane};
+            out->remainders[out->remainder_count++] =
+                (step_remainder){round_remainder(x + lane, steps + lane / STEP_LANES, unit), (int32_t)lane};
     }
 }
 
 // x has zeros up to a multiple of STEP_RUN. Yields the unit.
-INLINE float round_to_bytes(const float *x, int64_t count, magnitudes sizes, const bool narrow, byte_step *steps) {
+INLINE float round_to_bytes(const float *x, int64_t count, magnitudes sizes, const bool narrow,
+                            byte_step *steps) {
     // No segment's sets reach further than this together.
     float unit = (PIECE_LANES * sizes.largest < sizes.sum ? PIECE_LANES * sizes.largest : sizes.sum) /
                  (SET_REACH * SEGMENT_FACTORS);
@@ -246,13 +252,15 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
         x = memcpy(space, x, (size_t)w->columns * sizeof *x);
     }
     for (int64_t i = 0; i < own.short_end; i++)
-        to.short_segments[i] = round_to_shorts(x + segments[i].lane, segments[i].columns, to.shorts + segments[i].lane);
+        to.short_segments[i] =
+            round_to_shorts(x + segments[i].lane, segments[i].columns, to.shorts + segments[i].lane);
     if (own.first_bytes == own.segments)
         return;
     int64_t first = segments[own.first_bytes].lane;
     byte_step *step = to.steps + first / STEP_LANES;
     magnitudes sizes = measure_magnitudes(x + first, own.lanes - first);
-    float unit = w->narrow ? round_to_bytes(x, own.lanes, sizes, true, step) : round_to_bytes(x + first, own.lanes - first, sizes, false, step);
+    float unit = w->narrow ? round_to_bytes(x, own.lanes, sizes, true, step)
+                           : round_to_bytes(x + first, own.lanes - first, sizes, false, step);
     if (!w->narrow)
         find_remainders(x, first, own.lanes, sizes, unit, to.steps, extras);
     for (int64_t i = own.first_bytes; i < own.segments; i++) {

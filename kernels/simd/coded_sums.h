@@ -38,7 +38,8 @@ typedef struct segment_weights {
 } segment_weights;
 
 INLINE vec_bits add_step_products(vec_bits parts, const uint32_t *words, const byte_step *step) {
-    vec_ushort sets = byte_products(load_shorts(words), splat_four(step->values)) + byte_products(load_shorts(words + GROUP_ROWS), splat_four(step->values + 4));
+    vec_ushort sets = byte_products(load_shorts(words), splat_four(step->values)) +
+                      byte_products(load_shorts(words + GROUP_ROWS), splat_four(step->values + 4));
     return add_pair_products(parts, (vec_short)sets, splat_four(step->factors));
 }
 
@@ -170,11 +171,13 @@ INLINE void sum_tiles(const segment_weights *w, const sum_method method, const r
     }
 }
 
-INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder, float unit, group_floats *sums) {
+INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder, float unit,
+                         group_floats *sums) {
     const segment_input input = {unit, remainder->step.total};
     const uint32_t *words = w->words + (remainder->lane - w->segment.lane) / 4 * GROUP_ROWS;
     for (int64_t v = 0; v < GROUP_VECTORS; v++) {
-        vec_bits parts = add_step_products(zero_products(w->zero, input), words + v * LANES, &remainder->step);
+        vec_bits parts =
+            add_step_products(zero_products(w->zero, input), words + v * LANES, &remainder->step);
         sums->rows[v] = add_scaled_parts(sums->rows[v], parts, w->scales.rows[v], input);
         if (w->has_offsets)
             sums->rows[v] = add_offsets(sums->rows[v], w->offsets.rows[v], input);
@@ -182,10 +185,12 @@ INLINE void sum_one_step(const segment_weights *w, const step_remainder *remaind
 }
 
 // `tokens` lists those that have remainders.
-static void sum_remainders(const segment_weights *w, const rounded_tokens *x, const int16_t *tokens, int64_t count, group_floats *sums) {
+static void sum_remainders(const segment_weights *w, const rounded_tokens *x, const int16_t *tokens,
+                           int64_t count, group_floats *sums) {
     for (int64_t i = 0; i < count; i++) {
         const rounded_tokens own = tokens_from(x, tokens[i]);
-        for (const step_remainder *r = own.extras->remainders; r < own.extras->remainders + own.extras->remainder_count; r++)
+        for (const step_remainder *r = own.extras->remainders;
+             r < own.extras->remainders + own.extras->remainder_count; r++)
             if (r->lane >= w->segment.lane && r->lane < w->segment.lane + w->segment.columns)
                 sum_one_step(w, r, own.byte_segments[w->index].unit, sums + tokens[i]);
     }

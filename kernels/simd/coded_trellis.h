@@ -116,7 +116,8 @@ INLINE void store_word(uint32_t *words, const vec_ushort *halves) {
 }
 
 // Each step waits for the one before, so the hashes are made a word ahead of their values.
-INLINE void decode_part(const tile_decoding *job, int64_t part, const bool bytes, const window_method method, const bool reaches) {
+INLINE void decode_part(const tile_decoding *job, int64_t part, const bool bytes, const window_method method,
+                        const bool reaches) {
     window_reader in = open_windows(job->tiles, job->rate, part);
     const byte_curve curve = shared_curve;
     const int64_t ahead = job->ahead + part * 64;
@@ -166,9 +167,11 @@ static __attribute__((noinline)) bool decode_trellis(const qt_coded *w, int64_t 
     if (!tiles.rate)
         return false;
     qt_trellis_rate rate = QT_CODED_ARRAY(const qt_trellis_rate, w, trellis.rates)[tiles.rate];
-    // It is the next group's tiles that are first read from memory, since a tile's last windows reach into them.
+    // It is the next group's tiles that are first read from memory, since a tile's last windows reach into
+    // them.
     const int64_t *starts = QT_CODED_ARRAY(const int64_t, w, trellis.tile_starts) + group * w->most_segments;
-    const tile_decoding job = {tiles, rate, out->segment.columns, starts[w->most_segments] - starts[0] + FETCH_DISTANCE, space};
+    const tile_decoding job = {tiles, rate, out->segment.columns,
+                               starts[w->most_segments] - starts[0] + FETCH_DISTANCE, space};
     if (method_for(tiles.rate) == ONE_LOAD)
         decode_tiles_by(&job, ONE_LOAD);
     else if (method_for(tiles.rate) == TWO_LOADS)

@@ -106,8 +106,17 @@ INLINE window_reader open_windows(qt_coded_tiles tiles, qt_trellis_rate rate, in
     const window_plan *plan = &window_plans[tiles.rate][part];
     vec_ushort multipliers =
         (plan->repeats & (uint16_t)qt_trellis_multiplier(rate, true)) | (~plan->repeats & rate.multiplier);
-    return (window_reader){plan, plan->picks[0], plan->beyond, plan->masks, multipliers * plan->powers, plan->loads[0], plan->loads[PART_OCTETS - 1],
- tiles.own, tiles.next - tiles.rate, tiles.rate, tiles.next_rate};
+    return (window_reader){plan,
+                           plan->picks[0],
+                           plan->beyond,
+                           plan->masks,
+                           multipliers * plan->powers,
+                           plan->loads[0],
+                           plan->loads[PART_OCTETS - 1],
+                           tiles.own,
+                           tiles.next - tiles.rate,
+                           tiles.rate,
+                           tiles.next_rate};
 }
 
 // Whether a part's windows run on into the next tile. Only the last octet's do, unless the rate is tiny.
