@@ -240,6 +240,7 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
         const float *means = QT_CODED_ARRAY(const float, w, trellis.lane_means) + section * w->most_lanes;
         vec mean = {0};
         for (int64_t lane = 0; lane < own.lanes; lane += LANES) {
+            __builtin_prefetch(x + w->columns + lane);
             vec values = gather_floats(x, columns + lane);
             mean += values * load_some(means + lane, own.lanes - lane);
             store(space + lane, values * load(scales + lane));

@@ -173,8 +173,11 @@ static const float *results_by_row(const product_job *job, int output, int64_t t
     if (w->kind != QT_CODED_TRELLIS)
         return by_place;
     const int32_t *places = QT_CODED_ARRAY(const int32_t, w, trellis.row_places);
-    for (int64_t row = 0; row < w->rows; row += LANES)
+    for (int64_t row = 0, rows = w->rows; row < rows; row += LANES) {
+        // The next token's are read in order, before they are needed out of order.
+        __builtin_prefetch(by_place + rows + row);
         store(space + row, gather_floats(by_place, places + row));
+    }
     return space;
 }
 

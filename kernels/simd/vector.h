@@ -224,15 +224,6 @@ INLINE vec load_quads(const float *from, int64_t stride) {
     return join_quads(parts);
 }
 
-// The processors' own gathers are no faster, and much slower where their microcode has been patched.
-INLINE vec gather_floats(const float *from, const int32_t *indices) {
-    quad parts[LANES / 4];
-    QT_UNROLL(4)
-    for (int part = 0; part < LANES / 4; part++, indices += 4)
-        parts[part] = (quad){from[indices[0]], from[indices[1]], from[indices[2]], from[indices[3]]};
-    return join_quads(parts);
-}
-
 INLINE quad sum_quads(vec value) {
     quad sum = quad_of(value, 0);
     QT_UNROLL(4)
