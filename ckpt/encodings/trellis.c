@@ -14,6 +14,7 @@ enum {
     BAND_GROUPS = QT_TRELLIS_BAND_ROWS / GROUP,
     COLUMNS_AT_ONCE = 32, // a band of them stays in the first cache
     RING_BYTES = BAND_GROUPS * QT_TRELLIS_MOST_RATE + 2,
+    LEAST_FINE_BITS = 5,
     LEAST_STACKED_ROWS = 64, // with fewer, the columns' scales would take too many of a matrix's bits
 };
 
@@ -222,6 +223,8 @@ static qt_status to_coded(const qt_encoding *encoding, const qt_bytes *parts, co
                           qt_coded *matrix, qt_error *err) {
     if (encoding->trellis.matrices)
         return QT_OK;
+    // So little is lost at such rates that rounding the activations to bytes would show.
+    matrix->shorts |= encoding->trellis.rate >= LEAST_FINE_BITS * QT_TRELLIS_STEPS_PER_BIT;
     QT_AUTO(qt_arena) scratch = {0};
     qt_trellis_source source;
     QT_TRY(unpack(encoding, (qt_matrix_size){matrix->rows, matrix->columns}, parts[0].data, &scratch, &source,

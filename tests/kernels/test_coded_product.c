@@ -16,7 +16,7 @@ static const qt_encoding ENCODINGS[] = {
     {QT_ENCODING_INT, .integer = {3, QT_INT_PER_GROUP, 64}},
     {QT_ENCODING_INT, .integer = {5, QT_INT_PER_GROUP, 16, .zero_point = true}},
     {QT_ENCODING_PQ, .pq = {4, 16, false}},
-    {QT_ENCODING_TRELLIS, .trellis = {5 * QT_TRELLIS_STEPS_PER_BIT, true}},
+    {QT_ENCODING_TRELLIS, .trellis = {5 * QT_TRELLIS_STEPS_PER_BIT - 1, true}},
 };
 
 static qt_coded coded(const qt_encoding *encoding, const float *weights, bool bytes) {
