@@ -37,7 +37,7 @@ static void gather_trellis_row(const qt_coded *w, int64_t row, uint32_t *space, 
         if (!decode_trellis(w, place / GROUP_ROWS, space, &decoded))
             break;
         if (decoded.method != BY_SHORTS)
-            widen_words(space, decoded.segment.columns, decoded.zero, space);
+            widen_words(space, decoded.segment.columns, zero_of(w), space);
         float scale = QT_CODED_ARRAY(const float, w, row_scales)[place] * decoded.scales.rows[0][0];
         for (int64_t first = 0; first < decoded.segment.columns; first += 4) {
             vec sums[4];

@@ -40,11 +40,23 @@ typedef struct byte_step {
 
 typedef struct segment_input {
     float unit;
-    int32_t total; // of its integers
+    float sum;     // of the rounded activations
+    int32_t start; // of each integer sum, which takes off what the weights' zero adds
 } segment_input;
+
+// The byte of the weight 0, or of an integer's middle code.
+INLINE int32_t zero_of(const qt_coded *w) {
+    return w->kind == QT_CODED_INTEGERS ? 1 << (w->bits - 1) : QT_CODED_BYTE_ZERO;
+}
+
+// Sums may wrap round on the way.
+INLINE segment_input input_of_bytes(const qt_coded *w, float unit, uint32_t total) {
+    return (segment_input){unit, unit * (float)(int32_t)total, (int32_t)((uint32_t)-zero_of(w) * total)};
+}
 
 typedef struct step_remainder {
     byte_step step;
+    segment_input input;
     int32_t lane;
 } step_remainder;
 
@@ -106,17 +118,23 @@ typedef struct magnitudes {
 } magnitudes;
 
 INLINE magnitudes measure_magnitudes(const float *x, int64_t count) {
-    vec sums[2] = {0};
+    vec sums[4] = {0};
     vec largest[2] = {0};
-    for (int64_t i = 0; i < count; i += (int64_t)2 * LANES) {
-        QT_UNROLL(2)
-        for (int64_t j = 0, at = i; j < 2; j++, at += LANES) {
-            vec size = at < count ? magnitude(load_some(x + at, count - at)) : splat(0);
+    int64_t i = 0;
+    for (; i + (int64_t)4 * LANES <= count; i += (int64_t)4 * LANES) {
+        QT_UNROLL(4)
+        for (int64_t j = 0; j < 4; j++) {
+            vec size = magnitude(load(x + i + j * LANES));
             sums[j] += size;
-            largest[j] = larger(largest[j], size);
+            largest[j % 2] = larger(largest[j % 2], size);
         }
     }
-    float sum = sum_lanes(sums[0] + sums[1]);
+    for (; i < count; i += LANES) {
+        vec size = magnitude(load_some(x + i, count - i));
+        sums[0] += size;
+        largest[0] = larger(largest[0], size);
+    }
+    float sum = sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
     return (magnitudes){sum + sum * 0, largest_lane(larger(largest[0], largest[1]))};
 }
 
@@ -136,7 +154,7 @@ static segment_input round_to_shorts(const float *x, int64_t count, int16_t *val
         memcpy(values + i, &narrow, sizeof narrow);
         total += to_floats(rounded);
     }
-    return (segment_input){unit, isnan(unit) ? 0 : (int32_t)sum_lanes(total)};
+    return (segment_input){unit, unit * sum_lanes(total), 0};
 }
 
 // x[i] has lane i of a step in each of its lanes. `fields` get the four words of each byte_step likewise.
@@ -184,7 +202,7 @@ static byte_step round_remainder(const float *x, const byte_step *step, float un
 }
 
 // Of the lanes from `first` to `end`, whose magnitudes these are.
-static void find_remainders(const float *x, int64_t first, int64_t end, magnitudes sizes, float unit,
+static void find_remainders(const qt_coded *w, const float *x, int64_t first, int64_t end, magnitudes sizes, float unit,
                             const byte_step *steps, token_extras *out) {
     float share = OUTLIER_RATIO / (float)(end - first);
     float least = sizes.sum * (share > 1.0F / MOST_OUTLIERS ? share : 1.0F / MOST_OUTLIERS);
@@ -194,9 +212,10 @@ static void find_remainders(const float *x, int64_t first, int64_t end, magnitud
         vec_int large = {0};
         for (int64_t i = 0; i < STEP_LANES; i += LANES)
             large |= magnitude(load_some(x + lane + i, STEP_LANES - i)) > least;
-        if (any_lane(large))
-            out->remainders[out->remainder_count++] =
-                (step_remainder){round_remainder(x + lane, steps + lane / STEP_LANES, unit), (int32_t)lane};
+        if (!any_lane(large))
+            continue;
+        byte_step step = round_remainder(x + lane, steps + lane / STEP_LANES, unit);
+        out->remainders[out->remainder_count++] = (step_remainder){step, input_of_bytes(w, unit, (uint32_t)step.total), (int32_t)lane};
     }
 }
 
@@ -263,11 +282,11 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
     float unit = w->narrow ? round_to_bytes(x, own.lanes, sizes, true, step)
                            : round_to_bytes(x + first, own.lanes - first, sizes, false, step);
     if (!w->narrow)
-        find_remainders(x, first, own.lanes, sizes, unit, to.steps, extras);
+        find_remainders(w, x, first, own.lanes, sizes, unit, to.steps, extras);
     for (int64_t i = own.first_bytes; i < own.segments; i++) {
         uint32_t total = 0;
         for (int64_t left = segments[i].columns; left > 0; left -= STEP_LANES)
             total += (uint32_t)step++->total;
-        to.byte_segments[i] = (segment_input){unit, (int32_t)total};
+        to.byte_segments[i] = input_of_bytes(w, unit, total);
     }
 }

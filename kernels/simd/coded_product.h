@@ -4,9 +4,8 @@
 // 2. A task takes a group of 32 rows. It decodes one segment after another (coded_words.h, coded_trellis.h),
 // and
 //    multiplies each by all the tokens (coded_sums.h). The groups of all the outputs are shared out together.
-// 3. The task finishes its results, unless they are needed in another order or beside another output's. Those
-// are
-//    kept by place, and finished a token at a time.
+// 3. The task finishes its results, unless they are needed in another order, beside another output's, or by an
+//    activation that is more than a ReLU. Those are kept by place, and finished a token at a time.
 #pragma once
 
 #include "kernels/simd/activation.h"
@@ -41,36 +40,6 @@ typedef struct product_job {
     int64_t round_count;
 } product_job;
 
-// y = y? + activation(z + bias?) (factors + the second bias?)?, for `count` rows from `row` on.
-INLINE void finish_rows_with(const qt_coded_product *p, const qt_activation_kind activation, int output,
-                             int64_t token, int64_t row, int64_t count, const float *z,
-                             const float *factors) {
-    const qt_coded_output *out = &p->outputs[output];
-    const float *bias = out->bias;
-    const float *second_bias = p->outputs[1].bias;
-    const bool accumulate = out->accumulate;
-    float *y = out->y + token * out->weights.rows + row;
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t left = count - i;
-        vec value = load_some(z + i, left);
-        value = activate(activation, bias ? value + load_some(bias + row + i, left) : value).value;
-        if (factors)
-            value *= second_bias ? load_some(factors + i, left) + load_some(second_bias + row + i, left)
-                                 : load_some(factors + i, left);
-        store_some(y + i, accumulate ? value + load_some(y + i, left) : value, left);
-    }
-}
-
-static void finish_rows(const qt_coded_product *p, int output, int64_t token, int64_t row, int64_t count,
-                        const float *z, const float *factors) {
-    if (p->activation == QT_IDENTITY)
-        finish_rows_with(p, QT_IDENTITY, output, token, row, count, z, factors);
-    else if (p->activation == QT_RELU)
-        finish_rows_with(p, QT_RELU, output, token, row, count, z, factors);
-    else
-        finish_rows_with(p, p->activation, output, token, row, count, z, factors);
-}
-
 static void sum_group(const qt_coded *w, int64_t section, int64_t group, const rounded_tokens *x,
                       int64_t count, uint32_t *space, group_floats *sums) {
     if (w->narrow && count == 1) {
@@ -102,36 +71,62 @@ static void sum_group(const qt_coded *w, int64_t section, int64_t group, const r
     }
 }
 
+// Where a group's results go, and what is done to them on the way.
+typedef struct group_output {
+    float *y; // the first token's
+    int64_t stride;
+    group_floats scales, bias;
+    bool relu, accumulate;
+} group_output;
+
+INLINE void store_sums(const group_output *out, const bool trellis, const int64_t rows, const rounded_tokens *x, int64_t count, const group_floats *sums) {
+    const group_output own = *out;
+    for (int64_t t = 0; t < count; t++) {
+        const group_floats z = trellis ? hadamard_of_group(in_order_of_rows(&sums[t])) : sums[t];
+        const vec mean = splat(trellis ? tokens_from(x, t).extras->mean : 0);
+        float *y = own.y + t * own.stride;
+        QT_UNROLL(8)
+        for (int64_t v = 0; v < GROUP_VECTORS; v++) {
+            if (v * LANES >= rows)
+                break;
+            vec value = z.rows[v] * own.scales.rows[v] + (trellis ? mean : own.bias.rows[v]);
+            if (!trellis && own.relu)
+                value = larger(splat(0), value);
+            if (!trellis && own.accumulate)
+                value += load_some(y + v * LANES, rows - v * LANES);
+            store_some(y + v * LANES, value, rows - v * LANES);
+        }
+    }
+}
+
 // For `count` of the job's tokens from `first` on.
-static void multiply_group(const product_job *job, const section_job *own, int64_t group, int64_t first,
-                           int64_t count, float *space) {
-    const qt_coded *w = &job->product->outputs[own->output].weights;
-    const rounded_tokens x = tokens_from(&own->x, first);
-    group_floats *sums = (group_floats *)(space + DECODED_FLOATS);
+static void multiply_group(const product_job *job, const section_job *own, int64_t group, int64_t first, int64_t count, float *space) {
+    const qt_coded_output *output = &job->product->outputs[own->output];
+    const qt_coded *w = &output->weights;
     const int64_t place = group * GROUP_ROWS;
     const int64_t rows = qt_min(GROUP_ROWS, w->rows - place);
-    const float *scales = QT_CODED_ARRAY(const float, w, row_scales) + place;
     float *unfinished = job->unfinished[own->output];
-    const bool trellis = w->kind == QT_CODED_TRELLIS;
+    group_output out = {(unfinished ? unfinished : output->y + job->first * w->rows) + first * w->rows + place, w->rows,
+                        .relu = !unfinished && job->product->activation == QT_RELU, .accumulate = !unfinished && output->accumulate};
+    for (int64_t row = 0; row < rows; row += LANES) {
+        out.scales.rows[row / LANES] = load(QT_CODED_ARRAY(const float, w, row_scales) + place + row);
+        if (!unfinished && output->bias)
+            out.bias.rows[row / LANES] = load_some(output->bias + place + row, rows - row);
+    }
     // Each token's results lie far from the next one's, where the processor would not look for them.
-    const float *results =
-        unfinished ? unfinished : job->product->outputs[own->output].y + job->first * w->rows;
-    for (int64_t t = first; t < first + count; t++) {
-        __builtin_prefetch(results + t * w->rows + place + rows / 2 - 1, 1, 2);
-        __builtin_prefetch(results + t * w->rows + place + rows - 1, 1, 2);
-    }
-    sum_group(w, own->section, group, &x, count, (uint32_t *)space, sums);
     for (int64_t t = 0; t < count; t++) {
-        group_floats z = trellis ? hadamard_of_group(in_order_of_rows(&sums[t])) : sums[t];
-        float mean = tokens_from(&x, t).extras->mean;
-        float *to = unfinished ? unfinished + (first + t) * w->rows + place : (float *)&sums[t];
-        QT_UNROLL(8)
-        for (int64_t v = 0; v < GROUP_VECTORS; v++)
-            if (v * LANES < rows)
-                store_some(to + v * LANES, z.rows[v] * load(scales + v * LANES) + mean, rows - v * LANES);
-        if (!unfinished)
-            finish_rows(job->product, own->output, job->first + first + t, place, rows, to, NULL);
+        __builtin_prefetch(out.y + t * out.stride + rows / 2 - 1, 1, 2);
+        __builtin_prefetch(out.y + t * out.stride + rows - 1, 1, 2);
     }
+    const rounded_tokens x = tokens_from(&own->x, first);
+    group_floats *sums = (group_floats *)(space + DECODED_FLOATS);
+    sum_group(w, own->section, group, &x, count, (uint32_t *)space, sums);
+    if (rows < GROUP_ROWS)
+        store_sums(&out, w->kind == QT_CODED_TRELLIS, rows, &x, count, sums);
+    else if (w->kind == QT_CODED_TRELLIS)
+        store_sums(&out, true, GROUP_ROWS, &x, count, sums);
+    else
+        store_sums(&out, false, GROUP_ROWS, &x, count, sums);
 }
 
 static void multiply_task(void *context, int64_t index, int thread) {
@@ -190,16 +185,37 @@ static bool needs_finishing(const product_job *job, int output) {
                                        out->accumulate || p->activation != QT_IDENTITY);
 }
 
+// y = y? + activation(z + bias?) (factors + the second bias?)?
+INLINE void finish_token(const qt_coded_product *p, const qt_activation_kind activation, int output, int64_t token, const float *z, const float *factors) {
+    const qt_coded_output *out = &p->outputs[output];
+    const float *bias = out->bias;
+    const float *second_bias = factors ? p->outputs[1].bias : NULL;
+    const bool accumulate = out->accumulate;
+    float *y = out->y + token * out->weights.rows;
+    for (int64_t i = 0, left = out->weights.rows; left > 0; i += LANES, left -= LANES) {
+        vec value = load_some(z + i, left);
+        value = activate(activation, bias ? value + load_some(bias + i, left) : value).value;
+        if (factors)
+            value *= second_bias ? load_some(factors + i, left) + load_some(second_bias + i, left) : load_some(factors + i, left);
+        store_some(y + i, accumulate ? value + load_some(y + i, left) : value, left);
+    }
+}
+
 static void finish_tokens(const void *context, int64_t first, int64_t end, int thread) {
     const product_job *job = context;
     const qt_coded_product *p = job->product;
     float *space = job->spaces + thread * job->space_floats;
     for (int64_t token = first; token < end; token++)
         for (int output = 0; output < p->output_count; output++) {
-            int64_t rows = p->outputs[output].weights.rows;
-            if (needs_finishing(job, output))
-                finish_rows(p, output, job->first + token, 0, rows, results_by_row(job, output, token, space),
-                            p->gated ? results_by_row(job, 1, token, space + rows + LANES) : NULL);
+            if (!needs_finishing(job, output))
+                continue;
+            const float *z = results_by_row(job, output, token, space);
+            if (!p->gated && p->activation == QT_IDENTITY)
+                finish_token(p, QT_IDENTITY, output, job->first + token, z, NULL);
+            else if (!p->gated && p->activation == QT_RELU)
+                finish_token(p, QT_RELU, output, job->first + token, z, NULL);
+            else
+                finish_token(p, p->activation, output, job->first + token, z, p->gated ? results_by_row(job, 1, token, space + p->outputs[0].weights.rows + LANES) : NULL);
         }
 }
 
@@ -211,7 +227,7 @@ static int64_t section_count_of(const qt_coded *w) {
 
 static bool round_alike(const qt_coded *a, const qt_coded *b) {
     return a->kind == b->kind && a->kind != QT_CODED_TRELLIS && a->shorts == b->shorts &&
-           a->narrow == b->narrow && (a->kind == QT_CODED_BLOCKS || a->span == b->span);
+           a->narrow == b->narrow && zero_of(a) == zero_of(b) && (a->kind == QT_CODED_BLOCKS || a->span == b->span);
 }
 
 static int64_t token_bytes(const qt_coded *w, int64_t section) {
@@ -284,7 +300,7 @@ static void multiply_tokens(const qt_backend *backend, product_job *job, char *m
 
 static bool is_left_unfinished(const qt_coded_product *p, int output) {
     qt_coded_kind kind = p->outputs[output].weights.kind;
-    return p->gated || kind == QT_CODED_TRELLIS || kind == QT_CODED_FLOATS;
+    return p->gated || kind == QT_CODED_TRELLIS || kind == QT_CODED_FLOATS || (p->activation != QT_IDENTITY && p->activation != QT_RELU);
 }
 
 // Otherwise unfinished results wait in y.

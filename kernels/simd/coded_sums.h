@@ -33,7 +33,7 @@ typedef struct segment_weights {
     qt_coded_segment segment;
     sum_method method;
     bool has_offsets;
-    int32_t zero; // of bytes
+    bool in_place; // the words are the matrix's own, and come straight from memory
     group_floats scales, offsets;
 } segment_weights;
 
@@ -61,9 +61,8 @@ INLINE vec_bits add_narrow_sums(vec_bits parts, vec_bits sums, const byte_step *
 #endif
 }
 
-// What the weights' zero takes off each sum.
-INLINE vec_bits zero_products(int32_t zero, segment_input input) {
-    return (vec_bits)splat_int((int32_t)((uint32_t)-zero * (uint32_t)input.total));
+INLINE vec_bits starting_sums(const segment_input *input) {
+    return (vec_bits)splat_four(&input->start);
 }
 
 INLINE vec add_scaled_parts(vec sums, vec_bits parts, vec scales, segment_input input) {
@@ -71,7 +70,7 @@ INLINE vec add_scaled_parts(vec sums, vec_bits parts, vec scales, segment_input 
 }
 
 INLINE vec add_offsets(vec sums, vec offsets, segment_input input) {
-    return sums + offsets * (input.unit * (float)input.total);
+    return sums + offsets * input.sum;
 }
 
 // The rows of `vectors` vectors from `first` on, with `tokens` tokens whose arrays lie `stride` apart. `x` is
@@ -79,13 +78,15 @@ INLINE vec add_offsets(vec sums, vec offsets, segment_input input) {
 INLINE void sum_tile(const segment_weights *w, const sum_method method, const char *x, const char *inputs,
                      int64_t stride, const int tokens, int64_t first, const int vectors,
                      group_floats *restrict sums) {
+    // Else what two tiles share is loaded once, and kept on the stack.
+    __asm__ volatile("" : "+r"(x), "+r"(inputs));
     vec_bits parts[TILE_TOKENS][GROUP_VECTORS];
     QT_UNROLL(4)
     for (int t = 0; t < tokens; t++) {
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++)
             parts[t][v] = method == BY_SETS
-                              ? zero_products(w->zero, *(const segment_input *)(inputs + t * stride))
+                              ? starting_sums((const segment_input *)(inputs + t * stride))
                               : (vec_bits){0};
     }
     const uint32_t *words = w->words + first * LANES;
@@ -103,11 +104,11 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
     }
     for (int64_t left = w->segment.columns; method == BY_SETS && left > 0;
          left -= STEP_LANES, words += (int64_t)2 * GROUP_ROWS, x += sizeof(byte_step)) {
-        // With one token, these may be codes that come straight from memory.
-        QT_UNROLL(4)
-        for (int64_t line = 0; line < 4; line++)
-            if (tokens == 1)
+        if (tokens == 1 && w->in_place) {
+            QT_UNROLL(4)
+            for (int64_t line = 0; line < 4; line++)
                 __builtin_prefetch((const char *)words + FETCH_DISTANCE + 64 * line);
+        }
         QT_UNROLL(4)
         for (int t = 0; t < tokens; t++) {
             const byte_step *step = (const byte_step *)(x + t * stride);
@@ -134,14 +135,14 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
         }
     }
     // Else the scales are loaded before the loops, and push their sums out of the registers.
-    __asm__("" : "+r"(w), "+r"(inputs));
+    __asm__ volatile("" : "+r"(w), "+r"(inputs), "+r"(x), "+r"(sums));
     QT_UNROLL(4)
     for (int t = 0; t < tokens; t++) {
         const segment_input input = *(const segment_input *)(inputs + t * stride);
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++) {
             if (method == BY_BLOCKS)
-                parts[t][v] = add_narrow_sums(zero_products(w->zero, input), parts[t][v],
+                parts[t][v] = add_narrow_sums(starting_sums(&input), parts[t][v],
                                               (const byte_step *)(x + t * stride));
             sums[t].rows[first + v] =
                 add_scaled_parts(sums[t].rows[first + v], parts[t][v], w->scales.rows[first + v], input);
@@ -171,13 +172,13 @@ INLINE void sum_tiles(const segment_weights *w, const sum_method method, const r
     }
 }
 
-INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder, float unit,
+INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder,
                          group_floats *sums) {
-    const segment_input input = {unit, remainder->step.total};
+    const segment_input input = remainder->input;
     const uint32_t *words = w->words + (remainder->lane - w->segment.lane) / 4 * GROUP_ROWS;
     for (int64_t v = 0; v < GROUP_VECTORS; v++) {
         vec_bits parts =
-            add_step_products(zero_products(w->zero, input), words + v * LANES, &remainder->step);
+            add_step_products(starting_sums(&input), words + v * LANES, &remainder->step);
         sums->rows[v] = add_scaled_parts(sums->rows[v], parts, w->scales.rows[v], input);
         if (w->has_offsets)
             sums->rows[v] = add_offsets(sums->rows[v], w->offsets.rows[v], input);
@@ -192,7 +193,7 @@ static void sum_remainders(const segment_weights *w, const rounded_tokens *x, co
         for (const step_remainder *r = own.extras->remainders;
              r < own.extras->remainders + own.extras->remainder_count; r++)
             if (r->lane >= w->segment.lane && r->lane < w->segment.lane + w->segment.columns)
-                sum_one_step(w, r, own.byte_segments[w->index].unit, sums + tokens[i]);
+                sum_one_step(w, r, sums + tokens[i]);
     }
 }
 

@@ -182,7 +182,6 @@ static __attribute__((noinline)) bool decode_trellis(const qt_coded *w, int64_t 
         widen_words(space, out->segment.columns, QT_CODED_BYTE_ZERO, space);
     out->words = space;
     out->method = rate.bytes && !w->shorts ? BY_SETS : BY_SHORTS;
-    out->zero = QT_CODED_BYTE_ZERO;
     out->scales = same_for_all_rows(
         rate.gain * (float)(rate.bytes ? QT_TRELLIS_BYTE_GAIN : QT_TRELLIS_SMOOTH_GAIN / SMOOTH_UNIT));
     return true;

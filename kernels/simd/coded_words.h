@@ -72,17 +72,17 @@ INLINE void decode_integers(const qt_coded *w, int64_t group, int64_t spans, uin
     int64_t lane = out->segment.lane;
     const uint32_t *codes = integer_codes(w, group, lane - lane % PIECE_LANES);
     out->method = w->shorts ? BY_SHORTS : w->narrow ? BY_BLOCKS : BY_SETS;
-    out->zero = 1 << (w->bits - 1);
     if (lane % PIECE_LANES == 0) {
         int64_t columns = qt_min(PIECE_LANES, w->columns - lane);
         if (w->bits < 8)
             unpack_fields(codes, columns, w->bits, space);
         if (w->shorts)
-            widen_words(w->bits < 8 ? space : codes, columns, out->zero, space);
+            widen_words(w->bits < 8 ? space : codes, columns, zero_of(w), space);
     }
     out->words = w->shorts ? space + lane % PIECE_LANES / 2 * GROUP_ROWS
                            : (w->bits < 8 ? space : codes) + lane % PIECE_LANES / 4 * GROUP_ROWS;
-    load_spans(w, w->scales, group * spans + out->segment.key, 1 / (float)out->zero, &out->scales);
+    load_spans(w, w->scales, group * spans + out->segment.key, 1 / (float)zero_of(w), &out->scales);
+    out->in_place = w->bits == 8 && !w->shorts;
     out->has_offsets = w->offsets;
     if (w->offsets)
         load_spans(w, w->offsets, group * spans + out->segment.key, 1, &out->offsets);
@@ -116,7 +116,7 @@ INLINE group_floats stream_narrow_of(const qt_coded *w, int64_t group, const rou
         QT_UNROLL(8)
         for (int v = 0; v < GROUP_VECTORS; v++)
             sums.rows[v] =
-                add_scaled_parts(sums.rows[v], add_narrow_sums(zero_products(zero, input), parts[v], steps),
+                add_scaled_parts(sums.rows[v], add_narrow_sums(starting_sums(&input), parts[v], steps),
                                  factors.rows[v], input);
         if (!w->offsets)
             continue;
@@ -214,6 +214,5 @@ static __attribute__((noinline)) void decode_blocks(const qt_coded *w, int64_t g
         decode_blocks_of(w, group, out->segment, w->bits, space);
     out->words = space;
     out->method = w->shorts ? BY_SHORTS : BY_SETS;
-    out->zero = QT_CODED_BYTE_ZERO;
     out->scales = same_for_all_rows(1);
 }
