@@ -17,7 +17,7 @@
 #pragma once
 
 #include "kernels/coded/read.h"
-#include "kernels/simd/integers.h"
+#include "kernels/simd/permuting.h"
 
 enum {
     STEP_LANES = QT_CODED_STEP_LANES,
@@ -243,34 +243,12 @@ INLINE float round_to_bytes(const float *x, int64_t count, magnitudes sizes, con
     return unit;
 }
 
-// `space` has room for a section's lanes, and STEP_RUN more.
-static void round_token(const qt_coded *w, int64_t section, const float *x, const rounded_tokens *out,
-                        int64_t token, float *space) {
+// `x` is by lane, with zeros up to a multiple of STEP_RUN past any segment's start.
+static void round_token(const qt_coded *w, int64_t section, const float *x, float mean, rounded_tokens to) {
     const qt_coded_section own = *section_of(w, section);
     const qt_coded_segment *segments = qt_coded_segments(w, section);
-    const rounded_tokens to = tokens_from(out, token);
-    token_extras *extras = to.extras;
-    extras->mean = 0;
-    extras->remainder_count = 0;
-    if (w->kind == QT_CODED_TRELLIS) {
-        const int32_t *columns =
-            QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes;
-        const float *scales = QT_CODED_ARRAY(const float, w, trellis.lane_scales) + section * w->most_lanes;
-        const float *means = QT_CODED_ARRAY(const float, w, trellis.lane_means) + section * w->most_lanes;
-        vec mean = {0};
-        for (int64_t lane = 0; lane < own.lanes; lane += LANES) {
-            __builtin_prefetch(x + w->columns + lane);
-            vec values = gather_floats(x, columns + lane);
-            mean += values * load_some(means + lane, own.lanes - lane);
-            store(space + lane, values * load(scales + lane));
-        }
-        extras->mean = sum_lanes(mean);
-        memset(space + own.lanes, 0, STEP_RUN * sizeof *space);
-        x = space;
-    } else if (w->columns % STEP_RUN) {
-        memset(space + w->columns, 0, STEP_RUN * sizeof *space);
-        x = memcpy(space, x, (size_t)w->columns * sizeof *x);
-    }
+    to.extras->mean = mean;
+    to.extras->remainder_count = 0;
     for (int64_t i = 0; i < own.short_end; i++)
         to.short_segments[i] =
             round_to_shorts(x + segments[i].lane, segments[i].columns, to.shorts + segments[i].lane);
@@ -282,11 +260,54 @@ static void round_token(const qt_coded *w, int64_t section, const float *x, cons
     float unit = w->narrow ? round_to_bytes(x, own.lanes, sizes, true, step)
                            : round_to_bytes(x + first, own.lanes - first, sizes, false, step);
     if (!w->narrow)
-        find_remainders(w, x, first, own.lanes, sizes, unit, to.steps, extras);
+        find_remainders(w, x, first, own.lanes, sizes, unit, to.steps, to.extras);
     for (int64_t i = own.first_bytes; i < own.segments; i++) {
         uint32_t total = 0;
         for (int64_t left = segments[i].columns; left > 0; left -= STEP_LANES)
             total += (uint32_t)step++->total;
         to.byte_segments[i] = input_of_bytes(w, unit, total);
+    }
+}
+
+// Multiplies a trellis's lanes by their scales, and yields what their means add to each row.
+static float scale_lanes(const qt_coded *w, int64_t section, float *x) {
+    const float *scales = QT_CODED_ARRAY(const float, w, trellis.lane_scales) + section * w->most_lanes;
+    const float *means = QT_CODED_ARRAY(const float, w, trellis.lane_means) + section * w->most_lanes;
+    vec sums[2] = {0};
+    for (int64_t lane = 0, left = section_of(w, section)->lanes; left > 0; lane += LANES, left -= LANES) {
+        vec values = load_some(x + lane, left);
+        vec sum = sums[0] + values * load_some(means + lane, left);
+        sums[0] = sums[1];
+        sums[1] = sum;
+        store(x + lane, values * load(scales + lane));
+    }
+    return sum_lanes(sums[0] + sums[1]);
+}
+
+// The work space of round_tokens.
+static int64_t rounding_floats(const qt_coded *w, int64_t tokens) {
+    int64_t at_once = w->kind == QT_CODED_TRELLIS ? permuted_tokens(tokens, w->columns) : 1;
+    return at_once * (w->most_lanes + STEP_RUN + w->columns);
+}
+
+static void round_tokens(const qt_coded *w, int64_t section, const float *x, int64_t count, const rounded_tokens *out, float *space) {
+    const int64_t lanes = section_of(w, section)->lanes;
+    const int64_t stride = w->most_lanes + STEP_RUN;
+    if (w->kind != QT_CODED_TRELLIS) {
+        memset(space + w->columns, 0, STEP_RUN * sizeof *space);
+        for (int64_t t = 0; t < count; t++, x += w->columns)
+            round_token(w, section, w->columns % STEP_RUN ? memcpy(space, x, (size_t)w->columns * sizeof *x) : x, 0, tokens_from(out, t));
+        return;
+    }
+    const permutation to_lanes = {QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes, lanes, w->columns};
+    for (int64_t first = 0, at_once = 0; first < count; first += at_once) {
+        at_once = permuted_tokens(count - first, w->columns);
+        permute_tokens(to_lanes, at_once, x + first * w->columns, space, stride, space + at_once * stride);
+        for (int64_t t = 0; t < at_once; t++) {
+            float *own = space + t * stride;
+            float mean = scale_lanes(w, section, own);
+            memset(own + lanes, 0, STEP_RUN * sizeof *own);
+            round_token(w, section, own, mean, tokens_from(out, first + t));
+        }
     }
 }

@@ -150,30 +150,36 @@ static void multiply_task(void *context, int64_t index, int thread) {
         multiply_group(job, own, group, first, count, space);
 }
 
-static void round_tokens(const void *context, int64_t first, int64_t end, int thread) {
+// Up to LANES tokens for one section.
+static void round_task(void *context, int64_t index, int thread) {
     const product_job *job = context;
-    for (int64_t i = first; i < end; i++) {
-        const section_job *own = job->to_round[i % job->round_count];
-        const qt_coded *w = &job->product->outputs[own->output].weights;
-        int64_t token = i / job->round_count;
-        round_token(w, own->section, job->product->x + (job->first + token) * w->columns, &own->x, token,
-                    job->spaces + thread * job->space_floats);
-    }
+    const section_job *own = job->to_round[index % job->round_count];
+    const qt_coded *w = &job->product->outputs[own->output].weights;
+    int64_t first = index / job->round_count * LANES;
+    const rounded_tokens out = tokens_from(&own->x, first);
+    round_tokens(w, own->section, job->product->x + (job->first + first) * w->columns, qt_min(LANES, job->count - first), &out,
+                 job->spaces + thread * job->space_floats);
 }
 
-// A token's results of one output, in `space` if they have to be put in order.
-static const float *results_by_row(const product_job *job, int output, int64_t token, float *space) {
+typedef struct token_rows {
+    const float *first;
+    int64_t stride;
+} token_rows;
+
+// The work space of results_by_row, for that many tokens at once.
+static int64_t ordering_floats(const qt_coded *w, int64_t tokens) {
+    return (tokens == 1 ? 1 : 2 * tokens) * (w->rows + LANES);
+}
+
+// Some tokens' results of one output, in `space` if they have to be put in order.
+static token_rows results_by_row(const product_job *job, int output, int64_t first, int64_t count, float *space) {
     const qt_coded *w = &job->product->outputs[output].weights;
-    const float *by_place = job->unfinished[output] + token * w->rows;
+    const float *by_place = job->unfinished[output] + first * w->rows;
     if (w->kind != QT_CODED_TRELLIS)
-        return by_place;
-    const int32_t *places = QT_CODED_ARRAY(const int32_t, w, trellis.row_places);
-    for (int64_t row = 0, rows = w->rows; row < rows; row += LANES) {
-        // The next token's are read in order, before they are needed out of order.
-        __builtin_prefetch(by_place + rows + row);
-        store(space + row, gather_floats(by_place, places + row));
-    }
-    return space;
+        return (token_rows){by_place, w->rows};
+    int64_t stride = w->rows + LANES;
+    permute_tokens((permutation){QT_CODED_ARRAY(const int32_t, w, trellis.row_places), w->rows, w->rows}, count, by_place, space, stride, space + count * stride);
+    return (token_rows){space, stride};
 }
 
 static bool needs_finishing(const product_job *job, int output) {
@@ -201,21 +207,25 @@ INLINE void finish_token(const qt_coded_product *p, const qt_activation_kind act
     }
 }
 
+static void finish_output(const product_job *job, int output, int64_t first, int64_t count, float *space) {
+    const qt_coded_product *p = job->product;
+    token_rows z = results_by_row(job, output, first, count, space);
+    token_rows factors = p->gated ? results_by_row(job, 1, first, count, space + ordering_floats(&p->outputs[0].weights, count)) : z;
+    for (int64_t t = 0, token = job->first + first; t < count; t++, token++)
+        if (!p->gated && p->activation == QT_IDENTITY)
+            finish_token(p, QT_IDENTITY, output, token, z.first + t * z.stride, NULL);
+        else if (!p->gated && p->activation == QT_RELU)
+            finish_token(p, QT_RELU, output, token, z.first + t * z.stride, NULL);
+        else
+            finish_token(p, p->activation, output, token, z.first + t * z.stride, p->gated ? factors.first + t * factors.stride : NULL);
+}
+
 static void finish_tokens(const void *context, int64_t first, int64_t end, int thread) {
     const product_job *job = context;
-    const qt_coded_product *p = job->product;
-    float *space = job->spaces + thread * job->space_floats;
-    for (int64_t token = first; token < end; token++)
-        for (int output = 0; output < p->output_count; output++) {
-            if (!needs_finishing(job, output))
-                continue;
-            const float *z = results_by_row(job, output, token, space);
-            if (!p->gated && p->activation == QT_IDENTITY)
-                finish_token(p, QT_IDENTITY, output, job->first + token, z, NULL);
-            else if (!p->gated && p->activation == QT_RELU)
-                finish_token(p, QT_RELU, output, job->first + token, z, NULL);
-            else
-                finish_token(p, p->activation, output, job->first + token, z, p->gated ? results_by_row(job, 1, token, space + p->outputs[0].weights.rows + LANES) : NULL);
+    for (int output = 0; output < job->product->output_count; output++)
+        for (int64_t token = first, count = 0; needs_finishing(job, output) && token < end; token += count) {
+            count = permuted_tokens(end - token, job->product->outputs[output].weights.rows);
+            finish_output(job, output, token, count, job->spaces + thread * job->space_floats);
         }
 }
 
@@ -255,9 +265,7 @@ static void run_round(const qt_backend *backend, product_job *job) {
     // With too few groups for the threads, each is decoded more than once.
     int64_t splits = qt_max(1, qt_min(2 * (threads - 1) / job->tasks + 1, job->count / LEAST_TASK_TOKENS));
     job->task_tokens = qt_round_up(qt_ceil_div(job->count, splits), TILE_TOKENS);
-    int64_t roundings = job->count * job->round_count;
-    qt_parallel_ranges(qt_host_threads(backend, 4 * roundings * columns), roundings,
-                       qt_ceil_div(2048, columns), round_tokens, job);
+    qt_parallel(qt_host_threads(backend, 4 * job->count * job->round_count * columns), qt_ceil_div(job->count, LANES) * job->round_count, round_task, job);
     qt_parallel(threads, job->tasks * qt_ceil_div(job->count, job->task_tokens), multiply_task, job);
     job->section_count = job->round_count = 0;
 }
@@ -295,7 +303,7 @@ static void multiply_tokens(const qt_backend *backend, product_job *job, char *m
         rows += needs_finishing(job, output) ? p->outputs[output].weights.rows : 0;
     if (rows)
         qt_parallel_ranges(qt_host_threads(backend, 4 * job->count * rows), job->count,
-                           qt_ceil_div(2048, rows), finish_tokens, job);
+                           job->count < 2 * (int64_t)LANES ? 1 : LANES, finish_tokens, job);
 }
 
 static bool is_left_unfinished(const qt_coded_product *p, int output) {
@@ -329,10 +337,9 @@ static void coded_product(qt_backend *backend, const qt_coded_product *p) {
         const qt_coded *w = &p->outputs[output].weights;
         if (w->kind == QT_CODED_TRELLIS) {
             prepare_trellis();
-            space_floats = qt_max(space_floats, (p->gated ? 2 : 1) * (w->rows + LANES));
+            space_floats = qt_max(space_floats, (p->gated ? 2 : 1) * ordering_floats(w, permuted_tokens(qt_min(tokens, p->count), w->rows)));
         }
-        space_floats =
-            qt_max(space_floats, w->kind == QT_CODED_FLOATS ? PACKED_BLOCK_FLOATS : w->most_lanes + STEP_RUN);
+        space_floats = qt_max(space_floats, w->kind == QT_CODED_FLOATS ? PACKED_BLOCK_FLOATS : rounding_floats(w, qt_min(tokens, p->count)));
         for (int64_t section = 0; section < section_count_of(w); section++)
             rounded_bytes = qt_max(rounded_bytes, tokens * token_bytes(w, section));
         waiting_floats += waits_in_scratch(p, output) ? qt_round_up(tokens * w->rows, 16) : 0;

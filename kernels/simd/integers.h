@@ -72,15 +72,6 @@ INLINE vec_bits join_lanes(const uint32_t *values) {
 #endif
 }
 
-// The processors' own gathers are no faster, and much slower where their microcode has been patched.
-INLINE vec gather_floats(const float *from, const int32_t *indices) {
-    uint32_t found[LANES];
-    QT_UNROLL(16)
-    for (int lane = 0; lane < LANES; lane++)
-        memcpy(&found[lane], from + indices[lane], sizeof *found);
-    return (vec)join_lanes(found);
-}
-
 INLINE vec to_floats(vec_int value) {
     return __builtin_convertvector(value, vec);
 }
