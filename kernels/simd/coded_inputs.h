@@ -191,8 +191,10 @@ INLINE void round_steps(const vec *x, float inverse, const bool narrow, vec *fie
 
 static byte_step round_remainder(const float *x, const byte_step *step, float unit) {
     vec by_lane[STEP_LANES];
-    for (int i = 0; i < STEP_LANES; i++)
-        by_lane[i] = splat(x[i] - unit * (float)(step->factors[i % 4 / 2] * step->values[i]));
+    for (int i = 0; i < STEP_LANES; i++) {
+        int rounded = step->factors[i % 4 / 2] * step->values[i];
+        by_lane[i] = splat(x[i] - unit * (float)rounded);
+    }
     vec fields[4];
     round_steps(by_lane, inverse_of(unit), false, fields);
     byte_step remainder;
@@ -202,8 +204,8 @@ static byte_step round_remainder(const float *x, const byte_step *step, float un
 }
 
 // Of the lanes from `first` to `end`, whose magnitudes these are.
-static void find_remainders(const qt_coded *w, const float *x, int64_t first, int64_t end, magnitudes sizes, float unit,
-                            const byte_step *steps, token_extras *out) {
+static void find_remainders(const qt_coded *w, const float *x, int64_t first, int64_t end, magnitudes sizes,
+                            float unit, const byte_step *steps, token_extras *out) {
     float share = OUTLIER_RATIO / (float)(end - first);
     float least = sizes.sum * (share > 1.0F / MOST_OUTLIERS ? share : 1.0F / MOST_OUTLIERS);
     if (!(sizes.largest > least))
@@ -215,7 +217,8 @@ static void find_remainders(const qt_coded *w, const float *x, int64_t first, in
         if (!any_lane(large))
             continue;
         byte_step step = round_remainder(x + lane, steps + lane / STEP_LANES, unit);
-        out->remainders[out->remainder_count++] = (step_remainder){step, input_of_bytes(w, unit, (uint32_t)step.total), (int32_t)lane};
+        out->remainders[out->remainder_count++] =
+            (step_remainder){step, input_of_bytes(w, unit, (uint32_t)step.total), (int32_t)lane};
     }
 }
 
@@ -290,16 +293,20 @@ static int64_t rounding_floats(const qt_coded *w, int64_t tokens) {
     return at_once * (w->most_lanes + STEP_RUN + w->columns);
 }
 
-static void round_tokens(const qt_coded *w, int64_t section, const float *x, int64_t count, const rounded_tokens *out, float *space) {
+static void round_tokens(const qt_coded *w, int64_t section, const float *x, int64_t count,
+                         const rounded_tokens *out, float *space) {
     const int64_t lanes = section_of(w, section)->lanes;
     const int64_t stride = w->most_lanes + STEP_RUN;
     if (w->kind != QT_CODED_TRELLIS) {
         memset(space + w->columns, 0, STEP_RUN * sizeof *space);
         for (int64_t t = 0; t < count; t++, x += w->columns)
-            round_token(w, section, w->columns % STEP_RUN ? memcpy(space, x, (size_t)w->columns * sizeof *x) : x, 0, tokens_from(out, t));
+            round_token(w, section,
+                        w->columns % STEP_RUN ? memcpy(space, x, (size_t)w->columns * sizeof *x) : x, 0,
+                        tokens_from(out, t));
         return;
     }
-    const permutation to_lanes = {QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes, lanes, w->columns};
+    const permutation to_lanes = {
+        QT_CODED_ARRAY(const int32_t, w, trellis.lane_columns) + section * w->most_lanes, lanes, w->columns};
     for (int64_t first = 0, at_once = 0; first < count; first += at_once) {
         at_once = permuted_tokens(count - first, w->columns);
         permute_tokens(to_lanes, at_once, x + first * w->columns, space, stride, space + at_once * stride);

@@ -85,9 +85,8 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
     for (int t = 0; t < tokens; t++) {
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++)
-            parts[t][v] = method == BY_SETS
-                              ? starting_sums((const segment_input *)(inputs + t * stride))
-                              : (vec_bits){0};
+            parts[t][v] = method == BY_SETS ? starting_sums((const segment_input *)(inputs + t * stride))
+                                            : (vec_bits){0};
     }
     const uint32_t *words = w->words + first * LANES;
     for (int64_t left = w->segment.columns; method == BY_SHORTS && left > 0;
@@ -142,8 +141,8 @@ INLINE void sum_tile(const segment_weights *w, const sum_method method, const ch
         QT_UNROLL(8)
         for (int v = 0; v < vectors; v++) {
             if (method == BY_BLOCKS)
-                parts[t][v] = add_narrow_sums(starting_sums(&input), parts[t][v],
-                                              (const byte_step *)(x + t * stride));
+                parts[t][v] =
+                    add_narrow_sums(starting_sums(&input), parts[t][v], (const byte_step *)(x + t * stride));
             sums[t].rows[first + v] =
                 add_scaled_parts(sums[t].rows[first + v], parts[t][v], w->scales.rows[first + v], input);
         }
@@ -172,13 +171,11 @@ INLINE void sum_tiles(const segment_weights *w, const sum_method method, const r
     }
 }
 
-INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder,
-                         group_floats *sums) {
+INLINE void sum_one_step(const segment_weights *w, const step_remainder *remainder, group_floats *sums) {
     const segment_input input = remainder->input;
     const uint32_t *words = w->words + (remainder->lane - w->segment.lane) / 4 * GROUP_ROWS;
     for (int64_t v = 0; v < GROUP_VECTORS; v++) {
-        vec_bits parts =
-            add_step_products(starting_sums(&input), words + v * LANES, &remainder->step);
+        vec_bits parts = add_step_products(starting_sums(&input), words + v * LANES, &remainder->step);
         sums->rows[v] = add_scaled_parts(sums->rows[v], parts, w->scales.rows[v], input);
         if (w->has_offsets)
             sums->rows[v] = add_offsets(sums->rows[v], w->offsets.rows[v], input);

@@ -1,5 +1,5 @@
-// to[token][i] = from[token][indices[i]], which takes a trellis's columns to their lanes, and its results from their
-// places to their rows.
+// to[token][i] = from[token][indices[i]], which takes a trellis's columns to their lanes, and its results
+// from their places to their rows.
 #pragma once
 
 #include "kernels/simd/integers.h"
@@ -20,7 +20,8 @@ INLINE int64_t permuted_tokens(int64_t tokens, int64_t width) {
 }
 
 // Transposed, the tokens' values in a column are one vector, and move together.
-static void permute_transposed(permutation p, const float *from, float *to, int64_t to_stride, float *transposed) {
+static void permute_transposed(permutation p, const float *from, float *to, int64_t to_stride,
+                               float *transposed) {
     int64_t column = 0;
     for (; column + 4 <= p.width; column += 4) {
         vec values[4];
@@ -42,12 +43,14 @@ static void permute_transposed(permutation p, const float *from, float *to, int6
         transpose_in_quads(values);
         QT_UNROLL(16)
         for (int token = 0; token < LANES; token++)
-            memcpy(to + token * to_stride + first, (quad[]){quad_of(values[token % 4], token / 4)}, sizeof(quad));
+            memcpy(to + token * to_stride + first, (quad[]){quad_of(values[token % 4], token / 4)},
+                   sizeof(quad));
     }
 }
 
 // For LANES tokens, `space` has LANES * width floats.
-static void permute_tokens(permutation p, int64_t tokens, const float *from, float *to, int64_t to_stride, float *space) {
+static void permute_tokens(permutation p, int64_t tokens, const float *from, float *to, int64_t to_stride,
+                           float *space) {
     if (tokens == LANES) {
         permute_transposed(p, from, to, to_stride, space);
         return;
@@ -55,7 +58,8 @@ static void permute_tokens(permutation p, int64_t tokens, const float *from, flo
     for (; tokens > 0; tokens--, from += p.width, to += to_stride)
         for (int64_t i = 0; i < p.count; i += LANES) {
             uint32_t found[LANES];
-            // The processors' own gathers are no faster, and much slower where their microcode has been patched.
+            // The processors' own gathers are no faster, and much slower where their microcode has been
+            // patched.
             QT_UNROLL(16)
             for (int lane = 0; lane < LANES; lane++)
                 memcpy(&found[lane], from + p.indices[i + lane], sizeof *found);

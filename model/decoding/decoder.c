@@ -18,7 +18,7 @@ static qt_status allocate(qt_backend *backend, size_t bytes, void **memory, qt_e
 }
 
 static void deallocate(qt_backend *backend, void *memory) {
-    if (memory)
+    if (backend && memory)
         QT_RUN(backend, deallocate, memory);
 }
 

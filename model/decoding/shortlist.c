@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "model/decoding/decoder.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,6 +123,7 @@ static qt_top_k find_likeliest(const qt_searcher *searcher, const qt_value *logi
 
 static qt_status check_finite(const qt_searcher *searcher, const qt_top_k *top, qt_error *err) {
     QT_TRY(qt_tape_check(searcher->tape, err));
+    assert(top->log_sums);
     for (int64_t row = 0; row < top->rows; row++)
         if (isnan(top->log_sums[row]))
             return QT_FAIL(err, QT_ERR_NUMERIC,
@@ -136,6 +138,7 @@ static qt_status check_finite(const qt_searcher *searcher, const qt_top_k *top, 
 
 // Logits [rows, width] on the host become log-probabilities. Those of `top` itself must come last.
 static void normalise(const qt_top_k *top, float *logits, int64_t width) {
+    assert(top->values && top->log_sums && logits);
     for (int64_t row = 0; row < top->rows; row++) {
         float largest = top->values[row * top->k];
         for (float *x = logits + row * width; x < logits + (row + 1) * width; x++)
