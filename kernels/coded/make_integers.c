@@ -12,7 +12,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { GROUP = QT_CODED_GROUP_ROWS, BLOCK = QT_CODED_BLOCK_COLUMNS, SPARE_BYTES = 128 };
+enum { GROUP = QT_CODED_GROUP_ROWS, BLOCK = QT_CODED_BLOCK_COLUMNS, SPARE_BYTES = 128, LEAST_FINE_BITS = 6 };
 
 static inline __attribute__((always_inline)) void store_codes_of(const qt_coded *matrix, int64_t row,
                                                                  const uint8_t *codes, const int bits) {
@@ -112,6 +112,8 @@ qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, in
     matrix->bits = source->bits;
     matrix->span = source->span >= matrix->columns ? qt_max(blocks, 1) * BLOCK : source->span;
     matrix->stride = blocks * source->bits * GROUP * (int64_t)sizeof(uint32_t);
+    // Fine codes in groups lose so little that rounding the activations to bytes would show.
+    matrix->shorts |= source->bits >= LEAST_FINE_BITS && source->span < matrix->columns;
     matrix->narrow = !matrix->shorts && source->bits <= 4 && matrix->span % BLOCK == 0;
     int64_t spans = qt_coded_spans(matrix);
     matrix->codes = qt_coded_reserve(matrix, qt_coded_groups(matrix), (size_t)matrix->stride);

@@ -9,9 +9,9 @@
 
 enum { ROWS = 70, COLUMNS = 600, TOKENS = 7 };
 
-static const qt_encoding EIGHT_BITS = {QT_ENCODING_INT, .integer = {8, QT_INT_PER_GROUP, 32}};
+static const qt_encoding EIGHT_BITS = {QT_ENCODING_INT, .integer = {8, QT_INT_PER_ROW}};
 static const qt_encoding ENCODINGS[] = {
-    {QT_ENCODING_INT, .integer = {8, QT_INT_PER_GROUP, 32}},
+    {QT_ENCODING_INT, .integer = {8, QT_INT_PER_ROW}},
     {QT_ENCODING_INT, .integer = {4, QT_INT_PER_GROUP, 32, .zero_point = true}},
     {QT_ENCODING_INT, .integer = {3, QT_INT_PER_GROUP, 64}},
     {QT_ENCODING_INT, .integer = {5, QT_INT_PER_GROUP, 16, .zero_point = true}},
@@ -84,6 +84,16 @@ static void outliers_do_not_spoil_fine_codes(void **state) {
     assert_true(relative_error(&w, activations(500)) < 3e-4);
 }
 
+static void the_finest_codes_meet_shorts_by_default(void **state) {
+    (void)state;
+    const qt_encoding fine[] = {{QT_ENCODING_INT, .integer = {6, QT_INT_PER_GROUP, 32}},
+                                {QT_ENCODING_TRELLIS, .trellis.rate = 5 * QT_TRELLIS_STEPS_PER_BIT}};
+    for (size_t i = 0; i < QT_COUNT(fine); i++) {
+        QT_AUTO(qt_coded) w = coded(&fine[i], normal_weights((int64_t)ROWS * COLUMNS, 1), true);
+        assert_true(relative_error(&w, activations(1)) < 5e-7);
+    }
+}
+
 static void the_largest_sums_do_not_overflow(void **state) {
     (void)state;
     float *ones = test_alloc((size_t)ROWS * COLUMNS, sizeof *ones);
@@ -117,6 +127,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(rounding_adds_little_error),
         TEST(outliers_do_not_spoil_fine_codes),
+        TEST(the_finest_codes_meet_shorts_by_default),
         TEST(the_largest_sums_do_not_overflow),
         TEST(a_token_gets_the_same_bits_alone_as_in_a_batch),
     };
