@@ -30,6 +30,8 @@ qt_status qt_int_to_coded(const qt_encoding *encoding, const qt_bytes *parts, co
     if (integer->levels != QT_LEVELS_INTEGERS || integer->bits < QT_INT_MIN_BITS || integer->act_order ||
         reader.blocks.cross_rows || (width < matrix->columns && width % QT_CODED_LEAST_SPAN))
         return QT_OK;
+    // Inputs that are rounded as another runtime does must not be rounded to bytes again.
+    matrix->shorts |= integer->inputs.bits != 0;
     qt_integer_source source = {
         integer->bits,        width,           .symmetric = !integer->zero_point && !integer->offsets,
         .read_row = read_row, .user = &reader, .has_offsets = integer->offsets};

@@ -305,7 +305,8 @@ def test_fairseq_generate_runs_what_qtool_writes(run, made, data, tmp_path, orig
     theirs = sorted(
         line.split("\t") for line in (out / "generate-test.txt").read_text().split("\n") if line[:2] == "H-"
     )
-    ours = run("generate", model, "-i", out / "test.de-en.de", *search.split(), "--json", "--threads", 1)
+    flags = f"{search} --json --threads 1 --activation-bits 16"
+    ours = run("generate", model, "-i", out / "test.de-en.de", *flags.split())
     answers = [json.loads(line) for line in ours.stdout.splitlines()]
     assert len(answers) == 6
     assert [answer["text"] for answer in answers] == [text for _, _, text in theirs]
