@@ -112,8 +112,10 @@ qt_status qt_code_integers(qt_coded *matrix, const qt_integer_source *source, in
     matrix->bits = source->bits;
     matrix->span = source->span >= matrix->columns ? qt_max(blocks, 1) * BLOCK : source->span;
     matrix->stride = blocks * source->bits * GROUP * (int64_t)sizeof(uint32_t);
-    // Fine codes in groups lose so little that rounding the activations to bytes would show.
-    matrix->shorts |= source->bits >= LEAST_FINE_BITS && source->span < matrix->columns;
+    // Fine codes in groups lose so little that rounding the activations to bytes would show. A short row
+    // may be one such group.
+    matrix->shorts |=
+        source->bits >= LEAST_FINE_BITS && (source->span < matrix->columns || source->span <= BLOCK);
     matrix->narrow = !matrix->shorts && source->bits <= 4 && matrix->span % BLOCK == 0;
     int64_t spans = qt_coded_spans(matrix);
     matrix->codes = qt_coded_reserve(matrix, qt_coded_groups(matrix), (size_t)matrix->stride);
