@@ -10,7 +10,7 @@
 #include "kernels/simd/halves.h"
 #include "kernels/simd/softmax.h"
 
-enum { FEW_QUERIES = 8, KEY_CHUNK = 64, BUNDLE = 3, SCORED_AT_ONCE = 4, LINE_BYTES = 64 };
+enum { FEW_QUERIES = 8, KEY_CHUNK = 64, BUNDLE = 3, SCORED_AT_ONCE = 4 };
 
 INLINE int64_t queries_of(const qt_attention *a, int64_t sequence) {
     return a->query_offsets[sequence + 1] - a->query_offsets[sequence];
@@ -41,11 +41,6 @@ typedef struct slot_bundle {
     int64_t slot, step;
     int64_t head_at; // bytes into a row
 } slot_bundle;
-
-INLINE void fetch_bytes(const char *from, int64_t bytes) {
-    for (int64_t i = 0; i < bytes; i += LINE_BYTES)
-        __builtin_prefetch(from + i);
-}
 
 INLINE void add_products(vec sums[BUNDLE][SCORED_AT_ONCE], const float *q, int64_t q_step,
                          const char *const *rows, int64_t at, int64_t left, const int count,

@@ -2,11 +2,9 @@
 //
 // 1. Each token is rounded (coded_inputs.h), once for all the matrices that see it alike.
 // 2. A task takes a group of 32 rows. It decodes one segment after another (coded_words.h, coded_trellis.h),
-// and
-//    multiplies each by all the tokens (coded_sums.h). The groups of all the outputs are shared out together.
+//    and multiplies each by all the tokens (coded_sums.h). The groups of all outputs are shared out together.
 // 3. The task finishes its results, unless they are needed in another order, beside another output's, or by
-// an
-//    activation that is more than a ReLU. Those are kept by place, and finished a token at a time.
+//    an activation that is more than a ReLU. Those are kept by place, and finished a token at a time.
 #pragma once
 
 #include "kernels/simd/coded_tasks.h"
@@ -103,8 +101,8 @@ static bool waits_in_scratch(const qt_coded_product *p, int output) {
 // What comes before the codes is needed first, a little at a time, and has long left the caches.
 static void fetch_tables(const qt_coded *w) {
     enum { MOST_BYTES = 12 << 10 };
-    for (int64_t line = 0; w->kind == QT_CODED_TRELLIS && line < qt_min(w->codes, MOST_BYTES); line += 64)
-        __builtin_prefetch(w->data + line);
+    if (w->kind == QT_CODED_TRELLIS)
+        fetch_bytes(w->data, qt_min(w->codes, MOST_BYTES));
 }
 
 static void coded_product(qt_backend *backend, const qt_coded_product *p) {

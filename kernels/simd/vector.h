@@ -67,6 +67,11 @@ INLINE vec load(const float *from) {
     return value;
 }
 
+INLINE void fetch_bytes(const void *from, int64_t bytes) {
+    for (int64_t line = 0; line < bytes; line += 64)
+        __builtin_prefetch((const char *)from + line);
+}
+
 INLINE void store(float *to, vec value) {
     memcpy(to, &value, sizeof value);
 }
