@@ -20,9 +20,12 @@ static const qt_setting common_settings[] = {
 };
 
 static const bool is_norm[QT_PLACE_COUNT] = {
-    [QT_AT_EMBEDDING_NORM] = true, [QT_AT_FINAL_NORM] = true, [QT_AT_ATTENTION_NORM] = true,
-    [QT_AT_CROSS_NORM] = true,     [QT_AT_FFN_NORM] = true,   [QT_AT_HEAD_NORM] = true,
-    [QT_AT_END_NORM] = true,       [QT_AT_Q_NORM] = true,     [QT_AT_K_NORM] = true,
+    [QT_AT_EMBEDDING_NORM] = true,  [QT_AT_FINAL_NORM] = true,
+    [QT_AT_ATTENTION_NORM] = true,  [QT_AT_CROSS_NORM] = true,
+    [QT_AT_FFN_NORM] = true,        [QT_AT_HEAD_NORM] = true,
+    [QT_AT_END_NORM] = true,        [QT_AT_Q_NORM] = true,
+    [QT_AT_K_NORM] = true,          [QT_AT_ATTENTION_RESULT_NORM] = true,
+    [QT_AT_FFN_RESULT_NORM] = true,
 };
 
 static bool is_in_block(const qt_layer_row *row) {
@@ -97,11 +100,13 @@ static void read_stack(qt_architecture *arch, const qt_stack_form *stack, qt_hpa
         qt_read_settings(config, stack->settings[i], hp);
     if (stack->adjust)
         stack->adjust(arch, hp);
+    if (arch->of_gguf) // its gains are whole
+        hp->of[QT_HP_GAIN_OFFSET] = 0;
     qt_settle_heads(config, hp);
     if (arch->family->window)
         qt_read_window(config, arch->family->window, hp);
     if (qt_hp_is(hp, QT_HP_ROTARY))
-        hp->rope = qt_read_rope(config, qt_hp_int(hp, QT_HP_POSITIONS));
+        qt_read_rope(config, arch->family->rope, hp);
 }
 
 // A checkpoint's tensors decide, since the class in config.json may be that of the model it started from.
@@ -214,7 +219,7 @@ static void shape_tensors(const walk *at, qt_layer *layer) {
     else if (shape->rank > 1)
         layer->init = (qt_init){.kind = QT_INIT_NORMAL, .scale = hp->of[QT_HP_DEVIATION]};
     else if (is_norm[row->place])
-        layer->init.scale = 1;
+        layer->init.scale = 1 - hp->of[QT_HP_GAIN_OFFSET];
 }
 
 static void add_layer(walk *at, const qt_layer_row *row, const char *prefix, int64_t block) {

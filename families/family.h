@@ -31,6 +31,7 @@ typedef enum qt_place {
     QT_AT_OUT,
     QT_AT_Q_NORM,
     QT_AT_K_NORM,
+    QT_AT_ATTENTION_RESULT_NORM, // of what the sublayer adds to the residual stream
     QT_AT_DISTANCES,
     QT_AT_POSITION_BIAS,
     QT_AT_SEGMENT_BIAS,
@@ -43,6 +44,8 @@ typedef enum qt_place {
     QT_AT_CROSS_V,
     QT_AT_CROSS_OUT,
     QT_AT_FFN_NORM,
+    QT_AT_FFN_RESULT_NORM,
+    QT_AT_GATE_AND_UP, // one below the other
     QT_AT_GATE,
     QT_AT_UP,
     QT_AT_DOWN,
@@ -145,6 +148,8 @@ typedef struct qt_gguf_key {
     qt_hparam value;
 } qt_gguf_key;
 
+enum { QT_GGUF_USUAL_ROPES = 1 << QT_ROPE_DEFAULT | 1 << QT_ROPE_LINEAR | 1 << QT_ROPE_YARN };
+
 // How llama.cpp knows a family.
 typedef struct qt_gguf_form {
     const char *name;        // NULL if qtool cannot write it
@@ -153,8 +158,11 @@ typedef struct qt_gguf_form {
     struct qt_gguf_assumption {
         const char *key, *values;
     } assumes[3];
-    bool interleaves_rotary_rows;                   // it turns rows 2i and 2i + 1 of a head together
-    bool takes_rope_divisors;                       // as Llama 3 needs
+    bool interleaves_rotary_rows; // it turns rows 2i and 2i + 1 of a head together
+    unsigned rope_types;          // that it takes beside QT_GGUF_USUAL_ROPES, a bit each
+    // Whether it has a key for the sliding window. It heeds that only in the layers that slide by default.
+    enum { QT_GGUF_NO_WINDOW, QT_GGUF_RECORDS_WINDOW, QT_GGUF_HEEDS_WINDOW } window;
+    double (*query_scalar)(const qt_hparams *hp);   // the QT_HP_QUERY_SCALAR that it assumes; or NULL
     const char *(*objection)(const qt_hparams *hp); // why it cannot run a model, or NULL
 } qt_gguf_form;
 
@@ -184,7 +192,11 @@ typedef struct qt_family {
 
     // One from transformers.
     const char *class_stem; // "Bert", as in BertForMaskedLM
+    // The object in the config that holds the body's settings, if the model has other parts too. The tensors
+    // of those are spare.
+    const char *text_config;
     qt_window_rule window;
+    qt_rope_form rope;
     const qt_tie *ties;
     qt_usual_tokenizer tokenizer;
 

@@ -36,6 +36,7 @@ static const struct size_rule {
     [QT_HP_SEGMENTS] = {1, QT_MAX_WIDTH, NULL},
     [QT_HP_FARTHEST] = {INT32_MIN, INT32_MAX, NULL},
     [QT_HP_PADDING_ID] = {INT32_MIN, INT32_MAX, NULL},
+    [QT_HP_WINDOW_PERIOD] = {1, INT32_MAX, NULL},
 };
 
 static const struct {
@@ -123,6 +124,12 @@ static double read_row(qt_config *config, const qt_setting *row, const qt_hparam
         return (double)read_size(config, row, hp, (int64_t)fallback);
     if (which < END_OF_FLAGS)
         return read_flag(config, row, fallback != 0);
+    if (which == QT_HP_SCORE_CAP || which == QT_HP_LOGIT_CAP)
+        return is_null || (fallback == 0 && !json_object_get(settings->object, row->key))
+                   ? 0
+                   : qt_settings_positive(settings, row->key, fallback);
+    if (which == QT_HP_QUERY_SCALAR)
+        return qt_settings_positive(settings, row->key, fallback);
     if (config->for_export)
         return which == QT_HP_EPSILON ? qt_settings_positive(settings, row->key, fallback) : fallback;
     if (which < END_OF_RATES)
@@ -149,6 +156,8 @@ static void derive(qt_hparams *hp) {
     of[QT_HP_WIDTH_PER_HEAD] = (double)width_per_head;
     of[QT_HP_QUERY_WIDTH] = of[QT_HP_HEADS] * of[QT_HP_HEAD_WIDTH];
     of[QT_HP_KEY_WIDTH] = of[QT_HP_KEY_HEADS] * of[QT_HP_HEAD_WIDTH];
+    of[QT_HP_QKV_WIDTH] = of[QT_HP_QUERY_WIDTH] + 2 * of[QT_HP_KEY_WIDTH];
+    of[QT_HP_TWO_FFN_WIDTHS] = 2 * of[QT_HP_FFN_WIDTH];
     of[QT_HP_UNTIED] = !qt_hp_is(hp, QT_HP_TIED);
     of[QT_HP_PROJECTS_TOKENS] = of[QT_HP_TOKEN_WIDTH] != width;
     of[QT_HP_PROJECTS_OUTPUT] = of[QT_HP_OUTPUT_WIDTH] != width;
@@ -185,39 +194,49 @@ void qt_settle_heads(qt_config *config, qt_hparams *hp) {
     derive(hp);
 }
 
-static bool has_sliding_layer(qt_config *config, const json_t *types, int64_t layers) {
+static void read_layer_types(qt_config *config, const json_t *types, qt_hparams *hp) {
+    int64_t layers = qt_hp_int(hp, QT_HP_LAYERS);
     if (!json_is_array(types) || (int64_t)json_array_size(types) != layers)
         qt_settings_fail(&config->settings, QT_ERR_INPUT,
                          "config.json: layer_types must list the %" PRId64 " layers", layers);
-    bool slides = false;
-    for (size_t i = 0; i < json_array_size(types); i++) {
-        const char *type = json_string_value(json_array_get(types, i));
-        if (type && strcmp(type, "sliding_attention") == 0)
-            slides = true;
-        else if (!type || (strcmp(type, "full_attention") != 0 && strcmp(type, "attention") != 0))
+    for (int64_t i = 0; i < layers; i++) {
+        const char *type = json_string_value(json_array_get(types, (size_t)i));
+        hp->slides[i] = type && strcmp(type, "sliding_attention") == 0;
+        if (!hp->slides[i] &&
+            !(type && (strcmp(type, "full_attention") == 0 || strcmp(type, "attention") == 0)))
             qt_config_refuse(config, "layer_types other than full_attention and sliding_attention");
     }
-    return slides;
+}
+
+bool qt_slides_periodically(const qt_hparams *hp, int64_t layer) {
+    return (layer + 1) % qt_hp_int(hp, QT_HP_WINDOW_PERIOD) != 0;
 }
 
 void qt_read_window(qt_config *config, qt_window_rule rule, qt_hparams *hp) {
     enum { USUAL_WINDOW = 4096, USUAL_FULL_LAYERS = 28 };
     qt_settings *settings = &config->settings;
     int64_t layers = qt_hp_int(hp, QT_HP_LAYERS);
-    bool masks = rule != QT_WINDOW_IN_CACHE;
     const json_t *given = json_object_get(settings->object, "sliding_window");
-    bool has_size = given ? !json_is_null(given) : masks;
-    bool slides = true;
-    if (rule == QT_WINDOW_LATE_LAYERS) {
+    bool has_size = given ? !json_is_null(given) : rule >= QT_WINDOW_IF_USED;
+    int64_t full_layers = 0;
+    if (rule == QT_WINDOW_LATE_LAYERS || rule == QT_WINDOW_IF_USED)
         has_size &= qt_json_is_truthy(json_object_get(settings->object, "use_sliding_window"));
-        slides =
-            qt_settings_int(settings, "max_window_layers", USUAL_FULL_LAYERS, INT32_MIN, INT32_MAX) < layers;
-    }
+    if (rule == QT_WINDOW_LATE_LAYERS)
+        full_layers = qt_settings_int(settings, "max_window_layers", USUAL_FULL_LAYERS, INT32_MIN, INT32_MAX);
+    for (int64_t i = 0; i < layers; i++)
+        hp->slides[i] = rule == QT_WINDOW_PERIODIC ? qt_slides_periodically(hp, i) : i >= full_layers;
     const json_t *types = qt_json_get(settings->object, "layer_types");
     if (types)
-        slides = has_sliding_layer(config, types, layers);
-    // Mistral's own classes pass over layer_types, and only AutoModel heeds them.
-    if (has_size && (slides || rule == QT_WINDOW_EVERY_LAYER))
-        hp->cache_window = qt_settings_int(settings, "sliding_window", USUAL_WINDOW, 1, INT32_MAX);
-    hp->attention_window = masks ? hp->cache_window : 0;
+        read_layer_types(config, types, hp);
+    bool any_slides = false;
+    for (int64_t i = 0; i < layers; i++) {
+        bool slides = hp->slides[i] || rule == QT_WINDOW_IF_GIVEN || rule == QT_WINDOW_IF_USED;
+        if (slides && !has_size && rule == QT_WINDOW_PERIODIC)
+            qt_settings_expect(settings, "sliding_window", "a number, since some layers slide");
+        any_slides |= has_size && slides;
+        hp->slides[i] = has_size && slides && rule != QT_WINDOW_IN_CACHE;
+    }
+    if (any_slides)
+        *(rule == QT_WINDOW_IN_CACHE ? &hp->cache_window : &hp->window) =
+            qt_settings_int(settings, "sliding_window", USUAL_WINDOW, 1, INT32_MAX);
 }

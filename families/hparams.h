@@ -28,6 +28,8 @@ typedef enum qt_hparam {
     QT_HP_CLASSES,
     QT_HP_PADDING_ID, // that QT_POOL_LAST_UNPADDED passes over
     QT_HP_POOLING,
+    QT_HP_GAIN_OFFSET,   // a norm's gain is this plus its weight
+    QT_HP_WINDOW_PERIOD, // of QT_WINDOW_PERIODIC
 
     // Flags.
     QT_HP_CAUSAL,
@@ -68,9 +70,12 @@ typedef enum qt_hparam {
     QT_HP_ACTIVATION,
     QT_HP_HEAD_ACTIVATION,
 
-    QT_HP_EPSILON,   // of the norms
-    QT_HP_DEVIATION, // of a fresh matrix
-    QT_HP_REQUIRED,  // no value: the key must be absent, or hold the row's text
+    QT_HP_EPSILON,      // of the norms
+    QT_HP_QUERY_SCALAR, // unless 0, it stands for the head width in QT_HP_SCALES_SCORES
+    QT_HP_SCORE_CAP,    // soft-capping, of attention's scores...
+    QT_HP_LOGIT_CAP,    // ...and of the logits. Each is 0 for none, which a null key means
+    QT_HP_DEVIATION,    // of a fresh matrix
+    QT_HP_REQUIRED,     // no value: the key must be absent, or hold the row's text
 
     // These follow from the others.
     QT_HP_ALWAYS,
@@ -82,6 +87,8 @@ typedef enum qt_hparam {
     QT_HP_WIDTH_PER_HEAD,
     QT_HP_QUERY_WIDTH,
     QT_HP_KEY_WIDTH,
+    QT_HP_QKV_WIDTH,
+    QT_HP_TWO_FFN_WIDTHS,
     QT_HP_UNTIED,
     QT_HP_PROJECTS_TOKENS,
     QT_HP_PROJECTS_OUTPUT,
@@ -92,9 +99,10 @@ typedef enum qt_hparam {
 typedef struct qt_hparams {
     double of[QT_HP_COUNT];
     qt_rope rope;
-    // A decoder's sliding window, in tokens; 0 for none. transformers' cache obeys the setting even in a
-    // family whose attention does not.
-    int64_t attention_window, cache_window;
+    qt_rope sliding_rope; // no pairs unless the layers that slide have their own
+    int64_t window;       // in tokens; 0 if no layer slides
+    bool slides[QT_MAX_LAYERS];
+    int64_t cache_window; // of QT_WINDOW_IN_CACHE; or 0
 } qt_hparams;
 
 static inline int64_t qt_hp_int(const qt_hparams *hp, qt_hparam which) {
@@ -126,8 +134,12 @@ typedef struct qt_setting {
 // Which layers of a decoder from transformers attend within a sliding window.
 typedef enum qt_window_rule {
     QT_NO_WINDOW,
-    QT_WINDOW_IN_CACHE,    // none does, but the cache forgets
+    QT_WINDOW_IN_CACHE, // none does, but the cache forgets
+    QT_WINDOW_IF_GIVEN, // every layer, if there is a sliding_window
+    QT_WINDOW_IF_USED,  // every layer, with use_sliding_window
+    // The rest follow layer_types, if there are any.
     QT_WINDOW_EVERY_LAYER, // Mistral's
+    QT_WINDOW_PERIODIC,    // Gemma's: all but the last of each QT_HP_WINDOW_PERIOD layers
     QT_WINDOW_LATE_LAYERS, // Qwen's: with use_sliding_window, from max_window_layers on
 } qt_window_rule;
 
@@ -147,6 +159,7 @@ void qt_config_require(qt_config *config, const char *key, const char *text);
 void qt_read_settings(qt_config *config, const qt_setting *table, qt_hparams *hp);
 // Fills in the heads' sizes if no table did, and checks that they fit.
 void qt_settle_heads(qt_config *config, qt_hparams *hp);
+bool qt_slides_periodically(const qt_hparams *hp, int64_t layer);
 void qt_read_window(qt_config *config, qt_window_rule rule, qt_hparams *hp);
 
 // At least 0 and below 1.

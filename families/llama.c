@@ -103,5 +103,5 @@ const qt_family qt_llama = {
     .spare = qt_llama_spare,
     .ties = ties,
     .gguf = {"llama", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .interleaves_rotary_rows = true,
-             .takes_rope_divisors = true},
+             .rope_types = 1 << QT_ROPE_LLAMA3},
 };

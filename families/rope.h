@@ -1,17 +1,48 @@
-// Rotary positions (RoPE): pair i of a head of width d turns at the frequency theta^(-2i / d), over a
-// divisor.
+// Rotary positions (RoPE): pair i of a head turns at the frequency theta^(-i / pairs), over a divisor that
+// stretches the model's context.
 #pragma once
+
+#include "base/json.h"
 
 #include <stdint.h>
 
+typedef enum qt_rope_type {
+    QT_ROPE_DEFAULT,
+    QT_ROPE_DYNAMIC,
+    QT_ROPE_LINEAR,
+    QT_ROPE_LLAMA3,
+    QT_ROPE_YARN,
+    QT_ROPE_LONG,
+} qt_rope_type;
+
 typedef struct qt_rope {
-    enum { QT_ROPE_DEFAULT, QT_ROPE_DYNAMIC, QT_ROPE_LINEAR, QT_ROPE_LLAMA3 } type;
+    qt_rope_type type;
     const char *type_name;
+    int64_t pairs; // that turn; the rest of a head does not
     double theta, factor;
-    double low_freq_factor, high_freq_factor, original_positions; // Llama 3's
+    double amplitude; // of the sines and cosines, which transformers calls attention_factor
+    double original_positions;
+    double low_freq_factor, high_freq_factor; // Llama 3's
+    double beta_fast, beta_slow;              // YaRN's
+    bool truncates;
+    const json_t *divisors[2]; // LongRoPE's, for short and for long sequences; borrowed from the config
 } qt_rope;
 
-double qt_rope_divisor(const qt_rope *rope, double frequency);
+// Where a family reads its rotary positions unlike Llama.
+typedef struct qt_rope_form {
+    double theta;         // without the key; 0 for 10,000
+    double sliding_theta; // likewise. Unless it is 0, the layers that slide have settings of their own
+    bool as_phi3;         // part of a head may turn, the only scaling is LongRoPE, and that has older names
+} qt_rope_form;
+
+// `is_long`: in a sequence that is longer than `original_positions`.
+double qt_rope_divisor(const qt_rope *rope, int64_t pair, bool is_long);
+// YaRN's amplitude, unless the config gives another.
+double qt_yarn_amplitude(double factor);
+// The longest sequence. YaRN's configs often keep max_position_embeddings as it was before the scaling.
+int64_t qt_rope_positions(const qt_rope *rope, int64_t max_position_embeddings);
 
 struct qt_config;
-qt_rope qt_read_rope(struct qt_config *config, int64_t positions);
+struct qt_hparams;
+// Sets `rope` and `sliding_rope`.
+void qt_read_rope(struct qt_config *config, qt_rope_form form, struct qt_hparams *hp);

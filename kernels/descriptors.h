@@ -55,6 +55,7 @@ typedef struct qt_activation {
     const float *factor;
     float *factor_gradient; // given with a factor, backward
     const float *residual;  // forward only
+    float cap;              // unless 0, f(x) becomes cap f(x / cap). With tanh, that is soft-capping
 } qt_activation;
 
 // The types of a product's operands. Sums are always float32.
@@ -204,9 +205,10 @@ typedef struct qt_norm {
     const float *gain, *bias;
     float epsilon;
     bool rms;
-    float *sum;     // may be x
-    float *y;       // [rows, width]
-    float *moments; // [rows, 2]: the mean and 1 / deviation, for the backward pass
+    float *sum;        // may be x
+    float *y;          // [rows, width]
+    float *moments;    // [rows, 2]: the mean and 1 / deviation, for the backward pass
+    float gain_offset; // is added to each gain
 } qt_norm;
 
 typedef struct qt_norm_gradients {
@@ -215,19 +217,21 @@ typedef struct qt_norm_gradients {
     float *gain, *bias; // NULL to skip
 } qt_norm_gradients;
 
-// out[r] = the sines of positions[r] * frequencies, then their cosines
+// out[r] = amplitude * (the sines of positions[r] * frequencies, then their cosines)
 typedef struct qt_sinusoids {
     int64_t rows, frequency_count;
     const int32_t *positions;
     const float *frequencies;
     float *out; // [rows, 2 * frequency_count]
+    float amplitude;
+    const int32_t *frequency_rows; // for each row, its row of `frequencies`; NULL for the first
 } qt_sinusoids;
 
-// Rotary positions (RoPE), in place. In each head, elements i and i + head_width / 2 turn by the row's angle
-// i. If they are interleaved, those are elements 2i and 2i + 1.
+// Rotary positions (RoPE), in place. In each head, elements i and i + pairs turn by the row's angle i. If
+// they are interleaved, those are elements 2i and 2i + 1. Elements from 2 pairs on stay as they are.
 typedef struct qt_rotation {
-    int64_t rows, heads, head_width;
-    const float *angles; // [rows, head_width], from `sinusoids`
+    int64_t rows, heads, head_width, pairs;
+    const float *angles; // [rows, 2 * pairs], from `sinusoids`
     bool inverse, interleaved;
     float *x;
 } qt_rotation;
@@ -273,7 +277,15 @@ typedef struct qt_attention {
     qt_relative_terms relative;
     const int32_t *segments; // for each row, with `relative`
     int64_t max_queries;     // in the longest sequence; 0 stands for max_keys
+    // Neither of these goes with relative terms, and 0 is none.
+    int64_t window; // with `causal`: a query sees only so many keys, up to its own
+    float cap;      // soft-capping: each scaled score s becomes cap tanh(s / cap)
 } qt_attention;
+
+// The first key within the window of a query whose own key is the last of `keys`.
+QT_SHARED int64_t qt_window_start(const qt_attention *attention, int64_t keys) {
+    return attention->window && keys > attention->window ? keys - attention->window : 0;
+}
 
 // The sequences' keys must not overlap.
 typedef struct qt_attention_gradients {

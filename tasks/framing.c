@@ -40,25 +40,8 @@ static qt_status check_ids(const qt_split *split, const qt_packed_ids *ids, int6
     return QT_OK;
 }
 
-// transformers would slide the window along a longer text. To cut the text gives other scores, so it takes
-// the user's word.
-static qt_status check_window(const qt_split *split, const qt_model *model, qt_error *err) {
-    int64_t window = model->body.window;
-    int64_t longest = split->plan.longest[QT_TARGET];
-    if (model->head_kind == QT_HEAD_NEXT_TOKEN)
-        longest++; // the last token is predicted, and not fed
-    if (split->task->options.tokens_per_sample || window != model->body.max_positions || longest < window)
-        return QT_OK;
-    return QT_FAIL(
-        err, QT_ERR_UNSUPPORTED,
-        "%s: has text that fills the sliding_window of %s, which qtool cannot move; pass --context "
-        "%" PRId64 " to cut the text there",
-        split->examples.path, qt_model_path(model), window);
-}
-
 qt_status qt_check_tokenized(const qt_split *split, const qt_model *model, qt_error *err) {
     const qt_examples *examples = &split->examples;
     QT_TRY(check_ids(split, &examples->sides[QT_TARGET].ids, model->body.tokens->rows, "the id", err));
-    QT_TRY(check_ids(split, &examples->segments, model->body.segment_count, "the token type", err));
-    return check_window(split, model, err);
+    return check_ids(split, &examples->segments, model->body.segment_count, "the token type", err);
 }

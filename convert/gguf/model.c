@@ -64,13 +64,13 @@ static qt_status check_assumption(const json_t *config, struct qt_gguf_assumptio
 // llama.cpp attends to all earlier tokens here, which is the same only up to the window's length.
 static void cap_at_window(const exporter *model, qt_hparams *hp) {
     int64_t positions = qt_hp_int(hp, QT_HP_POSITIONS);
-    if (!hp->attention_window || hp->attention_window >= positions)
+    if (!hp->window || hp->window >= positions)
         return;
     qt_report(model->out->reporter, QT_LEVEL_NOTICE,
               "%s: llama.cpp has no sliding_window for %s, so the context length is the window's %" PRId64
               " tokens and not %" PRId64,
-              model->out->path, model->family->name, hp->attention_window, positions);
-    hp->of[QT_HP_POSITIONS] = (double)hp->attention_window;
+              model->out->path, model->family->name, hp->window, positions);
+    hp->of[QT_HP_POSITIONS] = (double)hp->window;
 }
 
 static qt_status put_settings(const exporter *model, qt_hparams *hp, qt_error *err) {
@@ -97,7 +97,7 @@ static qt_status add_divisors(qt_gguf_export *out, const qt_rope *rope, int64_t 
     float *divisors = NULL;
     QT_TRY(QT_NEW(&out->made.arena, divisors, head / 2, err));
     for (int64_t i = 0; i < head / 2; i++)
-        divisors[i] = (float)qt_rope_divisor(rope, pow(rope->theta, -2.0 * (double)i / (double)head));
+        divisors[i] = (float)qt_rope_divisor(rope, i, false);
     qt_gguf_tensor tensor = {.name = QT_GGUF_ROPE_DIVISORS};
     QT_TRY(qt_state_dict_add_f32(&out->made, tensor.name, QT_SHAPE(head / 2), divisors, err));
     tensor.source = qt_state_dict_find(&out->made, tensor.name);
@@ -105,8 +105,8 @@ static qt_status add_divisors(qt_gguf_export *out, const qt_rope *rope, int64_t 
 }
 
 static qt_status describe_rotation(const exporter *model, const qt_rope *rope, int64_t head, qt_error *err) {
-    if (rope->type == QT_ROPE_DYNAMIC ||
-        (rope->type == QT_ROPE_LLAMA3 && !model->family->gguf.takes_rope_divisors))
+    if (rope->type == QT_ROPE_YARN ||
+        !((QT_GGUF_USUAL_ROPES | model->family->gguf.rope_types) >> rope->type & 1))
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "config.json: the rope type is %s, which llama.cpp lacks for %s; " OTHER_FORMATS,
                        rope->type_name, model->family->name);

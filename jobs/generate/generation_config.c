@@ -152,7 +152,7 @@ static qt_status read_settings(qt_generation_config *config, const json_t *setti
     qt_search_options *search = &config->search;
     qt_settings file = {.object = settings, .err = err};
     *search = read_search(&file, options->chat);
-    search->window = (int)model->body.window;
+    search->window = (int)model->body.cache_window;
     read_total_lengths(&file, &options->given, config);
     QT_TRY(file.status);
     apply_flags(options, search);

@@ -9,7 +9,9 @@ void qt_try_sinusoids(qt_trial *t) {
     qt_sinusoids s = {.rows = qt_trial_size(t, "rows", TALL, 512)};
     s.frequency_count = qt_trial_size(t, "frequencies", 65, 32);
     s.positions = qt_trial_indices(t, "positions", s.rows, flag(t, "far") ? 1 << 17 : 512);
-    s.frequencies = qt_trial_input(t, "frequencies", s.frequency_count, unit);
+    s.frequencies = qt_trial_input(t, "frequencies", 2 * s.frequency_count, unit);
+    s.frequency_rows = flag(t, "two_sets") ? qt_trial_indices(t, "frequency_rows", s.rows, 2) : NULL;
+    s.amplitude = flag(t, "amplified") ? 1.3F : 1;
     s.out = output(t, "out", s.rows * 2 * s.frequency_count);
     QT_TRIAL_RUN(t, sinusoids, &s);
 }
@@ -17,10 +19,11 @@ void qt_try_sinusoids(qt_trial *t) {
 void qt_try_rotate(qt_trial *t) {
     qt_rotation r = {.rows = qt_trial_size(t, "rows", TALL, 1024)};
     r.heads = qt_trial_size(t, "heads", 3, 8);
-    r.head_width = 2 * qt_trial_size(t, "pairs", 65, 32);
+    r.pairs = qt_trial_size(t, "pairs", 65, 32);
+    r.head_width = 2 * r.pairs + (flag(t, "partial") ? 5 : 0);
     r.inverse = flag(t, "inverse");
     r.interleaved = flag(t, "interleaved");
-    r.angles = qt_trial_input(t, "angles", r.rows * r.head_width, unit);
+    r.angles = qt_trial_input(t, "angles", r.rows * 2 * r.pairs, unit);
     r.x = qt_trial_updated(t, "x", r.rows * r.heads * r.head_width, unit);
     QT_TRIAL_RUN(t, rotate, &r);
 }
@@ -82,6 +85,12 @@ static qt_attention heads(qt_trial *t, bool relative, int64_t *key_rows) {
     a.head_width = qt_trial_size(t, "head_width", 65, 64);
     a.scale = (!relative && flag(t, "sharp") ? 30.0F : 3.0F) / sqrtf((float)a.head_width);
     a.causal = !relative && flag(t, "causal");
+    if (!relative) {
+        static const int64_t windows[] = {0, 1, 5, 70, 0, 0, 0};
+        a.window = windows[qt_trial_option(t, "window", QT_COUNT(windows))];
+        a.causal |= a.window > 0;
+        a.cap = qt_trial_option(t, "capped", 3) == 1 ? 4 : 0;
+    }
     a.dropout = qt_trial_dropout(t);
     *key_rows = lay_out_sequences(t, &a, relative);
     int64_t width = a.heads * a.head_width;

@@ -230,6 +230,7 @@ static qt_norm layer_norm(qt_trial *t) {
         return n;
     n.rms = flag(t, "rms");
     n.gain = qt_trial_input(t, "gain", n.width, unit);
+    n.gain_offset = flag(t, "gain_offset") ? 1 : 0;
     n.bias = optional_input(t, "bias", n.width);
     n.y = output(t, "y", count);
     n.moments = output(t, "moments", 2 * n.rows);
@@ -259,6 +260,7 @@ static qt_activation draw_activation(qt_trial *t) {
     static const float extremes[] = {0, -0.0F, 1e-30F, 20, -20, 89, -89, 1e4F, -1e4F, 1e9F, -1e9F, NAN};
     qt_activation a = {.count = qt_trial_size(t, "count", LONG, 1 << 18)};
     a.kind = kinds[qt_trial_option(t, "kind", QT_COUNT(kinds))];
+    a.cap = flag(t, "capped") && a.kind == QT_TANH ? 2.5F : 0;
     a.dropout = qt_trial_dropout(t);
     size_t rare_count = flag(t, "extremes") ? QT_COUNT(extremes) : 0;
     a.y = qt_trial_updated(t, "x", a.count,

@@ -11,7 +11,7 @@ typedef struct head_query {
     const qt_attention *attention;
     int64_t sequence, row, head;
     int64_t at;           // of the head in q and out
-    int64_t keys;         // how many it sees
+    int64_t first, keys;  // it sees [first, keys)
     float *probabilities; // [keys]
 } head_query;
 
@@ -85,9 +85,16 @@ static double score(const head_query *q, int64_t key) {
     return sum;
 }
 
+// tanh(scale score / cap)
+static double share_of_cap(const head_query *q, int64_t key) {
+    return tanh(q->attention->scale * score(q, key) / q->attention->cap);
+}
+
 static void score_backward(const head_query *q, int64_t key, double d_score,
                            const qt_attention_gradients *grad) {
     const qt_attention *a = q->attention;
+    if (a->cap > 0)
+        d_score *= 1 - pow(share_of_cap(q, key), 2);
     score_term terms[3];
     for (const score_term *t = terms, *end = terms + terms_of(q, key, grad, terms); t < end; t++)
         for (int64_t i = 0; i < a->head_width; i++) {
@@ -103,7 +110,7 @@ static void forward(const head_query *q, const qt_attention_gradients *grad) {
     const qt_attention *a = q->attention;
     for (int64_t i = 0; i < a->head_width; i++) {
         double sum = 0;
-        for (int64_t key = 0; key < q->keys; key++)
+        for (int64_t key = q->first; key < q->keys; key++)
             sum += q->probabilities[key] * keep(q, key) * value_at(a->v, a->half_v, key_at(q, key) + i);
         a->out[q->at + i] = (float)sum;
     }
@@ -114,7 +121,7 @@ static void backward(const head_query *q, const qt_attention_gradients *grad) {
     const qt_attention *a = q->attention;
     double expected = dot(grad->out + q->at, a->out + q->at, a->head_width);
     memset(grad->q + q->at, 0, (size_t)a->head_width * sizeof(float));
-    for (int64_t key = 0; key < q->keys; key++) {
+    for (int64_t key = q->first; key < q->keys; key++) {
         int64_t at = key_at(q, key);
         double dp = keep(q, key) * dot(grad->out + q->at, a->v + at, a->head_width);
         score_backward(q, key, a->scale * q->probabilities[key] * (dp - expected), grad);
@@ -128,10 +135,12 @@ static void find_probabilities(qt_backend *backend, head_query *q) {
     int64_t later_queries = a->query_offsets[q->sequence + 1] - 1 - q->row;
     q->at = (q->row * a->heads + q->head) * a->head_width;
     q->keys = a->key_ends[q->sequence] - a->key_starts[q->sequence] - (a->causal ? later_queries : 0);
-    for (int64_t key = 0; key < q->keys; key++)
-        q->probabilities[key] = (float)score(q, key);
-    qt_reference_log_softmax(backend, 1, q->keys, a->scale, q->probabilities);
-    for (int64_t key = 0; key < q->keys; key++)
+    q->first = qt_window_start(a, q->keys);
+    for (int64_t key = q->first; key < q->keys; key++)
+        q->probabilities[key] = (float)(a->cap > 0 ? share_of_cap(q, key) : score(q, key));
+    qt_reference_log_softmax(backend, 1, q->keys - q->first, a->cap > 0 ? a->cap : a->scale,
+                             q->probabilities + q->first);
+    for (int64_t key = q->first; key < q->keys; key++)
         q->probabilities[key] = expf(q->probabilities[key]);
 }
 

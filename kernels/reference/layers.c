@@ -4,6 +4,10 @@
 
 #include <math.h>
 
+static double gain_at(const qt_norm *norm, int64_t column) {
+    return (double)norm->gain_offset + norm->gain[column];
+}
+
 static void normalise_row(const qt_norm *norm, int64_t row) {
     int64_t width = norm->width;
     const float *sum = norm->sum + row * width;
@@ -16,7 +20,7 @@ static void normalise_row(const qt_norm *norm, int64_t row) {
     double inverse = 1 / sqrt(variance + norm->epsilon);
     for (int64_t j = 0; j < width; j++)
         norm->y[row * width + j] =
-            (float)(norm->gain[j] * (sum[j] - mean) * inverse + (norm->bias ? norm->bias[j] : 0));
+            (float)(gain_at(norm, j) * (sum[j] - mean) * inverse + (norm->bias ? norm->bias[j] : 0));
     norm->moments[2 * row] = (float)mean;
     norm->moments[2 * row + 1] = (float)inverse;
 }
@@ -41,16 +45,15 @@ static void normalise_row_backward(const qt_norm *norm, const qt_norm_gradients 
     double mean_gz = 0;
     for (int64_t j = 0; j < width; j++) {
         double z = (sum[j] - mean) * inverse;
-        mean_g += norm->rms ? 0 : (double)norm->gain[j] * dy[j] / (double)width;
-        mean_gz += (double)norm->gain[j] * dy[j] * z / (double)width;
+        mean_g += norm->rms ? 0 : gain_at(norm, j) * dy[j] / (double)width;
+        mean_gz += gain_at(norm, j) * dy[j] * z / (double)width;
         if (grad->gain)
             grad->gain[j] += (float)(dy[j] * z);
         if (grad->bias)
             grad->bias[j] += dy[j];
     }
     for (int64_t j = 0; j < width; j++)
-        dy[j] =
-            (float)(((double)norm->gain[j] * dy[j] - mean_g - (sum[j] - mean) * inverse * mean_gz) * inverse);
+        dy[j] = (float)((gain_at(norm, j) * dy[j] - mean_g - (sum[j] - mean) * inverse * mean_gz) * inverse);
 }
 
 void qt_reference_norm_backward(qt_backend *backend, const qt_norm *norm, const qt_norm_gradients *grad) {
@@ -96,19 +99,25 @@ static value_and_slope activate(qt_activation_kind kind, double x) {
     return (value_and_slope){x, 1};
 }
 
+static value_and_slope activate_element(const qt_activation *activation, int64_t i) {
+    double cap = activation->cap > 0 ? activation->cap : 1;
+    value_and_slope point = activate(activation->kind, activation->x[i] / cap);
+    return (value_and_slope){cap * point.value, point.slope};
+}
+
 void qt_reference_activation(qt_backend *backend, const qt_activation *activation) {
     (void)backend;
     for (int64_t i = 0; i < activation->count; i++)
-        activation->y[i] = (float)(activate(activation->kind, activation->x[i]).value *
-                                       (activation->factor ? activation->factor[i] : 1) *
-                                       qt_reference_keep(activation->dropout, i) +
-                                   (activation->residual ? activation->residual[i] : 0));
+        activation->y[i] =
+            (float)(activate_element(activation, i).value * (activation->factor ? activation->factor[i] : 1) *
+                        qt_reference_keep(activation->dropout, i) +
+                    (activation->residual ? activation->residual[i] : 0));
 }
 
 void qt_reference_activation_backward(qt_backend *backend, const qt_activation *activation) {
     (void)backend;
     for (int64_t i = 0; i < activation->count; i++) {
-        value_and_slope point = activate(activation->kind, activation->x[i]);
+        value_and_slope point = activate_element(activation, i);
         double dy = activation->y[i] * qt_reference_keep(activation->dropout, i);
         if (activation->factor)
             activation->factor_gradient[i] = (float)(dy * point.value);

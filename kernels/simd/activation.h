@@ -52,12 +52,19 @@ INLINE values_and_slopes activate(qt_activation_kind kind, vec x) {
     return (values_and_slopes){x, splat(1)};
 }
 
+INLINE values_and_slopes activate_capped(const qt_activation *a, vec x) {
+    values_and_slopes points = activate(a->kind, a->cap > 0 ? x / a->cap : x);
+    if (a->cap > 0)
+        points.value *= a->cap;
+    return points;
+}
+
 static void activate_range(const void *context, int64_t first, int64_t end, int thread) {
     (void)thread;
     const qt_activation a = *(const qt_activation *)context;
     qt_dropout_mask dropped = qt_mask_of(a.dropout);
     for (int64_t i = first; i < end; i += LANES) {
-        vec value = activate(a.kind, load_some(a.x + i, end - i)).value;
+        vec value = activate_capped(&a, load_some(a.x + i, end - i)).value;
         if (a.factor)
             value *= load_some(a.factor + i, end - i);
         value = drop(dropped, i, value);
@@ -75,7 +82,7 @@ static inline void activate_range_backward(const void *context, int64_t first, i
     const qt_activation a = *(const qt_activation *)context;
     qt_dropout_mask dropped = qt_mask_of(a.dropout);
     for (int64_t i = first; i < end; i += LANES) {
-        values_and_slopes points = activate(a.kind, load_some(a.x + i, end - i));
+        values_and_slopes points = activate_capped(&a, load_some(a.x + i, end - i));
         vec dy = drop(dropped, i, load_some(a.y + i, end - i));
         if (a.factor) {
             store_some(a.factor_gradient + i, dy * points.value, end - i);

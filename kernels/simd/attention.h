@@ -11,13 +11,19 @@
 #include "kernels/simd/attention_panels.h"
 #include "kernels/simd/relative.h"
 
+INLINE int64_t score_matrices(const qt_attention *attention) {
+    return attention->cap > 0 ? 3 : 2;
+}
+
 INLINE int64_t attention_scratch_floats(const qt_attention *attention) {
-    return GEMM_SCRATCH_FLOATS + padded_stride(attention->max_keys) * QUERY_BLOCK * 2 +
+    return GEMM_SCRATCH_FLOATS +
+           padded_stride(attention->max_keys) * QUERY_BLOCK * score_matrices(attention) +
            relative_scratch_floats(attention);
 }
 
 INLINE int64_t dropout_index(const query_block *block, int64_t row) {
-    return ((block->first_row + row) * block->attention->heads + block->head) * block->attention->max_keys;
+    return ((block->first_row + row) * block->attention->heads + block->head) * block->attention->max_keys +
+           block->first_key;
 }
 
 static void find_scores(const query_block *block) {
@@ -27,6 +33,18 @@ static void find_scores(const query_block *block) {
     else
         compare_rows(block, queries_in(block, a->q), keys_in(block, a->k), block->probabilities,
                      block->stride);
+    for (int64_t row = 0; a->cap > 0 && row < block->rows; row++) {
+        float *scores = block->probabilities + row * block->stride;
+        cap_scores(scores, block->keys, a->scale, a->cap);
+        memcpy(block->capped + row * block->stride, scores, (size_t)block->keys * sizeof *scores);
+    }
+}
+
+// 1 - tanh^2
+INLINE vec slope_of_cap(const query_block *block, int64_t row, int64_t key) {
+    const qt_attention *a = block->attention;
+    vec share = load_some(block->capped + row * block->stride + key, block->keys - key) * (a->scale / a->cap);
+    return 1 - share * share;
 }
 
 // Scores become probabilities, with zeros for the keys that a query may not see.
@@ -38,6 +56,8 @@ static void normalise_scores(const query_block *block, qt_dropout dropout) {
         int64_t padded = qt_round_up(seen, LANES);
         float *last = x + padded - LANES;
         store(last, choose(first_lanes(seen - padded + LANES), load(last), splat(-INFINITY)));
+        for (int64_t j = qt_window_start(block->attention, seen); j-- > 0;)
+            x[j] = -INFINITY;
         float inverse = 1 / row_exponentials(x, padded, block->attention->scale, row_largest(x, padded), x);
         for (int64_t j = 0; j < padded; j += LANES)
             store(x + j, drop(dropped, dropout_index(block, row) + j, load(x + j) * inverse));
@@ -69,8 +89,8 @@ static void attend_backward(const query_block *block, const qt_attention_gradien
         float *d_score = block->score_gradients + row * block->stride;
         for (int64_t j = 0; j < block->keys; j += LANES) {
             vec kept = drop(dropped, dropout_index(block, row) + j, load(p + j));
-            store(d_score + j,
-                  (kept * load_some(d_score + j, block->keys - j) - load(p + j) * expected) * a->scale);
+            vec d = (kept * load_some(d_score + j, block->keys - j) - load(p + j) * expected) * a->scale;
+            store(d_score + j, a->cap > 0 ? d * slope_of_cap(block, row, j) : d);
             store(p + j, kept);
         }
     }
@@ -86,7 +106,6 @@ static void attend_backward(const query_block *block, const qt_attention_gradien
         relative_scores_backward(block, grad);
 }
 
-// For a sequence without queries.
 static void clear_key_gradients(const query_block *block, const qt_attention_gradients *grad) {
     const qt_attention *a = block->attention;
     for (int64_t key = 0; key < a->key_ends[block->sequence] - a->key_starts[block->sequence]; key++) {
@@ -106,21 +125,27 @@ static void attend_head(const qt_attention *a, const qt_attention_gradients *gra
                          .gemm_scratch = scratch};
     block.probabilities = scratch + GEMM_SCRATCH_FLOATS;
     block.score_gradients = block.probabilities + QUERY_BLOCK * block.stride;
-    block.relative_scratch = block.score_gradients + QUERY_BLOCK * block.stride;
-    block.key_at = a->key_starts[sequence] * block.key_width + head / a->group * a->head_width;
+    block.capped = block.score_gradients + QUERY_BLOCK * block.stride;
+    block.relative_scratch = block.probabilities + score_matrices(a) * QUERY_BLOCK * block.stride;
+    int64_t head_at = a->key_starts[sequence] * block.key_width + head / a->group * a->head_width;
+    block.key_at = head_at;
     int64_t start = a->query_offsets[sequence];
     int64_t end = a->query_offsets[sequence + 1];
-    if (grad && start == end)
-        clear_key_gradients(&block, grad);
-    // The last block goes first: it sees every key, so in a group's first head it can overwrite their
+    // The last block goes first. If it sees every key, then in a group's first head it can overwrite their
     // gradients.
+    bool overwrites = head % a->group == 0 && !a->window && start < end;
+    if (grad && head % a->group == 0 && !overwrites)
+        clear_key_gradients(&block, grad);
     for (int64_t block_end = end; block_end > start; block_end -= QUERY_BLOCK) {
         block.rows = qt_min(QUERY_BLOCK, block_end - start);
         block.first_row = block_end - block.rows;
         block.query_at = block.first_row * block.width + head * a->head_width;
         block.keys = a->key_ends[sequence] - a->key_starts[sequence] - (a->causal ? end - block_end : 0);
+        block.first_key = qt_window_start(a, block.keys - (block.rows - 1));
+        block.keys -= block.first_key;
+        block.key_at = head_at + block.first_key * block.key_width;
         if (grad)
-            attend_backward(&block, grad, block_end < end || head % a->group > 0);
+            attend_backward(&block, grad, block_end < end || !overwrites);
         else
             attend(&block);
     }
@@ -170,8 +195,8 @@ static void simd_attention(qt_backend *backend, const qt_attention *attention) {
 }
 
 static void rotate_row(const qt_rotation *rotation, int64_t row) {
-    int64_t half = rotation->head_width / 2;
-    const float *angles = rotation->angles + row * rotation->head_width;
+    int64_t half = rotation->pairs;
+    const float *angles = rotation->angles + row * 2 * half;
     for (int64_t i = 0; i < half; i += LANES) {
         vec sine = load_some(angles + i, half - i) * (rotation->inverse ? -1.0F : 1.0F);
         vec cosine = load_some(angles + half + i, half - i);
@@ -186,8 +211,8 @@ static void rotate_row(const qt_rotation *rotation, int64_t row) {
 }
 
 static void rotate_interleaved_row(const qt_rotation *rotation, int64_t row) {
-    int64_t half = rotation->head_width / 2;
-    const float *restrict angles = rotation->angles + row * rotation->head_width;
+    int64_t half = rotation->pairs;
+    const float *restrict angles = rotation->angles + row * 2 * half;
     float sign = rotation->inverse ? -1.0F : 1.0F;
     for (int64_t head = 0; head < rotation->heads; head++) {
         float *restrict x = rotation->x + (row * rotation->heads + head) * rotation->head_width;

@@ -9,12 +9,15 @@
 #include "kernels/simd/attention_rows.h"
 #include "kernels/simd/operands.h"
 
+#include <float.h>
+
 enum { PANEL_COLUMNS = TILE_COLUMNS, TASK_COLUMNS = 96, KEY_RUN = 48 };
 
 typedef struct query_panel {
     float *q, *out; // [head_width, PANEL_COLUMNS]
     vec largest[2], total[2];
-    int32_t seen[PANEL_COLUMNS]; // keys, which never get fewer from one column to the next
+    // A column sees the keys [hidden, seen). Neither gets smaller from one column to the next.
+    int32_t hidden[PANEL_COLUMNS], seen[PANEL_COLUMNS];
 } query_panel;
 
 // c[rows, PANEL_COLUMNS] = kept? c + a[rows, depth] b[depth, PANEL_COLUMNS]
@@ -65,6 +68,7 @@ typedef struct key_run {
     int64_t first, count, head_width, stride;
     float *k, *v;  // [count, stride]
     float *scores; // [count, PANEL_COLUMNS]
+    float cap;
 } key_run;
 
 // The scores of one vector of columns become p. Returns `kept`.
@@ -75,6 +79,11 @@ INLINE vec update_softmax(query_panel *panel, const key_run *run, int64_t count,
     for (int64_t key = qt_max(seen[0] - run->first, 0); key < count; key++)
         store(scores + key * PANEL_COLUMNS, choose(seen > (int32_t)(run->first + key),
                                                    load(scores + key * PANEL_COLUMNS), splat(-INFINITY)));
+    vec_int hidden;
+    memcpy(&hidden, panel->hidden + half * LANES, sizeof hidden);
+    for (int64_t key = 0; key < qt_min(hidden[LANES - 1] - run->first, count); key++)
+        store(scores + key * PANEL_COLUMNS, choose(hidden > (int32_t)(run->first + key), splat(-INFINITY),
+                                                   load(scores + key * PANEL_COLUMNS)));
     vec largest = panel->largest[half];
     for (int64_t key = 0; key < count; key++)
         largest = larger(largest, load(scores + key * PANEL_COLUMNS));
@@ -92,12 +101,13 @@ INLINE vec update_softmax(query_panel *panel, const key_run *run, int64_t count,
 
 static void attend_run(query_panel *panel, const key_run *run) {
     int64_t count = qt_min(run->count, panel->seen[PANEL_COLUMNS - 1] - run->first);
-    if (count <= 0)
+    if (count <= 0 || run->first + count <= panel->hidden[0])
         return;
     multiply_panel(qt_rows(run->k, run->stride), count, run->head_width, panel->q, NULL, run->scores);
+    cap_scores(run->scores, count * PANEL_COLUMNS, 1, run->cap);
     const vec kept[2] = {update_softmax(panel, run, count, 0), update_softmax(panel, run, count, 1)};
     multiply_panel(qt_transposed(run->v, run->stride), run->head_width, count, run->scores,
-                   run->first ? kept : NULL, panel->out);
+                   run->first > panel->hidden[0] ? kept : NULL, panel->out);
 }
 
 INLINE void widen_run(const key_run *run, const seen_rows *seen, int64_t head, const bool halves) {
@@ -128,7 +138,7 @@ INLINE int64_t place_of_column(const column_block *block, int64_t column) {
 // The block's last column fills what is left of its last panel.
 static void start_panel(query_panel *panel, const column_block *block, int64_t first, int64_t keys) {
     const qt_attention *a = block->a;
-    panel->largest[0] = panel->largest[1] = splat(-INFINITY);
+    panel->largest[0] = panel->largest[1] = splat(-FLT_MAX); // finite, as a window may hide a whole run
     panel->total[0] = panel->total[1] = splat(0);
     for (int64_t i = 0; i < PANEL_COLUMNS; i += 4) {
         const float *q[4];
@@ -136,6 +146,7 @@ static void start_panel(query_panel *panel, const column_block *block, int64_t f
             int64_t column = qt_min(first + i + c, block->end - 1);
             int64_t later_queries = queries_of(a, block->sequence) - 1 - column / a->group;
             panel->seen[i + c] = (int32_t)(keys - (a->causal ? later_queries : 0));
+            panel->hidden[i + c] = (int32_t)qt_window_start(a, panel->seen[i + c]);
             q[c] = a->q + place_of_column(block, column);
         }
         for (int64_t j = 0; j < a->head_width; j += LANES) {
@@ -176,7 +187,8 @@ INLINE int64_t panel_scratch_floats(const qt_attention *a) {
 static void attend_columns(const column_block *block, float *scratch) {
     const qt_attention *a = block->a;
     seen_rows seen = seen_by(a, block->sequence);
-    key_run run = {.head_width = a->head_width, .stride = qt_round_up(a->head_width, 16), .k = scratch};
+    key_run run = {
+        .head_width = a->head_width, .stride = qt_round_up(a->head_width, 16), .k = scratch, .cap = a->cap};
     run.v = run.k + KEY_RUN * run.stride;
     run.scores = run.v + KEY_RUN * run.stride;
     query_panel panels[TASK_COLUMNS / PANEL_COLUMNS];
@@ -187,6 +199,8 @@ static void attend_columns(const column_block *block, float *scratch) {
         panels[count].out = panels[count].q + run.stride * PANEL_COLUMNS;
         start_panel(&panels[count], block, first, seen.count);
         keys = panels[count].seen[PANEL_COLUMNS - 1];
+        if (!count)
+            run.first = panels[0].hidden[0];
     }
     for (; run.first < keys; run.first += KEY_RUN) {
         run.count = qt_min(KEY_RUN, keys - run.first);

@@ -12,8 +12,11 @@
 
 enum { FEW_QUERIES = 8, KEY_CHUNK = 64, BUNDLE = 3, SCORED_AT_ONCE = 4 };
 
-INLINE int64_t queries_of(const qt_attention *a, int64_t sequence) {
-    return a->query_offsets[sequence + 1] - a->query_offsets[sequence];
+// Soft-capping, of scores that have yet to be multiplied by `scale`.
+INLINE void cap_scores(float *scores, int64_t count, float scale, float cap) {
+    for (int64_t j = 0; cap > 0 && j < count; j += LANES)
+        store(scores + j,
+              hyperbolic_tangent(load_some(scores + j, count - j) * (scale / cap)) * (cap / scale));
 }
 
 // Then all of the sequence's queries see the same keys.
@@ -170,6 +173,7 @@ static void weigh_chunk(const qt_attention *a, const key_chunk *c, slot_range ra
         for (int64_t head = range.first_head * a->group; head < range.end_head * a->group; head++) {
             int64_t slot = query * a->heads + head;
             float *x = c->weights + slot * c->stride;
+            cap_scores(x, c->keys, a->scale, a->cap);
             store(x + c->stride - LANES, choose(is_key, load(x + c->stride - LANES), splat(-INFINITY)));
             float largest = c->totals[2 * slot] = row_largest(x, c->stride);
             c->totals[2 * slot + 1] = row_exponentials(x, c->stride, a->scale, largest, x);
@@ -237,7 +241,7 @@ static void join_chunks(void *context, int64_t task, int thread) {
     const qt_attention *a = t->a;
     int64_t sequence = task / t->slots;
     int64_t slot = task % t->slots;
-    int64_t chunks = qt_ceil_div(a->key_ends[sequence] - a->key_starts[sequence], KEY_CHUNK);
+    int64_t chunks = qt_ceil_div(seen_by(a, sequence).count, KEY_CHUNK);
     if (chunks == 1 || !goes_by_rows(a, sequence) || slot >= queries_of(a, sequence) * a->heads)
         return;
     int64_t step = part_floats(t);
@@ -264,8 +268,8 @@ static void attend_by_rows(qt_backend *backend, const qt_attention *a) {
     for (int64_t s = 0; s < a->sequences; s++)
         if (goes_by_rows(a, s)) {
             t.slots = qt_max(t.slots, queries_of(a, s) * a->heads);
-            t.chunks = qt_max(t.chunks, qt_ceil_div(a->key_ends[s] - a->key_starts[s], KEY_CHUNK));
-            pairs += queries_of(a, s) * (a->key_ends[s] - a->key_starts[s]);
+            t.chunks = qt_max(t.chunks, qt_ceil_div(seen_by(a, s).count, KEY_CHUNK));
+            pairs += queries_of(a, s) * seen_by(a, s).count;
         }
     if (!pairs)
         return;

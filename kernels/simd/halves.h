@@ -64,8 +64,14 @@ typedef struct seen_rows {
     int64_t row_bytes, head_bytes;
 } seen_rows;
 
+INLINE int64_t queries_of(const qt_attention *a, int64_t sequence) {
+    return a->query_offsets[sequence + 1] - a->query_offsets[sequence];
+}
+
+// Without those before its first query's window.
 INLINE seen_rows seen_by(const qt_attention *a, int64_t sequence) {
     int64_t first = a->key_starts[sequence];
+    first += qt_window_start(a, a->key_ends[sequence] - first - (queries_of(a, sequence) - 1));
     int64_t head_bytes = a->head_width * value_bytes(a->half_k != NULL);
     return (seen_rows){.k = a->half_k ? (const char *)a->half_k : (const char *)a->k,
                        .v = a->half_k ? (const char *)a->half_v : (const char *)a->v,

@@ -21,10 +21,13 @@ INLINE float centred_sum(const float *x, int64_t width, float centre, const bool
     return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+INLINE vec gains(const qt_norm *norm, int64_t column, int64_t left) {
+    return load_some(norm->gain + column, left) + norm->gain_offset;
+}
+
 INLINE void normalise_vector(const qt_norm *norm, int64_t at, int64_t column, int64_t left, float mean,
                              float inverse) {
-    vec y =
-        (load_some(norm->sum + at + column, left) - mean) * inverse * load_some(norm->gain + column, left);
+    vec y = (load_some(norm->sum + at + column, left) - mean) * inverse * gains(norm, column, left);
     store_some(norm->y + at + column, norm->bias ? y + load_some(norm->bias + column, left) : y, left);
 }
 
@@ -92,7 +95,7 @@ static void normalise_row_backward(const qt_norm *norm, float *dy, int64_t row, 
         int64_t left = width - j;
         vec z = (load_some(sum + j, left) - mean) * inverse;
         vec incoming = load_some(dy + j, left);
-        vec g = incoming * load_some(norm->gain + j, left);
+        vec g = incoming * gains(norm, j, left);
         sum_g += g;
         sum_gz += g * z;
         store_some(d_gain + j, load_some(d_gain + j, left) + incoming * z, left);
@@ -103,7 +106,7 @@ static void normalise_row_backward(const qt_norm *norm, float *dy, int64_t row, 
     for (int64_t j = 0; j < width; j += LANES) {
         int64_t left = width - j;
         vec z = (load_some(sum + j, left) - mean) * inverse;
-        vec g = load_some(dy + j, left) * load_some(norm->gain + j, left);
+        vec g = load_some(dy + j, left) * gains(norm, j, left);
         store_some(dy + j, (g - mean_g - z * mean_gz) * inverse, left);
     }
 }

@@ -10,11 +10,12 @@ typedef struct query_block {
     const qt_attention *attention;
     int64_t sequence, head;
     int64_t first_row, rows;
-    int64_t keys;             // that the block's last query sees
+    int64_t first_key, keys;  // that any of its queries sees
     int64_t width, key_width; // of a row of q and out, and of k and v
     int64_t query_at, key_at; // of the head in the block's first row, and in the first key's
-    int64_t stride;           // of the two matrices below
+    int64_t stride;           // of the matrices below
     float *probabilities, *score_gradients;
+    float *capped; // the scores after soft-capping, if there is any
     float *gemm_scratch, *relative_scratch;
 } query_block;
 

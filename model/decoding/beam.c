@@ -194,8 +194,8 @@ static qt_status advance_sentence(beam_search *search, sentence_beam *s, const q
     if (!s->live || !options->window || length < options->window)
         return QT_OK;
     return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                   "%s: the text of line %" PRIu64 " outgrows the sliding_window of %d tokens, which qtool "
-                   "cannot move; lower --max-new-tokens, or shorten the line",
+                   "%s: the text of line %" PRIu64 " outgrows the sliding_window of %d tokens, which the "
+                   "model's attention lacks and transformers' cache obeys; remove it from config.json",
                    qt_model_path(search->searcher->model), s->job->input->number, options->window);
 }
 

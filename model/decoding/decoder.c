@@ -39,24 +39,21 @@ static qt_status reserve_rows(qt_backend *backend, qt_value *value, int64_t rows
     return QT_OK;
 }
 
-// Gives each layer room for `rows` rows, and keeps its first `kept`.
-static qt_status grow_caches(const qt_incremental_decoder *decoder, qt_kv_cache *layers, int64_t rows,
-                             int64_t kept, qt_error *err) {
-    qt_backend *backend = decoder->tape->backend;
-    for (int64_t i = 0; i < decoder->model->body.layers; i++) {
-        if (layers[i].capacity >= rows)
-            continue;
-        qt_kv_cache grown = layers[i];
-        grown.capacity = rows + qt_max(kept / 8, LEAST_SPARE_ROWS);
-        QT_TRY(allocate(backend, 2 * qt_kv_cache_bytes(&grown, grown.capacity), &grown.k, err));
-        grown.v = (char *)grown.k + qt_kv_cache_bytes(&grown, grown.capacity);
-        if (kept) {
-            QT_RUN(backend, copy, grown.k, layers[i].k, qt_kv_cache_bytes(&grown, kept));
-            QT_RUN(backend, copy, grown.v, layers[i].v, qt_kv_cache_bytes(&grown, kept));
-        }
-        deallocate(backend, layers[i].k);
-        layers[i] = grown;
+// Gives a layer room for `rows` rows, and keeps its first `kept`.
+static qt_status grow_cache(qt_backend *backend, qt_kv_cache *cache, int64_t rows, int64_t kept,
+                            qt_error *err) {
+    if (cache->capacity >= rows)
+        return QT_OK;
+    qt_kv_cache grown = *cache;
+    grown.capacity = rows + qt_max(kept / 8, LEAST_SPARE_ROWS);
+    QT_TRY(allocate(backend, 2 * qt_kv_cache_bytes(&grown, grown.capacity), &grown.k, err));
+    grown.v = (char *)grown.k + qt_kv_cache_bytes(&grown, grown.capacity);
+    if (kept) {
+        QT_RUN(backend, copy, grown.k, cache->k, qt_kv_cache_bytes(&grown, kept));
+        QT_RUN(backend, copy, grown.v, cache->v, qt_kv_cache_bytes(&grown, kept));
     }
+    deallocate(backend, cache->k);
+    *cache = grown;
     return QT_OK;
 }
 
@@ -83,7 +80,8 @@ static qt_status make_caches(qt_incremental_decoder *decoder, qt_error *err) {
 static qt_status encode(qt_incremental_decoder *decoder, qt_sequences sources, qt_error *err) {
     const qt_model *model = decoder->model;
     qt_tape *tape = decoder->tape;
-    QT_TRY(grow_caches(decoder, decoder->memory, qt_token_count(sources), 0, err));
+    for (int64_t i = 0; i < model->body.layers; i++)
+        QT_TRY(grow_cache(tape->backend, &decoder->memory[i], qt_token_count(sources), 0, err));
     qt_tape_start(tape, (qt_pass){0});
     qt_stack_input input = qt_stack_input_of(tape, &model->encoder, sources);
     qt_value *encoded = qt_stack_forward(tape, &model->encoder, &input);
@@ -101,7 +99,7 @@ qt_status qt_incremental_decoder_start(qt_incremental_decoder *decoder, const qt
     decoder->model = model;
     decoder->tape = tape;
     decoder->source_offsets = sources.offsets;
-    decoder->cached_rows = 0;
+    memset(decoder->cached_rows, 0, sizeof decoder->cached_rows);
     if (!decoder->cache)
         QT_TRY(make_caches(decoder, err));
     return model->has_encoder ? encode(decoder, sources, err) : QT_OK;
@@ -110,7 +108,8 @@ qt_status qt_incremental_decoder_start(qt_incremental_decoder *decoder, const qt
 static void release_histories(qt_histories *histories) {
     qt_ids_release(&histories->offsets);
     qt_ids_release(&histories->tokens);
-    qt_ids_release(&histories->rows);
+    for (int kind = 0; kind < QT_CACHE_KINDS; kind++)
+        qt_ids_release(&histories->rows[kind]);
 }
 
 void qt_incremental_decoder_release(qt_incremental_decoder *decoder) {
@@ -134,56 +133,119 @@ static qt_status append_ids(qt_ids *ids, const int32_t *more, int32_t count, qt_
     return QT_OK;
 }
 
-// Finds the rows that the hypotheses of this step inherit.
-static qt_status mark_listed_rows(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
-                                  qt_error *err) {
-    const qt_histories *past = &decoder->histories;
+static int32_t most_pass_rows(const qt_incremental_decoder *decoder) {
+    return decoder->tape->backend->kernels->host_memory ? HOST_PASS_ROWS : DEVICE_PASS_ROWS;
+}
+
+// Finds the rows that the hypotheses of this step inherit, and that their next token may see.
+static qt_status mark_listed_rows(qt_incremental_decoder *decoder, int kind, const qt_step_input *steps,
+                                  int32_t count, qt_error *err) {
+    const qt_histories *past = &decoder->spare;
     qt_ids *is_listed = &decoder->is_listed;
     is_listed->count = 0;
-    QT_TRY(qt_ids_reserve(is_listed, (size_t)decoder->cached_rows + 1, err));
-    is_listed->count = (size_t)decoder->cached_rows;
+    QT_TRY(qt_ids_reserve(is_listed, (size_t)decoder->cached_rows[kind] + 1, err));
+    is_listed->count = (size_t)decoder->cached_rows[kind];
     memset(is_listed->items, 0, is_listed->count * sizeof *is_listed->items);
-    for (const qt_step_input *step = steps; step < steps + count; step++)
-        if (step->parent != QT_NO_PARENT)
-            for (int32_t i = past->offsets.items[step->parent]; i < past->offsets.items[step->parent + 1];
-                 i++)
-                is_listed->items[past->rows.items[i]] = true;
+    for (const qt_step_input *step = steps; step < steps + count; step++) {
+        if (step->parent == QT_NO_PARENT)
+            continue;
+        int64_t first = past->offsets.items[step->parent];
+        int64_t end = past->offsets.items[step->parent + 1];
+        if (kind == QT_SLIDING_LAYERS)
+            first = qt_max(first, end - (decoder->model->body.window - 1));
+        for (int64_t i = first; i < end; i++)
+            is_listed->items[past->rows[kind].items[i]] = true;
+    }
     return QT_OK;
 }
 
 // The first from `row` on.
-static int32_t free_row(qt_incremental_decoder *decoder, int32_t row) {
+static int32_t free_row(qt_incremental_decoder *decoder, int kind, int32_t row) {
     while ((size_t)row < decoder->is_listed.count && decoder->is_listed.items[row])
         row++;
-    decoder->cached_rows = qt_max(decoder->cached_rows, row + 1);
+    decoder->cached_rows[kind] = qt_max(decoder->cached_rows[kind], row + 1);
     return row;
 }
 
-// The new tokens get the cache's free rows, in order. Counts them in `*rows`.
+// Appends a hypothesis's part of one list of the past.
+static qt_status inherit(qt_ids *next, const qt_histories *past, const qt_ids *list, int32_t parent,
+                         qt_error *err) {
+    if (parent == QT_NO_PARENT)
+        return QT_OK;
+    int32_t start = past->offsets.items[parent];
+    return append_ids(next, list->items + start, past->offsets.items[parent + 1] - start, err);
+}
+
+// The new tokens get the cache's free rows, in order. In layers that slide, a long prompt goes round a ring
+// that holds a window and one pass.
+static qt_status give_rows(qt_incremental_decoder *decoder, int kind, const qt_step_input *steps,
+                           int32_t count, qt_error *err) {
+    QT_TRY(mark_listed_rows(decoder, kind, steps, count, err));
+    qt_ids *rows = &decoder->histories.rows[kind];
+    rows->count = 0;
+    int64_t ring =
+        kind == QT_SLIDING_LAYERS ? decoder->model->body.window - 1 + most_pass_rows(decoder) : INT64_MAX;
+    int32_t fresh = -1;
+    for (const qt_step_input *step = steps; step < steps + count; step++) {
+        QT_TRY(inherit(rows, &decoder->spare, &decoder->spare.rows[kind], step->parent, err));
+        for (int32_t i = 0; i < step->length; i++) {
+            if (i < ring)
+                fresh = free_row(decoder, kind, fresh + 1);
+            QT_TRY(qt_ids_push(rows, i < ring ? fresh : rows->items[rows->count - (size_t)ring], err));
+        }
+    }
+    return QT_OK;
+}
+
+// The histories of the step before become the spare ones.
 static qt_status extend_histories(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
-                                  int32_t *rows, qt_error *err) {
-    QT_TRY(mark_listed_rows(decoder, steps, count, err));
-    int32_t row = -1;
+                                  qt_error *err) {
     qt_histories past = decoder->histories;
     qt_histories *next = &decoder->histories;
     *next = decoder->spare;
     decoder->spare = past;
-    next->offsets.count = next->tokens.count = next->rows.count = 0;
-    QT_TRY(append_ids(&next->offsets, &(int32_t){0}, 1, err));
+    next->offsets.count = next->tokens.count = 0;
+    QT_TRY(qt_ids_push(&next->offsets, 0, err));
     for (const qt_step_input *step = steps; step < steps + count; step++) {
-        if (step->parent != QT_NO_PARENT) {
-            int32_t start = past.offsets.items[step->parent];
-            int32_t length = past.offsets.items[step->parent + 1] - start;
-            QT_TRY(append_ids(&next->tokens, past.tokens.items + start, length, err));
-            QT_TRY(append_ids(&next->rows, past.rows.items + start, length, err));
-        }
+        QT_TRY(inherit(&next->tokens, &past, &past.tokens, step->parent, err));
         QT_TRY(append_ids(&next->tokens, step->tokens, step->length, err));
-        for (int32_t i = 0; i < step->length; i++, (*rows)++) {
-            row = free_row(decoder, row + 1);
-            QT_TRY(append_ids(&next->rows, &row, 1, err));
-        }
-        QT_TRY(append_ids(&next->offsets, &(int32_t){(int32_t)next->rows.count}, 1, err));
+        QT_TRY(qt_ids_push(&next->offsets, (int32_t)next->tokens.count, err));
     }
+    return QT_OK;
+}
+
+static qt_status make_room(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
+                           qt_error *err) {
+    const qt_stack *stack = &decoder->model->body;
+    for (int kind = 0; kind < (stack->window ? QT_CACHE_KINDS : 1); kind++) {
+        int64_t kept = decoder->cached_rows[kind];
+        QT_TRY(give_rows(decoder, kind, steps, count, err));
+        for (int64_t i = 0; i < stack->layers; i++)
+            if (stack->blocks[i].self.slides == (kind == QT_SLIDING_LAYERS))
+                QT_TRY(grow_cache(decoder->tape->backend, &decoder->cache[i], decoder->cached_rows[kind],
+                                  kept, err));
+    }
+    return QT_OK;
+}
+
+// LongRoPE turns all of a long sequence by other frequencies, so a hypothesis that has just become long is
+// read again from its start. Gives the steps with that change.
+static qt_status restart_long_ones(const qt_incremental_decoder *decoder, qt_arena *arena,
+                                   const qt_step_input **steps, int32_t count, qt_error *err) {
+    int64_t longest_short = decoder->model->body.longest_short;
+    if (!longest_short)
+        return QT_OK;
+    qt_sequences whole = qt_incremental_decoder_hypotheses(decoder);
+    qt_step_input *changed = NULL;
+    QT_TRY(QT_NEW(arena, changed, count, err));
+    for (int32_t h = 0; h < count; h++) {
+        int32_t length = whole.offsets[h + 1] - whole.offsets[h];
+        changed[h] = (*steps)[h];
+        if (length > longest_short && length - changed[h].length <= longest_short)
+            changed[h] =
+                (qt_step_input){changed[h].source, QT_NO_PARENT, whole.ids + whole.offsets[h], length};
+    }
+    *steps = changed;
     return QT_OK;
 }
 
@@ -209,15 +271,26 @@ static pass pass_after(pass before, const qt_step_input *steps, int32_t count, i
     return p;
 }
 
+// rows[entries]
+static const int32_t *upload_places(qt_tape *tape, const qt_ids *rows, const int32_t *entries,
+                                    int32_t count) {
+    int32_t *places = qt_tape_integers(tape, count);
+    for (int32_t i = 0; places && i < count; i++)
+        places[i] = rows->items[entries[i]];
+    return qt_tape_upload(tape, places, count);
+}
+
 // Each hypothesis attends to its own history.
 static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_input *steps, pass p,
                          qt_stack_input *input) {
     qt_tape *tape = decoder->tape;
     const qt_histories *histories = &decoder->histories;
+    const qt_stack *stack = &decoder->model->body;
     const int32_t *starts = histories->offsets.items + p.first;
     int32_t *ids = qt_tape_integers(tape, p.rows);
     int32_t *positions = qt_tape_integers(tape, p.rows);
-    int32_t *places = qt_tape_integers(tape, p.rows);
+    int32_t *entries = qt_tape_integers(tape, p.rows);
+    int32_t *is_long = qt_tape_integers(tape, p.rows);
     int32_t *queries = qt_tape_integers(tape, p.count + 1);
     int32_t *keys = qt_tape_integers(tape, p.count + 1);
     if (tape->failed)
@@ -227,8 +300,9 @@ static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_in
         int32_t end = starts[h + 1] - (h == p.count - 1 ? p.left : 0);
         for (int32_t i = begin; i < end; i++) {
             ids[queries[h] + i - begin] = histories->tokens.items[i];
-            places[queries[h] + i - begin] = histories->rows.items[i];
-            positions[queries[h] + i - begin] = decoder->model->body.first_position + i - starts[h];
+            entries[queries[h] + i - begin] = i;
+            is_long[queries[h] + i - begin] = starts[h + 1] - starts[h] > stack->longest_short;
+            positions[queries[h] + i - begin] = stack->first_position + i - starts[h];
         }
         queries[h + 1] = queries[h] + end - begin;
         keys[h + 1] = end - starts[0];
@@ -237,12 +311,19 @@ static void lay_out_self(const qt_incremental_decoder *decoder, const qt_step_in
     }
     input->ids = qt_tape_upload(tape, ids, p.rows);
     input->positions = qt_tape_upload(tape, positions, p.rows);
-    input->cache_places = qt_tape_upload(tape, places, p.rows);
+    input->is_long = stack->longest_short ? qt_tape_upload(tape, is_long, p.rows) : NULL;
+    input->cache_places = upload_places(tape, &histories->rows[QT_FULL_LAYERS], entries, p.rows);
     input->self.sequences = p.count;
     input->self.query_offsets = qt_tape_upload(tape, queries, p.count + 1);
     input->self.key_starts = qt_tape_upload(tape, keys, p.count + 1);
     input->self.key_ends = input->self.key_starts ? input->self.key_starts + 1 : NULL;
-    input->self.key_rows = qt_tape_upload(tape, histories->rows.items + starts[0], keys[p.count]);
+    input->self.key_rows =
+        qt_tape_upload(tape, histories->rows[QT_FULL_LAYERS].items + starts[0], keys[p.count]);
+    if (stack->window) {
+        const qt_ids *rows = &histories->rows[QT_SLIDING_LAYERS];
+        input->window_places = upload_places(tape, rows, entries, p.rows);
+        input->window_rows = qt_tape_upload(tape, rows->items + starts[0], keys[p.count]);
+    }
     if (p.rows == p.count)
         return;
     for (int32_t h = 0; h <= p.count; h++) {
@@ -336,7 +417,7 @@ static qt_value *run_pass(qt_incremental_decoder *decoder, const qt_step_input *
 static qt_status read_prompts(qt_incremental_decoder *decoder, const qt_step_input *steps, int32_t count,
                               qt_error *err) {
     qt_backend *backend = decoder->tape->backend;
-    int32_t most_rows = backend->kernels->host_memory ? HOST_PASS_ROWS : DEVICE_PASS_ROWS;
+    int32_t most_rows = most_pass_rows(decoder);
     for (pass p = pass_after((pass){0}, steps, count, most_rows); p.count;
          p = pass_after(p, steps, count, most_rows)) {
         const qt_value *last = run_pass(decoder, steps, p);
@@ -352,12 +433,15 @@ qt_status qt_incremental_decoder_step(qt_incremental_decoder *decoder, const qt_
                                       int32_t count, qt_value **logits, qt_error *err) {
     const qt_model *model = decoder->model;
     qt_tape *tape = decoder->tape;
+    QT_AUTO(qt_arena) scratch = {0};
+    QT_TRY(extend_histories(decoder, steps, count, err));
+    QT_TRY(restart_long_ones(decoder, &scratch, &steps, count, err));
     int32_t rows = 0;
-    int64_t kept = decoder->cached_rows;
-    QT_TRY(extend_histories(decoder, steps, count, &rows, err));
+    for (int32_t h = 0; h < count; h++)
+        rows += steps[h].length;
     if (model->recurrent)
         return step_recurrent(decoder, steps, count, rows, logits, err);
-    QT_TRY(grow_caches(decoder, decoder->cache, decoder->cached_rows, kept, err));
+    QT_TRY(make_room(decoder, steps, count, err));
     if (rows == count) {
         *logits =
             qt_model_logits(model, tape, run_pass(decoder, steps, (pass){.count = count, .rows = rows}));

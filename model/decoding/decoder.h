@@ -1,13 +1,16 @@
 // Incremental decoding, with a KV cache. Keys and values never move within it: a hypothesis is a list of the
 // cache's rows, so those that share a past share its rows. A row that no hypothesis lists is used again.
+// Layers with a sliding window number their rows apart, and use a row again once the window has passed it.
 #pragma once
 
 #include "model/model.h"
 #include "text/vocabulary.h"
 
+enum { QT_FULL_LAYERS, QT_SLIDING_LAYERS, QT_CACHE_KINDS };
+
 // Hypothesis h has the entries [offsets[h], offsets[h + 1]) of `tokens` and `rows`.
 typedef struct qt_histories {
-    qt_ids offsets, tokens, rows;
+    qt_ids offsets, tokens, rows[QT_CACHE_KINDS];
 } qt_histories;
 
 typedef struct qt_incremental_decoder {
@@ -17,8 +20,8 @@ typedef struct qt_incremental_decoder {
     qt_value states[2];          // of a recurrent model, in place of those: the last step's, and a spare
     qt_value features;           // of each prompt's last token
     const int32_t *source_offsets;
-    int64_t cached_rows; // that have ever been used
-    qt_ids is_listed;    // for each of those
+    int64_t cached_rows[QT_CACHE_KINDS]; // that have ever been used
+    qt_ids is_listed;                    // for each of those, of one kind at a time
     qt_histories histories, spare;
     qt_arena arena;
 } qt_incremental_decoder;

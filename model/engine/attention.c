@@ -1,6 +1,8 @@
 // Attention as an operation of the tape, with or without XLNet's relative terms, or over a KV cache.
 #include "model/engine/ops.h"
 
+#include <math.h>
+
 typedef struct attention_node {
     qt_node node;
     qt_value *q, *k, *v;
@@ -17,6 +19,8 @@ static float *gradient_of(qt_tape *tape, const qt_weight *weight) {
 // As if every query met the most keys that any does, or half of them under a causal mask.
 static void count_products(qt_tape *tape, const attention_node *op, int products) {
     double pairs = (double)(op->q->rows * op->attention.max_keys) / (op->attention.causal ? 2 : 1);
+    if (op->attention.window)
+        pairs = fmin(pairs, (double)(op->q->rows * op->attention.window));
     tape->backend->flops += 2 * pairs * (double)(op->q->width * products);
 }
 

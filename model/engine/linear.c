@@ -187,6 +187,8 @@ static qt_value *linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_a
     if (!op || !announce(tape, layer, x, NULL))
         return NULL;
     int64_t count = x->rows * width;
+    if (layer->cap > 0)
+        activation = QT_TANH;
     // The slope of a ReLU can be read from its output, so only the other functions keep their input.
     bool keeps_input =
         tape->pass.gradients && (factor || (activation != QT_RELU && activation != QT_IDENTITY));
@@ -206,7 +208,8 @@ static qt_value *linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_a
                                      y,
                                      qt_tape_dropout(tape, dropout),
                                      .factor = factor ? factor->data : NULL,
-                                     .residual = residual ? residual->data : NULL};
+                                     .residual = residual ? residual->data : NULL,
+                                     .cap = layer->cap};
     forward(tape->backend, layer, x->rows, inputs_as_operand(tape, layer, x, inputs), product,
             &op->activation);
     if (inputs != x->data)
@@ -229,6 +232,12 @@ qt_value *qt_op_residual_linear(qt_tape *tape, qt_value *x, const qt_linear *lay
     return linear(tape, x, layer, QT_IDENTITY, NULL, dropout, residual);
 }
 
+// The epilogue of an output layer, from its product to its logits.
+static qt_activation capping(const qt_linear *layer, int64_t rows, const float *product, float *logits) {
+    return (qt_activation){rows * layer->weight->rows, layer->cap > 0 ? QT_TANH : QT_IDENTITY, product,
+                           logits, .cap = layer->cap};
+}
+
 // Knowledge distillation. With the student's p, the teacher's q and the target y, the gradient p - y becomes
 // p - (1 - share) y - share q. That is p - y less a share of the teacher's own gradient, q - y.
 static void distil(qt_tape *tape, const qt_teaching *teaching, int64_t first, qt_cross_entropy own) {
@@ -238,8 +247,9 @@ static void distil(qt_tape *tape, const qt_teaching *teaching, int64_t first, qt
     if (tape->failed)
         return;
     const qt_value *features = teaching->features;
+    qt_activation cap = capping(teaching->layer, own.rows, theirs.logits, theirs.logits);
     forward(tape->backend, teaching->layer, own.rows,
-            qt_rows(features->data + first * features->width, features->width), theirs.logits, NULL);
+            qt_rows(features->data + first * features->width, features->width), theirs.logits, &cap);
     QT_RUN(tape->backend, cross_entropy, &theirs);
     QT_RUN(tape->backend, add_scaled, own.rows * own.classes, -teaching->share, theirs.logits, own.logits);
     qt_tape_give_back(tape, theirs.logits);
@@ -258,6 +268,7 @@ qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, 
     float *losses = node->output.data = qt_tape_floats(tape, x->rows * 2);
     float *logits = qt_tape_floats(tape, tile_rows * classes);
     float *dx = tape->pass.gradients ? qt_tape_floats(tape, x->rows * x->width) : NULL;
+    float *product = dx && layer->cap > 0 ? qt_tape_floats(tape, tile_rows * classes) : logits;
     const float *inputs = qt_rounded_inputs(tape, layer->weight, x);
     if (tape->failed)
         return NULL;
@@ -266,16 +277,21 @@ qt_value *qt_op_output_loss(qt_tape *tape, qt_value *x, const qt_linear *layer, 
     for (int64_t first = 0; first < x->rows; first += tile_rows) {
         int64_t rows = qt_min(tile_rows, x->rows - first);
         qt_matrix tile = qt_corner(operand, first, 0);
-        forward(tape->backend, layer, rows, tile, logits, NULL);
+        qt_activation cap = capping(layer, rows, product, logits);
+        forward(tape->backend, layer, rows, tile, product, &cap);
         qt_cross_entropy loss = {rows,       classes,           logits, targets + first, smoothing,
                                  dx != NULL, losses + 2 * first};
         QT_RUN(tape->backend, cross_entropy, &loss);
         if (dx && teaching)
             distil(tape, teaching, first, loss);
+        if (product != logits)
+            QT_RUN(tape->backend, activation_backward, &cap);
         if (dx)
             backward(tape, layer, rows, tile, logits, false, dx + first * x->width);
     }
     qt_tape_give_back(tape, logits);
+    if (product != logits)
+        qt_tape_give_back(tape, product);
     if (dx)
         qt_tape_pass_gradient(tape, x, dx);
     return qt_tape_finish(tape, node);

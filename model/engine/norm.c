@@ -49,6 +49,7 @@ qt_value *qt_op_norm(qt_tape *tape, qt_value *x, qt_value *residual, float dropo
         op->norm.bias = norm->bias ? norm->bias->values : NULL;
         op->norm.epsilon = norm->epsilon;
         op->norm.rms = norm->rms;
+        op->norm.gain_offset = norm->gain_offset;
         op->norm.y = qt_tape_floats(tape, x->rows * x->width);
         op->norm.moments = qt_tape_floats(tape, op->norm.rows * 2);
     }

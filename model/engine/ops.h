@@ -8,7 +8,8 @@
 typedef struct qt_linear {
     const qt_weight *weight; // [out, in]
     const qt_weight *bias;   // or NULL
-    int part; // of a weight and bias that hold several layers. A coded one yields all at once, as part 0
+    int part;  // of a weight and bias that hold several layers. A coded one yields all at once, as part 0
+    float cap; // unless 0, each output y becomes cap tanh(y / cap), in place of an activation
 } qt_linear;
 
 typedef struct qt_layer_norm {
@@ -16,6 +17,7 @@ typedef struct qt_layer_norm {
     const qt_weight *bias;
     float epsilon;
     bool rms;
+    float gain_offset; // is added to each gain
 } qt_layer_norm;
 
 typedef struct qt_batch_norm_layer {
@@ -72,11 +74,12 @@ qt_value *qt_op_unfold(qt_tape *tape, qt_value *x, const int32_t *starts, int64_
 // Training takes the statistics of the batch, unless that has only one row.
 qt_value *qt_op_batch_norm(qt_tape *tape, qt_value *x, const qt_batch_norm_layer *layer);
 
-// As qt_sinusoids. The result has no gradient.
-qt_value *qt_op_sinusoids(qt_tape *tape, const qt_weight *frequencies, const int32_t *positions,
-                          int64_t count);
+// As qt_sinusoids, of which `wanted` gives all but the frequencies and the output. The result has no
+// gradient.
+qt_value *qt_op_sinusoids(qt_tape *tape, const qt_weight *frequencies, qt_sinusoids wanted);
 // Rotary positions, as in qt_rotation. x is used up.
-qt_value *qt_op_rotate(qt_tape *tape, qt_value *x, const qt_value *angles, bool interleaved);
+qt_value *qt_op_rotate(qt_tape *tape, qt_value *x, int64_t head_width, const qt_value *angles,
+                       bool interleaved);
 
 // dropout(activation(x W^T + b))
 qt_value *qt_op_linear(qt_tape *tape, qt_value *x, const qt_linear *layer, qt_activation_kind activation,
@@ -107,7 +110,7 @@ bool qt_op_fused(qt_tape *tape, const qt_value *x, const qt_fusion *fusion, qt_v
 qt_value *qt_op_norm(qt_tape *tape, qt_value *x, qt_value *residual, float dropout,
                      const qt_layer_norm *norm);
 
-// `layout` gives the sequences, heads, scale and causality; the rest of it is filled in here.
+// `layout` gives the sequences, heads, scale, cap, window and causality; the rest of it is filled in here.
 qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
                           float dropout);
 

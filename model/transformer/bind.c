@@ -21,27 +21,41 @@ static void fill_sinusoids(const void *user, float *values, int64_t rows, int64_
 }
 
 static void fill_frequencies(const void *user, float *values, int64_t rows, int64_t count) {
-    (void)rows;
     const qt_rope *rope = user;
-    for (int64_t i = 0; i < count; i++) {
-        double frequency = 1 / powf((float)rope->theta, (float)i / (float)count);
-        values[i] = (float)(frequency / qt_rope_divisor(rope, frequency));
-    }
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < count; i++) {
+            double frequency = 1 / powf((float)rope->theta, (float)i / (float)count);
+            values[row * count + i] = (float)(frequency / qt_rope_divisor(rope, i, row == 1));
+        }
+}
+
+static qt_rotary bind_rotary(qt_binder *binder, const qt_rope *rope) {
+    return (qt_rotary){qt_bind_constant(binder, "rotary frequencies", rope->type == QT_ROPE_LONG ? 2 : 1,
+                                        rope->pairs, fill_frequencies, rope),
+                       (float)rope->amplitude};
 }
 
 static void configure_positions(qt_stack *stack, qt_binder *binder, const qt_hparams *hp) {
     stack->first_position = (int32_t)qt_hp_int(hp, QT_HP_FIRST_POSITION);
     stack->skips_padding = qt_hp_is(hp, QT_HP_SKIPS_PADDING);
     stack->farthest = (int32_t)qt_max(qt_hp_int(hp, QT_HP_FARTHEST), 0);
-    stack->max_positions = qt_min(qt_hp_int(hp, QT_HP_POSITIONS) - stack->first_position, QT_MAX_POSITIONS);
-    // A sliding window changes nothing for a sequence that fits in it, so it is a limit.
-    stack->window = hp->cache_window < stack->max_positions ? hp->cache_window : 0;
-    if (hp->attention_window)
-        stack->max_positions = qt_min(stack->max_positions, hp->attention_window);
+    int64_t positions = qt_rope_positions(&hp->rope, qt_hp_int(hp, QT_HP_POSITIONS));
+    stack->max_positions = qt_min(positions - stack->first_position, QT_MAX_POSITIONS);
+    stack->window = hp->window;
+    stack->cache_window = hp->cache_window < stack->max_positions ? hp->cache_window : 0;
+    stack->longest_short = hp->rope.type == QT_ROPE_LONG ? (int64_t)hp->rope.original_positions : 0;
     stack->interleaves_rotary = binder->arch.of_gguf && binder->arch.family->gguf.interleaves_rotary_rows;
+    // Where two kinds of layers turn differently, most layers slide.
+    qt_rotary of_full_layers = {0};
+    if (hp->sliding_rope.pairs)
+        of_full_layers = bind_rotary(binder, &hp->rope);
     if (qt_hp_is(hp, QT_HP_ROTARY))
-        stack->rotary_frequencies = qt_bind_constant(binder, "rotary frequencies", 1, stack->head_width / 2,
-                                                     fill_frequencies, &hp->rope);
+        stack->rotary = bind_rotary(binder, hp->sliding_rope.pairs ? &hp->sliding_rope : &hp->rope);
+    for (int64_t i = 0; stack->blocks && i < stack->layers; i++) {
+        stack->blocks[i].self.slides = hp->slides[i];
+        if (!hp->slides[i])
+            stack->blocks[i].self.rotary = of_full_layers;
+    }
     if (qt_hp_is(hp, QT_HP_RELATIVE))
         stack->distance_frequencies = qt_bind_constant(binder, "distance frequencies", 1, stack->width / 2,
                                                        fill_frequencies, &(qt_rope){.theta = 10000});
@@ -59,6 +73,7 @@ static void configure_stack(qt_stack *stack, qt_binder *binder, const qt_hparams
         .causal = qt_hp_is(hp, QT_HP_CAUSAL),
         .activation = qt_hp_int(hp, QT_HP_ACTIVATION),
         .token_scale = qt_hp_is(hp, QT_HP_SCALES_TOKENS) ? sqrtf(qt_hp_float(hp, QT_HP_WIDTH)) : 1,
+        .score_cap = qt_hp_float(hp, QT_HP_SCORE_CAP),
         .embedding_dropout = qt_hp_float(hp, QT_HP_EMBEDDING_DROPOUT),
         .attention_dropout = qt_hp_float(hp, QT_HP_ATTENTION_DROPOUT),
         .attended_dropout = qt_hp_float(hp, QT_HP_ATTENDED_DROPOUT),
@@ -66,9 +81,10 @@ static void configure_stack(qt_stack *stack, qt_binder *binder, const qt_hparams
         .dropout = qt_hp_float(hp, QT_HP_DROPOUT),
         .final_dropout = qt_hp_float(hp, QT_HP_FINAL_DROPOUT),
     };
-    configure_positions(stack, binder, hp);
     stack->blocks = qt_binder_alloc(binder, stack->layers, sizeof *stack->blocks);
-    float scale = qt_hp_is(hp, QT_HP_SCALES_SCORES) ? 1 / sqrtf((float)stack->head_width) : 1;
+    configure_positions(stack, binder, hp);
+    qt_hparam scalar = qt_hp_is(hp, QT_HP_QUERY_SCALAR) ? QT_HP_QUERY_SCALAR : QT_HP_HEAD_WIDTH;
+    float scale = qt_hp_is(hp, QT_HP_SCALES_SCORES) ? 1 / sqrtf(qt_hp_float(hp, scalar)) : 1;
     for (int64_t i = 0; stack->blocks && i < stack->layers; i++)
         stack->blocks[i].self.scale = stack->blocks[i].cross.scale =
             qt_hp_is(hp, QT_HP_SCALES_BY_DEPTH) ? scale / (float)(i + 1) : scale;
@@ -94,6 +110,7 @@ static slot slot_in_block(qt_block *block, qt_place place) {
         [QT_AT_OUT].linear = &self->out,
         [QT_AT_Q_NORM].norm = &self->q_norm,
         [QT_AT_K_NORM].norm = &self->k_norm,
+        [QT_AT_ATTENTION_RESULT_NORM].norm = &self->result_norm,
         [QT_AT_DISTANCES].linear = &self->relative.positions,
         [QT_AT_POSITION_BIAS].vector = &self->relative.position_bias,
         [QT_AT_SEGMENT_BIAS].vector = &self->relative.segment_bias,
@@ -106,6 +123,8 @@ static slot slot_in_block(qt_block *block, qt_place place) {
         [QT_AT_CROSS_V].linear = &cross->v,
         [QT_AT_CROSS_OUT].linear = &cross->out,
         [QT_AT_FFN_NORM].norm = &block->feed_forward_norm,
+        [QT_AT_FFN_RESULT_NORM].norm = &block->feed_forward_result_norm,
+        [QT_AT_GATE_AND_UP].linear = &block->gate_and_up,
         [QT_AT_GATE].linear = &block->gate,
         [QT_AT_UP].linear = &block->up,
         [QT_AT_DOWN].linear = &block->down,
@@ -148,16 +167,19 @@ static void fill_slot(slot at, const qt_layer *layer, const qt_hparams *hp, qt_w
     } else if (at.vector) {
         *at.vector = weight;
     } else if (at.norm) {
-        *at.norm =
-            (qt_layer_norm){weight, bias, qt_hp_float(hp, QT_HP_EPSILON), qt_hp_is(hp, QT_HP_RMS_NORM)};
+        *at.norm = (qt_layer_norm){weight, bias, qt_hp_float(hp, QT_HP_EPSILON), qt_hp_is(hp, QT_HP_RMS_NORM),
+                                   qt_hp_float(hp, QT_HP_GAIN_OFFSET)};
     } else if (at.linear) {
         *at.linear = (qt_linear){.weight = weight, .bias = bias};
+    } else if (at.stacked && qt_hp_int(hp, QT_HP_KEY_HEADS) != qt_hp_int(hp, QT_HP_HEADS)) {
+        at.stacked->q = (qt_linear){.weight = weight, .bias = bias};
+        at.stacked->q_yields_all = true;
     } else if (at.stacked) {
         weight->parts = 3;
         weight->needs_floats |= place == QT_AT_CROSS_QKV; // its parts meet different inputs
-        at.stacked->q = (qt_linear){weight, bias, 0};
-        at.stacked->k = (qt_linear){weight, bias, 1};
-        at.stacked->v = (qt_linear){weight, bias, 2};
+        at.stacked->q = (qt_linear){weight, bias, .part = 0};
+        at.stacked->k = (qt_linear){weight, bias, .part = 1};
+        at.stacked->v = (qt_linear){weight, bias, .part = 2};
     }
     weight->multiplied |= at.linear || at.stacked;
     if (layer->inputs_first) {
@@ -214,6 +236,7 @@ void qt_bind_transformer(qt_model *model, qt_binder *binder) {
                             .output_dropout = qt_hp_float(hp, QT_HP_HEAD_OUTPUT_DROPOUT)};
     for (size_t i = 0; qt_binder_ok(binder) && i < arch->layers.count; i++)
         bind_layer(model, binder, &arch->layers.items[i]);
+    model->output.cap = qt_hp_float(hp, QT_HP_LOGIT_CAP);
     if (qt_hp_is(hp, QT_HP_SEGMENTS_ARE_TOKENS))
         model->body.segments = model->body.tokens;
 }

@@ -8,6 +8,7 @@
 qt_stack_input qt_stack_input_of(qt_tape *tape, const qt_stack *stack, qt_sequences sequences) {
     qt_stack_input input = {.rows = sequences.offsets[sequences.count], .self.sequences = sequences.count};
     int32_t *positions = qt_tape_host(tape, (size_t)input.rows * sizeof *positions);
+    int32_t *is_long = stack->longest_short ? qt_tape_integers(tape, input.rows) : NULL;
     for (int32_t s = 0; positions && s < sequences.count; s++) {
         int32_t start = sequences.offsets[s];
         int32_t length = sequences.offsets[s + 1] - start;
@@ -15,7 +16,10 @@ qt_stack_input qt_stack_input_of(qt_tape *tape, const qt_stack *stack, qt_sequen
         int32_t padding = stack->first_position - 1;
         for (int32_t i = start, next = stack->first_position; i < start + length; i++)
             positions[i] = stack->skips_padding && sequences.ids[i] == padding ? padding : next++;
+        for (int32_t i = start; is_long && i < start + length; i++)
+            is_long[i] = length > stack->longest_short;
     }
+    input.is_long = is_long ? qt_tape_upload(tape, is_long, input.rows) : NULL;
     input.ids = qt_tape_upload(tape, sequences.ids, input.rows);
     input.positions = qt_tape_upload(tape, positions, input.rows);
     const int32_t *offsets = qt_tape_upload(tape, sequences.offsets, sequences.count + 1);
@@ -40,11 +44,17 @@ static const int32_t *segments_of(qt_tape *tape, const qt_stack_input *input) {
     return input->segments ? input->segments : (const void *)qt_tape_zeros(tape, input->rows);
 }
 
+static qt_value *rotary_angles(qt_tape *tape, const qt_rotary *rotary, const qt_stack_input *input) {
+    return qt_op_sinusoids(tape, rotary->frequencies,
+                           (qt_sinusoids){input->rows, .positions = input->positions,
+                                          .amplitude = rotary->amplitude, .frequency_rows = input->is_long});
+}
+
 // What every layer's attention reads, if anything: the sinusoids of each row's position, or of every
 // distance.
 static qt_value *position_sinusoids(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
-    if (stack->rotary_frequencies)
-        return qt_op_sinusoids(tape, stack->rotary_frequencies, input->positions, input->rows);
+    if (stack->rotary.frequencies)
+        return rotary_angles(tape, &stack->rotary, input);
     if (!stack->distance_frequencies)
         return NULL;
     int64_t count = 2 * input->self.max_keys - 1;
@@ -52,8 +62,9 @@ static qt_value *position_sinusoids(qt_tape *tape, const qt_stack *stack, const 
     int32_t *distances = qt_tape_host(tape, (size_t)count * sizeof *distances);
     for (int64_t i = 0; distances && i < count; i++)
         distances[i] = (int32_t)qt_max(-farthest, qt_min(input->self.max_keys - 1 - i, farthest));
-    qt_value *sinusoids =
-        qt_op_sinusoids(tape, stack->distance_frequencies, qt_tape_upload(tape, distances, count), count);
+    qt_value *sinusoids = qt_op_sinusoids(
+        tape, stack->distance_frequencies,
+        (qt_sinusoids){count, .positions = qt_tape_upload(tape, distances, count), .amplitude = 1});
     // One mask for the batch, so that each layer projects the distances once and not once per sequence.
     sinusoids = qt_op_norm(tape, sinusoids, NULL, stack->embedding_dropout, NULL);
     if (sinusoids)
@@ -88,8 +99,12 @@ static qt_value *enter_sublayer(qt_tape *tape, const qt_stack *stack, residual_s
 
 // `inner` is f before its output projection.
 static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, residual_stream x, qt_value *inner,
-                                const qt_linear *out, float dropout, const qt_layer_norm *norm) {
+                                const qt_linear *out, float dropout, const qt_layer_norm *norm,
+                                const qt_layer_norm *result_norm) {
     norm = stack->pre_norm ? NULL : norm;
+    if (result_norm->gain)
+        return qt_op_norm(tape, qt_op_norm(tape, project(tape, inner, out), NULL, 0, result_norm), x.value,
+                          dropout, norm);
     qt_value *sum = NULL;
     if (x.may_change && qt_op_fused(tape, inner, &(qt_fusion){{out}, .onto = x.value}, &sum))
         return qt_op_norm(tape, sum, NULL, 0, norm);
@@ -108,22 +123,24 @@ typedef struct attention_inputs {
 } attention_inputs;
 
 // The codes of a weight that holds all three projections cannot be cut apart, so its product is.
-static attention_inputs project_all(qt_tape *tape, const qt_attention_layer *layer, qt_value *x) {
+static attention_inputs project_all(qt_tape *tape, const qt_stack *stack, const qt_attention_layer *layer,
+                                    qt_value *x) {
     const qt_weight *weight = layer->q.weight;
+    attention_inputs made = {0};
+    if (layer->q_yields_all || (weight->parts && weight->coded.kind)) {
+        int64_t width = stack->heads * stack->head_width;
+        int64_t key_width = stack->key_heads * stack->head_width;
+        qt_value *all = project(tape, x, &layer->q);
+        made.keys.k = qt_op_columns(tape, all, width, key_width);
+        made.keys.v = qt_op_columns(tape, all, width + key_width, key_width);
+        made.q = qt_op_columns(tape, all, 0, width);
+        return made;
+    }
     qt_value *fused[3];
     if (qt_op_fused(tape, x, &(qt_fusion){.layers = {&layer->q, &layer->k, &layer->v}}, fused))
         return (attention_inputs){fused[0], .keys = {fused[1], fused[2]}};
-    attention_inputs made = {0};
-    if (!weight->parts || !weight->coded.kind) {
-        made.keys = qt_project_keys_and_values(tape, layer, x);
-        made.q = project(tape, x, &layer->q);
-        return made;
-    }
-    int64_t width = weight->rows / weight->parts;
-    qt_value *all = project(tape, x, &layer->q);
-    made.keys.k = qt_op_columns(tape, all, layer->k.part * width, width);
-    made.keys.v = qt_op_columns(tape, all, layer->v.part * width, width);
-    made.q = qt_op_columns(tape, all, 0, width);
+    made.keys = qt_project_keys_and_values(tape, layer, x);
+    made.q = project(tape, x, &layer->q);
     return made;
 }
 
@@ -132,6 +149,7 @@ static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention
     layout.heads = stack->heads;
     layout.head_width = stack->head_width;
     layout.scale = layer->scale > 0 ? layer->scale : 1 / sqrtf((float)layout.head_width);
+    layout.cap = stack->score_cap;
     tape->layer = layer->name;
     if (in->cache)
         return qt_op_cached_attention(tape, in->q, in->cache, &layout);
@@ -144,25 +162,33 @@ static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention
 static qt_value *norm_and_rotate(qt_tape *tape, const qt_stack *stack, qt_value *heads,
                                  const qt_layer_norm *norm, const qt_value *sinusoids) {
     heads = qt_op_norm(tape, heads, NULL, 0, norm);
-    return stack->rotary_frequencies ? qt_op_rotate(tape, heads, sinusoids, stack->interleaves_rotary)
-                                     : heads;
+    return stack->rotary.frequencies
+               ? qt_op_rotate(tape, heads, stack->head_width, sinusoids, stack->interleaves_rotary)
+               : heads;
 }
 
 static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
                                 const qt_stack_input *input, qt_value *sinusoids, residual_stream x) {
     const qt_attention_layer *layer = &stack->blocks[index].self;
-    attention_inputs in = project_all(tape, layer, enter_sublayer(tape, stack, x, &layer->norm));
+    attention_inputs in = project_all(tape, stack, layer, enter_sublayer(tape, stack, x, &layer->norm));
     tape->layer = layer->name;
+    if (layer->rotary.frequencies)
+        sinusoids = rotary_angles(tape, &layer->rotary, input);
     in.keys.k = norm_and_rotate(tape, stack, in.keys.k, &layer->k_norm, sinusoids);
     in.q = norm_and_rotate(tape, stack, in.q, &layer->q_norm, sinusoids);
     in.sinusoids = sinusoids;
     qt_attention layout = input->self;
     layout.causal = stack->causal;
+    if (layer->slides) {
+        layout.window = stack->window;
+        layout.key_rows = input->window_rows;
+    }
     if (stack->distance_frequencies)
         layout.segments = segments_of(tape, input);
     if (input->cache) {
         in.cache = &input->cache[index];
-        qt_op_cache(tape, in.cache, input->cache_places, in.keys.k, in.keys.v);
+        qt_op_cache(tape, in.cache, layer->slides ? input->window_places : input->cache_places, in.keys.k,
+                    in.keys.v);
     }
     // The other rows have now given the cache all that they will.
     if (input->last_rows && index == stack->layers - 1) {
@@ -172,7 +198,7 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
         layout.max_queries = 1;
     }
     return leave_sublayer(tape, stack, x, attend(tape, stack, layer, &in, layout), &layer->out,
-                          stack->attended_dropout, &layer->norm);
+                          stack->attended_dropout, &layer->norm, &layer->result_norm);
 }
 
 static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t index,
@@ -186,10 +212,17 @@ static qt_value *cross_attention(qt_tape *tape, const qt_stack *stack, int64_t i
         in.keys = qt_project_keys_and_values(tape, layer, input->memory);
     in.q = project(tape, inner, &layer->q);
     return leave_sublayer(tape, stack, x, attend(tape, stack, layer, &in, input->cross), &layer->out,
-                          stack->attended_dropout, &layer->norm);
+                          stack->attended_dropout, &layer->norm, &layer->result_norm);
 }
 
 static qt_value *expand(qt_tape *tape, const qt_stack *stack, const qt_block *block, qt_value *x) {
+    if (block->gate_and_up.weight) {
+        int64_t width = block->gate_and_up.weight->rows / 2;
+        qt_value *both = project(tape, x, &block->gate_and_up);
+        qt_value *up = qt_op_columns(tape, both, width, width);
+        qt_value *product = qt_op_activate(tape, qt_op_columns(tape, both, 0, width), stack->activation, up);
+        return qt_op_dropout(tape, product, stack->activation_dropout);
+    }
     bool gated = block->gate.weight != NULL;
     const qt_linear *activated = gated ? &block->gate : &block->up;
     qt_value *fused = NULL;
@@ -205,7 +238,8 @@ static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_blo
                               residual_stream x) {
     tape->layer = block->down.weight->name;
     qt_value *inner = expand(tape, stack, block, enter_sublayer(tape, stack, x, &block->feed_forward_norm));
-    return leave_sublayer(tape, stack, x, inner, &block->down, stack->dropout, &block->feed_forward_norm);
+    return leave_sublayer(tape, stack, x, inner, &block->down, stack->dropout, &block->feed_forward_norm,
+                          &block->feed_forward_result_norm);
 }
 
 typedef struct step_place {
@@ -236,11 +270,14 @@ const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t 
     step_place place = place_of(stack, step);
     switch (place.kind) {
     case SELF:
-        return stack->blocks[place.block].self.out.weight;
+        return stack->blocks[place.block].self.result_norm.gain ? NULL
+                                                                : stack->blocks[place.block].self.out.weight;
     case CROSS:
         return stack->blocks[place.block].cross.out.weight;
     case FEED_FORWARD:
-        return stack->blocks[place.block].down.weight;
+        return stack->blocks[place.block].feed_forward_result_norm.gain
+                   ? NULL
+                   : stack->blocks[place.block].down.weight;
     default:
         return NULL;
     }

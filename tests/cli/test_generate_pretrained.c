@@ -79,17 +79,17 @@ static void a_setting_is_refused_where_it_would_change_the_search(void **state) 
     }
 }
 
-static void a_text_never_outgrows_a_sliding_window(void **state) {
+static void a_text_outgrows_a_sliding_window_unless_only_the_cache_has_it(void **state) {
     (void)state;
     write_toy_pretrained("qwen", "Qwen2ForCausalLM",
                          "\"use_sliding_window\": true, \"sliding_window\": 8, \"max_window_layers\": 0");
-    assert_contains(GENERATE("w1\n", "qwen", "--json", "--max-new-tokens=6").out, "\"tokens\": 6");
-    run_result result = GENERATE("w1\n", "qwen");
+    assert_contains(GENERATE("w1\n", "qwen", "--json", "--max-new-tokens=12").out, "\"tokens\": 12");
+    write_toy_text("text");
+    assert_exit(RUN_QTOOL("eval", "qwen", "text"), 0);
+    write_toy_pretrained("llama", "LlamaForCausalLM", "\"sliding_window\": 8, \"eos_token_id\": null");
+    run_result result = GENERATE("w1\n", "llama");
     assert_exit(result, 1);
     assert_contains(result.err, "line 1", "sliding_window of 8");
-    write_toy_text("text");
-    assert_contains(RUN_QTOOL("eval", "qwen", "text").err, "sliding_window", "--context 8");
-    assert_exit(RUN_QTOOL("eval", "qwen", "text", "--context=8"), 0);
 }
 
 static void lines_stay_lines_and_a_prompt_is_printed_as_it_is(void **state) {
@@ -179,7 +179,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_generation_config_gives_defaults_and_flags_override_it),
         TEST(a_setting_is_refused_where_it_would_change_the_search),
-        TEST(a_text_never_outgrows_a_sliding_window),
+        TEST(a_text_outgrows_a_sliding_window_unless_only_the_cache_has_it),
         TEST(lines_stay_lines_and_a_prompt_is_printed_as_it_is),
         TEST(an_empty_prompt_starts_from_bos_and_a_long_one_gets_a_notice),
         TEST(a_chat_gets_the_reply_alone),

@@ -29,9 +29,8 @@ static void a_setting_that_would_change_the_function_is_refused(void **state) {
         {"gpt2", "\"add_cross_attention\": true", "add_cross_attention"},
         {"gpt2", "\"activation_function\": \"mish\"", "activation_function 'mish'"},
         {"gpt2", "\"pruned_heads\": {\"0\": [1]}", "pruned_heads"},
-        {"llama3", "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4}", "rope_scaling 'yarn'"},
+        {"llama3", "\"rope_scaling\": {\"type\": \"axial\", \"factor\": 4}", "rope_scaling 'axial'"},
         {"llama3", "\"rope_scaling\": {\"factor\": 4}", "rope_scaling"},
-        {"qwen2", "\"rope_parameters\": {\"rope_type\": \"longrope\"}", "longrope"},
         {"llama3", "\"partial_rotary_factor\": 0.5", "partial_rotary_factor"},
         {"llama3", "\"rope_interleaved\": true", "rope_interleaved"},
         {"llama3", "\"is_causal\": false", "is_causal false"},
@@ -72,6 +71,7 @@ static void a_config_that_does_not_fit_the_tensors_is_named(void **state) {
         {"llama_biased", "\"mlp_bias\": false", "_proj.bias has no place"},
         {"llama3", "\"num_key_value_heads\": 3", "whole groups"},
         {"llama3", "\"rope_scaling\": {\"rope_type\": \"llama3\"}", "factor must be a positive"},
+        {"qwen2", "\"rope_parameters\": {\"rope_type\": \"longrope\"}", "short_factor must be a list of 3"},
         {"xlnet_squad", "\"n_head\": 16", "16 heads"},
     };
     for (size_t i = 0; i < QT_COUNT(cases); i++) {
@@ -81,23 +81,16 @@ static void a_config_that_does_not_fit_the_tensors_is_named(void **state) {
     }
 }
 
-static void windows_and_padding_limit_the_positions(void **state) {
+static void yarn_and_padding_change_the_positions(void **state) {
     (void)state;
     static const struct {
         const char *name, *changes;
         int64_t positions;
-    } cases[] = {
-        {"mistral", "", 9},
-        {"mistral", "\"sliding_window\": null, \"max_position_embeddings\": 50", 50},
-        {"qwen2", "\"sliding_window\": 5, \"max_position_embeddings\": 50", 50},
-        {"qwen2", "\"sliding_window\": 5, \"use_sliding_window\": true", 32768},
-        {"qwen2",
-         "\"sliding_window\": 5, \"use_sliding_window\": true, \"layer_types\": null, \"max_window_layers\": "
-         "1",
-         5},
-        {"mistral", "\"sliding_window\": null, \"max_position_embeddings\": null", 131072},
-        {"llama3", "\"sliding_window\": 5, \"a_stray_key\": 1", 2048},
-        {"roberta_masked", "", 10}};
+    } cases[] = {{"mistral", "\"max_position_embeddings\": 50", 50},
+                 {"qwen2", "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4}", 131072},
+                 {"mistral", "\"sliding_window\": null, \"max_position_embeddings\": null", 131072},
+                 {"llama3", "\"sliding_window\": 5, \"a_stray_key\": 1", 2048},
+                 {"roberta_masked", "", 10}};
     for (size_t i = 0; i < QT_COUNT(cases); i++) {
         QT_AUTO(qt_state_dict) dict = {0};
         open_case(&dict, cases[i].name, cases[i].changes);
@@ -233,7 +226,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_setting_that_would_change_the_function_is_refused),
         TEST(a_config_that_does_not_fit_the_tensors_is_named),
-        TEST(windows_and_padding_limit_the_positions),
+        TEST(yarn_and_padding_change_the_positions),
         TEST(dropout_flags_take_the_family_s_names),
         TEST(a_new_head_has_the_keys_of_transformers_own),
         TEST(a_bare_body_gets_its_prefix_and_must_be_whole),

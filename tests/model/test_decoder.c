@@ -130,8 +130,41 @@ static void rows_that_no_hypothesis_lists_are_used_again(void **state) {
         int32_t parent = i ? 0 : QT_NO_PARENT;
         logits = step(r, (qt_step_input[]){{0, parent, kept + i, 1}, {0, parent, dropped + i, 1}}, 2);
     }
-    assert_int_equal(r->decoder.cached_rows, STEPS + 1);
+    assert_int_equal(r->decoder.cached_rows[QT_FULL_LAYERS], STEPS + 1);
     assert_true(error_of(r, logits, kept, STEPS) < 1e-4);
+}
+
+static running_model *start_toy(const char *class, const char *settings) {
+    write_toy_pretrained("toy", class, settings);
+    return start(read_model("toy", 8));
+}
+
+#define SLIDING_IN_ONE_LAYER                                                                      \
+    "\"max_position_embeddings\": 1024, \"num_hidden_layers\": 2, \"use_sliding_window\": true, " \
+    "\"sliding_window\": 20, \"max_window_layers\": 1"
+
+static void a_layer_that_slides_keeps_only_its_window(void **state) {
+    (void)state;
+    enum { WINDOW = 20, PASS = 256, PROMPT = 400 };
+    running_model *r = start_toy("Qwen2ForCausalLM", SLIDING_IN_ONE_LAYER);
+    const int32_t *kept = random_tokens(1);
+    const float *logits = step(r, &(qt_step_input){0, QT_NO_PARENT, kept, PROMPT}, 1);
+    for (int32_t i = PROMPT; i < LONGEST; i++)
+        logits = step(r, (qt_step_input[]){{0, 0, kept + i, 1}, {0, 0, kept, 1}}, 2);
+    assert_true(error_of(r, logits, kept, LONGEST) < 1e-4);
+    assert_int_equal(r->decoder.cached_rows[QT_SLIDING_LAYERS], WINDOW - 1 + PASS);
+    assert_true(r->decoder.cache[1].capacity < r->decoder.cache[0].capacity);
+    assert_true(error_over_prompts(r) < 1e-4);
+}
+
+// The prompt of 256 tokens is short, and its sequel is long.
+static void longrope_reads_a_text_again_once_it_is_long(void **state) {
+    (void)state;
+    running_model *r = start_toy(
+        "Qwen2ForCausalLM", SLIDING_IN_ONE_LAYER
+        ", \"head_dim\": 4, \"rope_scaling\": {\"rope_type\": \"longrope\", \"short_factor\": [1, 2], "
+        "\"long_factor\": [3, 7], \"original_max_position_embeddings\": 256}");
+    assert_true(error_over_prompts(r) < 1e-4);
 }
 
 static qt_status search_with_huge_values(int activation_bits) {
@@ -159,6 +192,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(prompts_in_pieces_give_the_logits_of_one_pass),
         TEST(rows_that_no_hypothesis_lists_are_used_again),
+        TEST(a_layer_that_slides_keeps_only_its_window),
+        TEST(longrope_reads_a_text_again_once_it_is_long),
         TEST(values_beyond_f16_are_an_error_with_a_remedy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

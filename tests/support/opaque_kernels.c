@@ -98,7 +98,7 @@ static qt_activation real_activation(qt_activation a) {
 }
 
 static qt_sinusoids real_sinusoids(qt_sinusoids s) {
-    REVEAL(s.positions), REVEAL(s.frequencies), REVEAL(s.out);
+    REVEAL(s.positions), REVEAL(s.frequencies), REVEAL(s.out), REVEAL(s.frequency_rows);
     return s;
 }
 

@@ -25,7 +25,7 @@ static double kept_share(const divisors *all, int64_t pair) {
 
 static bool gives_again(const divisors *all, const qt_rope *rope) {
     for (int64_t pair = 0; pair < all->count; pair++) {
-        double divisor = qt_rope_divisor(rope, 2 * M_PI * turns_per_position(all, pair));
+        double divisor = qt_rope_divisor(rope, pair, false);
         if (!(fabs(divisor / all->values[pair] - 1) < 2e-5))
             return false;
     }
@@ -41,7 +41,8 @@ static bool fit_llama3(const divisors *all, qt_rope *rope) {
     while (last > 0 && all->values[last] == (float)all->factor)
         last--;
     // Every Llama 3 has these two factors.
-    *rope = (qt_rope){QT_ROPE_LLAMA3, .factor = all->factor, .low_freq_factor = 1, .high_freq_factor = 4};
+    *rope = (qt_rope){QT_ROPE_LLAMA3,        .pairs = all->count,  .theta = all->theta,
+                      .factor = all->factor, .low_freq_factor = 1, .high_freq_factor = 4};
     rope->original_positions = round((1 + 3 * kept_share(all, first)) / turns_per_position(all, first));
     if (gives_again(all, rope))
         return true;
@@ -99,7 +100,7 @@ qt_status qt_gguf_read_rope(qt_gguf_keys *keys, const qt_state_dict *dict, const
     bool is_linear = strcmp(type, "linear") == 0 && factor != 0 && factor != 1;
     QT_TRY(qt_json_set(config, "rope_theta", json_real(theta), err));
     const qt_tensor *tensor = qt_state_dict_find(dict, QT_GGUF_ROPE_DIVISORS);
-    if (tensor && (is_linear || !family->gguf.takes_rope_divisors))
+    if (tensor && (is_linear || !(family->gguf.rope_types >> QT_ROPE_LLAMA3 & 1)))
         return qt_gguf_refuse(keys, "%s together with %s", tensor->name,
                               is_linear ? "linear scaling" : keys->section);
     if (is_linear)

@@ -53,7 +53,8 @@ KERNEL(unpad_heads, qt_head_layout) {
 }
 
 typedef struct query_scores {
-    int seen;                // keys; none in a row of padding
+    int hidden, seen;        // it sees the keys [hidden, seen); none in a row of padding
+    float largest;           // of its scaled scores
     int64_t first_mask;      // its index for dropout
     int first_distance;      // the column of its first key among the distances
     const int32_t *segments; // of its keys; NULL for plain attention
@@ -70,6 +71,7 @@ DEVICE query_scores query_of(const qt_attention_scores *scores, int64_t index) {
     bool relative = a->relative.positions != NULL;
     query_scores q;
     q.seen = later < 0 ? 0 : a->key_ends[sequence] - a->key_starts[sequence] - (int)(a->causal ? later : 0);
+    q.hidden = (int)qt_window_start(a, q.seen);
     q.first_mask = (row * a->heads + index / a->max_queries / a->sequences) * a->max_keys;
     q.first_distance = (int)(a->max_keys - 1 - place);
     q.segments = relative ? a->segments + row - place : NULL;
@@ -82,21 +84,31 @@ DEVICE query_scores query_of(const qt_attention_scores *scores, int64_t index) {
 }
 
 // Leaves exp(score - largest) in `content`, and returns 1 / their sum.
-DEVICE float exponentiate(const query_scores *q, float scale) {
+DEVICE float exponentiate(query_scores *q, float scale, float cap) {
     float largest = -INFINITY;
     IN_WARP (j, q->seen) {
         if (q->segments)
             q->content[j] +=
                 q->by_distance[q->first_distance + j] + q->by_segment[q->segments[j] == q->segment ? 0 : 1];
+        if (cap > 0)
+            q->content[j] = tanhf(scale * q->content[j] / cap) * (cap / scale);
+        if (j < q->hidden)
+            q->content[j] = -INFINITY;
         largest = fmaxf(largest, scale * q->content[j]);
     }
-    largest = warp_max(largest);
+    q->largest = largest = warp_max(largest);
     float sum = 0;
     IN_WARP (j, q->seen) {
         q->content[j] = expf(fmaf(scale, q->content[j], -largest));
         sum += q->content[j];
     }
     return 1 / warp_sum(sum);
+}
+
+// 1 - tanh^2. The capped score is found again from its exponential.
+DEVICE float slope_of_cap(const query_scores *q, int64_t key, float cap) {
+    float share = cap > 0 && q->content[key] > 0 ? (logf(q->content[key]) + q->largest) / cap : 0;
+    return 1 - share * share;
 }
 
 // d score = scale p (dp - sum(p dp))
@@ -111,7 +123,8 @@ DEVICE void differentiate(const query_scores *q, const qt_attention *a, float in
     IN_WARP (j, a->max_keys) {
         float p = j < q->seen ? q->content[j] * inverse : 0;
         float kept = keep(dropout, q->first_mask + j);
-        float d_score = q->content[j] = j < q->seen ? a->scale * p * (kept * q->weights[j] - expected) : 0;
+        float d_score = q->content[j] =
+            j < q->seen ? a->scale * slope_of_cap(q, j, a->cap) * p * (kept * q->weights[j] - expected) : 0;
         q->weights[j] = p * kept;
         if (!q->segments)
             continue;
@@ -136,7 +149,7 @@ KERNEL(attention_weights, qt_attention_scores) {
     if (WARP >= attention->heads * attention->sequences * attention->max_queries)
         return;
     query_scores q = query_of(&a, WARP);
-    float inverse = exponentiate(&q, attention->scale);
+    float inverse = exponentiate(&q, attention->scale, attention->cap);
     if (a.backward) {
         differentiate(&q, attention, inverse);
         return;

@@ -51,11 +51,16 @@ DEVICE float activate(qt_activation_kind kind, float x, float *slope) {
     return x;
 }
 
+DEVICE float activate_element(const qt_activation *a, int64_t i, float *slope) {
+    return a->cap > 0 ? a->cap * activate(a->kind, a->x[i] / a->cap, slope)
+                      : activate(a->kind, a->x[i], slope);
+}
+
 KERNEL(activation, qt_activation) {
     qt_dropout_mask dropout = qt_mask_of(a.dropout);
     float slope = 0;
     IN_GRID (i, a.count)
-        a.y[i] = activate(a.kind, a.x[i], &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i) +
+        a.y[i] = activate_element(&a, i, &slope) * (a.factor ? a.factor[i] : 1) * keep(dropout, i) +
                  (a.residual ? a.residual[i] : 0);
 }
 
@@ -63,7 +68,7 @@ KERNEL(activation_backward, qt_activation) {
     qt_dropout_mask dropout = qt_mask_of(a.dropout);
     IN_GRID (i, a.count) {
         float slope = 0;
-        float value = activate(a.kind, a.x[i], &slope);
+        float value = activate_element(&a, i, &slope);
         float dy = a.y[i] * keep(dropout, i);
         a.y[i] = dy * slope * (a.factor ? a.factor[i] : 1);
         if (a.factor)
@@ -79,17 +84,18 @@ KERNEL(add_scaled, qt_scaled_sum) {
 KERNEL(sinusoids, qt_sinusoids) {
     IN_GRID (i, a.rows * a.frequency_count) {
         int64_t row = i / a.frequency_count;
-        float angle = (float)a.positions[row] * a.frequencies[i % a.frequency_count];
-        a.out[i + row * a.frequency_count] = sinf(angle);
-        a.out[i + (row + 1) * a.frequency_count] = cosf(angle);
+        int64_t first = a.frequency_rows ? a.frequency_rows[row] * a.frequency_count : 0;
+        float angle = (float)a.positions[row] * a.frequencies[first + i % a.frequency_count];
+        a.out[i + row * a.frequency_count] = a.amplitude * sinf(angle);
+        a.out[i + (row + 1) * a.frequency_count] = a.amplitude * cosf(angle);
     }
 }
 
 KERNEL(rotate, qt_rotation) {
-    int64_t pairs = a.head_width / 2;
+    int64_t pairs = a.pairs;
     int64_t apart = a.interleaved ? 1 : pairs;
     IN_GRID (i, a.rows * a.heads * pairs) {
-        const float *angle = a.angles + i / pairs / a.heads * a.head_width + i % pairs;
+        const float *angle = a.angles + i / pairs / a.heads * 2 * pairs + i % pairs;
         float *x = a.x + i / pairs * a.head_width + i % pairs * (a.interleaved ? 2 : 1);
         float sine = a.inverse ? -angle[0] : angle[0];
         float first = x[0];

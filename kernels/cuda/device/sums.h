@@ -25,6 +25,10 @@ KERNEL(total, qt_totalling) {
         a.sums[blockIdx.x] = sum;
 }
 
+DEVICE float gain_at(const qt_norm *norm, int64_t column) {
+    return norm->gain_offset + norm->gain[column];
+}
+
 KERNEL(norm, qt_norm) {
     int64_t row = WARP;
     if (row >= a.rows)
@@ -44,7 +48,7 @@ KERNEL(norm, qt_norm) {
         squares += (a.sum[at + j] - mean) * (a.sum[at + j] - mean);
     float inverse = 1 / sqrtf(warp_sum(squares) / (float)a.width + a.epsilon);
     IN_WARP (j, a.width)
-        a.y[at + j] = a.gain[j] * (a.sum[at + j] - mean) * inverse + (a.bias ? a.bias[j] : 0);
+        a.y[at + j] = gain_at(&a, j) * (a.sum[at + j] - mean) * inverse + (a.bias ? a.bias[j] : 0);
     if (LANE < 2)
         a.moments[2 * row + LANE] = LANE ? inverse : mean;
 }
@@ -57,13 +61,13 @@ DEVICE void normalise_row_backward(const qt_norm *norm, int64_t row, float *dy) 
     float along_ones = 0;
     float along_z = 0;
     IN_WARP (j, norm->width) {
-        along_ones += norm->gain[j] * dy[j];
-        along_z += norm->gain[j] * dy[j] * (sum[j] - mean) * inverse;
+        along_ones += gain_at(norm, j) * dy[j];
+        along_z += gain_at(norm, j) * dy[j] * (sum[j] - mean) * inverse;
     }
     along_ones = norm->rms ? 0 : warp_sum(along_ones) / (float)norm->width;
     along_z = warp_sum(along_z) / (float)norm->width;
     IN_WARP (j, norm->width)
-        dy[j] = (norm->gain[j] * dy[j] - along_ones - (sum[j] - mean) * inverse * along_z) * inverse;
+        dy[j] = (gain_at(norm, j) * dy[j] - along_ones - (sum[j] - mean) * inverse * along_z) * inverse;
 }
 
 KERNEL(norm_backward, qt_norm_backward) {
