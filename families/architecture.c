@@ -73,6 +73,10 @@ static const char *name_of(qt_architecture *arch, const char *prefix, const char
 const char *qt_gguf_name_of(qt_arena *arena, const qt_layer_row *row, int64_t block, const char *part) {
     if (block < 0)
         return qt_arena_format(arena, "%s.%s", row->gguf, part);
+    const char *number = strchr(row->gguf, '#');
+    if (number)
+        return qt_arena_format(arena, "%.*s%" PRId64 "%s.%s", (int)(number - row->gguf), row->gguf, block,
+                               number + 1, part);
     return qt_arena_format(arena, "blk.%" PRId64 ".%s.%s", block, row->gguf, part);
 }
 
@@ -82,7 +86,18 @@ static const char *tensor_of(qt_architecture *arch, const char *prefix, const qt
                                       : name_of(arch, prefix, row->name, part);
 }
 
+// A translator that is saved without its head has "encoder." for "model.encoder.".
+static const char *prefix_in_translator(const qt_architecture *arch, const qt_stack_form *stack) {
+    const char *inner = strchr(stack->prefix, '.') + 1;
+    for (size_t i = 0; *inner && arch->use == QT_TO_RUN && i < arch->existing->tensors.count; i++)
+        if (qt_starts_with(arch->existing->tensors.items[i]->name, inner))
+            return inner;
+    return stack->prefix;
+}
+
 static const char *prefix_of(const qt_architecture *arch, const qt_stack_form *stack) {
+    if (arch->family->encoder.layers)
+        return prefix_in_translator(arch, stack);
     bool is_bare = arch->use == QT_TO_RUN && arch->config.of_transformers &&
                    qt_architecture_find(arch, qt_tokens_name(stack));
     return is_bare || arch->use == QT_TO_EXPORT ? "" : stack->prefix;
@@ -93,7 +108,8 @@ static const char *prefix_of(const qt_architecture *arch, const qt_stack_form *s
 static void read_stack(qt_architecture *arch, const qt_stack_form *stack, qt_hparams *hp) {
     qt_config *config = &arch->config;
     const char *tokens = name_of(arch, prefix_of(arch, stack), qt_tokens_name(stack), "weight");
-    hp->of[QT_HP_VOCABULARY] = (double)rows_of(arch, tokens);
+    hp->of[QT_HP_VOCABULARY] =
+        (double)rows_of(arch, qt_stored_tokens_name(arch->family, arch->existing, tokens));
     if (config->of_transformers)
         qt_read_settings(config, common_settings, hp);
     for (size_t i = 0; i < QT_COUNT(stack->settings); i++)
@@ -196,6 +212,8 @@ static void name_tensors(const walk *at, const char *prefix, qt_layer *layer) {
     }
     if (qt_hp_is(at->hp, row->tied))
         layer->tied_to = at->tokens;
+    if (row->place == QT_AT_TOKENS && qt_hp_is(at->hp, row->tied) && arch->use == QT_TO_RUN)
+        layer->weight = qt_stored_tokens_name(arch->family, arch->existing, layer->weight);
     // A checkpoint may leave out a tied output layer.
     if (layer->tied_to && at->in_head && arch->use == QT_TO_RUN && !qt_architecture_find(arch, layer->weight))
         layer->weight = layer->tied_to;

@@ -15,6 +15,7 @@ typedef enum qt_place {
     QT_AT_POSITIONS,
     QT_AT_SINUSOIDS, // computed, and never saved
     QT_AT_SEGMENTS,
+    QT_AT_BUCKET_BIAS, // T5's: what each head adds to the score of a key, by its distance
     QT_AT_TOKEN_NOISE, // the layer that fairseq adds for Quant-Noise
     QT_AT_TOKEN_PROJECTION,
     QT_AT_EMBEDDING_NORM,
@@ -82,13 +83,15 @@ struct qt_layer;
 typedef struct qt_layer_row {
     qt_place place;
     const char *name; // after the prefix of its stack and block. A * stands for "weight" and for "bias"
-    const char *gguf; // llama.cpp's name, without its block and its ending
+    const char
+        *gguf; // llama.cpp's name, without its ending, and without its block unless a # stands for that
     qt_hparam shape[3];
     qt_hparam bias;         // it has one if this holds. A norm has one unless it is an RMS norm
     qt_hparam when, unless; // the row applies if the first holds and the second does not
     qt_hparam tied;         // if this holds, it is the token table that came last
     bool optional;          // it applies only to a checkpoint that has the weight...
     qt_hparam made_if;      // ...and to a fresh model if this holds
+    bool frozen;            // it is a buffer, which training leaves alone
     qt_role role;           // where name and shape would mislead roles.h
     // Without this, gains start as 1, other vectors as 0, and the rest normal with QT_HP_DEVIATION.
     void (*start)(struct qt_layer *layer, const qt_hparams *hp);
@@ -198,6 +201,8 @@ typedef struct qt_family {
     qt_window_rule window;
     qt_rope_form rope;
     const qt_tie *ties;
+    // Every name that a checkpoint may give the token table which both stacks share, then NULL; or NULL.
+    const char *const *token_tables;
     qt_usual_tokenizer tokenizer;
 
     // One from fairseq.
@@ -232,6 +237,9 @@ bool qt_is_fairseq_model(const qt_state_dict *dict);
 bool qt_is_spare(const qt_family *family, const char *tensor);
 // The name of a stack's token table, after the prefix.
 const char *qt_tokens_name(const qt_stack_form *stack);
+
+// `name` if the dict has that tensor, and else the first of the family's `token_tables` that it has.
+const char *qt_stored_tokens_name(const qt_family *family, const qt_state_dict *dict, const char *name);
 
 // Refuses the keys that would change the family's function, and that nobody reads.
 void qt_check_keys(qt_config *config, const qt_family *family);

@@ -35,6 +35,7 @@ static const struct size_rule {
     [QT_HP_FIRST_POSITION] = {0, QT_MAX_POSITIONS - 2, NULL},
     [QT_HP_SEGMENTS] = {1, QT_MAX_WIDTH, NULL},
     [QT_HP_FARTHEST] = {INT32_MIN, INT32_MAX, NULL},
+    [QT_HP_BUCKETS] = {4, QT_MAX_WIDTH, NULL},
     [QT_HP_PADDING_ID] = {INT32_MIN, INT32_MAX, NULL},
     [QT_HP_WINDOW_PERIOD] = {1, INT32_MAX, NULL},
 };
@@ -93,7 +94,7 @@ static qt_activation_kind read_activation(qt_config *config, const qt_setting *r
 
 static int64_t read_size(qt_config *config, const qt_setting *row, const qt_hparams *hp, int64_t fallback) {
     const struct size_rule *rule = &size_rules[row->hparam];
-    bool has_common_key = config->of_transformers && rule->common_key &&
+    bool has_common_key = config->of_transformers && rule->common_key && !row->own_key_only &&
                           json_is_number(json_object_get(config->settings.object, rule->common_key));
     int64_t lowest = row->lowest ? row->lowest : rule->lowest;
     if (row->hparam == QT_HP_POSITIONS)

@@ -25,6 +25,7 @@ typedef enum qt_hparam {
     QT_HP_FIRST_POSITION, // the row of a sequence's first token
     QT_HP_SEGMENTS,
     QT_HP_FARTHEST, // distances are clamped to this, if it is positive
+    QT_HP_BUCKETS,  // into which T5 sorts them
     QT_HP_CLASSES,
     QT_HP_PADDING_ID, // that QT_POOL_LAST_UNPADDED passes over
     QT_HP_POOLING,
@@ -43,11 +44,14 @@ typedef enum qt_hparam {
     QT_HP_LEARNED_POSITIONS,
     QT_HP_FROZEN_POSITIONS,
     QT_HP_SINUSOIDS,
+    QT_HP_VASWANI_SINUSOIDS, // with the frequencies of the paper, and not fairseq's
     QT_HP_ROTARY,
     QT_HP_RELATIVE,      // attention, as in XLNet
     QT_HP_SKIPS_PADDING, // as in qt_stack
     QT_HP_SEGMENTS_ARE_TOKENS,
     QT_HP_SHARES_TOKENS, // with the encoder
+    QT_HP_SCALES_OUTPUT, // of the stack, by 1 / sqrt(width)
+    QT_HP_GATED,         // in a family whose feed-forward layers may be either
     QT_HP_TIED,          // the output layer is the token table
 
     // Flags that transformers reads by Python's truth.
@@ -126,6 +130,7 @@ typedef struct qt_setting {
     qt_hparam same_as;
     const char *text;        // in their place, for an activation's key or a requirement
     bool negated;            // a flag whose key says the opposite
+    bool own_key_only;       // a size's common name is that of the encoder's
     int64_t plus;            // is added to a size
     int64_t lowest, highest; // of a size, where they are not the usual ones
     const char *flag;        // the option of `train` that sets the key in a pretrained model

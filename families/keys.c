@@ -60,7 +60,8 @@ void qt_check_keys(qt_config *config, const qt_family *family) {
     json_object_foreach(object, key, value) {
         if (!qt_json_is_truthy(value))
             continue;
-        if (lists(family->keys.refused, key) || (config->of_transformers && lists(common_keys.refused, key)))
+        bool refused_by_all = config->of_transformers && lists(common_keys.refused, key);
+        if (lists(family->keys.refused, key) || (refused_by_all && !lists(family->keys.read, key)))
             qt_config_refuse(config, "%.200s", key);
         else if (has_own_code && !knows(family, key))
             qt_config_refuse(config, "%.200s with code of its own (auto_map)", key);

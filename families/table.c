@@ -21,6 +21,8 @@
     ROW(qt_xlm_roberta)            \
     ROW(qt_distilbert)             \
     ROW(qt_xlnet)                  \
+    ROW(qt_bart)                   \
+    ROW(qt_marian)                 \
     ROW(qt_series_lstm)            \
     ROW(qt_quant_lstm)             \
     ROW(qt_awd_lstm)               \
@@ -88,4 +90,13 @@ const char *qt_tokens_name(const qt_stack_form *stack) {
         row++;
     assert(row->name);
     return row->name;
+}
+
+const char *qt_stored_tokens_name(const qt_family *family, const qt_state_dict *dict, const char *name) {
+    if (!dict || qt_state_dict_find(dict, name))
+        return name;
+    for (const char *const *other = family->token_tables; other && *other; other++)
+        if (qt_state_dict_find(dict, *other))
+            return *other;
+    return name;
 }

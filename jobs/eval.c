@@ -148,6 +148,7 @@ static qt_status open_original(subject *original, const subject *scored, const q
     QT_TRY(check_same_inputs(options, &scored->model, model, err));
     qt_task_options task = options->task;
     task.name = scored->task.kind->name;
+    task.model_task = task.prefix = NULL; // the batches are the scored model's
     task.dataset.source_language = scored->task.dataset.languages[QT_SOURCE];
     task.dataset.target_language = scored->task.dataset.languages[QT_TARGET];
     QT_TRY(qt_task_open(&original->task, options->data, &task, model, NULL, err));

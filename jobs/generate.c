@@ -68,7 +68,7 @@ static qt_status add_line(generator *g, chunk *c, qt_text line, qt_error *err) {
                   "%s: line %" PRId64 ": has %" PRId64 " %s, but the model takes %" PRId64
                   ", so its output is empty; split the line",
                   g->input_name, answer.line, length, g->prompter.codec.kind->unit, longest);
-    } else if (length || !translates) {
+    } else if (length > 0 || !translates) {
         QT_TRY(keep_text(c, &opening, &answer.text, err));
         QT_TRY(add_input(c, ids.items, ids.count, answer.line, err));
     }

@@ -139,7 +139,7 @@ static qt_status check_same_languages(const run *r, qt_error *err) {
     const char *source = qt_json_get_string(r->dict->architecture, "source_lang");
     const char *target = qt_json_get_string(r->dict->architecture, "target_lang");
     const char *const *now = r->task.dataset.languages;
-    if (!r->task.kind->parallel || !source || !target ||
+    if (!r->task.kind->parallel || !r->task.convention->reads_corpora || !source || !target ||
         (strcmp(source, now[QT_SOURCE]) == 0 && strcmp(target, now[QT_TARGET]) == 0))
         return QT_OK;
     return QT_FAIL(err, QT_ERR_USAGE,
@@ -254,8 +254,8 @@ static qt_status introduce(const run *r, qt_error *err) {
     qt_report(options->reporter, QT_LEVEL_INFO,
               "%" PRId64 " parameters; %" PRId64 " %stokens in %" PRId64 " updates an epoch; %s",
               qt_state_dict_parameters(r->dict), r->data.train.plan.tokens[QT_TARGET],
-              r->task.convention->reads_corpora ? "target " : "", qt_updates_per_epoch(&r->data, options),
-              qt_buffer_text(&place));
+              r->task.convention->reads_corpora || r->model.has_encoder ? "target " : "",
+              qt_updates_per_epoch(&r->data, options), qt_buffer_text(&place));
     if (r->resumes)
         qt_report(options->reporter, QT_LEVEL_INFO, "resuming %s after update %" PRId64 ", in epoch %" PRId64,
                   r->start, at->update, at->epoch);

@@ -2,6 +2,7 @@
 
 #include "families/family.h"
 #include "families/others.h"
+#include "model/decoding/settings.h"
 
 static const qt_codec_kind *usual_kind(const qt_model *model) {
     if (model->recurrent)
@@ -53,7 +54,10 @@ static int32_t if_embedded(const qt_model *model, int32_t id) {
 
 qt_special_ids qt_model_special_ids(const qt_model *model, const qt_codec *codec) {
     qt_marks marks = qt_codec_marks(codec);
-    return (qt_special_ids){.start = if_embedded(model, marks.boundary),
+    int32_t start = if_embedded(model, marks.boundary);
+    if (model->has_encoder && qt_model_is_pretrained(model))
+        qt_decoder_start(model, &start, &(qt_error){0}); // without one, the boundary serves
+    return (qt_special_ids){.start = start,
                             .end = if_embedded(model, marks.boundary),
                             .pad = if_embedded(model, marks.pad),
                             .unknown = if_embedded(model, marks.unknown)};

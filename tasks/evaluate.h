@@ -21,6 +21,7 @@ qt_status qt_evaluate_divergence(const qt_model *model, const qt_model *original
 
 typedef struct qt_bleu_options {
     qt_search_options search;
+    qt_search_flags given;      // these override a pretrained model's own settings
     qt_detokenizer detokenizer; // for hypotheses and references alike
     qt_bleu_tokenizer tokenizer;
     bool print_samples; // reports a few hypotheses beside their references

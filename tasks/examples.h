@@ -81,7 +81,8 @@ typedef struct qt_examples {
     double number_scale; // what the numbers were divided by
 
     // Text that is read by lines.
-    int32_t sentence_end;
+    int32_t sentence_start, sentence_end; // the first is fed before a text, and is not stored
+    int64_t *table_lines;                 // for each pair, if they come from a table
     QT_VECTOR(qt_shard) shards;
     qt_buffer line_ends;      // once the lines are cut into blocks
     qt_buffer reference_text; // the target's lines as they were written, each ended by NUL

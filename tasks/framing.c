@@ -43,5 +43,7 @@ static qt_status check_ids(const qt_split *split, const qt_packed_ids *ids, int6
 qt_status qt_check_tokenized(const qt_split *split, const qt_model *model, qt_error *err) {
     const qt_examples *examples = &split->examples;
     QT_TRY(check_ids(split, &examples->sides[QT_TARGET].ids, model->body.tokens->rows, "the id", err));
+    if (model->has_encoder)
+        QT_TRY(check_ids(split, &examples->sides[QT_SOURCE].ids, model->encoder.tokens->rows, "the id", err));
     return check_ids(split, &examples->segments, model->body.segment_count, "the token type", err);
 }

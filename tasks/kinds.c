@@ -16,7 +16,7 @@ static const qt_task_kind kinds[] = {
      .head = QT_HEAD_NEXT_TOKEN,
      .parallel = true,
      .predicts_tokens = true,
-     .readers = {[QT_FAIRSEQ] = &qt_pair_reader},
+     .readers = {[QT_FAIRSEQ] = &qt_pair_reader, [QT_TRANSFORMERS] = &qt_text_pair_reader},
      .label = qt_label_next_tokens,
      .scorer = &qt_next_token_scorer,
      .metrics = METRIC(PERPLEXITY) | METRIC(BLEU),

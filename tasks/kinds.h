@@ -27,6 +27,7 @@ typedef enum qt_task_flags {
     QT_USES_SERIES = 1 << 11,
     QT_USES_RECURRENT_FILES = 1 << 12,
     QT_USES_HEAD = 1 << 13,
+    QT_USES_PREFIX = 1 << 14, // and the languages that choose it
 } qt_task_flags;
 
 typedef enum qt_convention_id {

@@ -5,11 +5,11 @@
 #include <string.h>
 
 // The sequence holds the tokens to predict, and the model is fed them shifted by one. In front goes the token
-// before them in the text, or </s> at the start of a text or of a translation, or the id that a window names.
+// before them in the text, or the start of a text or of a translation, or the id that a window names.
 void qt_label_next_tokens(const qt_split *split, qt_pick pick, qt_batch *batch) {
     const qt_examples *examples = &split->examples;
     int32_t only_context = 0;
-    int32_t first_id = examples->sentence_end;
+    int32_t first_id = examples->sentence_start;
     if (examples->targets.size) {
         only_context = qt_example_targets(examples)[2 * pick.sample].label;
         first_id = qt_example_targets(examples)[2 * pick.sample + 1].label;

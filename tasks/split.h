@@ -44,5 +44,6 @@ typedef struct qt_reader {
     qt_task_flags flags;
 } qt_reader;
 
-extern const qt_reader qt_pair_reader, qt_block_reader, qt_window_reader, qt_stream_reader, qt_masked_reader,
-    qt_token_row_reader, qt_word_row_reader, qt_series_reader, qt_squad_reader;
+extern const qt_reader qt_pair_reader, qt_text_pair_reader, qt_block_reader, qt_window_reader,
+    qt_stream_reader, qt_masked_reader, qt_token_row_reader, qt_word_row_reader, qt_series_reader,
+    qt_squad_reader;

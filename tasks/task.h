@@ -4,6 +4,7 @@
 #pragma once
 
 #include "convert/formats.h"
+#include "model/decoding/model_task.h"
 #include "regexes/recipe.h"
 #include "tasks/files/dataset.h"
 #include "tasks/kinds.h"
@@ -29,8 +30,9 @@ typedef struct qt_task_options {
     const char *label_column, *text_columns[2];
     const char *decimal_mark; // "point" or "comma"
     int64_t doc_stride, max_answer_length;
-    qt_tokenizer *tokenizer; // the model's, if it is open already
-    bool unlabelled;         // labels are not read, and need not be there
+    const char *model_task, *prefix; // as in qt_task_choice
+    qt_tokenizer *tokenizer;         // the model's, if it is open already
+    bool unlabelled;                 // labels are not read, and need not be there
 
     // For a recurrent model, likewise.
     const char *sequence_column, *time_column, *features; // the last with commas between its names
@@ -47,6 +49,11 @@ enum { QT_DEFAULT_MAX_TOKENS = 4096 };
 static inline qt_open_options qt_task_opening(const qt_task_options *options, const qt_reporter *reporter) {
     return (qt_open_options){
         .reporter = reporter, .select = options->select, .dictionary_folder = options->dictionary_folder};
+}
+
+static inline qt_task_choice qt_task_choice_of(const qt_task_options *options) {
+    return (qt_task_choice){options->model_task, options->prefix, options->dataset.source_language,
+                            options->dataset.target_language};
 }
 
 typedef enum qt_data_format { QT_DATA_TEXT, QT_DATA_TABLE, QT_DATA_QUESTIONS } qt_data_format;
@@ -69,6 +76,7 @@ typedef struct qt_task {
     int64_t usable_ids;       // a tokenizer's below it have both a token and an embedding
     int64_t context;          // the most tokens in a sequence
     qt_break_mode break_mode; // of a fairseq language model
+    qt_model_task model_task; // of a pretrained translator
     int head;                 // of the model, if it has several
     struct qt_task *parts;    // a recipe's tasks
     size_t part_count;

@@ -106,13 +106,24 @@ static qt_status look_up_words(qt_line_encoder *encoder, qt_text line, qt_ids *i
     return QT_OK;
 }
 
+static qt_status tokenize_line(const qt_line_encoder *encoder, qt_text line, qt_ids *ids, qt_error *err) {
+    QT_AUTO(qt_buffer) whole = {0};
+    if (encoder->prefix) {
+        qt_buffer_append_text(&whole, encoder->prefix);
+        qt_buffer_append(&whole, line.data, line.size);
+        QT_TRY(qt_buffer_check(&whole, err));
+        line = qt_text_in(&whole);
+    }
+    return qt_tokenize_side(encoder->codec->tokenizer, encoder->preparer.side, line, ids, err);
+}
+
 qt_status qt_encode_line(qt_line_encoder *encoder, qt_text line, qt_ids *ids, qt_error *err) {
     size_t before = ids->count;
     QT_TRY(qt_prepare_line(&encoder->preparer, &line, err));
     encoder->prepared = line;
     if (encoder->codec->tokenizer)
-        QT_TRY_AT(qt_tokenize(encoder->codec->tokenizer, line, ids, NULL, err), err, "%s: line %" PRId64,
-                  encoder->preparer.name, encoder->preparer.lines);
+        QT_TRY_AT(tokenize_line(encoder, line, ids, err), err, "%s: line %" PRId64, encoder->preparer.name,
+                  encoder->preparer.lines);
     else
         QT_TRY(look_up_words(encoder, line, ids, err));
     encoder->tokens += (int64_t)(ids->count - before);

@@ -27,6 +27,7 @@ typedef struct qt_line_encoder {
     const qt_codec *codec;
     qt_marks marks;
     qt_preparer preparer;
+    const char *prefix;            // goes before each line that a tokenizer gets; or NULL
     qt_text prepared;              // the last line as it was looked up; valid until the next
     int64_t tokens, unknown_words; // so far
 } qt_line_encoder;

@@ -6,6 +6,8 @@
 #include "text/ids.h"
 #include "text/words.h"
 
+typedef enum qt_side { QT_SOURCE, QT_TARGET, QT_SIDES } qt_side;
+
 enum { QT_BOS = 0, QT_PAD = 1, QT_EOS = 2, QT_UNK = 3, QT_SPECIAL_SYMBOLS = 4 };
 enum { QT_MAX_SYMBOLS = 1 << 26 };
 

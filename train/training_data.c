@@ -48,7 +48,8 @@ static qt_status check_shards_are_joined(const qt_task *task, const char *split,
     const qt_split_files *second = qt_dataset_shard(&task->dataset, split, 1);
     for (size_t i = 0; i < task->part_count && !second; i++)
         second = qt_dataset_shard(&task->parts[i].dataset, split, 1);
-    if (!second || task->convention->reads_corpora)
+    if (!second || task->convention->reads_corpora ||
+        (task->format == QT_DATA_TEXT && task->kind && task->kind->parallel))
         return QT_OK;
     return QT_FAIL(
         err, QT_ERR_UNSUPPORTED,
@@ -69,7 +70,8 @@ static qt_status load_validation(qt_training_data *data, const qt_task *task, co
     if (data->has_valid && task->dataset.single_file && strcmp(validation->subset, "train") != 0)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: one file leaves nothing to validate on; give a folder with %s",
                        task->dataset.path,
-                       task->kind->predicts_tokens ? "train.txt and valid.txt" : "a train and a valid file");
+                       task->kind->predicts_tokens && !task->kind->parallel ? "train.txt and valid.txt"
+                                                                            : "a train and a valid file");
     if (data->has_valid && task->options.joins_valid_shards)
         QT_TRY(check_shards_are_joined(task, validation->subset, err));
     if (data->has_valid)

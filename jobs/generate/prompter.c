@@ -14,6 +14,10 @@ static qt_status check_flags(const qt_generate_options *options, const qt_model 
     if (options->chat && (kind->splits_words || !qt_model_is_pretrained(model)))
         return QT_FAIL(err, QT_ERR_USAGE, "%s: %s has no chat template; leave out --chat",
                        options->checkpoint, model->recurrent ? "a recurrent model" : "a model of fairseq's");
+    if (options->chat && model->has_encoder)
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "%s: turns one text into another, and does not chat; leave out --chat",
+                       options->checkpoint);
     const qt_pipeline_options *pipeline = &options->task.vocabulary.pipeline;
     bool has_word_flags = qt_pipeline_is_asked_for(pipeline) || pipeline->pretokenized ||
                           options->detokenizer.moses || options->detokenizer.remove_bpe ||
@@ -36,8 +40,17 @@ static qt_detokenizer choose_detokenizer(const qt_generate_options *options, con
 }
 
 static qt_status choose_search(qt_prompter *p, qt_error *err) {
+    const qt_generate_options *options = p->options;
+    qt_task_choice choice = qt_task_choice_of(&options->task);
+    // Without languages, a line may well begin with its own prefix.
+    bool expects_task = choice.source_language || choice.target_language;
+    qt_model_task task;
+    QT_TRY(qt_choose_model_task(p->model, choice, expects_task ? options->reporter : NULL, &task, err));
+    p->encoder.prefix = task.prefix;
+    qt_generation_request request = {options->search, options->given, task.settings, options->chat,
+                                     options->reporter};
     if (qt_model_is_pretrained(p->model))
-        return qt_generation_config_read(&p->config, p->options, p->model, &p->codec, &p->codec.arena, err);
+        return qt_generation_config_read(&p->config, &request, p->model, &p->codec, &p->codec.arena, err);
     p->config.search = p->options->search;
     p->config.special = qt_model_special_ids(p->model, &p->codec);
     if (p->model->recurrent || p->config.special.end != QT_NO_ID)
@@ -98,7 +111,7 @@ static qt_status add_marks(const qt_prompter *p, qt_id_run bare, qt_ids *ids, qt
 
 static qt_status check_ids(const qt_prompter *p, const qt_ids *ids, qt_error *err) {
     int longest = p->config.search.max_total_length;
-    if (longest && ids->count >= (size_t)longest)
+    if (longest && !p->model->has_encoder && ids->count >= (size_t)longest)
         return QT_FAIL(
             err, QT_ERR_INPUT,
             "has %zu tokens, so the max_length of %d that %s sets leaves no room; pass --max-new-tokens",
@@ -115,6 +128,8 @@ static qt_status check_ids(const qt_prompter *p, const qt_ids *ids, qt_error *er
 
 qt_status qt_prompter_encode(qt_prompter *p, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err) {
     p->lines++;
+    if (p->model->has_encoder && qt_model_is_pretrained(p->model) && !qt_text_trim(line).size)
+        return QT_OK;
     if (p->chat) {
         QT_TRY_AT(encode_message(p, line, ids, err), err, "%s: line %" PRId64, p->input_name, p->lines);
     } else {
@@ -151,7 +166,7 @@ static void tell_of_limits(qt_prompter *p, const qt_search_input *input, const q
                   "the output stops after %d tokens; --max-new-tokens gives more", output->length);
     }
     int64_t positions = p->model->body.max_positions;
-    int32_t length = input->length + output->length;
+    int32_t length = (p->model->has_encoder ? 1 : input->length) + output->length;
     if (length >= positions && output->length < search->max_len_b && length != search->max_total_length &&
         !search->window)
         qt_report(p->options->reporter, QT_LEVEL_NOTICE,

@@ -1,7 +1,8 @@
 // How `generate` gets from a line to the ids that a search starts from, and from its output back to text.
 #pragma once
 
-#include "jobs/generate/generation_config.h"
+#include "jobs/generate.h"
+#include "model/decoding/generation_config.h"
 #include "text/chat_template.h"
 #include "text/codec.h"
 
@@ -23,7 +24,8 @@ qt_status qt_prompter_open(qt_prompter *p, const qt_generate_options *options, c
                            const char *input_name, qt_error *err);
 void qt_prompter_release(qt_prompter *p);
 
-// Fills `ids`, and `opening` with the text that the answer will begin with. Both start empty.
+// Fills `ids`, and `opening` with the text that the answer will begin with. Both start empty, and stay so
+// for a pretrained translator's blank line.
 qt_status qt_prompter_encode(qt_prompter *p, qt_text line, qt_ids *ids, qt_buffer *opening, qt_error *err);
 // Once, if the lines so far had many.
 void qt_prompter_warn_of_unknown_words(qt_prompter *p);

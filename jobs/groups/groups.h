@@ -37,6 +37,8 @@ extern const qt_option_group qt_search_group, qt_sampling_group, qt_detokenizer_
 
 // Takes the seed, and refuses options that contradict each other.
 qt_status qt_settle_search(const qt_request *request, qt_search_options *search, qt_error *err);
+// Those of qt_search_group.
+qt_search_flags qt_given_search_flags(const qt_options *options);
 
 // ---- What `train` shares with the fine-tuning in `quantize`: training.c
 

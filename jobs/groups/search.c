@@ -57,6 +57,17 @@ static const qt_option detokenizer_options[] = {
 };
 const qt_option_group qt_detokenizer_group = QT_GROUP("Text", detokenizer_options);
 
+qt_search_flags qt_given_search_flags(const qt_options *options) {
+    return (qt_search_flags){.beam = qt_was_given(options, "beam"),
+                             .limit = qt_was_given(options, "max-new-tokens") ||
+                                      qt_was_given(options, "max-len-a") ||
+                                      qt_was_given(options, "max-len-b"),
+                             .min_len = qt_was_given(options, "min-len"),
+                             .lenpen = qt_was_given(options, "lenpen"),
+                             .no_repeats = qt_was_given(options, "no-repeat-ngram-size"),
+                             .temperature = qt_was_given(options, "temperature")};
+}
+
 qt_status qt_settle_search(const qt_request *request, qt_search_options *search, qt_error *err) {
     const qt_options *options = &request->options;
     search->seed = request->common.seed;

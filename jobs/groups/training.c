@@ -123,6 +123,7 @@ const qt_option_group qt_noise_group = QT_GROUP_AS(QT_ABSORBED, "Quant-Noise", n
 
 // Its keys are the flags of `generate`, so that group reads them.
 static qt_status parse_search(qt_options *options, const char *value, void *field, qt_error *err) {
+    qt_bleu_options *bleu = field;
     json_auto_t *object = NULL;
     if (qt_json_parse(value, strlen(value), &object, err) == QT_ERR_MEMORY)
         return QT_ERR_MEMORY;
@@ -130,7 +131,8 @@ static qt_status parse_search(qt_options *options, const char *value, void *fiel
         return QT_FAIL(err, QT_ERR_USAGE,
                        "'%s' is not a JSON object; write it as '{\"beam\": 5, \"max_len_b\": 10}'", value);
     qt_options search = {.arena = options->arena, .reporter = options->reporter};
-    QT_TRY(qt_bind_group(&search, &qt_search_group, (void *[QT_PARTS]){[QT_PART_SEARCH] = field}, err));
+    QT_TRY(
+        qt_bind_group(&search, &qt_search_group, (void *[QT_PARTS]){[QT_PART_SEARCH] = &bleu->search}, err));
     const char *name = NULL;
     json_t *item = NULL;
     json_object_foreach(object, name, item) {
@@ -138,7 +140,8 @@ static qt_status parse_search(qt_options *options, const char *value, void *fiel
         QT_TRY(text ? qt_arena_adopt(options->arena, free, text, err) : QT_FAIL_MEMORY(err));
         QT_TRY(qt_set_option(&search, name, text, "in its JSON", err));
     }
-    return qt_search_options_check(field, err);
+    bleu->given = qt_given_search_flags(&search);
+    return qt_search_options_check(&bleu->search, err);
 }
 
 static const qt_option validation[] = {
@@ -159,7 +162,7 @@ static const qt_option validation[] = {
      QT_CHOICES("loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson")},
     {"maximize-best-checkpoint-metric", QT_BY_NAME(BOOL), NULL, "implied by the metric", .resuming = QT_ONCE},
     {"eval-bleu", FIELD(validation.bleu), NULL, "also translate, and score BLEU"},
-    {"eval-bleu-args", CUSTOM(validation.bleu_options.search, parse_search), "JSON",
+    {"eval-bleu-args", CUSTOM(validation.bleu_options, parse_search), "JSON",
      "search flags, as in '{\"beam\": 5, \"max_len_b\": 10}'"},
     {"eval-bleu-detok", QT_BY_NAME(STRING), "NAME", "how to detokenize before scoring",
      QT_CHOICES("space", "moses")},

@@ -85,6 +85,7 @@ static qt_status run(qt_request *request, qt_error *err) {
     qt_eval_options *job = request->arguments;
     QT_TRY(settle_taking(&request->options, job, err));
     QT_TRY(qt_settle_search(request, &job->bleu.search, err));
+    job->bleu.given = qt_given_search_flags(&request->options);
     job->bleu.search.batch_size = (int)job->task.batch_size;
     job->task.batch_size_valid = job->task.batch_size;
     job->checkpoint = request->operands.items[0];

@@ -36,20 +36,6 @@ static qt_status pass_on(void *user, const qt_generated *answers, size_t count, 
     return request->front->flush ? request->front->flush(err) : QT_OK;
 }
 
-static qt_search_flags given_search_flags(const qt_options *options) {
-    return (qt_search_flags){.beam = qt_was_given(options, "beam"),
-                             .sampling = qt_was_given(options, "sampling"),
-                             .limit = qt_was_given(options, "max-new-tokens") ||
-                                      qt_was_given(options, "max-len-a") ||
-                                      qt_was_given(options, "max-len-b"),
-                             .min_len = qt_was_given(options, "min-len"),
-                             .lenpen = qt_was_given(options, "lenpen"),
-                             .no_repeats = qt_was_given(options, "no-repeat-ngram-size"),
-                             .temperature = qt_was_given(options, "temperature"),
-                             .topk = qt_was_given(options, "sampling-topk"),
-                             .topp = qt_was_given(options, "sampling-topp")};
-}
-
 static void prepare(void *arguments, void *parts[QT_PARTS]) {
     qt_generate_options *job = arguments;
     job->search = QT_SEARCH_DEFAULTS;
@@ -65,7 +51,10 @@ qt_status qt_settle_generate(qt_request *request, qt_error *err) {
     QT_TRY(qt_settle_search(request, &job->search, err));
     if (job->input && strcmp(job->input, "-") == 0)
         job->input = NULL;
-    job->given = given_search_flags(&request->options);
+    job->given = qt_given_search_flags(&request->options);
+    job->given.sampling = qt_was_given(&request->options, "sampling");
+    job->given.topk = qt_was_given(&request->options, "sampling-topk");
+    job->given.topp = qt_was_given(&request->options, "sampling-topp");
     job->reporter = request->reporter;
     job->answer = pass_on;
     job->user = request;

@@ -27,6 +27,7 @@ typedef struct qt_search_options {
     // it.
     bool stops_at_limit;
     qt_early_stopping early_stopping;  // for transformers' beams
+    bool renormalizes;                 // those beams' probabilities, after the bans and the penalty
     const qt_constraints *constraints; // for transformers' search; or NULL
     int window;                        // going on beyond so many tokens is an error; 0 for no such limit
     double lenpen, unkpen;

@@ -34,6 +34,17 @@ qt_status qt_generation_id(const json_t *value, const char *name, const qt_model
     return QT_OK;
 }
 
+qt_status qt_decoder_start(const qt_model *model, int32_t *id, qt_error *err) {
+    int64_t start = 0;
+    if (!qt_json_get_integer(model->dict->architecture, "decoder_start_token_id", 0,
+                             model->body.tokens->rows - 1, &start))
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "%s: config.json: decoder_start_token_id is missing or names no token; set it",
+                       qt_model_path(model));
+    *id = (int32_t)start;
+    return QT_OK;
+}
+
 qt_status qt_generation_ends(const json_t *settings, const qt_model *model, qt_special_ids *special,
                              qt_error *err) {
     *special = (qt_special_ids){.start = QT_NO_ID, .end = QT_NO_ID, .pad = QT_NO_ID, .unknown = QT_NO_ID};

@@ -70,7 +70,7 @@ static void *downloaded(qt_tape *tape, const void *from, int64_t count) {
     return host;
 }
 
-// On the host, since a token counts once however often it has occurred. The start is not a repeat.
+// On the host, since a token counts once however often it has occurred. To fairseq the start is no repeat.
 static void penalize_repeats(const qt_shortlist *list, qt_value *logits) {
     const qt_searcher *searcher = list->searcher;
     float penalty = (float)searcher->options.repetition_penalty;
@@ -78,9 +78,10 @@ static void penalize_repeats(const qt_shortlist *list, qt_value *logits) {
     float *host = downloaded(searcher->tape, logits->data, count);
     if (!host)
         return;
+    int32_t passed_over = searcher->options.stops_at_limit ? 0 : qt_start_token_count(searcher);
     const int32_t *tokens = list->hypotheses.ids;
     for (int32_t h = 0; h < list->hypotheses.count; h++) {
-        int32_t first = list->hypotheses.offsets[h] + qt_start_token_count(searcher);
+        int32_t first = list->hypotheses.offsets[h] + passed_over;
         for (int32_t i = first; i < list->hypotheses.offsets[h + 1]; i++) {
             float *logit = &host[h * logits->width + tokens[i]];
             if (!list->banned[tokens[i]])
@@ -88,6 +89,31 @@ static void penalize_repeats(const qt_shortlist *list, qt_value *logits) {
             list->banned[tokens[i]] = true;
         }
         memset(list->banned, 0, (size_t)logits->width * sizeof *list->banned);
+    }
+    QT_RUN(searcher->tape->backend, upload, logits->data, host, (size_t)count * sizeof *host);
+}
+
+// Leaves the tokens that may not follow no share of the next softmax. The kernels want finite logits.
+static void drop_banned(const qt_shortlist *list, qt_value *logits) {
+    static const float no_chance = -1e9F;
+    const qt_searcher *searcher = list->searcher;
+    const qt_special_ids *special = &searcher->special;
+    int64_t count = logits->rows * logits->width;
+    float *host = downloaded(searcher->tape, logits->data, count);
+    if (!host)
+        return;
+    for (int32_t h = 0; h < list->hypotheses.count; h++) {
+        float *row = host + h * logits->width;
+        mark_banned(list, h, true);
+        for (const bool *ban = list->banned, *end = ban + logits->width;
+             (ban = memchr(ban, true, (size_t)(end - ban))); ban++)
+            row[ban - list->banned] = no_chance;
+        mark_banned(list, h, false);
+        int32_t length = list->hypotheses.offsets[h + 1] - list->hypotheses.offsets[h];
+        bool may_end =
+            list->generated >= searcher->options.min_len && length >= searcher->options.min_total_length;
+        for (int i = 0; !may_end && special->end != QT_NO_ID && i <= special->other_end_count; i++)
+            row[i ? special->other_ends[i - 1] : special->end] = no_chance;
     }
     QT_RUN(searcher->tape->backend, upload, logits->data, host, (size_t)count * sizeof *host);
 }
@@ -162,13 +188,20 @@ qt_status qt_shortlist_make(qt_shortlist *list, const qt_searcher *searcher, qt_
     bool penalizes = options->repetition_penalty > 0 && options->repetition_penalty != 1;
     if (penalizes && !penalizes_late(options))
         penalize_repeats(list, logits);
-    qt_top_k top = find_likeliest(searcher, logits, lists_all ? 1 : list->width);
-    QT_TRY(check_finite(searcher, &top, err));
     // As a rule, only the logits that are downloaded need become log-probabilities.
     bool in_place = penalizes && penalizes_late(options);
+    bool renormalizes = options->renormalizes && penalizes_late(options);
+    if (renormalizes && !in_place)
+        drop_banned(list, logits);
+    qt_top_k top = find_likeliest(searcher, logits, lists_all ? 1 : list->width);
+    QT_TRY(check_finite(searcher, &top, err));
     if (in_place) {
         QT_RUN(tape->backend, log_softmax, logits->rows, logits->width, top.scale, logits->data);
         penalize_repeats(list, logits);
+        if (renormalizes) {
+            drop_banned(list, logits);
+            QT_RUN(tape->backend, log_softmax, logits->rows, logits->width, 1, logits->data);
+        }
         top = find_likeliest(searcher, logits, top.k);
     }
     list->special = special_scores(tape, logits, searcher->special);

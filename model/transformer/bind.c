@@ -20,6 +20,19 @@ static void fill_sinusoids(const void *user, float *values, int64_t rows, int64_
     }
 }
 
+// Marian's: likewise, with the frequencies 10000^(-2 i / columns), and in double.
+static void fill_vaswani_sinusoids(const void *user, float *values, int64_t rows, int64_t columns) {
+    (void)user;
+    int64_t sines = (columns + 1) / 2;
+    for (int64_t column = 0; column < columns; column++) {
+        double period = pow(10000, 2 * (double)(column % sines) / (double)columns);
+        for (int64_t position = 0; position < rows; position++) {
+            double angle = (double)position / period;
+            values[position * columns + column] = (float)(column < sines ? sin(angle) : cos(angle));
+        }
+    }
+}
+
 static void fill_frequencies(const void *user, float *values, int64_t rows, int64_t count) {
     const qt_rope *rope = user;
     for (int64_t row = 0; row < rows; row++)
@@ -138,6 +151,7 @@ static slot slot_outside_blocks(qt_model *model, qt_stack *stack, qt_place place
         [QT_AT_TOKENS].table = &stack->tokens,
         [QT_AT_POSITIONS].table = &stack->positions,
         [QT_AT_SEGMENTS].table = &stack->segments,
+        [QT_AT_BUCKET_BIAS].table = &stack->bucket_bias,
         [QT_AT_TOKEN_NOISE].linear = &stack->before_positions[0],
         [QT_AT_TOKEN_PROJECTION].linear = &stack->before_positions[1],
         [QT_AT_EMBEDDING_NORM].norm = &stack->embedding_norm,
@@ -181,6 +195,7 @@ static void fill_slot(slot at, const qt_layer *layer, const qt_hparams *hp, qt_w
         at.stacked->k = (qt_linear){weight, bias, .part = 1};
         at.stacked->v = (qt_linear){weight, bias, .part = 2};
     }
+    weight->frozen |= layer->row->frozen;
     weight->multiplied |= at.linear || at.stacked;
     if (layer->inputs_first) {
         weight->transposed = true;
@@ -195,8 +210,9 @@ static void bind_layer(qt_model *model, qt_binder *binder, const qt_layer *layer
     qt_place place = layer->row->place;
     binder->in_head = layer->in_head;
     if (place == QT_AT_SINUSOIDS) {
-        stack->positions = qt_bind_constant(binder, qt_binder_name(binder, "%s", layer->weight),
-                                            layer->shape.dims[0], stack->width, fill_sinusoids, NULL);
+        stack->positions = qt_bind_constant(
+            binder, qt_binder_name(binder, "%s", layer->weight), layer->shape.dims[0], stack->width,
+            qt_hp_is(hp, QT_HP_VASWANI_SINUSOIDS) ? fill_vaswani_sinusoids : fill_sinusoids, NULL);
         return;
     }
     if (place == QT_AT_NOTHING && !binder->fresh)

@@ -43,7 +43,7 @@ typedef struct qt_stack {
     bool skips_padding;     // the id before that is padding, which takes the row of its id and is not counted
     bool pre_norm, causal;
     qt_activation_kind activation;
-    float token_scale;
+    float token_scale, output_scale;
     float score_cap; // as in qt_attention
     // Of the embeddings, the attention probabilities, attention's result, the feed-forward layer's inside and
     // result, and the stack's.
@@ -55,6 +55,7 @@ typedef struct qt_stack {
     bool interleaves_rotary;               // neighbours turn together, and not a head's halves
     const qt_weight *distance_frequencies; // attention is relative, as in XLNet
     int32_t farthest;                      // distances are clamped to this, unless it is 0
+    const qt_weight *bucket_bias;          // [buckets, heads]: T5's relative positions
     qt_linear before_positions[2];
     qt_layer_norm embedding_norm;
     qt_linear after_embedding;

@@ -174,6 +174,9 @@ class QuantizeOptions(TypedDict, total=False):
     quant_noise_scalar: float | None
     source_lang: str | None
     target_lang: str | None
+    model_task: str | None
+    prefix: str | None
+    source_prefix: str | None
     select: str | None
     dict_dir: Path | None
     encoding: str | None
@@ -299,6 +302,9 @@ class EvaluateOptions(TypedDict, total=False):
     head: str | None
     source_lang: str | None
     target_lang: str | None
+    model_task: str | None
+    prefix: str | None
+    source_prefix: str | None
     select: str | None
     dict_dir: Path | None
     encoding: str | None
@@ -461,6 +467,9 @@ class TrainOptions(TypedDict, total=False):
     quant_noise_scalar: float | None
     source_lang: str | None
     target_lang: str | None
+    model_task: str | None
+    prefix: str | None
+    source_prefix: str | None
     select: str | None
     dict_dir: Path | None
     encoding: str | None
@@ -580,6 +589,9 @@ class GenerateOptions(TypedDict, total=False):
     detokenize: bool | str | None
     source_lang: str | None
     target_lang: str | None
+    model_task: str | None
+    prefix: str | None
+    source_prefix: str | None
     tokenizer: Literal["moses", "space"] | None
     moses_no_dash_splits: bool | None
     moses_no_escape: bool | None
@@ -614,6 +626,9 @@ class PredictOptions(TypedDict, total=False):
     features: str | None
     source_lang: str | None
     target_lang: str | None
+    model_task: str | None
+    prefix: str | None
+    source_prefix: str | None
     tokenizer: Literal["moses", "space"] | None
     moses_no_dash_splits: bool | None
     moses_no_escape: bool | None

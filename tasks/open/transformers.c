@@ -83,12 +83,16 @@ static qt_status choose_context(qt_task *task, const qt_model *model, qt_error *
 }
 
 qt_status qt_open_transformers_task(qt_task *task, const char *path, const qt_model *model, qt_error *err) {
-    if (task->kind && !qt_task_reader(task))
+    if (task->kind && task->kind->parallel && !model->has_encoder)
         return QT_FAIL(err, QT_ERR_USAGE, "%s does not translate; leave out --task, or choose another",
                        qt_model_path(model));
     task->codec.tokenizer = task->options.tokenizer;
     QT_TRY(qt_codec_open(&task->codec, &qt_tokenizer_codec, model->dict, qt_tokenizer_of_type, false, err));
     QT_TRY(qt_model_check_codec(model, &task->codec, err));
+    if (model->has_encoder) {
+        QT_TRY(qt_open_translator_task(task, path, model, err));
+        return choose_context(task, model, err);
+    }
     bool prefers_text = task->kind ? task->kind->predicts_tokens : model->head_kind == QT_HEAD_NEXT_TOKEN;
     QT_TRY(qt_task_find_files(task, path, prefers_text, err));
     QT_TRY(find_conversations(task, model, err));

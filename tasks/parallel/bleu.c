@@ -1,5 +1,6 @@
 // BLEU on a split of parallel text: each source is translated, and compared with its target.
 #include "model/codec.h"
+#include "model/decoding/generation_config.h"
 #include "tasks/evaluate.h"
 #include "tasks/parallel/corpus.h"
 #include "text/accents.h"
@@ -63,6 +64,21 @@ static qt_bleu_tokenizer choose_tokenizer(const qt_bleu_options *options, const 
     return raw ? QT_BLEU_TOKENIZE_13A : QT_BLEU_TOKENIZE_NONE;
 }
 
+// As `generate` would search, but without sampling, and not cut off at transformers' usual 20 tokens.
+static qt_status follow_model(qt_searcher *searcher, const qt_task *task, const qt_bleu_options *options,
+                              qt_arena *arena, qt_error *err) {
+    qt_generation_request request = {options->search, options->given, task->model_task.settings,
+                                     .reporter = searcher->reporter};
+    request.given.sampling = true; // and it is off
+    qt_generation_config config;
+    QT_TRY(qt_generation_config_read(&config, &request, searcher->model, &task->codec, arena, err));
+    searcher->options = config.search;
+    searcher->special = config.special;
+    if (config.has_default_limit)
+        searcher->options.max_len_b = options->search.max_len_b;
+    return QT_OK;
+}
+
 qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split *split,
                            const qt_bleu_options *options, const qt_reporter *reporter, double *bleu,
                            qt_error *err) {
@@ -82,6 +98,8 @@ qt_status qt_evaluate_bleu(const qt_model *model, qt_tape *tape, const qt_split 
                             .special = qt_model_special_ids(model, &split->task->codec),
                             .reporter = reporter,
                             .progress = {"translating", 0, count}};
+    if (qt_model_is_pretrained(model))
+        QT_TRY(follow_model(&searcher, split->task, options, &scratch, err));
     QT_TRY(qt_search(&searcher, inputs, (size_t)count, &scratch, outputs, err));
     qt_bleu counts = {.tokenizer = choose_tokenizer(options, &split->task->codec)};
     for (int64_t i = 0; i < count; i++)

@@ -10,8 +10,9 @@
 typedef struct reading {
     const qt_task *task;
     qt_examples *examples;
-    int64_t cut_at[QT_SIDES];
+    qt_sentence_sink sinks[QT_SIDES];
     bool keeps_references;
+    int64_t filled_lines[QT_SIDES]; // up to the last one that is not blank
 } reading;
 
 qt_status qt_add_sentence(qt_sentence_sink sink, qt_ids *ids, qt_error *err) {
@@ -23,20 +24,47 @@ qt_status qt_add_sentence(qt_sentence_sink sink, qt_ids *ids, qt_error *err) {
     return qt_end_example(sink.side, sink.side->ids.count, err);
 }
 
-static qt_status read_text(const reading *r, qt_sentence_sink sink, qt_side side, const char *path,
-                           qt_error *err) {
-    const qt_task *task = r->task;
-    QT_AUTO(qt_line_encoder) encoder = qt_line_encoder_for(&task->codec, side, path, task->reporter);
-    QT_AUTO(qt_text_reader) reader = {0};
+qt_sentence_sink qt_sink_for(qt_split *split, const qt_model *model, qt_side side) {
+    const qt_task *task = split->task;
+    qt_sentence_sink sink = {&split->examples.sides[side], split->examples.sentence_end,
+                             .framed = task->convention->pretrained};
+    if (side == QT_SOURCE && task->options.truncate_source)
+        sink.cut_at = sink.framed ? task->context : model->encoder.max_positions;
+    return sink;
+}
+
+qt_line_encoder qt_side_encoder(const qt_task *task, qt_side side, const char *path) {
+    qt_line_encoder encoder = qt_line_encoder_for(&task->codec, side, path, task->reporter);
+    encoder.prefix = side == QT_SOURCE ? task->model_task.prefix : NULL;
+    return encoder;
+}
+
+static qt_status encode_sentence(qt_sentence_sink sink, qt_line_encoder *encoder, qt_text text, qt_ids *ids,
+                                 qt_error *err) {
+    QT_AUTO(qt_ids) bare = {0};
+    QT_TRY(qt_encode_line(encoder, text, sink.framed ? &bare : ids, err));
+    if (sink.framed)
+        QT_TRY(qt_codec_frame(encoder->codec, (qt_id_run){bare.items, bare.count}, ids, err));
+    return sink.framed && ids->count ? QT_OK : qt_ids_push(ids, sink.end, err);
+}
+
+qt_status qt_add_text(qt_sentence_sink sink, qt_line_encoder *encoder, qt_text text, qt_error *err) {
     QT_AUTO(qt_ids) ids = {0};
+    QT_TRY(encode_sentence(sink, encoder, text, &ids, err));
+    return qt_add_sentence(sink, &ids, err);
+}
+
+static qt_status read_text(reading *r, qt_sentence_sink sink, qt_side side, const char *path, qt_error *err) {
+    const qt_task *task = r->task;
+    QT_AUTO(qt_line_encoder) encoder = qt_side_encoder(task, side, path);
+    QT_AUTO(qt_text_reader) reader = {0};
     QT_TRY(qt_open_lines(&reader, path, task->dataset.encoding, task->reporter, err));
     for (qt_text line; qt_next_text(&reader, &line, err);) {
         if (side == QT_TARGET && r->keeps_references)
             qt_buffer_append(&r->examples->reference_text, line.data, line.size + 1);
-        ids.count = 0;
-        QT_TRY(qt_encode_line(&encoder, line, &ids, err));
-        QT_TRY(qt_ids_push(&ids, sink.end, err));
-        QT_TRY(qt_add_sentence(sink, &ids, err));
+        QT_TRY(qt_add_text(sink, &encoder, line, err));
+        if (qt_text_trim(line).size)
+            r->filled_lines[side] = sink.side->count;
     }
     QT_TRY(reader.status);
     sink.side->unknown_words += encoder.unknown_words;
@@ -45,11 +73,11 @@ static qt_status read_text(const reading *r, qt_sentence_sink sink, qt_side side
     return qt_buffer_check(&r->examples->reference_text, err);
 }
 
-static qt_status read_side(const reading *r, qt_side side, const char *path, qt_error *err) {
+static qt_status read_side(reading *r, qt_side side, const char *path, qt_error *err) {
     const qt_task *task = r->task;
     qt_example_side *lines = &r->examples->sides[side];
     const qt_example_side before = *lines;
-    qt_sentence_sink sink = {lines, r->examples->sentence_end, r->cut_at[side]};
+    qt_sentence_sink sink = r->sinks[side];
     if (task->dataset.binary)
         QT_TRY(qt_read_data_bin(sink, path, task->kind->parallel, qt_codec_words(&task->codec, side),
                                 task->reporter, err));
@@ -73,12 +101,15 @@ static qt_status read_side(const reading *r, qt_side side, const char *path, qt_
 static void drop_surplus_blank_lines(const reading *r, const qt_shard *shard, qt_side side, int64_t count) {
     qt_example_side *longer = &r->examples->sides[side];
     int64_t surplus = longer->count - count;
-    if (surplus <= 0 || longer->ids.count - qt_example_range(longer, count).start != surplus)
+    if (surplus <= 0)
+        return;
+    int64_t kept_ids = qt_example_range(longer, count).start;
+    if (r->sinks[side].framed ? r->filled_lines[side] > count : longer->ids.count - kept_ids != surplus)
         return;
     qt_report(r->task->reporter, QT_LEVEL_NOTICE,
               "%s: the blank lines after line %" PRId64 " are left out, since the other side ends there",
               shard->files->paths[side], count - shard->first_line);
-    qt_packed_ids_truncate(&longer->ids, longer->ids.count - surplus);
+    qt_packed_ids_truncate(&longer->ids, kept_ids);
     qt_buffer_truncate(&longer->ends, (size_t)count * sizeof(int64_t));
     longer->count = count;
     qt_buffer *references = &r->examples->reference_text;
@@ -88,7 +119,7 @@ static void drop_surplus_blank_lines(const reading *r, const qt_shard *shard, qt
     }
 }
 
-static qt_status read_shard(const reading *r, const char *name, qt_error *err) {
+static qt_status read_shard(reading *r, const char *name, qt_error *err) {
     qt_examples *examples = r->examples;
     const qt_example_side *source = &examples->sides[QT_SOURCE];
     const qt_example_side *target = &examples->sides[QT_TARGET];
@@ -112,7 +143,7 @@ static qt_status read_shard(const reading *r, const char *name, qt_error *err) {
 }
 
 // NAME1, NAME2 and so on, after the further copies of NAME that --upsample-primary asks for.
-static qt_status read_other_shards(const reading *r, const char *name, qt_error *err) {
+static qt_status read_other_shards(reading *r, const char *name, qt_error *err) {
     const qt_task *task = r->task;
     if (!qt_dataset_shard(&task->dataset, name, 1))
         return QT_OK;
@@ -123,7 +154,9 @@ static qt_status read_other_shards(const reading *r, const char *name, qt_error 
     return QT_OK;
 }
 
-static qt_status index_references(qt_examples *examples, qt_error *err) {
+qt_status qt_index_references(qt_examples *examples, qt_error *err) {
+    if (!examples->reference_text.size)
+        return QT_OK;
     QT_TRY(QT_NEW(&examples->arena, examples->references, qt_example_count(examples), err));
     const char *line = examples->reference_text.data;
     for (int64_t i = 0; i < qt_example_count(examples); i++, line += strlen(line) + 1)
@@ -135,20 +168,25 @@ qt_status qt_read_corpus(qt_split *split, const qt_model *model, const char *nam
     const qt_task *task = split->task;
     qt_examples *examples = &split->examples;
     reading r = {task, examples, .keeps_references = task->kind->parallel && !split->for_training};
-    if (task->options.truncate_source)
-        r.cut_at[QT_SOURCE] = model->encoder.max_positions;
     examples->reference_form = QT_TEXT_SEGMENTED; // as a data-bin is
     QT_TRY(qt_codec_sentence_end(&task->codec, &examples->sentence_end, err));
+    examples->sentence_start = examples->sentence_end;
+    for (qt_side side = QT_SOURCE; side < QT_SIDES; side++)
+        r.sinks[side] = qt_sink_for(split, model, side);
     QT_TRY(read_shard(&r, name, err));
     if (split->for_training || (split->for_validation && task->options.joins_valid_shards))
         QT_TRY(read_other_shards(&r, name, err));
-    return examples->reference_text.size ? index_references(examples, err) : QT_OK;
+    return qt_index_references(examples, err);
 }
 
 const qt_reader qt_pair_reader = {qt_read_corpus, &qt_sorted_batching, .flags = QT_USES_PAIRS};
 
 void qt_corpus_locate(const qt_split *split, qt_side side, int64_t sample, qt_buffer *place) {
     const qt_examples *examples = &split->examples;
+    if (examples->table_lines) {
+        qt_buffer_format(place, "%s: line %" PRId64, examples->path, examples->table_lines[sample]);
+        return;
+    }
     int64_t line = sample;
     if (examples->line_ends.size) {
         int64_t start = qt_example_range(&examples->sides[side], sample).start;

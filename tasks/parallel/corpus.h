@@ -24,10 +24,20 @@ typedef struct qt_sentence_sink {
     qt_example_side *side;
     int32_t end;    // the id that closes each
     int64_t cut_at; // unless 0, a longer sentence keeps its first words and `end`
+    bool framed;    // by its tokenizer, in place of `end`
 } qt_sentence_sink;
 
+qt_sentence_sink qt_sink_for(qt_split *split, const qt_model *model, qt_side side);
+// With the task's prefix, for a source.
+qt_line_encoder qt_side_encoder(const qt_task *task, qt_side side, const char *path);
+
+// A text with its end, or in its tokenizer's frame for a pretrained model.
+qt_status qt_add_text(qt_sentence_sink sink, qt_line_encoder *encoder, qt_text text, qt_error *err);
 // `ids` may be cut.
 qt_status qt_add_sentence(qt_sentence_sink sink, qt_ids *ids, qt_error *err);
+
+// Once all of `reference_text` is there, if any is.
+qt_status qt_index_references(qt_examples *examples, qt_error *err);
 
 // fairseq's NAME.idx and the NAME.bin beside it, in the mmap or the legacy format. An item without ids is
 // an empty line if it is one of a pair, and else adds nothing. Every <unk> counts as an unknown word.

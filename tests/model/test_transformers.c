@@ -65,6 +65,9 @@ static void open_record(record *r, const char *folder, const qt_kernels *table) 
     r->input.scored = integers_in(&r->expected, "scored", &r->input.scored_count);
     r->input.target.offsets = integers_in(&r->expected, "offsets", &count);
     r->input.target.count = count - 1;
+    r->input.source.ids = integers_in(&r->expected, "source_ids", &count);
+    r->input.source.offsets = integers_in(&r->expected, "source_offsets", &count);
+    r->input.source.count = count ? count - 1 : 0;
 }
 
 static float *download(record *r, const qt_value *value) {
@@ -141,17 +144,18 @@ static void check_gradients(record *r) {
         printf("gradients: relative error %.1e\n", worst);
 }
 
-// The first sequence, with all but its last tokens as the prompt and those one at a time.
+// The first sequence, with all but its last tokens as the prompt and those one at a time. A translator
+// has no prompt.
 static void check_cached_decoding(record *r) {
     enum { STEPS = 3 };
     if (r->model.head_kind != QT_HEAD_NEXT_TOKEN)
         return;
     assert_ok(qt_weights_load_for_inference(&r->model.weights, &test_error));
     QT_AUTO(qt_incremental_decoder) decoder = {0};
-    assert_ok(qt_incremental_decoder_start(&decoder, &r->model, &r->tape, (qt_sequences){0}, &test_error));
+    assert_ok(qt_incremental_decoder_start(&decoder, &r->model, &r->tape, r->input.source, &test_error));
     const float *expected = floats_in(&r->expected, "logits", &(int64_t){0});
     int32_t length = r->input.target.offsets[1];
-    for (int32_t done = 0, next = length - STEPS; next <= length; done = next++) {
+    for (int32_t done = 0, next = r->model.has_encoder ? 1 : length - STEPS; next <= length; done = next++) {
         qt_step_input feed = {
             .parent = done ? 0 : QT_NO_PARENT, .tokens = r->input.target.ids + done, .length = next - done};
         qt_value *logits = NULL;

@@ -5,6 +5,7 @@
 #include "base/reporter.h"
 #include "ckpt/state_dict.h"
 #include "text/pipeline/detokenize.h"
+#include "text/vocabulary.h"
 
 // The flags, as fairseq spells them. Zeroed, they ask for what the checkpoint has.
 typedef struct qt_pipeline_options {
@@ -22,8 +23,6 @@ bool qt_pipeline_is_asked_for(const qt_pipeline_options *options);
 typedef enum qt_subword_kind { QT_SUBWORDS_NONE, QT_SUBWORDS_BPE, QT_SUBWORDS_SENTENCEPIECE } qt_subword_kind;
 
 // A language model's text is the target side, and has no source.
-typedef enum qt_side { QT_SOURCE, QT_TARGET, QT_SIDES } qt_side;
-
 typedef struct qt_pipeline {
     bool moses, no_dash_splits, no_escape, lowercase;
     const char *languages[QT_SIDES]; // for Moses; NULL means English

@@ -222,6 +222,23 @@ qt_status qt_build_t5(qt_rebuilding *parts) {
     return set_frame(parts, "Ae", "AeBe");
 }
 
+qt_status qt_build_marian(qt_rebuilding *parts) {
+    static const char *const REFUSED[] = {"separate_vocabs", "sp_model_kwargs"};
+    for (size_t i = 0; i < QT_COUNT(REFUSED); i++)
+        if (qt_json_is_truthy(json_object_get(parts->settings->config, REFUSED[i])))
+            return QT_FAIL(
+                parts->err, QT_ERR_UNSUPPORTED,
+                "tokenizer_config.json: %s is not supported; the model can still be converted, and "
+                "quantized without data",
+                REFUSED[i]);
+    QT_TRY(set_unknown(parts));
+    QT_TRY(set(parts, "decoder",
+               json_pack("{sss[ooo{sssssisi}]}", "type", "Sequence", "decoders", plain("ByteFallback"),
+                         plain("Fuse"), replace(QT_SPACE_MARK, " "), "type", "Strip", "content", " ", "start",
+                         INT32_MAX, "stop", INT32_MAX)));
+    return set_frame(parts, "Ae", "ABe");
+}
+
 static bool has_type(const json_t *part, const char *type) {
     const char *stated = qt_json_get_string(part, "type");
     return stated && strcmp(stated, type) == 0;

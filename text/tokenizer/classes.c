@@ -36,6 +36,8 @@ static const qt_tokenizer_class CLASSES[] = {
     {"Camembert", "Unigram", qt_build_camembert, .tokens = {ROBERTA_TOKENS},
      .extra_tokens = "<s>NOTUSED </s>NOTUSED <unk>NOTUSED", .mask_strips_left = true},
     {"T5", "Unigram", qt_build_t5, .tokens = {NULL, "</s>", "<unk>", NULL, "<pad>"}, .has_sentinels = true},
+    {"Marian", "WordLevel", qt_build_marian, .tokens = {NULL, "</s>", "<unk>", NULL, "<pad>"},
+     .has_splitters = true},
 };
 
 // transformers has rules for these too, which qtool lacks. A name that it does not know means
@@ -45,7 +47,7 @@ static const char OTHER_CLASSES[] =
     "BlenderbotSmall ByT5 CLIP CTRL Canine Clvp CodeGen Cohere ConvBert Cpm CpmAnt DPRContextEncoder "
     "DPRQuestionEncoder DPRReader Deberta DebertaV2 Dia Ergo Esm Esmc FNet FSMT FastSpeech2Conformer "
     "Flaubert Funnel GPTNeoXJapanese GPTSw3 Herbert Lasr LayoutLMv2 LayoutLMv3 LayoutXLM Luke M2M100 "
-    "MBart MBart50 MLuke MPNet Marian MarkupLM Mgpstr MyT5 Nllb Nougat OpenAIGPT PLBart Parakeet Pegasus "
+    "MBart MBart50 MLuke MPNet MarkupLM Mgpstr MyT5 Nllb Nougat OpenAIGPT PLBart Parakeet Pegasus "
     "Perceiver Phi3 Phobert Pop2Piano ProphetNet Qwen3_5 Rag Reformer RemBert RoCBert RoFormer "
     "SeamlessM4T Siglip Siglip2 Speech2Text SpeechT5 Splinter Tapas Tipsv2 Udop VideoPrism Vits "
     "Wav2Vec2CTC Wav2Vec2PhonemeCTC Whisper XGLM XLM BertTokenizerLegacy";

@@ -8,6 +8,7 @@ enum { MAX_SWELLING = 64 };
 
 typedef struct encoder {
     qt_tokenizer *tokenizer;
+    qt_side side;
     qt_text text;
     qt_ids *ids, *spans;
     size_t first_id;
@@ -83,6 +84,16 @@ static qt_status encode_word(void *context, qt_stretch word, qt_error *err) {
     return QT_OK;
 }
 
+// SentencePiece does not tell where its pieces lay, so each has the span of the whole stretch.
+static qt_status encode_pieces(encoder *state, qt_stretch stretch, qt_error *err) {
+    QT_AUTO(qt_ids) ids = {0};
+    QT_TRY(qt_split_and_look_up(state->tokenizer, state->side, stretch.text, &ids, err));
+    for (size_t i = 0; i < ids.count; i++)
+        QT_TRY(emit(state, (qt_piece){ids.items[i], 0, (int32_t)stretch.text.size}, stretch, &stretch.text,
+                    err));
+    return QT_OK;
+}
+
 static qt_status encode_stretch(encoder *state, qt_stretch stretch, bool normalized, qt_error *err) {
     const qt_preparation *preparation = &state->tokenizer->preparation;
     qt_word_cutter cutter = {&preparation->pre_tokenizer, state->scratch + 2, encode_word, state};
@@ -91,10 +102,13 @@ static qt_status encode_stretch(encoder *state, qt_stretch stretch, bool normali
         bool found = qt_next_added_token(state->tokenizer, normalized, stretch.text, &match);
         if (match.start > done) {
             qt_stretch between = qt_stretch_part(stretch, done, match.start);
-            if (!normalized)
+            if (normalized) {
+                QT_TRY(state->tokenizer->splitters[state->side] ? encode_pieces(state, between, err)
+                                                                : qt_cut_words(&cutter, between, err));
+            } else {
                 QT_TRY(qt_normalize(&preparation->normalizer, &between, state->scratch, err));
-            QT_TRY(normalized ? qt_cut_words(&cutter, between, err)
-                              : encode_stretch(state, between, true, err));
+                QT_TRY(encode_stretch(state, between, true, err));
+            }
         }
         if (!found)
             return QT_OK;
@@ -103,7 +117,8 @@ static qt_status encode_stretch(encoder *state, qt_stretch stretch, bool normali
     }
 }
 
-qt_status qt_tokenize(qt_tokenizer *tokenizer, qt_text text, qt_ids *ids, qt_ids *spans, qt_error *err) {
+static qt_status tokenize(qt_tokenizer *tokenizer, qt_side side, qt_text text, qt_ids *ids, qt_ids *spans,
+                          qt_error *err) {
     if (text.size > QT_MAX_TEXT_BYTES)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED, "the text is longer than the limit of %zu bytes; split it",
                        QT_MAX_TEXT_BYTES);
@@ -112,6 +127,7 @@ qt_status qt_tokenize(qt_tokenizer *tokenizer, qt_text text, qt_ids *ids, qt_ids
         return QT_FAIL(err, QT_ERR_INPUT, "byte %zu of the text is not valid UTF-8; convert it to UTF-8",
                        valid + 1);
     QT_AUTO(encoder) state = {.tokenizer = tokenizer,
+                              .side = side,
                               .text = text,
                               .ids = ids,
                               .spans = spans,
@@ -127,4 +143,12 @@ qt_status qt_tokenize(qt_tokenizer *tokenizer, qt_text text, qt_ids *ids, qt_ids
     QT_TRY_AT(encode_stretch(&state, (qt_stretch){.text = text}, false, err), err, "%s",
               tokenizer->facts.origin);
     return QT_OK;
+}
+
+qt_status qt_tokenize(qt_tokenizer *tokenizer, qt_text text, qt_ids *ids, qt_ids *spans, qt_error *err) {
+    return tokenize(tokenizer, QT_SOURCE, text, ids, spans, err);
+}
+
+qt_status qt_tokenize_side(qt_tokenizer *tokenizer, qt_side side, qt_text text, qt_ids *ids, qt_error *err) {
+    return tokenize(tokenizer, side, text, ids, NULL, err);
 }

@@ -2,6 +2,7 @@
 #include "base/python_json.h"
 #include "base/text_decoder.h"
 #include "text/tokenizer/characters.h"
+#include "text/tokenizer/parts.h"
 #include "text/tokenizer/settings.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -13,6 +14,7 @@ static const char WHOLE[] = QT_FOLDER_PREFIX "tokenizer.json";
 static const char PIECES[] = QT_FOLDER_PREFIX "vocab.txt";
 static const char TOKENS[] = QT_FOLDER_PREFIX "vocab.json";
 static const char MERGES[] = QT_FOLDER_PREFIX "merges.txt";
+static const char SOURCE_MODEL[] = QT_FOLDER_PREFIX "source.spm";
 
 static bool has(const qt_state_dict *dict, const char *name) {
     return qt_state_dict_attachment(dict, name) != NULL;
@@ -23,7 +25,8 @@ static const char *file_name(const char *name) {
 }
 
 bool qt_has_tokenizer(const qt_state_dict *dict) {
-    return has(dict, WHOLE) || has(dict, PIECES) || (has(dict, TOKENS) && has(dict, MERGES));
+    return has(dict, WHOLE) || has(dict, PIECES) ||
+           (has(dict, TOKENS) && (has(dict, MERGES) || has(dict, SOURCE_MODEL)));
 }
 
 qt_status qt_read_folder_text(const qt_attachment *file, qt_buffer *text, qt_error *err) {
@@ -131,6 +134,14 @@ static qt_status read_tokens_and_merges(const qt_state_dict *dict, json_t **desc
     return *description ? QT_OK : QT_FAIL_MEMORY(err);
 }
 
+static qt_status read_tokens_alone(const qt_state_dict *dict, json_t **description, qt_error *err) {
+    json_auto_t *vocabulary = NULL;
+    QT_TRY(qt_read_folder_json(dict, TOKENS, &vocabulary, err));
+    json_decref(*description);
+    *description = json_pack("{s{sssO}}", "model", "type", "WordLevel", "vocab", vocabulary);
+    return *description ? QT_OK : QT_FAIL_MEMORY(err);
+}
+
 static qt_status read_settings(const qt_state_dict *dict, qt_tokenizer_registry *registry,
                                bool mentions_bytes, qt_tokenizer_settings *settings, qt_error *err) {
     QT_TRY(qt_read_folder_json(dict, QT_FOLDER_PREFIX "tokenizer_config.json", &settings->config, err));
@@ -149,12 +160,17 @@ static bool reads_older(const qt_tokenizer_class *class, const char *model) {
 
 // `*source` is the name of the file, or files, that it comes from.
 static qt_status describe(const qt_state_dict *dict, qt_tokenizer_registry *registry, json_t **description,
-                          const char **source, qt_error *err) {
+                          const char **source, bool *has_splitters, qt_error *err) {
     QT_AUTO(qt_tokenizer_settings) settings = {0};
     bool mentions_bytes = false;
     QT_TRY(read_json(dict, WHOLE, description, &mentions_bytes, err));
     QT_TRY(read_settings(dict, registry, mentions_bytes, &settings, err));
-    if (settings.has_whole_file) {
+    *has_splitters = settings.class->has_splitters;
+    settings.has_whole_file &= !*has_splitters;
+    if (*has_splitters && has(dict, TOKENS)) {
+        *source = file_name(TOKENS);
+        QT_TRY(read_tokens_alone(dict, description, err));
+    } else if (settings.has_whole_file) {
         *source = file_name(WHOLE);
     } else if (reads_older(settings.class, "WordPiece") && has(dict, PIECES)) {
         *source = file_name(PIECES);
@@ -183,11 +199,14 @@ qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_tokenizer_registry *re
                        checkpoint);
     json_auto_t *description = NULL;
     const char *source = NULL;
-    QT_TRY_AT(describe(dict, registry, &description, &source, err), err, "%s", checkpoint);
+    bool has_splitters = false;
+    QT_TRY_AT(describe(dict, registry, &description, &source, &has_splitters, err), err, "%s", checkpoint);
     const char *origin = qt_arena_format(owner, "%s: %s", checkpoint, source);
     if (!origin)
         return QT_FAIL_MEMORY(err);
     QT_TRY(qt_tokenizer_from_json(description, origin, owner, tokenizer, err));
+    if (has_splitters)
+        QT_TRY(qt_open_splitters(*tokenizer, dict, err));
     json_decref(description);
     description = NULL;
     qt_return_freed_memory(); // the parsed JSON took ten times what the tokenizer keeps
@@ -205,7 +224,7 @@ qt_status qt_tokenizer_drop_twins(qt_state_dict *dict, qt_tokenizer_registry *re
     const char *name = qt_json_get_string(settings.config, "tokenizer_class");
     bool is_backend = name ? qt_is_among_words(qt_text_of(name), "TokenizersBackend PreTrainedTokenizerFast")
                            : !settings.model_config;
-    if (settings.class->build || is_backend) {
+    if ((settings.class->build && !settings.class->has_splitters) || is_backend) {
         qt_state_dict_detach(dict, PIECES);
         qt_state_dict_detach(dict, TOKENS);
         qt_state_dict_detach(dict, MERGES);

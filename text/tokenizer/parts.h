@@ -34,6 +34,7 @@ struct qt_tokenizer {
     qt_tokenizer_facts facts;
     qt_preparation preparation;
     qt_subwords model;
+    struct qt_sentencepiece *splitters[QT_SIDES]; // Marian's, in place of the pre-tokenizer; else NULL
     QT_VECTOR(qt_added_token) added;
     qt_name_map added_indices;
     json_t *named_tokens;       // from names such as bos_token to texts; or NULL
@@ -56,6 +57,11 @@ qt_text qt_token_for_decoding(const qt_tokenizer *tokenizer, int32_t id, bool *i
 qt_status qt_read_added_tokens(qt_tokenizer *tokenizer, const json_t *description, qt_error *err);
 qt_status qt_read_post_processor(qt_tokenizer *tokenizer, const json_t *description, qt_error *err);
 qt_status qt_read_decoder(qt_tokenizer *tokenizer, const json_t *description, qt_error *err);
+
+qt_status qt_open_splitters(qt_tokenizer *tokenizer, const qt_state_dict *dict, qt_error *err);
+// For a tokenizer that has them: appends the ids of a text without added tokens.
+qt_status qt_split_and_look_up(qt_tokenizer *tokenizer, qt_side side, qt_text text, qt_ids *ids,
+                               qt_error *err);
 
 typedef struct qt_added_match {
     int32_t id;

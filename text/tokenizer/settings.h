@@ -23,6 +23,7 @@ typedef struct qt_tokenizer_class {
     const char *extra_tokens;     // special tokens without a name, unless the settings list their own
     bool has_sentinels;           // <extra_id_0> and so on are among those
     bool mask_strips_left;
+    bool has_splitters;         // source.spm and target.spm beside vocab.json; it passes over tokenizer.json
     bool resets_special_tokens; // they lose flags such as lstrip
     bool pads_left, gives_segments;
 } qt_tokenizer_class;
@@ -51,4 +52,4 @@ qt_status qt_add_common_settings(const qt_tokenizer_settings *settings, json_t *
 
 qt_class_builder qt_build_bert, qt_build_gpt2, qt_build_gpt_neox, qt_build_roberta, qt_build_qwen2,
     qt_build_llama, qt_build_code_llama, qt_build_gemma, qt_build_xlnet, qt_build_xlm_roberta,
-    qt_build_camembert, qt_build_t5;
+    qt_build_camembert, qt_build_t5, qt_build_marian;

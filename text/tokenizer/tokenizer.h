@@ -18,7 +18,8 @@ typedef qt_usual_tokenizer qt_tokenizer_registry(const char *type);
 
 // Whether the checkpoint carries a tokenizer's files.
 bool qt_has_tokenizer(const qt_state_dict *dict);
-// From tokenizer.json, else vocab.txt, else vocab.json with merges.txt. It lives as long as `owner`.
+// From tokenizer.json, else vocab.txt, else vocab.json with merges.txt or with Marian's two models. It lives
+// as long as `owner`.
 qt_status qt_tokenizer_open(const qt_state_dict *dict, qt_tokenizer_registry *registry, qt_arena *owner,
                             qt_tokenizer **tokenizer, qt_error *err);
 
@@ -53,6 +54,8 @@ bool qt_token_is_special(const qt_tokenizer *tokenizer, int32_t id);
 // Appends the ids of UTF-8 text, without a frame. Unless `spans` is NULL, it gets two numbers for each token:
 // the byte of `text` at which it starts, and the one before which it ends. One caller at a time.
 qt_status qt_tokenize(qt_tokenizer *tokenizer, qt_text text, qt_ids *ids, qt_ids *spans, qt_error *err);
+// The same for a translator's source or target, which only Marian's tokenizer tells apart.
+qt_status qt_tokenize_side(qt_tokenizer *tokenizer, qt_side side, qt_text text, qt_ids *ids, qt_error *err);
 
 // Appends one text, or two, in the frame that the model expects, such as [CLS] A [SEP] B [SEP].
 // `segments` (or NULL) gets a token type for each id, and `starts` (or NULL) where each text lies in the

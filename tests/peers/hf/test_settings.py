@@ -19,13 +19,13 @@ HARMLESS_TO_GENERATION = """
     use_cache cache_config max_cache_len prefill_chunk_size compile_config disable_compile low_memory
     continuous_batching_config remove_invalid_values num_return_sequences output_attentions
     output_hidden_states output_scores output_logits return_dict_in_generate pad_token_id
-    decoder_start_token_id diversity_penalty num_assistant_tokens num_assistant_tokens_schedule
+    diversity_penalty num_assistant_tokens num_assistant_tokens_schedule
     assistant_confidence_threshold assistant_early_exit assistant_lookbehind target_lookbehind
     prompt_lookup_num_tokens max_matching_ngram_size speculation_type transformers_version _from_model_config
 """
 GENERATION_READERS = [
-    "jobs/generate/generation_config.c",
-    "jobs/generate/constraints.c",
+    "model/decoding/generation_config.c",
+    "model/decoding/token_settings.c",
     "model/decoding/settings.c",
 ]
 

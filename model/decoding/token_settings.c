@@ -1,4 +1,4 @@
-#include "jobs/generate/constraints.h"
+#include "model/decoding/token_settings.h"
 
 #include "base/json.h"
 #include "model/decoding/settings.h"

@@ -1,8 +1,8 @@
-#include "jobs/generate/generation_config.h"
+#include "model/decoding/generation_config.h"
 
 #include "base/settings.h"
-#include "jobs/generate/constraints.h"
 #include "model/decoding/settings.h"
+#include "model/decoding/token_settings.h"
 
 #include <math.h>
 #include <string.h>
@@ -25,7 +25,6 @@ static const struct {
     {"top_h", SAMPLING, NAN},
     {"penalty_alpha", GREEDY, 0},
     {"num_beam_groups", BEAMS, 1},
-    {"renormalize_logits", BEAMS, 0},
     {"guidance_scale", ANY, 1},
     {"encoder_repetition_penalty", ANY, 1},
     {"encoder_no_repeat_ngram_size", ANY, 0},
@@ -50,7 +49,7 @@ static qt_status refuse(const char *what, search_kind changes, qt_error *err) {
                                        : ", or pass --beam 1");
 }
 
-static qt_status check_supported(const json_t *settings, const qt_generate_options *options,
+static qt_status check_supported(const json_t *settings, const qt_generation_request *options,
                                  const qt_search_options *search, qt_error *err) {
     search_kind kind = search->sampling ? SAMPLING : search->beam > 1 ? BEAMS : GREEDY;
     for (size_t i = 0; i < QT_COUNT(unsupported); i++) {
@@ -90,6 +89,7 @@ static qt_search_options read_search(qt_settings *file, bool chat) {
     search.sampling = qt_settings_bool(file, "do_sample", false);
     file->remedy = "correct it";
     search.early_stopping = read_early_stopping(file);
+    search.renormalizes = qt_settings_bool(file, "renormalize_logits", false);
     search.beam = read_count(file, "num_beams", 1);
     search.max_len_b =
         read_count(file, "max_new_tokens", chat ? QT_DEFAULT_REPLY_TOKENS : QT_DEFAULT_NEW_TOKENS);
@@ -121,7 +121,7 @@ static void read_total_lengths(qt_settings *file, const qt_search_flags *given,
     search->max_total_length = (int)qt_settings_int(file, "max_length", 0, 1, INT32_MAX);
 }
 
-static void apply_flags(const qt_generate_options *options, qt_search_options *search) {
+static void apply_flags(const qt_generation_request *options, qt_search_options *search) {
     const qt_search_options *flags = &options->search;
     const qt_search_flags *given = &options->given;
     search->seed = flags->seed;
@@ -146,8 +146,19 @@ static void apply_flags(const qt_generate_options *options, qt_search_options *s
                   "--temperature does not change a greedy output; add --sampling");
 }
 
+// Where the settings name no start, transformers takes their BOS.
+static qt_status read_start(const json_t *settings, const qt_model *model, int32_t *start, qt_error *err) {
+    const char *key =
+        qt_json_get(settings, "decoder_start_token_id") ? "decoder_start_token_id" : "bos_token_id";
+    if (qt_json_get(settings, key))
+        QT_TRY(qt_generation_id(qt_json_get(settings, key), key, model, start, err));
+    if (*start != QT_NO_ID)
+        return QT_OK;
+    return QT_FAIL(err, QT_ERR_INPUT, "decoder_start_token_id is missing or names no token; set it");
+}
+
 static qt_status read_settings(qt_generation_config *config, const json_t *settings,
-                               const qt_generate_options *options, const qt_model *model,
+                               const qt_generation_request *options, const qt_model *model,
                                const qt_codec *codec, qt_arena *arena, qt_error *err) {
     qt_search_options *search = &config->search;
     qt_settings file = {.object = settings, .err = err};
@@ -160,6 +171,8 @@ static qt_status read_settings(qt_generation_config *config, const json_t *setti
         return err->status = QT_ERR_INPUT; // the flags have passed this check already
     QT_TRY(check_supported(settings, options, search, err));
     QT_TRY(qt_generation_ends(settings, model, &config->special, err));
+    if (model->has_encoder)
+        QT_TRY(read_start(settings, model, &config->special.start, err));
     QT_TRY(qt_constraints_read(settings, model, &config->special, codec, arena, &search->constraints, err));
     // Without a BOS here transformers refuses an empty prompt, so another one contradicts nothing.
     const json_t *bos = qt_json_get(settings, "bos_token_id");
@@ -167,7 +180,7 @@ static qt_status read_settings(qt_generation_config *config, const json_t *setti
     return bos ? qt_generation_id(bos, "bos_token_id", model, &config->bos, err) : QT_OK;
 }
 
-qt_status qt_generation_config_read(qt_generation_config *config, const qt_generate_options *options,
+qt_status qt_generation_config_read(qt_generation_config *config, const qt_generation_request *options,
                                     const qt_model *model, const qt_codec *codec, qt_arena *arena,
                                     qt_error *err) {
     int32_t bos = qt_codec_marks(codec).bos;
@@ -175,7 +188,10 @@ qt_status qt_generation_config_read(qt_generation_config *config, const qt_gener
     json_auto_t *settings = NULL;
     const char *file = NULL;
     QT_TRY(qt_generation_settings(model->dict, &settings, &file, err));
-    QT_TRY_AT(read_settings(config, settings, options, model, codec, arena, err), err, "%s: %s",
-              options->checkpoint, file);
+    json_auto_t *for_task = json_copy(settings);
+    if (!for_task || (options->task && json_object_update(for_task, (json_t *)options->task) != 0))
+        return QT_FAIL_MEMORY(err);
+    QT_TRY_AT(read_settings(config, for_task, options, model, codec, arena, err), err, "%s: %s%s",
+              qt_model_path(model), file, options->task ? " with task_specific_params" : "");
     return QT_OK;
 }
