@@ -96,8 +96,7 @@ qtool_status qtool_describe(const qtool_checkpoint *checkpoint, size_t index, qt
     QT_PUBLIC_CALL(report, describe(checkpoint, index, tensor, err));
 }
 
-// The tensor that holds the values.
-static qt_status find(const qtool_checkpoint *checkpoint, const char *name, qt_tensor **tensor,
+qt_status qt_find_owner(const qtool_checkpoint *checkpoint, const char *name, qt_tensor **tensor,
                       qt_error *err) {
     QT_REQUIRE(checkpoint);
     QT_REQUIRE(name);
@@ -121,7 +120,7 @@ static qt_status check_room(const char *name, const void *values, size_t given, 
 static qt_status read_values(const qtool_checkpoint *checkpoint, const char *name, void *values, size_t bytes,
                              qt_error *err) {
     qt_tensor *tensor = NULL;
-    QT_TRY(find(checkpoint, name, &tensor, err));
+    QT_TRY(qt_find_owner(checkpoint, name, &tensor, err));
     QT_TRY(check_room(name, values, bytes, qt_shape_bytes(&tensor->shape, tensor->dtype), "bytes", err));
     QT_AUTO(qt_bytes) decoded = {0};
     QT_TRY(qt_tensor_open_values(tensor, &decoded, err));
@@ -138,7 +137,7 @@ qtool_status qtool_read(const qtool_checkpoint *checkpoint, const char *name, vo
 static qt_status read_floats(const qtool_checkpoint *checkpoint, const char *name, float *values,
                              size_t count, qt_error *err) {
     qt_tensor *tensor = NULL;
-    QT_TRY(find(checkpoint, name, &tensor, err));
+    QT_TRY(qt_find_owner(checkpoint, name, &tensor, err));
     QT_TRY(check_room(name, values, count, (size_t)qt_tensor_elements(tensor), "elements", err));
     return qt_tensor_read_f32(tensor, values, err);
 }
@@ -168,7 +167,7 @@ static qt_status put(qtool_checkpoint *checkpoint, const char *name, const char 
     if (!qt_state_dict_find(&checkpoint->dict, name))
         return qt_state_dict_add_dense(&checkpoint->dict, name, shape, dtype, source, err);
     qt_tensor *tensor = NULL;
-    QT_TRY(find(checkpoint, name, &tensor, err));
+    QT_TRY(qt_find_owner(checkpoint, name, &tensor, err));
     if (!qt_shapes_equal(&shape, &tensor->shape))
         return QT_FAIL(err, QT_ERR_USAGE, "%s: has the shape %s, not %s", name,
                        qt_shape_format(&tensor->shape).text, qt_shape_format(&shape).text);
@@ -187,7 +186,7 @@ qtool_status qtool_put(qtool_checkpoint *checkpoint, const char *name, const cha
 static qt_status tie(qtool_checkpoint *checkpoint, const char *name, const char *target, qt_error *err) {
     qt_tensor *owner = NULL;
     QT_REQUIRE(name);
-    QT_TRY(find(checkpoint, target, &owner, err));
+    QT_TRY(qt_find_owner(checkpoint, target, &owner, err));
     checkpoint->is_edited = true;
     return qt_state_dict_add_tie(&checkpoint->dict, name, owner->name, err);
 }
@@ -274,7 +273,7 @@ static qt_status read_codes(const qtool_checkpoint *checkpoint, const char *name
                             int64_t *indices, qt_error *err) {
     qt_tensor *tensor = NULL;
     QT_REQUIRE(count);
-    QT_TRY(find(checkpoint, name, &tensor, err));
+    QT_TRY(qt_find_owner(checkpoint, name, &tensor, err));
     *count = codebook_count(tensor);
     if (!*count || !indices)
         return QT_OK;
@@ -301,7 +300,7 @@ qtool_status qtool_read_codes(const qtool_checkpoint *checkpoint, const char *na
 static qt_status put_codebook(qtool_checkpoint *checkpoint, const char *name, const float *values,
                               size_t count, qt_error *err) {
     qt_tensor *tensor = NULL;
-    QT_TRY(find(checkpoint, name, &tensor, err));
+    QT_TRY(qt_find_owner(checkpoint, name, &tensor, err));
     if (!codebook_count(tensor))
         return QT_FAIL(err, QT_ERR_USAGE, "%s: has no codebook, since it is not stored as pq", name);
     QT_TRY(check_room(name, values, count, codebook_count(tensor), "values in its codebook", err));

@@ -1,5 +1,6 @@
 // Whole jobs, as the command runs them.
 #include "api/call.h"
+#include "jobs/pytorch/worker.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -92,4 +93,13 @@ static qt_status quantize(qt_call *call, const char *input, const char *output, 
 qtool_status qtool_quantize(const char *input, const char *output, const char *options, char **summary,
                             qtool_report *report) {
     QT_PUBLIC_CALL(report, quantize(call, input, output, options, summary, err));
+}
+
+static qt_status choose_python(const char *interpreter, const char *folder, qt_error *err) {
+    QT_REQUIRE(interpreter);
+    return qt_choose_python(interpreter, folder, err);
+}
+
+qtool_status qtool_choose_python(const char *interpreter, const char *folder, qtool_report *report) {
+    QT_PUBLIC_CALL(report, choose_python(interpreter, folder, err));
 }

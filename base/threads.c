@@ -5,6 +5,7 @@
 
 #include "base/cores.h"
 #include "base/error.h"
+#include "base/host_threads.h"
 #include "base/numbers.h"
 
 #include <linux/futex.h>
@@ -75,6 +76,7 @@ typedef struct thread_team {
 
 static thread_team *_Atomic teams;
 static _Thread_local bool in_team;
+static _Thread_local qt_host_pool *host_pool;
 
 int qt_thread_count(int requested) {
     const char *setting = getenv("OMP_NUM_THREADS");
@@ -326,7 +328,40 @@ static void await_chunks(thread_team *team) {
     }
 }
 
+void qt_use_host_pool(qt_host_pool *pool) {
+    host_pool = pool;
+}
+
+typedef struct hosted_call {
+    task task;
+    int64_t count;
+    int threads;
+    atomic_int arrivals;
+    _Atomic int64_t next;
+} hosted_call;
+
+// Each thread takes runs of neighbouring chunks, which get shorter towards the end.
+static void do_hosted_chunks(void *argument) {
+    hosted_call *call = argument;
+    int thread = atomic_fetch_add(&call->arrivals, 1);
+    bool was_in_team = in_team;
+    in_team = true;
+    for (int64_t first = atomic_load(&call->next); first < call->count && thread < call->threads;) {
+        int64_t end = first + qt_ceil_div(call->count - first, 2 * (int64_t)call->threads);
+        if (!atomic_compare_exchange_weak(&call->next, &first, end))
+            continue;
+        for (; first < end; first++)
+            call->task.work(call->task.context, first, thread);
+    }
+    in_team = was_in_team;
+}
+
 void qt_parallel(int threads, int64_t count, qt_chunk_work *work, void *context) {
+    if (host_pool && threads > 1 && count > 1 && !in_team) {
+        // All of the pool takes part, since GNU's ends the threads that a smaller team leaves out.
+        host_pool(do_hosted_chunks, &(hosted_call){{work, context, 0}, count, .threads = threads}, 0, 0);
+        return;
+    }
     thread_team *team = threads > 1 && count > 1 && !in_team ? borrow_team() : NULL;
     if (!team) {
         for (int64_t chunk = 0; chunk < count; chunk++)

@@ -60,11 +60,16 @@ void qtool_watch(const qtool_watcher *watcher);
 
 // ---- The verbs
 
-// As `qtool VERB OPERANDS... -o OUTPUT --json`, for inspect, diff, convert, quantize, imatrix, eval and
-// train. `output` and `records` may be NULL. `*records` is a JSON array of the objects that the command
+// As `qtool VERB OPERANDS... -o OUTPUT --json`, for inspect, diff, convert, quantize, collect, imatrix, eval
+// and train. `output` and `records` may be NULL. `*records` is a JSON array of the objects that the command
 // prints. After a failure it has those that came before it, or is NULL, so free it whatever the status.
 qtool_status qtool_run(const char *verb, const char *const *operands, size_t count, const char *output,
                        const char *options, char **records, qtool_report *report);
+
+// The Python in which `collect` and `quantize` run a model that only transformers knows, for the whole
+// process. Without this call it is python3, and $QTOOL_PYTHON comes before either. `folder` is added to its
+// path, to find the module, or is NULL.
+qtool_status qtool_choose_python(const char *interpreter, const char *folder, qtool_report *report);
 
 // ---- Checkpoints. One thread at a time may use a handle.
 
@@ -127,6 +132,31 @@ qtool_status qtool_read_codes(const qtool_checkpoint *checkpoint, const char *na
                               int64_t *indices, qtool_report *report);
 qtool_status qtool_put_codebook(qtool_checkpoint *checkpoint, const char *name, const float *values,
                                 size_t count, qtool_report *report);
+
+// ---- Single matrices, for a program that runs the rest of a model. Any number of threads may use one.
+
+typedef struct qtool_matrix qtool_matrix;
+
+// The caller's own threads, which then do the work in place of qtool's. Pass OpenMP's GOMP_parallel, or a
+// function like it: it runs body(argument) once on each of its threads, and returns when all have.
+typedef void qtool_pool(void (*body)(void *), void *argument, unsigned threads, unsigned flags);
+
+// W [rows, columns] in its codes, from a tensor of that shape, or of [columns, rows] if `transposed`. It
+// needs the checkpoint no longer. Inputs may be rounded to `activation_bits`, 8 or 16. `pool` may be NULL.
+// QTOOL_UNSUPPORTED says that the tensor can only be decoded.
+qtool_status qtool_load_matrix(const qtool_checkpoint *checkpoint, const char *name, int transposed,
+                               int activation_bits, qtool_pool *pool, qtool_matrix **matrix,
+                               qtool_report *report);
+void qtool_close_matrix(qtool_matrix *matrix);
+size_t qtool_matrix_bytes(const qtool_matrix *matrix); // in memory
+
+// These two are made for many short calls, so they take no report. `threads` is at least 1.
+// y[count, rows] = x[count, columns] W^T + bias[rows], where `bias` may be NULL.
+qtool_status qtool_multiply(const qtool_matrix *matrix, const float *x, int64_t count, const float *bias,
+                            float *y, int threads);
+// rows[count, columns] = W[ids]. QTOOL_INPUT says that an id is no row.
+qtool_status qtool_look_up(const qtool_matrix *matrix, const int64_t *ids, int64_t count, float *rows,
+                           int threads);
 
 // ---- Models. Any number of threads may use one at once; they share its weights.
 

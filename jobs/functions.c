@@ -14,6 +14,7 @@ const qt_function qt_functions[QT_FUNCTIONS] = {
     [QT_FUNCTION_CONVERT] = {&qt_job_convert, {.except = "output"}, "ConvertOptions", true, "out-dir"},
     [QT_FUNCTION_QUANTIZE] =
         {&qt_job_quantize, {.except = "output"}, "QuantizeOptions", true, "out-dir tokenizer"},
+    [QT_FUNCTION_COLLECT] = {&qt_job_collect, {.except = "output"}, "CollectOptions", true, "data"},
     [QT_FUNCTION_IMATRIX] = {&qt_job_imatrix, {.except = "output"}, "ImatrixOptions", true},
     [QT_FUNCTION_EVAL] = {&qt_job_eval, {0}, "EvaluateOptions", true},
     [QT_FUNCTION_TRAIN] = {&qt_job_train, {0}, "TrainOptions", true},

@@ -31,7 +31,7 @@ typedef struct qt_job {
 } qt_job;
 
 extern const qt_job qt_job_train, qt_job_quantize, qt_job_inspect, qt_job_convert, qt_job_diff, qt_job_eval,
-    qt_job_generate, qt_job_predict, qt_job_imatrix, qt_job_selftest;
+    qt_job_generate, qt_job_predict, qt_job_collect, qt_job_imatrix, qt_job_selftest;
 
 // In the order of the help, then NULL.
 extern const qt_job *const qt_jobs[];

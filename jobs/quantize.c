@@ -26,6 +26,7 @@ static void qt_quantize_run_release(qt_quantize_run *run) {
     qt_backend_release(&run->backend);
     qt_plan_release(&run->plan);
     qt_collected_release(&run->collected);
+    qt_temporary_release(&run->pytorch.folder);
     qt_state_dict_release(&run->in);
 }
 
@@ -125,7 +126,7 @@ static qt_status choose_codes(qt_quantize_run *run, qt_error *err) {
 static qt_status write_output(qt_quantize_run *run, qt_error *err) {
     const qt_quantize_options *options = run->options;
     qt_quantize_result *result = run->result;
-    if (result->check && options->report)
+    if (result->check && options->report && !run->pytorch.judge)
         QT_TRY(qt_make_examples(&result->examples, &run->in, &run->out, &run->sources.samples, &run->backend,
                                 &result->arena, err));
     QT_TRY(qt_quantize_record_step(run, err));
@@ -141,6 +142,7 @@ static qt_status write_output(qt_quantize_run *run, qt_error *err) {
 
 static qt_status take_steps(qt_quantize_run *run, qt_error *err) {
     QT_TRY(open_input(run, err));
+    QT_TRY(qt_quantize_start_in_pytorch(run, err));
     QT_TRY(qt_quantize_plan(run, err));
     if (run->options->dry_run)
         return preview(run, err);

@@ -94,6 +94,9 @@ static void follow_hints(const planner *in) {
             role->kind = QT_ROLE_CONVOLUTION;
         else if (role->kind == QT_ROLE_MATRIX && hint.is_table)
             role->kind = QT_ROLE_TOKEN_TABLE;
+        else if (role->kind == QT_ROLE_MATRIX && hint.is_output)
+            role->kind = QT_ROLE_OUTPUT_LAYER;
+        role->also_output |= role->kind == QT_ROLE_TOKEN_TABLE && hint.is_output;
     }
 }
 

@@ -64,7 +64,7 @@ bool qt_is_task_name(const char *name);
 
 // What a model that we do not run has said of one of its tensors.
 typedef struct qt_layer_hint {
-    bool known, input_major, is_table, is_buffer;
+    bool known, input_major, is_table, is_buffer, is_output;
 } qt_layer_hint;
 
 typedef struct qt_recipe {

@@ -35,6 +35,7 @@ static const printer printers[] = {
     {qt_eval_json, .print = cli_print_scores},
     {qt_generated_json, .print = cli_print_generated},
     {qt_prediction_json, cli_print_prediction, .prints_json_too = true},
+    {qt_collected_json, .print = cli_print_collected},
     {qt_imatrix_json, .print = cli_print_imatrix},
     {qt_selftest_json, .print = cli_print_selftest},
 };

@@ -1,5 +1,6 @@
 // The step that finds samples, opens the spool, measures sensitivities and divides a budget by them.
 #include "ckpt/encodings/ggml.h"
+#include "jobs/pytorch/worker.h"
 #include "jobs/quantize/run.h"
 #include "quantize/encodings/methods.h"
 
@@ -29,7 +30,7 @@ static qt_status refuse_unchecked_run(const qt_quantize_run *run, qt_error *err)
         return QT_FAIL(err, QT_ERR_USAGE, "%s: --sweep has no quality to show, since %s; %s",
                        run->result->input, sources->obstacle,
                        sources->can_run ? "give --data" : "quantize to each size, and score it elsewhere");
-    if (!sources->obstacle || options->calibration.when == QT_CALIBRATE_NEVER)
+    if (!sources->obstacle || run->pytorch.judge || options->calibration.when == QT_CALIBRATE_NEVER)
         return QT_OK;
     bool is_own_budget =
         options->recipe_path && !options->target_bytes && options->bits_per_weight == options->recipe->bits;
@@ -54,7 +55,7 @@ static qt_status refuse_unchecked_run(const qt_quantize_run *run, qt_error *err)
     if (2 * measured >= coarse) {
         if (!collected->layers && counts_on_calibration(&run->plan))
             qt_report(options->reporter, QT_LEVEL_NOTICE, "%s: %s", run->result->input,
-                      sources->can_run ? "without --data, codes are chosen by the weights alone"
+                      sources->can_run || qt_is_for_transformers(&run->in) ? "without --data, codes are chosen by the weights alone"
                       : is_from_gguf
                           ? "codes are chosen by the weights alone; --calibration takes an importance "
                             "matrix from llama-imatrix"
@@ -74,7 +75,8 @@ static qt_status refuse_unchecked_run(const qt_quantize_run *run, qt_error *err)
         "%s: under %d bits a model may be ruined, and nothing can check the result, since %s; give "
         "%s, take more bits (--preset faithful or int8), or accept the risk with --no-calibration",
         run->result->input, LEAST_UNCHECKED_BITS, sources->obstacle,
-        sources->can_run ? "--data" : "statistics from qtool.torch.collect with --calibration");
+        sources->can_run ? "--data"
+        : qt_is_for_transformers(&run->in) ? "--data, for PyTorch to run it on" : "statistics from qtool.torch.collect with --calibration");
 }
 
 static qt_status refuse_unmeasured_inputs(const qt_quantize_run *run, qt_error *err) {

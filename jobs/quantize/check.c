@@ -154,7 +154,7 @@ static qt_status compare(qt_quantize_run *run, qt_error *err) {
 qt_status qt_quantize_check(qt_quantize_run *run, qt_error *err) {
     qt_quantize_result *result = run->result;
     QT_TRY(qt_quantize_describe(run, err));
-    QT_TRY(compare(run, err));
+    QT_TRY(run->pytorch.judge ? qt_quantize_check_in_pytorch(run, err) : compare(run, err));
     QT_TRY(qt_quantize_complete_costs(run, err));
     QT_TRY(qt_quantize_rank_costs(run, err));
     if (!has_collapsed(result) || run->options->allow_collapse || result->point_count)

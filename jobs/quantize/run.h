@@ -17,6 +17,11 @@ typedef struct qt_quantize_run {
     qt_state_dict in;
     uint64_t source;        // its fingerprint; 0 in a dry run
     qt_collected collected; // in place of samples, if it has layers
+    struct {
+        const char *data, *judge; // the second is NULL unless PyTorch runs the model
+        qt_temporary folder;
+        int64_t tokens;
+    } pytorch;
     // Planned.
     qt_plan plan;
     qt_backend backend;
@@ -50,6 +55,12 @@ qt_status qt_quantize_choose_paths(qt_quantize_run *run, qt_error *err);
 // Some inputs are known only once they are read, so this comes again after that.
 qt_status qt_check_outputs_apart(const qt_quantize_options *options, const qt_quantize_result *paths,
                                  qt_error *err);
+
+// ---- in_pytorch.c
+
+// If there is data and only transformers runs the model, tries both there, and collects the statistics.
+qt_status qt_quantize_start_in_pytorch(qt_quantize_run *run, qt_error *err);
+qt_status qt_quantize_check_in_pytorch(qt_quantize_run *run, qt_error *err);
 
 // ---- plan.c
 

@@ -68,8 +68,7 @@ static const qt_option_group group = QT_GROUP("Options", own);
 
 static const qt_option calibration_options[] = {
     {"calibration", FIELD(calibration.data), "FILE",
-     "calibrate on this, and not on --data: data, an importance matrix, or statistics from "
-     "qtool.torch.collect"},
+     "calibrate on this, and not on --data: data, an importance matrix, or statistics from qtool collect"},
     {"calibration-tokens", FIELD(calibration.tokens), "N",
      "how much to calibrate on; default: by the model's size, 32768 for most", QT_RANGE(1, 1 << 24)},
     {"measurements", FIELD(calibration.measurements), "FILE",

@@ -19,7 +19,7 @@ from qtool._library import version
 from qtool._model import Model
 from qtool._state_dict import StateDict, load, save
 from qtool._types import Progress
-from qtool._verbs import convert, diff, evaluate, imatrix, inspect, quantize, train
+from qtool._verbs import collect, convert, diff, evaluate, imatrix, inspect, quantize, train
 
 if TYPE_CHECKING:
     from qtool import torch as torch
@@ -37,6 +37,7 @@ __all__ = [
     "StateDict",
     "UnsupportedError",
     "UsageError",
+    "collect",
     "convert",
     "diff",
     "evaluate",

@@ -56,6 +56,7 @@ def empty(name: str, shape: tuple[int, ...], dtype: str, framework: str) -> tupl
 def contiguous(name: str, values: Any) -> tuple[Any, str]:
     """In host memory, with qtool's name for its dtype. It is copied only if it has to be."""
     if is_tensor(values):
+        values = values.decoded() if hasattr(values, "decoded") else values  # a qtool.torch.CodedTensor
         if values.is_meta or values.is_quantized or str(values.layout) != "torch.strided":
             raise UnsupportedError(f"{name}: is a meta, sparse or quantized tensor; give its dense values")
         array = values.detach().cpu().resolve_conj().resolve_neg().contiguous()
@@ -102,6 +103,8 @@ def cast_like(name: str, values: Any, model_values: Any) -> Any:
 
 def identity(values: Any) -> Hashable | None:
     """Equal for two names of the same values in the same memory. None where that cannot be told."""
+    if hasattr(values, "decoded"):
+        return values.parts, values.shape, values.dtype, values.is_flipped
     if is_tensor(values) and str(values.layout) == "torch.strided":
         place = values.data_ptr() or id(values)  # a meta tensor has no memory
         return (

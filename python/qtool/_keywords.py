@@ -260,6 +260,17 @@ class QuantizeOptions(TypedDict, total=False):
     force: bool | None
 
 
+class CollectOptions(TypedDict, total=False):
+    tokens: int | None
+    context: int | None
+    text: str | None
+    text_pair: str | None
+    threads: int | None
+    device: Literal["auto", "cpu", "cuda"] | None
+    seed: int | None
+    force: bool | None
+
+
 class ImatrixOptions(TypedDict, total=False):
     tokens: int | None
     context: int | None

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping
 from ctypes import CFUNCTYPE, POINTER, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -54,6 +55,10 @@ def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(_locate.library())
     loaded.qtool_version.restype = c_char_p
     loaded.qtool_count.restype = c_size_t
+    if sys.executable:  # for the models that only transformers runs
+        loaded.qtool_choose_python(
+            text(sys.executable), text(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))), None
+        )
     return loaded
 
 

@@ -1,14 +1,19 @@
 """What makes a transformers model runnable besides its weights: its config and its tokenizer."""
 
+import contextlib
 import copy
 import ctypes
+import importlib
+import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from qtool._checkpoint import Checkpoint
+from qtool._errors import InputError, UnsupportedError
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -22,6 +27,8 @@ TOKENIZER_FILES = (
     "*.spm",
     "chat_template.*",
     "preprocessor_config.json",
+    "processor_config.json",
+    "normalizer.json",
 )
 
 
@@ -57,6 +64,15 @@ def _write_config(model: Any, folder: Path) -> None:
         model.generation_config.to_json_file(folder / "generation_config.json")
 
 
+_ZERO = ctypes.c_float()
+
+
+def _with_a_weight(checkpoint: Checkpoint) -> Checkpoint:
+    """A folder is read or written only if it has some."""
+    checkpoint.declare("zero", "F32", [1], ctypes.c_void_p(ctypes.addressof(_ZERO)))
+    return checkpoint
+
+
 def describe(model: Any, tokenizer: Any = None) -> Checkpoint:
     """A checkpoint with the model's description and no tensors."""
     with tempfile.TemporaryDirectory(prefix="qtool-") as private:
@@ -70,7 +86,76 @@ def describe(model: Any, tokenizer: Any = None) -> Checkpoint:
                 file for pattern in TOKENIZER_FILES for file in origin.glob(pattern) if file.is_file()
             }:
                 shutil.copy(file, folder)
-        weights, zero = Checkpoint(), ctypes.c_float()  # a folder opens only if it has some
-        weights.declare("zero", "F32", [1], ctypes.c_void_p(ctypes.addressof(zero)))
-        weights.write(folder / "model.safetensors", progress=False)
+        _with_a_weight(Checkpoint()).write(folder / "model.safetensors", progress=False)
         return Checkpoint(folder).description()
+
+
+def require() -> Any:
+    try:
+        transformers = importlib.import_module("transformers")
+    except ImportError:
+        raise UnsupportedError("this needs transformers; install version 5 or later") from None
+    if int(transformers.__version__.partition(".")[0]) < 5:
+        raise UnsupportedError(
+            f"this needs transformers 5, not {transformers.__version__}; upgrade it, or build the model and "
+            "call qtool.torch.load_into"
+        )
+    return transformers
+
+
+@contextlib.contextmanager
+def unpacked(checkpoint: Checkpoint, path: object) -> Iterator[Path]:
+    """A temporary folder with the checkpoint's config, tokenizer and other files, but not its weights."""
+    with tempfile.TemporaryDirectory(prefix="qtool-") as private:
+        folder = Path(private, "model")
+        try:
+            _with_a_weight(checkpoint.description()).write(folder, progress=False, to="hf")
+        except (InputError, UnsupportedError) as error:
+            raise type(error)(str(error).replace(str(folder), str(path))) from None
+        if not (folder / "config.json").exists():
+            raise UnsupportedError(
+                f"{path}: has no config.json, so transformers cannot build it; build the module yourself, "
+                "and call qtool.torch.load_into"
+            )
+        yield folder
+
+
+def read_config(folder: Path, path: object) -> Any:
+    transformers = require()
+    stored = json.loads((folder / "config.json").read_text())
+    kind = stored.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING and "pretrained_cfg" not in stored:  # the second is timm's
+        cause = "needs code of its own, which qtool never runs" if "auto_map" in stored else "is not known"
+        raise UnsupportedError(
+            f"{path}: in transformers {transformers.__version__}, its model type {kind!r} {cause}; upgrade "
+            "transformers, or build the model yourself for qtool.torch.collect and load_into"
+        )
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
+def class_of(config: Any, path: object) -> Any:
+    """The first that the config names, or without any, the bare model."""
+    transformers = require()
+    if config.model_type == "timm_wrapper" and not config.architectures:
+        return transformers.TimmWrapperForImageClassification
+    if not config.architectures:
+        return transformers.MODEL_MAPPING[type(config)]
+    found = getattr(transformers, str(config.architectures[0]), None)
+    if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)):
+        raise UnsupportedError(
+            f"{path}: its config names the class {config.architectures[0]}, which transformers "
+            f"{transformers.__version__} lacks; correct the config, or give from_pretrained a model_class"
+        )
+    return found
+
+
+def read_processor(checkpoint: Checkpoint, path: object) -> Any:
+    with unpacked(checkpoint, path) as folder:
+        try:
+            return require().AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            said = " ".join(str(error).replace(str(folder), str(path)).split())[:500]
+            raise InputError(
+                f"{path}: has no tokenizer or processor that transformers reads; put its files into the "
+                f"model's folder ({said})"
+            ) from None

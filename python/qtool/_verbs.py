@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from qtool._calls import Call, warn
 from qtool._errors import UsageError
 from qtool._keywords import (
+    CollectOptions,
     ConvertOptions,
     DiffOptions,
     EvaluateOptions,
@@ -208,10 +209,10 @@ def quantize(
 ) -> Record | list[Record]:
     """`qtool quantize`: makes a checkpoint, a model or a state dict smaller, and returns sizes and costs.
 
-    `config` is a recipe's file or a dict. `calibration` is data, or what qtool.torch.collect wrote. A model
-    that qtool runs is compared with the original: "check" has the figures, and a collapse raises
-    CollapseError. A transformers model keeps its config and its tokenizer, as in qtool.save. With `out_dir`
-    it takes files and trees, and returns a record for each and then a summary.
+    `config` is a recipe's file or a dict. `calibration` is data, or what collect wrote. A model that qtool
+    runs, or with data one that transformers runs, is compared with the original: "check" has the figures, and
+    a collapse raises CollapseError. A transformers model keeps its config and its tokenizer, as in
+    qtool.save. With `out_dir` it takes files and trees, and returns a record for each and then a summary.
     """
     is_flag = isinstance(tokenizer, str)
     job = Job(progress, on_record, None if is_flag else tokenizer)
@@ -232,6 +233,19 @@ def _write(
             "out_dir names each output after its input, and a model in memory has no name; give an output"
         )
     return job.many(job.run(verb, sources, output, {**settings, "out_dir": out_dir}))
+
+
+def collect(
+    model: Source,
+    data: Path,
+    output: Path,
+    *,
+    progress: ProgressChoice = None,
+    **settings: "Unpack[CollectOptions]",
+) -> Record:
+    """`qtool collect`: measures a transformers model on a file or a folder of data, for `calibration`."""
+    job = Job(progress)
+    return job.one(job.run("collect", [model], output, {**settings, "data": _data(data)}))
 
 
 def imatrix(

@@ -12,10 +12,10 @@
 
 #define MARK "qtool/statistics"
 #define LAYER "/layer"
-#define REMEDY "; run qtool.torch.collect on this model again"
+#define REMEDY "; collect them for this model again"
 
 enum { FACT_KIND, FACT_INPUT_AXIS, FACT_SAMPLES, FACTS };
-enum { KIND_LINEAR = 1, KIND_CONVOLUTION, KIND_TABLE, KIND_BUFFER };
+enum { KIND_LINEAR = 1, KIND_CONVOLUTION, KIND_TABLE, KIND_BUFFER, KIND_OUTPUT_LAYER, KIND_TIED_TABLE };
 
 static qt_status find_part(const qt_collected *collected, const char *name, const char *part, int64_t count,
                            const qt_tensor **found, qt_error *err) {
@@ -51,8 +51,10 @@ static qt_status match_layer(qt_collected *collected, const char *name, const qt
     size_t index = (size_t)qt_state_dict_index(collected->model, qt_tensor_owner(tensor)->name);
     float facts[FACTS];
     QT_TRY(read_part(collected, name, LAYER, FACTS, facts, err));
-    collected->hints[index] = (qt_layer_hint){
-        true, facts[FACT_INPUT_AXIS] == 0, facts[FACT_KIND] == KIND_TABLE, facts[FACT_KIND] == KIND_BUFFER};
+    float kind = facts[FACT_KIND];
+    collected->hints[index] = (qt_layer_hint){.known = true, .input_major = facts[FACT_INPUT_AXIS] == 0,
+        .is_table = kind == KIND_TABLE || kind == KIND_TIED_TABLE, .is_buffer = kind == KIND_BUFFER,
+        .is_output = kind == KIND_OUTPUT_LAYER || kind == KIND_TIED_TABLE};
     if (collected->hints[index].is_buffer || !(facts[FACT_SAMPLES] > 0) || collected->names[index])
         return QT_OK;
     if (tensor->shape.rank < 2)
@@ -98,7 +100,7 @@ static qt_status match_layers(qt_collected *collected, const qt_state_dict *mode
         return QT_FAIL(
             err, QT_ERR_INPUT,
             "%s: %zu of its %zu layers, such as %.200s, are not in %s; a library may rename them as "
-            "it loads, so quantize what qtool.save wrote of the same model",
+            "it loads, so use qtool collect, or quantize what qtool.save wrote of the same model",
             file->path, collected->strangers, collected->strangers + known, stranger, model->path);
     return QT_FAIL(
         err, QT_ERR_INPUT,
@@ -118,7 +120,7 @@ qt_status qt_collected_open(qt_collected *collected, const char *path, const qt_
     if (!collected->is_imatrix && !qt_state_dict_find(&collected->file, MARK))
         return QT_FAIL(
             err, QT_ERR_USAGE,
-            "%s: is a checkpoint; calibrate on data, an importance matrix, or what qtool.torch.collect wrote",
+            "%s: is a checkpoint; calibrate on data, an importance matrix, or what qtool collect wrote",
             path);
     collected->model = dict;
     QT_TRY(QT_NEW(&collected->file.arena, collected->hints, dict->tensors.count, err));

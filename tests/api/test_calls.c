@@ -71,6 +71,51 @@ static int always(void *user) {
     return 1;
 }
 
+// A pool of three that happens to run them one after the other.
+static int pool_calls;
+static void serial_pool(void (*body)(void *), void *argument, unsigned threads, unsigned flags) {
+    (void)threads, (void)flags;
+    pool_calls++;
+    for (int i = 0; i < 3; i++)
+        body(argument);
+}
+
+static void a_matrix_multiplies_from_its_codes(void **state) {
+    (void)state;
+    enum { ROWS = 200, COLUMNS = 128, COUNT = 5 };
+    static float weights[ROWS * COLUMNS];
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        weights[i] = (float)(i * 37 % 101 - 50) / 50;
+    qtool_checkpoint *checkpoint = NULL;
+    assert_done(qtool_create(&checkpoint, &report));
+    assert_done(qtool_put(checkpoint, "a.weight", "F32", (int64_t[]){ROWS, COLUMNS}, 2, weights, &report));
+    assert_done(qtool_write(checkpoint, "dense.bin", NULL, &report));
+    qtool_close(checkpoint);
+    assert_done(qtool_quantize("dense.bin", "small.bin", "{\"preset\": \"int8\"}", NULL, &report));
+    assert_done(qtool_open("small.bin", NULL, &checkpoint, &report));
+    assert_done(qtool_read_floats(checkpoint, "a.weight", weights, QT_COUNT(weights), &report));
+    qtool_matrix *matrix = NULL;
+    assert_int_equal(qtool_load_matrix(checkpoint, "a.weight", 1, 16, NULL, &matrix, NULL), QTOOL_UNSUPPORTED);
+    assert_done(qtool_load_matrix(checkpoint, "a.weight", 0, 16, serial_pool, &matrix, &report));
+    qtool_close(checkpoint);
+    assert_true(qtool_matrix_bytes(matrix) < sizeof weights / 3);
+
+    float x[COUNT * COLUMNS];
+    float y[COUNT * ROWS];
+    const int64_t ids[COUNT] = {199, 0, 7, 7, 64};
+    assert_done(qtool_look_up(matrix, ids, COUNT, x, 2));
+    assert_done(qtool_multiply(matrix, x, COUNT, weights, y, 2));
+    assert_true(pool_calls > 0);
+    for (int i = 0; i < COUNT * ROWS; i++) {
+        double sum = weights[i % ROWS];
+        for (int column = 0; column < COLUMNS; column++)
+            sum += weights[ids[i / ROWS] * COLUMNS + column] * weights[i % ROWS * COLUMNS + column];
+        assert_close(y[i], sum, 0.05);
+    }
+    assert_int_equal(qtool_look_up(matrix, (int64_t[]){ROWS}, 1, x, 1), QTOOL_INPUT);
+    qtool_close_matrix(matrix);
+}
+
 static void options_are_the_commands_but_a_recipe_starts_no_training(void **state) {
     (void)state;
     assert_exit(TRAIN_TOY("--max-update 2 --save-dir run"), 0);
@@ -343,6 +388,7 @@ static void a_copied_description_outlives_its_source(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_checkpoint_is_written_quantized_and_read),
+        TEST(a_matrix_multiplies_from_its_codes),
         TEST(options_are_the_commands_but_a_recipe_starts_no_training),
         TEST(verbs_give_their_records_and_can_be_watched),
         TEST(a_copied_description_outlives_its_source),

@@ -5,12 +5,13 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
-from qtool import _arrays
+from qtool import _transformers
 from qtool._errors import FileError, Notice, UsageError
 from qtool._state_dict import save
 from qtool._types import Path
@@ -22,39 +23,63 @@ from qtool.torch._layers import Kind
 UNSEEN_SHARE = 0.1
 FREQUENCY_POWER = 0.85
 
+Place = tuple[int, int | None]  # the identity of a weight, and in a stack the number of the matrix
+
+
+class Layer(NamedTuple):
+    """Errors e[i] in its rows move the output by about the sum of sensitivity[i] e[i] moments e[i]."""
+
+    kind: Kind
+    axis: int = 1  # of its inputs
+    samples: float = 0
+    moments: Any = None
+    sensitivity: Any = None
+
 
 class Sums:
-    """Over all uses of one weight."""
+    """Over all uses of one weight, or of one matrix in a stack."""
 
-    def __init__(self, weight: nn.Parameter, kind: Kind, axis: int) -> None:
-        self.weight, self.kind, self.axis = weight, kind, axis
-        self.inputs = self.lookups = 0
+    def __init__(self, shape: torch.Size, kind: Kind, axis: int) -> None:
+        self.shape, self.kind, self.axis = shape, kind, axis
+        self.lookups = 0
+        self.inputs = self.squares = 0.0  # the sums of the inputs' weights, and of their squares
         self.sums: dict[str, torch.Tensor] = {}
 
     def add(self, name: str, values: torch.Tensor) -> None:
         self.sums[name] = self.sums[name].add_(values) if name in self.sums else values
 
-    def observe(self, module: nn.Module, x: torch.Tensor, gradient: torch.Tensor) -> None:
-        gradient = _layers.by_position(gradient, module).float()
-        if _layers.kind_of(module) == Kind.TABLE:
-            self.kind = Kind.TABLE
-            self.lookups += len(gradient)
-            self.add("lookups", gradient.T @ gradient)
-            self.add("counts", torch.bincount(x.flatten(), minlength=len(self.weight)))
-            return
+    def add_products(self, name: str, rows: torch.Tensor) -> None:
+        if name not in self.sums:
+            self.sums[name] = rows.new_zeros(rows.shape[1], rows.shape[1])
+        self.sums[name].addmm_(rows.T, rows)
+
+    def observe_lookup(self, ids: torch.Tensor, gradient: torch.Tensor) -> None:
+        self.kind = Kind.TABLE
+        self.lookups += ids.numel()
+        self.add_products("lookups", gradient.reshape(ids.numel(), -1).float())
+        self.add("counts", torch.bincount(ids.flatten(), minlength=self.shape[0]))
+
+    def observe_product(self, module: Any, weighs: bool, x: torch.Tensor, gradient: torch.Tensor) -> None:
+        """With `weighs`, an input counts by the size of its gradient, so that padding does not."""
+        squares = _layers.by_position(gradient, module).float().square()
         rows = _layers.inputs_of(module, x).float()
-        self.inputs += len(rows)
-        self.add("products", rows.T @ rows)
-        self.add("energies", gradient.square().sum(0))
+        weights = rows.new_ones(len(rows))
+        if weighs and len(rows) == len(squares):
+            weights = squares.sum(1).sqrt()
+            rows = (rows * weights.sqrt()[:, None])[weights != 0]
+        self.inputs += float(weights.sum())
+        self.squares += float(weights.double().square().sum())
+        self.add_products("products", rows)
+        self.add("energies", squares.sum(0))
 
     def evidence(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Errors e[i] in its rows move the output by about the sum of sensitivity[i] e[i] moments e[i]."""
+        """The moments and the sensitivities. It uses the sums up."""
         if not self.lookups:
-            rows = len(self.weight) if self.axis else self.weight[0].numel()
+            rows = self.shape[0] if self.axis else self.shape[1:].numel()
             energies = self.sums["energies"]
             if not self.axis:  # the groups of a transposed convolution share their rows
-                energies = energies.reshape(-1, self.weight.shape[1]).sum(0)
-            return self.sums["products"] / self.inputs, energies.repeat_interleave(rows // len(energies))
+                energies = energies.reshape(-1, self.shape[1]).sum(0)
+            return self.sums["products"].div_(self.inputs), energies.repeat_interleave(rows // len(energies))
         seen = self.sums["counts"].float() ** FREQUENCY_POWER
         shares = (1 - UNSEEN_SHARE) * seen / seen.sum() + UNSEEN_SHARE / len(seen)
         energy = self.sums["energies"].sum() if self.inputs else 0
@@ -63,47 +88,94 @@ class Sums:
         moments = self.sums["lookups"] + self.sums["products"] * energy / self.inputs
         return moments, (shares + self.sums["energies"] / energy) / 2
 
+    def finish(self, outputs: int, is_output: bool) -> Layer:
+        kind = _layers.AS_OUTPUT.get(self.kind, self.kind) if is_output else self.kind
+        if not self.lookups and not self.squares:
+            return Layer(kind, self.axis)
+        moments, sensitivity = self.evidence()
+        return Layer(
+            kind, self.axis, self.lookups or self.inputs**2 / self.squares, moments, sensitivity / outputs
+        )
 
-def watch(sums: Sums, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
-    x = args[0] if args else next(iter(kwargs.values()))
-    if not (torch.is_tensor(output) and output.requires_grad and output.numel()):
-        return output
-    output.register_hook(functools.partial(sums.observe, module, x.detach()))
-    return output.clone()  # an operation in place on a view would lose the hook
+
+class Watcher(TorchFunctionMode):
+    """Sees linear products and lookups wherever they are made. Other layers need a hook on their module."""
+
+    def __init__(self, model: nn.Module, weighs_inputs: bool) -> None:
+        super().__init__()
+        self.weighs_inputs = weighs_inputs
+        self.unhooked = {id(weight) for weight in model.parameters() if weight.is_floating_point()}
+        self.sums: dict[Place, Sums] = {}
+        self.layers: dict[Place, Layer] = {}  # made of the sums at the end
+        # Added to each output, so that a backward pass reaches them all without the weights' gradients.
+        self.anchor = torch.zeros((), requires_grad=True)
+
+    def layer_of(self, weight: torch.Tensor | None, index: int | None = None) -> Layer | None:
+        return self.layers.get((id(weight), index))
+
+    def mark(self, output: Any, observe: Callable[..., None], x: torch.Tensor) -> Any:
+        if not (torch.is_tensor(output) and output.numel() and torch.is_grad_enabled()):
+            return output
+        marked = output + self.anchor
+        marked.register_hook(functools.partial(observe, x.detach()))
+        return marked
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if (func is not nn.functional.linear and func is not nn.functional.embedding) or len(args) < 2:
+            return output
+        x, weight = args[:2]
+        place: Place = id(weight), None
+        stack = weight._base
+        if (
+            stack is not None
+            and stack.dim() == 3
+            and stack.shape[1:] == weight.shape
+            and weight.is_contiguous()
+        ):
+            place = id(stack), (weight.storage_offset() - stack.storage_offset()) // max(weight.numel(), 1)
+        if place[0] not in self.unhooked or weight.dim() != 2:
+            return output
+        sums = self.sums.setdefault(place, Sums(weight.shape, Kind.LINEAR, 1))
+        if func is nn.functional.embedding:
+            return self.mark(output, sums.observe_lookup, x)
+        return self.mark(output, functools.partial(sums.observe_product, None, self.weighs_inputs), x)
+
+    def hook(self, sums: Sums, module: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> Any:
+        x = args[0] if args else next(iter(kwargs.values()))
+        return self.mark(output, functools.partial(sums.observe_product, module, self.weighs_inputs), x)
 
 
-def watch_fused(
-    found: Mapping[int, Sums], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], _: Any
-) -> Any:
-    def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
-        output = nn.functional.linear(x, weight, bias)
-        return watch(found[id(weight)], module, (x,), {}, output) if id(weight) in found else output
-
-    return _unfused.FORWARDS[type(module).forward](module, linear, *args, **kwargs)
+def unfuse(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], _: Any) -> Any:
+    return _unfused.FORWARDS[type(module).forward](module, nn.functional.linear, *args, **kwargs)
 
 
 @contextlib.contextmanager
-def watching(model: nn.Module) -> Iterator[dict[int, Sums]]:
-    """By the identity of each weight. The model is left as it was."""
-    found: dict[int, Sums] = {}
+def watching(model: nn.Module, weighs_inputs: bool = False) -> Iterator[Watcher]:
+    """The model is left as it was."""
+    watcher = Watcher(model, weighs_inputs)
     with contextlib.ExitStack() as undo:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             # A subclass with a forward of its own may do anything, so it is not unfused.
             fused = type(module).forward in _unfused.FORWARDS
+            if fused:
+                undo.enter_context(module.register_forward_hook(unfuse, with_kwargs=True))
             kind = Kind.LINEAR if fused else _layers.kind_of(module)
-            hook = functools.partial(watch_fused, found) if fused else None
+            is_seen = fused or kind == Kind.TABLE or type(module).forward is nn.Linear.forward
             for name, weight in module.named_parameters(recurse=False):
                 multiplies = weight.dim() == 2 if fused else name == "weight"
-                if kind and multiplies and weight.is_floating_point():
-                    undo.callback(weight.requires_grad_, weight.requires_grad)
-                    weight.requires_grad_(True)
-                    sums = found.setdefault(id(weight), Sums(weight, kind, _layers.input_axis(module)))
-                    hook = hook or functools.partial(watch, sums)
-            if hook:
-                undo.enter_context(module.register_forward_hook(hook, with_kwargs=True))
+                if not (kind and multiplies and weight.is_floating_point()):
+                    continue
+                sums = watcher.sums.setdefault(
+                    (id(weight), None), Sums(weight.shape, kind, _layers.input_axis(module))
+                )
+                if not is_seen:
+                    watcher.unhooked.discard(id(weight))
+                    hook = functools.partial(watcher.hook, sums)
+                    undo.enter_context(module.register_forward_hook(hook, with_kwargs=True))
         model.eval()
-        yield found
+        yield watcher
 
 
 def run(model: nn.Module, batch: Any) -> Any:
@@ -125,24 +197,54 @@ def main_output(output: Any) -> torch.Tensor:
     return output
 
 
-def describe(model: nn.Module, found: Mapping[int, Sums], outputs: int) -> dict[str, torch.Tensor]:
-    named = model.state_dict(keep_vars=True)
+def measure(
+    model: nn.Module,
+    batches: Iterable[Any],
+    forward: Callable[[Any, Any], Any],
+    seed: int,
+    weighs_inputs: bool = False,
+) -> Watcher:
+    generator = torch.Generator().manual_seed(seed)
+    outputs = 0
+    with watching(model, weighs_inputs) as watcher, torch.enable_grad():
+        if not watcher.sums:
+            raise UsageError(
+                "the model has no linear, convolutional, recurrent or embedding layer to measure"
+            )
+        for batch in batches:
+            with watcher:
+                output = main_output(forward(model, batch))
+            # The gradients of random signs have the curvature of the output's squared error as their moments.
+            signs = torch.randint(2, output.shape, generator=generator, dtype=torch.int8).to(output) * 2 - 1
+            torch.autograd.grad(output, [watcher.anchor], signs, allow_unused=True)
+            outputs += output.numel()
+    if not outputs:
+        raise UsageError("there are no batches; give collect some that are like the model's real inputs")
+    head = model.get_output_embeddings() if _transformers.is_model(model) else None
+    watcher.layers = {
+        place: sums.finish(outputs, place[0] == id(getattr(head, "weight", None)))
+        for place, sums in watcher.sums.items()
+    }
+    return watcher
+
+
+def describe(model: nn.Module, watcher: Watcher) -> dict[str, Layer]:
+    """By the names of the model's state dict."""
     buffers = {id(buffer) for buffer in model.buffers()}
-    ties = _arrays.find_ties(named)
+    layers = {
+        name: Layer(Kind.BUFFER) if id(values) in buffers else watcher.layer_of(values)
+        for name, values in model.state_dict(keep_vars=True).items()
+    }
+    return {name: layer for name, layer in layers.items() if layer}
+
+
+def write(layers: Mapping[str, Layer], path: Path, force: bool = False) -> None:
     file = {"qtool/statistics": torch.ones(1)}
-    for name, values in named.items():
-        sums = found.get(id(values))
-        if name in ties:
-            parts = (part for part in ("layer", "moments", "sensitivity") if f"{ties[name]}/{part}" in file)
-            file |= {f"{name}/{part}": file[f"{ties[name]}/{part}"] for part in parts}
-        elif id(values) in buffers:
-            file[f"{name}/layer"] = torch.tensor([Kind.BUFFER, 1, 0.0])
-        elif sums:
-            file[f"{name}/layer"] = torch.tensor([sums.kind, sums.axis, float(sums.lookups or sums.inputs)])
-            if sums.sums:
-                moments, sensitivity = sums.evidence()
-                file |= {f"{name}/moments": moments, f"{name}/sensitivity": sensitivity / outputs}
-    return file
+    for name, layer in layers.items():
+        file[f"{name}/layer"] = torch.tensor([layer.kind, layer.axis, float(layer.samples)])
+        if layer.moments is not None:
+            file |= {f"{name}/moments": layer.moments, f"{name}/sensitivity": layer.sensitivity}
+    save(file, path, to="qtool", force=force)
 
 
 def collect(
@@ -161,32 +263,15 @@ def collect(
     """
     if os.path.exists(path) and not force:
         raise FileError(f"{path}: already exists; choose another name or pass force=True")
-    generator = torch.Generator().manual_seed(seed)
-    outputs = 0
-    with watching(model) as found, torch.enable_grad():
-        if not found:
-            raise UsageError(
-                "the model has no linear, convolutional, recurrent or embedding layer to measure"
-            )
-        for batch in batches:
-            output = main_output(forward(model, batch))
-            # The gradients of random signs have the curvature of the output's squared error as their moments.
-            signs = torch.randint(2, output.shape, generator=generator, dtype=torch.int8).to(output) * 2 - 1
-            torch.autograd.grad(output, [sums.weight for sums in found.values()], signs, allow_unused=True)
-            outputs += output.numel()
-    if not outputs:
-        raise UsageError("there are no batches; give collect some that are like the model's real inputs")
-    unmeasured = [
-        name
-        for name, weight in model.named_parameters()
-        if id(weight) in found and not found[id(weight)].sums
-    ]
+    watcher = measure(model, batches, forward, seed)
+    layers = {name: watcher.layer_of(weight) for name, weight in model.named_parameters()}
+    unmeasured = [name for name, layer in layers.items() if layer and layer.moments is None]
     if unmeasured:
         warnings.warn(
             f"{len(unmeasured)} weights, such as {unmeasured[0]}, get no statistics, "
-            "since no call of their own module reached the output",
+            "since no product or lookup with them reached the output",
             Notice,
             stacklevel=2,
         )
-    save(describe(model, found, outputs), path, to="qtool", force=force)
+    write(describe(model, watcher), path, force)
     return path

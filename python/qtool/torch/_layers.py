@@ -16,6 +16,11 @@ class Kind(enum.IntEnum):
     CONVOLUTION = 2
     TABLE = 3
     BUFFER = 4
+    OUTPUT_LAYER = 5
+    TIED_TABLE = 6  # which is the output layer too
+
+
+AS_OUTPUT = {Kind.LINEAR: Kind.OUTPUT_LAYER, Kind.TABLE: Kind.TIED_TABLE}
 
 
 def is_conv1d_of_transformers(module: nn.Module) -> bool:
