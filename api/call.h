@@ -54,7 +54,8 @@ qt_status qt_call_read_options_over(qt_call *call, qt_function_id function, cons
     } while (0)
 
 // The tensor that holds the values.
-qt_status qt_find_owner(const qtool_checkpoint *checkpoint, const char *name, qt_tensor **tensor, qt_error *err);
+qt_status qt_find_owner(const qtool_checkpoint *checkpoint, const char *name, qt_tensor **tensor,
+                        qt_error *err);
 
 // Takes over `value`. `text` may be NULL.
 qt_status qt_call_answer(json_t *value, char **text, qt_error *err);

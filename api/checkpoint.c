@@ -97,7 +97,7 @@ qtool_status qtool_describe(const qtool_checkpoint *checkpoint, size_t index, qt
 }
 
 qt_status qt_find_owner(const qtool_checkpoint *checkpoint, const char *name, qt_tensor **tensor,
-                      qt_error *err) {
+                        qt_error *err) {
     QT_REQUIRE(checkpoint);
     QT_REQUIRE(name);
     *tensor = qt_state_dict_find(&checkpoint->dict, name);

@@ -26,7 +26,8 @@ static qt_status load_matrix(const qtool_checkpoint *checkpoint, const char *nam
     QT_TRY(qt_kernels_choose(&kernels, err));
     QT_AUTO(qt_coded) codes = {0};
     if (tensor->shape.rank == 2 && qt_tensor_elements(tensor))
-        QT_TRY(qt_tensor_read_coded(tensor, &(qt_coding){transposed != 0, activation_bits == 8, 1}, &codes, err));
+        QT_TRY(qt_tensor_read_coded(tensor, &(qt_coding){transposed != 0, activation_bits == 8, 1}, &codes,
+                                    err));
     if (!codes.kind)
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "%s: the kernels have no layout for it with its inputs along axis %d; decode it with "

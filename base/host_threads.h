@@ -2,8 +2,8 @@
 // calls would each spin on the cores that the other needs.
 #pragma once
 
-// Runs body(argument) once on each of up to `threads` threads, or on all for 0, and then returns. It is the form of
-// GOMP_parallel, which the OpenMP libraries of GNU, LLVM and Intel all export.
+// Runs body(argument) once on each of up to `threads` threads, or on all for 0, and then returns. It is the
+// form of GOMP_parallel, which the OpenMP libraries of GNU, LLVM and Intel all export.
 typedef void qt_host_pool(void (*body)(void *), void *argument, unsigned threads, unsigned flags);
 
 // This thread's calls of qt_parallel use it from now on. NULL ends that.

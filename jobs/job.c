@@ -8,7 +8,7 @@
 #include <assert.h>
 
 const qt_job *const qt_jobs[] = {
-    &qt_job_train,    &qt_job_quantize, &qt_job_inspect, &qt_job_convert,  &qt_job_diff, &qt_job_eval,
+    &qt_job_train,    &qt_job_quantize, &qt_job_inspect, &qt_job_convert, &qt_job_diff,     &qt_job_eval,
     &qt_job_generate, &qt_job_predict,  &qt_job_collect, &qt_job_imatrix, &qt_job_selftest, NULL,
 };
 

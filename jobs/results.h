@@ -19,7 +19,7 @@ qt_result_json qt_diff_json;            // qt_diff_result
 qt_result_json qt_eval_json;            // qt_eval_result
 qt_result_json qt_generated_json;       // qt_generated
 qt_result_json qt_prediction_json;      // qt_prediction
-qt_result_json qt_collected_json; // qt_collect_result
+qt_result_json qt_collected_json;       // qt_collect_result
 qt_result_json qt_imatrix_json;         // qt_imatrix_result
 qt_result_json qt_selftest_json;        // qt_selftest_result
 

@@ -19,8 +19,9 @@
 #include <unistd.h>
 
 #define EVENT "qtool-event "
-#define INSTALL \
-    "; install qtool's Python module with torch and transformers, or name a Python that has them in QTOOL_PYTHON"
+#define INSTALL                                                                                       \
+    "; install qtool's Python module with torch and transformers, or name a Python that has them in " \
+    "QTOOL_PYTHON"
 
 enum { POLL_MS = 100, MOST_LINE_BYTES = 1 << 16 };
 
@@ -35,9 +36,7 @@ static const char START[] = "import sys\n"
                             "else:\n"
                             "    main(sys.argv[2:])\n";
 
-static struct python {
-    char interpreter[PATH_MAX], folder[PATH_MAX];
-} chosen = {.interpreter = "python3"};
+static struct python { char interpreter[PATH_MAX], folder[PATH_MAX]; } chosen = {.interpreter = "python3"};
 static pthread_mutex_t choosing = PTHREAD_MUTEX_INITIALIZER;
 
 qt_status qt_choose_python(const char *interpreter, const char *folder, qt_error *err) {
@@ -225,15 +224,17 @@ static qt_status conclude(worker *w, json_t **answer, bool *is_absent, qt_error 
     if (failure && qt_json_get_integer(w->ending, "status", QT_ERR_USAGE, QT_ERR_NUMERIC, &status))
         return QT_FAIL(err, (qt_status)status, "%s", failure);
     if (WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL)
-        return QT_FAIL(err, QT_ERR_MEMORY,
-                       "%s: %s was killed, which most often means that memory ran out; PyTorch holds the whole "
-                       "model in float32, and its statistics",
-                       w->request->model, python);
+        return QT_FAIL(
+            err, QT_ERR_MEMORY,
+            "%s: %s was killed, which most often means that memory ran out; PyTorch holds the whole "
+            "model in float32, and its statistics",
+            w->request->model, python);
     return QT_FAIL(err, QT_ERR_IO, "%s: %s ended without an answer%s%s; -v shows all that it printed",
                    w->request->model, python, *w->last_words ? ", after: " : "", w->last_words);
 }
 
-qt_status qt_run_in_pytorch(const qt_pytorch_request *request, json_t **answer, bool *is_absent, qt_error *err) {
+qt_status qt_run_in_pytorch(const qt_pytorch_request *request, json_t **answer, bool *is_absent,
+                            qt_error *err) {
     *answer = NULL;
     *is_absent = false;
     const char *const read_there[] = {request->data, request->judge};

@@ -20,7 +20,8 @@ typedef struct qt_pytorch_request {
 
 // `*answer` is a new reference. `*is_absent` says that it failed since Python, the module, PyTorch or
 // transformers is not installed.
-qt_status qt_run_in_pytorch(const qt_pytorch_request *request, json_t **answer, bool *is_absent, qt_error *err);
+qt_status qt_run_in_pytorch(const qt_pytorch_request *request, json_t **answer, bool *is_absent,
+                            qt_error *err);
 
 // For the whole process, in place of python3. $QTOOL_PYTHON still comes first. `folder` holds the module, or
 // is NULL.

@@ -55,7 +55,8 @@ static qt_status refuse_unchecked_run(const qt_quantize_run *run, qt_error *err)
     if (2 * measured >= coarse) {
         if (!collected->layers && counts_on_calibration(&run->plan))
             qt_report(options->reporter, QT_LEVEL_NOTICE, "%s: %s", run->result->input,
-                      sources->can_run || qt_is_for_transformers(&run->in) ? "without --data, codes are chosen by the weights alone"
+                      sources->can_run || qt_is_for_transformers(&run->in)
+                          ? "without --data, codes are chosen by the weights alone"
                       : is_from_gguf
                           ? "codes are chosen by the weights alone; --calibration takes an importance "
                             "matrix from llama-imatrix"
@@ -75,8 +76,9 @@ static qt_status refuse_unchecked_run(const qt_quantize_run *run, qt_error *err)
         "%s: under %d bits a model may be ruined, and nothing can check the result, since %s; give "
         "%s, take more bits (--preset faithful or int8), or accept the risk with --no-calibration",
         run->result->input, LEAST_UNCHECKED_BITS, sources->obstacle,
-        sources->can_run ? "--data"
-        : qt_is_for_transformers(&run->in) ? "--data, for PyTorch to run it on" : "statistics from qtool.torch.collect with --calibration");
+        sources->can_run                   ? "--data"
+        : qt_is_for_transformers(&run->in) ? "--data, for PyTorch to run it on"
+                                           : "statistics from qtool.torch.collect with --calibration");
 }
 
 static qt_status refuse_unmeasured_inputs(const qt_quantize_run *run, qt_error *err) {

@@ -35,7 +35,8 @@ static qt_status make_folder(qt_quantize_run *run, qt_error *err) {
                   : QT_FAIL_MEMORY(err);
 }
 
-static qt_status take_statistics(qt_quantize_run *run, const char *path, const json_t *answer, qt_error *err) {
+static qt_status take_statistics(qt_quantize_run *run, const char *path, const json_t *answer,
+                                 qt_error *err) {
     qt_quantize_result *result = run->result;
     QT_TRY(qt_collected_open(&run->collected, path, &run->in, NULL, err));
     run->collected.file.path = run->pytorch.data; // for messages
@@ -69,7 +70,8 @@ qt_status qt_quantize_start_in_pytorch(qt_quantize_run *run, qt_error *err) {
     run->pytorch.data = data;
     run->pytorch.judge = judge;
     qt_pytorch_request request = request_of(run);
-    request.statistics = data ? qt_path_join(&run->result->arena, run->pytorch.folder.path, "statistics.bin") : NULL;
+    request.statistics =
+        data ? qt_path_join(&run->result->arena, run->pytorch.folder.path, "statistics.bin") : NULL;
     if (data && !request.statistics)
         return QT_FAIL_MEMORY(err);
     json_auto_t *answer = NULL;
@@ -108,12 +110,13 @@ qt_status qt_quantize_check_in_pytorch(qt_quantize_run *run, qt_error *err) {
     QT_TRY(qt_checkpoint_write(&run->out, request.quantized, &(qt_write_options){0}, err));
     json_auto_t *answer = NULL;
     QT_TRY(qt_run_in_pytorch(&request, &answer, &(bool){false}, err));
-    result->quality = (qt_quality){.predictions = json_integer_value(json_object_get(answer, "predictions")),
-                                   .held_out = json_is_true(json_object_get(answer, "held_out")),
-                                   .divergence = figure(answer, "kl"),
-                                   .label_variance = 1,
-                                   .losses = {figure(answer, "dense_loss"), figure(answer, "loss")},
-                                   .loss_rise = figure(answer, "kl"),
-                                   .predicts_tokens = json_is_true(json_object_get(answer, "predicts_tokens"))};
+    result->quality =
+        (qt_quality){.predictions = json_integer_value(json_object_get(answer, "predictions")),
+                     .held_out = json_is_true(json_object_get(answer, "held_out")),
+                     .divergence = figure(answer, "kl"),
+                     .label_variance = 1,
+                     .losses = {figure(answer, "dense_loss"), figure(answer, "loss")},
+                     .loss_rise = figure(answer, "kl"),
+                     .predicts_tokens = json_is_true(json_object_get(answer, "predicts_tokens"))};
     return QT_OK;
 }

@@ -19,8 +19,8 @@ typedef struct collect_job {
 static const qt_option own[] = {
     {"data", FIELD(data), "DATA", "a text, a table, or a folder of images or recordings"},
     {"output", FIELD(output), "OUT", "the file to write", .short_name = 'o'},
-    {"tokens", FIELD(tokens), "N", "how much to run, where an image or a recording counts as 256; default: 32768",
-     QT_RANGE(1, 1 << 24)},
+    {"tokens", FIELD(tokens), "N",
+     "how much to run, where an image or a recording counts as 256; default: 32768", QT_RANGE(1, 1 << 24)},
     {"context", FIELD(task.tokens_per_sample), "N", "the most tokens in one text; default: 512",
      QT_RANGE(2, 1 << 20)},
     {"text", FIELD(task.text_columns[0]), "COLUMN", "a table's texts; default: found by name"},
@@ -30,9 +30,10 @@ static const qt_option_group group = QT_GROUP("Options", own);
 
 json_t *qt_collected_json(const qt_request *request, const void *answer) {
     const qt_collect_result *result = answer;
-    return json_pack("{s:o, s:I, s:I, s:I, s:I}", "output", qt_json_shown(qt_output_name(request, result->output)),
-                     "layers", (json_int_t)result->layers, "unmeasured", (json_int_t)result->unmeasured,
-                     "samples", (json_int_t)result->samples, "tokens", (json_int_t)result->tokens);
+    return json_pack("{s:o, s:I, s:I, s:I, s:I}", "output",
+                     qt_json_shown(qt_output_name(request, result->output)), "layers",
+                     (json_int_t)result->layers, "unmeasured", (json_int_t)result->unmeasured, "samples",
+                     (json_int_t)result->samples, "tokens", (json_int_t)result->tokens);
 }
 
 static qt_status check_model(const qt_request *request, qt_error *err) {
@@ -96,9 +97,10 @@ const qt_job qt_job_collect = {
     .name = "collect",
     .summary = "measure any transformers model in PyTorch, for quantize",
     .operands = "MODEL",
-    .description = "It needs qtool's Python module with torch and transformers, in python3 or in the Python that "
-                   "QTOOL_PYTHON names. No code from the model's folder is run. qtool quantize does this by "
-                   "itself for a model that it cannot run, so collect only to try several sizes.",
+    .description =
+        "It needs qtool's Python module with torch and transformers, in python3 or in the Python that "
+        "QTOOL_PYTHON names. No code from the model's folder is run. qtool quantize does this by "
+        "itself for a model that it cannot run, so collect only to try several sizes.",
     .min_operands = 1,
     .max_operands = 1,
     .examples = {{"Measure a speech model, for quantize --calibration",

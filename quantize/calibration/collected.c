@@ -52,9 +52,12 @@ static qt_status match_layer(qt_collected *collected, const char *name, const qt
     float facts[FACTS];
     QT_TRY(read_part(collected, name, LAYER, FACTS, facts, err));
     float kind = facts[FACT_KIND];
-    collected->hints[index] = (qt_layer_hint){.known = true, .input_major = facts[FACT_INPUT_AXIS] == 0,
-        .is_table = kind == KIND_TABLE || kind == KIND_TIED_TABLE, .is_buffer = kind == KIND_BUFFER,
-        .is_output = kind == KIND_OUTPUT_LAYER || kind == KIND_TIED_TABLE};
+    collected->hints[index] =
+        (qt_layer_hint){.known = true,
+                        .input_major = facts[FACT_INPUT_AXIS] == 0,
+                        .is_table = kind == KIND_TABLE || kind == KIND_TIED_TABLE,
+                        .is_buffer = kind == KIND_BUFFER,
+                        .is_output = kind == KIND_OUTPUT_LAYER || kind == KIND_TIED_TABLE};
     if (collected->hints[index].is_buffer || !(facts[FACT_SAMPLES] > 0) || collected->names[index])
         return QT_OK;
     if (tensor->shape.rank < 2)

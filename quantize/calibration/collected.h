@@ -1,5 +1,6 @@
-// Layer statistics that `qtool collect` or qtool.torch.collect has measured in PyTorch, on a model that we do not run.
-// docs/python.md describes the file. An importance matrix of llama.cpp's may take its place; see imatrix.h.
+// Layer statistics that `qtool collect` or qtool.torch.collect has measured in PyTorch, on a model that we do
+// not run. docs/python.md describes the file. An importance matrix of llama.cpp's may take its place; see
+// imatrix.h.
 #pragma once
 
 #include "quantize/tensor.h"

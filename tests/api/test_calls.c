@@ -95,7 +95,8 @@ static void a_matrix_multiplies_from_its_codes(void **state) {
     assert_done(qtool_open("small.bin", NULL, &checkpoint, &report));
     assert_done(qtool_read_floats(checkpoint, "a.weight", weights, QT_COUNT(weights), &report));
     qtool_matrix *matrix = NULL;
-    assert_int_equal(qtool_load_matrix(checkpoint, "a.weight", 1, 16, NULL, &matrix, NULL), QTOOL_UNSUPPORTED);
+    assert_int_equal(qtool_load_matrix(checkpoint, "a.weight", 1, 16, NULL, &matrix, NULL),
+                     QTOOL_UNSUPPORTED);
     assert_done(qtool_load_matrix(checkpoint, "a.weight", 0, 16, serial_pool, &matrix, &report));
     qtool_close(checkpoint);
     assert_true(qtool_matrix_bytes(matrix) < sizeof weights / 3);

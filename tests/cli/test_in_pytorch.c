@@ -1,5 +1,6 @@
 // `collect` and `quantize` beside a script that stands in for Python. tests/peers/hf has the real one.
 #include "base/path.h"
+#include "convert/formats.h"
 #include "tests/support/run.h"
 #include "tests/support/weights.h"
 
@@ -8,8 +9,9 @@
 
 #define SAY(json) "echo 'qtool-event " json "'\n"
 #define CHECKED "quantize", "model", "--preset=int4", "--no-calibration", "--data=text.txt", "-o", "out.bin"
-#define FIGURES(kl) \
-    SAY("{\"result\": {\"kl\": " kl ", \"loss\": 2, \"dense_loss\": 1, \"predictions\": 9, \"held_out\": true}}")
+#define FIGURES(kl)                 \
+    SAY("{\"result\": {\"kl\": " kl \
+        ", \"loss\": 2, \"dense_loss\": 1, \"predictions\": 9, \"held_out\": true}}")
 
 static const char *const environment[] = {"QTOOL_PYTHON=./python", NULL};
 static const run_options scripted = {.environment = environment};
@@ -17,7 +19,11 @@ static const run_options scripted = {.environment = environment};
 static void write_inputs(const char *script) {
     if (!qt_path_exists("model")) {
         assert_ok(qt_make_folders("model", &test_error));
-        write_unknown_model("model/model.safetensors");
+        QT_AUTO(qt_state_dict) dict = {0};
+        assert_ok(qt_state_dict_add_f32(&dict, "mix.weight", QT_SHAPE(64, 64), normal_weights(64 * 64, 1),
+                                        &test_error));
+        assert_ok(
+            qt_save_checkpoint(&dict, "model/model.safetensors", NULL, &(qt_write_options){0}, &test_error));
         write_text("model/config.json", "{\"model_type\": \"vit\"}");
         write_text("text.txt", "some words\n");
     }
@@ -30,7 +36,8 @@ static void write_inputs(const char *script) {
 static void without_python_the_message_says_what_to_install(void **state) {
     (void)state;
     write_inputs(NULL);
-    run_result result = RUN_QTOOL_WITH(scripted, "quantize", "model", "--bits=4", "--data=text.txt", "-o", "out.bin");
+    run_result result =
+        RUN_QTOOL_WITH(scripted, "quantize", "model", "--bits=4", "--data=text.txt", "-o", "out.bin");
     assert_exit(result, 1);
     assert_contains(result.err, "'vit'", "there is no ./python", "QTOOL_PYTHON");
     write_inputs(SAY("{\"absent\": \"No module named torch\"}"));
@@ -76,7 +83,7 @@ static void a_worker_that_fails_or_is_stopped_leaves_nothing(void **state) {
     test_process *process = START_QTOOL(scripted, CHECKED);
     await_output(process, "begun");
     send_signal(process, SIGINT);
-    assert_exit(finish_process(process), 128 + SIGINT);
+    assert_contains(finish_process(process).err, "interrupted");
     assert_int_equal(count_folder_entries("."), 3);
 }
 
