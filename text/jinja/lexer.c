@@ -1,7 +1,6 @@
 // Cuts a template into tokens, with Jinja's trim_blocks and lstrip_blocks on.
 #include "base/path.h"
 #include "text/jinja/syntax.h"
-#include "text/tokenizer/characters.h"
 
 #include <ctype.h>
 #include <utf8proc.h>
@@ -103,16 +102,27 @@ static size_t word_size(const char *text) {
     return size;
 }
 
+// In a.0.1 the digits are two indices. Any letters stay with the number, for the parser to refuse.
+static size_t number_size(const char *at) {
+    size_t size = word_size(at);
+    if (at[-1] == '.')
+        return size;
+    if (at[size] == '.' && isdigit((uint8_t)at[size + 1]))
+        size += 1 + word_size(at + size + 1);
+    if (tolower(at[size - 1]) == 'e' && (at[size] == '-' || at[size] == '+'))
+        size += 1 + word_size(at + size + 1);
+    return size;
+}
+
 static qt_status take_lexeme(lexer *in, int *open_brackets) {
     static const char *const PAIRS[] = {"//", "**", "==", "!=", "<=", ">="};
     const char *at = in->at;
     if (*at == '\'' || *at == '"')
         return take_string(in);
-    size_t size = word_size(at);
-    if (isdigit((uint8_t)*at) && at[size] == '.' && isdigit((uint8_t)at[size + 1]))
-        return take(in, QT_LEXEME_NUMBER, size + 1 + word_size(at + size + 1));
-    if (size)
-        return take(in, isdigit((uint8_t)*at) ? QT_LEXEME_NUMBER : QT_LEXEME_NAME, size);
+    if (isdigit((uint8_t)*at))
+        return take(in, QT_LEXEME_NUMBER, number_size(at));
+    if (word_size(at))
+        return take(in, QT_LEXEME_NAME, word_size(at));
     for (size_t i = 0; i < QT_COUNT(PAIRS); i++)
         if (qt_starts_with(at, PAIRS[i]))
             return take(in, QT_LEXEME_MARK, 2);
@@ -174,6 +184,37 @@ static qt_text text_before(const lexer *in, const char *tag) {
     return line == in->start || line[-1] == '\n' ? (qt_text){text.data, (size_t)(line - text.data)} : text;
 }
 
+// Moves past {% NAME and the space after it, if that is next.
+static bool take_opening(lexer *in, const char *name) {
+    lexer ahead = *in;
+    if (!qt_starts_with(ahead.at, "{%"))
+        return false;
+    ahead.at += 2 + (ahead.at[2] == '-' || ahead.at[2] == '+');
+    skip_space(&ahead);
+    if (!qt_text_equals((qt_text){ahead.at, word_size(ahead.at)}, name))
+        return false;
+    in->at = ahead.at + strlen(name);
+    skip_space(in);
+    return true;
+}
+
+// After {% raw, whose ending keeps the line break behind it.
+static qt_status take_raw(lexer *in) {
+    if (qt_starts_with(in->at, "%}"))
+        in->at += 2;
+    else if (*in->at != '-' || !take_ending(in, "%}"))
+        return fail(in, "the tag raw takes nothing");
+    for (const char *tag = in->at; (tag = strstr(tag, "{%")); tag++) {
+        lexer ahead = {.at = tag};
+        if (take_opening(&ahead, "endraw") && take_ending(&ahead, "%}")) {
+            QT_TRY(add(in, QT_LEXEME_TEXT, text_before(in, tag)));
+            in->at = ahead.at;
+            return QT_OK;
+        }
+    }
+    return fail(in, "the tag raw does not end");
+}
+
 // Jinja reads every line ending as \n, and drops the last one.
 static qt_status copy_source(qt_text source, qt_arena *arena, const char **copy, qt_error *err) {
     if (source.size > MAX_SOURCE_BYTES)
@@ -204,7 +245,7 @@ qt_status qt_jinja_lex(qt_text source, qt_arena *arena, const qt_lexeme **lexeme
             QT_TRY(add(&in, QT_LEXEME_TEXT, text));
         in.at = tag;
         if (*tag)
-            QT_TRY(take_tag(&in));
+            QT_TRY(take_opening(&in, "raw") ? take_raw(&in) : take_tag(&in));
     }
     QT_TRY(add(&in, QT_LEXEME_END, qt_text_of("the end")));
     *lexemes = in.lexemes.items;

@@ -1,195 +1,151 @@
-// Operators, attributes, items and slices. What Python would raise an error for is refused with the rest.
-#include "text/jinja/value.h"
+// Python's operators. What it would raise an error for is refused with the rest.
+#include "text/jinja/builtins.h"
 
-static bool is_number(jinja_value value) {
-    return value.kind == QT_VALUE_INTEGER || value.kind == QT_VALUE_BOOLEAN;
+static jinja_value refuse(qt_jinja_run *run, qt_text symbol, jinja_value left, jinja_value right) {
+    jinja_value lacking = left.kind == QT_VALUE_UNDEFINED ? left : right;
+    if (lacking.kind == QT_VALUE_UNDEFINED)
+        return qt_jinja_refuse(run, "an operator on", lacking);
+    return qt_jinja_fail(run, "'%.*s' does not work on %s and %s", QT_JINJA_SHOWN(symbol), qt_value_noun(left),
+                         qt_value_noun(right));
 }
 
-static bool is_list(jinja_value value) {
-    return value.kind == QT_VALUE_LIST || value.kind == QT_VALUE_TUPLE;
+// A long double holds any integer exactly.
+static int order_numbers(jinja_value a, jinja_value b) {
+    long double x = a.kind == QT_VALUE_REAL ? a.real : (long double)a.number;
+    long double y = b.kind == QT_VALUE_REAL ? b.real : (long double)b.number;
+    return (x > y) - (x < y);
 }
 
-static bool are_equal(qt_jinja_run *run, jinja_value a, jinja_value b) {
-    if (a.kind > QT_VALUE_DICT || b.kind > QT_VALUE_DICT)
-        qt_jinja_refuse(run, "comparing", a.kind > b.kind ? a : b);
-    if (!qt_jinja_spend(run, 1, a.text.size == b.text.size ? a.text.size / 8 : 0) ||
-        (a.kind != b.kind && !(is_number(a) && is_number(b))))
-        return false;
-    if (a.kind <= QT_VALUE_STRING)
-        return a.kind == QT_VALUE_STRING ? qt_texts_equal(a.text, b.text) : a.number == b.number;
+static bool have_equal_items(qt_jinja_run *run, jinja_value a, jinja_value b) {
     bool equal = qt_jinja_descend(run) && a.values->count == b.values->count;
     for (size_t i = 0; equal && i < a.values->count; i++) {
         const jinja_value *other =
-            is_list(a) ? &b.values->items[i] : qt_value_find(run, b, a.values->items[i++].text);
-        equal = other && are_equal(run, a.values->items[i], *other);
+            a.kind == QT_VALUE_DICT ? qt_value_find(run, b, a.values->items[i++]) : &b.values->items[i];
+        equal = other && qt_values_equal(run, a.values->items[i], *other);
     }
     run->depth--;
     return equal;
+}
+
+bool qt_values_equal(qt_jinja_run *run, jinja_value a, jinja_value b) {
+    if (!qt_jinja_spend(run, 1, a.text.size == b.text.size ? a.text.size / 8 : 0))
+        return false;
+    if (qt_value_is_number(a) && qt_value_is_number(b))
+        return order_numbers(a, b) == 0;
+    if (a.kind != b.kind)
+        return false;
+    if (a.kind <= QT_VALUE_STRING)
+        return a.kind != QT_VALUE_STRING || qt_texts_equal(a.text, b.text);
+    if (a.kind > QT_VALUE_RANGE)
+        qt_jinja_refuse(run, "comparing", a);
+    return a.kind <= QT_VALUE_RANGE && have_equal_items(run, a, b);
+}
+
+static int order_sizes(size_t a, size_t b) {
+    return (a > b) - (a < b);
+}
+
+int qt_values_order(qt_jinja_run *run, jinja_value a, jinja_value b) {
+    if (qt_value_is_number(a) && qt_value_is_number(b))
+        return order_numbers(a, b);
+    if (a.kind == QT_VALUE_STRING && b.kind == QT_VALUE_STRING) { // UTF-8 sorts as its characters do
+        size_t shared = a.text.size < b.text.size ? a.text.size : b.text.size;
+        int order = qt_jinja_spend(run, 0, shared / 8) ? memcmp(a.text.data, b.text.data, shared) : 0;
+        return order ? order : order_sizes(a.text.size, b.text.size);
+    }
+    if (a.kind != b.kind || !qt_value_is_list(a)) {
+        refuse(run, qt_text_of("<"), a, b);
+        return 0;
+    }
+    for (size_t i = 0; i < a.values->count && i < b.values->count; i++)
+        if (!qt_values_equal(run, a.values->items[i], b.values->items[i]))
+            return run->status == QT_OK ? qt_values_order(run, a.values->items[i], b.values->items[i]) : 0;
+    return order_sizes(a.values->count, b.values->count);
 }
 
 static bool contains(qt_jinja_run *run, jinja_value container, jinja_value item) {
     if (container.kind == QT_VALUE_STRING && item.kind == QT_VALUE_STRING)
         return qt_jinja_spend(run, 0, container.text.size + item.text.size) &&
                memmem(container.text.data, container.text.size, item.text.data, item.text.size);
-    bool may_hash = container.kind == QT_VALUE_DICT || container.kind == QT_VALUE_ITERATOR;
-    if (container.kind == QT_VALUE_STRING || (may_hash && item.kind > QT_VALUE_STRING))
-        qt_jinja_refuse(run, "looking there for", item);
     if (container.kind == QT_VALUE_DICT)
-        return item.kind == QT_VALUE_STRING && qt_value_find(run, container, item.text);
+        return qt_value_find(run, container, item);
+    if (container.kind == QT_VALUE_STRING || (container.kind == QT_VALUE_VIEW && item.kind > QT_VALUE_STRING))
+        refuse(run, qt_text_of("in"), item, container);
     const jinja_values *items = qt_value_items(run, container);
     for (size_t i = 0; i < items->count && run->status == QT_OK; i++)
-        if (are_equal(run, items->items[i], item))
+        if (qt_values_equal(run, items->items[i], item))
             return true;
     return false;
 }
 
-// False if the operator is not for integers, or the result needs more than 64 bits.
-static bool calculate(qt_text operator, int64_t a, int64_t b, jinja_value *result) {
-    *result = qt_integer_value(0);
-    if (qt_text_equals(operator, "+"))
-        return !__builtin_add_overflow(a, b, &result->number);
-    if (qt_text_equals(operator, "-"))
-        return !__builtin_sub_overflow(a, b, &result->number);
-    if (qt_text_equals(operator, "*"))
-        return !__builtin_mul_overflow(a, b, &result->number);
-    if (qt_is_among_words(operator, "// %") && b != 0 && a != INT64_MIN) {
-        bool rounds_down = a % b != 0 && (a < 0) != (b < 0);
-        result->number = qt_text_equals(operator, "%") ? a % b + (rounds_down ? b : 0) : a / b - rounds_down;
-        return true;
-    }
-    *result = qt_boolean_value(a == b ? operator.size == 2 : (a < b) == (operator.data[0] == '<'));
-    return qt_is_among_words(operator, "< <= > >=");
+bool qt_values_compare(qt_jinja_run *run, qt_text symbol, jinja_value left, jinja_value right) {
+    char first = symbol.data[0];
+    if (first == '=' || first == '!')
+        return qt_values_equal(run, left, right) == (first == '=');
+    if (first != '<' && first != '>')
+        return contains(run, right, left) == qt_text_equals(symbol, "in");
+    int order = qt_values_order(run, left, right);
+    return order == 0 ? qt_is_among_words(symbol, "<= >=") : (order < 0) == (first == '<');
 }
 
-jinja_value qt_value_operate(qt_jinja_run *run, qt_text operator, jinja_value left, jinja_value right) {
-    if (qt_is_among_words(operator, "== !="))
-        return qt_boolean_value(are_equal(run, left, right) == (operator.data[0] == '='));
-    if (qt_text_equals(operator, "in"))
-        return qt_boolean_value(contains(run, right, left));
-    bool adds = qt_text_equals(operator, "+") && left.kind == right.kind;
+static jinja_value concatenate(qt_jinja_run *run, jinja_value left, jinja_value right) {
     qt_buffer text = {0};
-    if (qt_text_equals(operator, "~") || (adds && left.kind == QT_VALUE_STRING)) {
-        qt_jinja_append(run, &text, qt_value_text(run, left));
-        qt_jinja_append(run, &text, qt_value_text(run, right));
-        return qt_string_from(run, &text);
+    qt_jinja_append(run, &text, qt_value_text(run, left));
+    qt_jinja_append(run, &text, qt_value_text(run, right));
+    return qt_string_from(run, &text);
+}
+
+static void extend(qt_jinja_run *run, jinja_value list, jinja_value more) {
+    for (size_t i = 0; i < more.values->count && run->status == QT_OK; i++)
+        qt_value_push(run, list, more.values->items[i]);
+}
+
+// Two strings, lists or tuples.
+static jinja_value add(qt_jinja_run *run, jinja_value left, jinja_value right) {
+    if (qt_value_is_list(left)) {
+        jinja_value list = qt_new_container(run, left.kind);
+        extend(run, list, left);
+        extend(run, list, right);
+        return list;
     }
-    if (qt_text_equals(operator, "*") && left.kind == QT_VALUE_STRING && is_number(right)) {
-        for (int64_t i = 0; i < right.number && qt_jinja_spend(run, 1, 0); i++)
-            qt_jinja_append(run, &text, left.text);
-        return qt_string_from(run, &text);
+    if (!left.is_markup && !right.is_markup)
+        return concatenate(run, left, right);
+    jinja_value sum = concatenate(run, qt_escape_html(run, left), qt_escape_html(run, right));
+    sum.is_markup = true;
+    return sum;
+}
+
+static jinja_value repeat(qt_jinja_run *run, jinja_value sequence, int64_t times) {
+    if (qt_value_is_list(sequence)) {
+        jinja_value list = qt_new_container(run, sequence.kind);
+        for (int64_t i = 0; i < times && qt_jinja_spend(run, 1, 0); i++)
+            extend(run, list, sequence);
+        return list;
     }
-    jinja_value result;
-    if (adds && is_list(left)) {
-        result = qt_new_container(run, left.kind);
-        for (size_t i = 0, first = left.values->count; i < first + right.values->count; i++)
-            qt_value_push(run, result, i < first ? left.values->items[i] : right.values->items[i - first]);
-        return result;
-    }
-    if (is_number(left) && is_number(right) && calculate(operator, left.number, right.number, &result))
-        return result;
-    if (left.kind == QT_VALUE_UNDEFINED || right.kind == QT_VALUE_UNDEFINED)
-        return qt_jinja_fail(run, "an operand of %.*s is undefined", (int)operator.size, operator.data);
-    return qt_jinja_fail(run, "%.*s is not supported for these operands", (int)operator.size, operator.data);
-}
-
-static jinja_value loop_attribute(qt_jinja_run *run, jinja_value loop, qt_text name) {
-    int64_t index = loop.number;
-    int64_t length = (int64_t)loop.values->count;
-    const struct {
-        const char *name;
-        jinja_value value;
-    } attributes[] = {
-        {"index", qt_integer_value(index + 1)},
-        {"index0", qt_integer_value(index)},
-        {"revindex", qt_integer_value(length - index)},
-        {"revindex0", qt_integer_value(length - index - 1)},
-        {"length", qt_integer_value(length)},
-        {"first", qt_boolean_value(index == 0)},
-        {"last", qt_boolean_value(index == length - 1)},
-        {"previtem", index ? loop.values->items[index - 1] : QT_UNDEFINED},
-        {"nextitem", index + 1 < length ? loop.values->items[index + 1] : QT_UNDEFINED},
-    };
-    for (size_t i = 0; i < QT_COUNT(attributes); i++)
-        if (qt_text_equals(name, attributes[i].name))
-            return attributes[i].value;
-    return qt_jinja_refuse(run, "that attribute of", loop);
-}
-
-// Jinja would give the method itself for these, and not an item or an undefined value.
-static bool is_method(jinja_value owner, qt_text name) {
-    if (owner.kind == QT_VALUE_DICT)
-        return qt_is_among_words(name,
-                                 "clear copy fromkeys get items keys pop popitem setdefault update values");
-    if (is_list(owner))
-        return qt_is_among_words(name, "append clear copy count extend index insert pop remove reverse sort");
-    return owner.kind == QT_VALUE_STRING &&
-           qt_is_among_words(
-               name, "capitalize casefold center count encode endswith expandtabs find format "
-                     "format_map index isalnum isalpha isascii isdecimal isdigit isidentifier islower "
-                     "isnumeric isprintable isspace istitle isupper join ljust lower lstrip maketrans "
-                     "partition removeprefix removesuffix replace rfind rindex rjust rpartition "
-                     "rsplit rstrip split splitlines startswith strip swapcase title translate "
-                     "upper zfill");
-}
-
-jinja_value qt_value_attribute(qt_jinja_run *run, jinja_value owner, qt_text name) {
-    int shown = (int)(name.size < 40 ? name.size : 40);
-    if (owner.kind == QT_VALUE_UNDEFINED)
-        return qt_jinja_fail(run, "asks an undefined value for '%.*s'", shown, name.data);
-    if (qt_text_starts_with(name, qt_text_of("_")) || is_method(owner, name))
-        return qt_jinja_fail(run, "the attribute '%.*s' is not supported", shown, name.data);
-    if (owner.kind == QT_VALUE_LOOP)
-        return loop_attribute(run, owner, name);
-    if (is_number(owner) || owner.kind > QT_VALUE_LOOP)
-        return qt_jinja_refuse(run, "an attribute of", owner);
-    run->namespace_reads += owner.kind == QT_VALUE_NAMESPACE;
-    const jinja_value *found = owner.kind >= QT_VALUE_DICT ? qt_value_find(run, owner, name) : NULL;
-    return found ? *found : QT_UNDEFINED;
-}
-
-jinja_value qt_value_item(qt_jinja_run *run, jinja_value owner, jinja_value index) {
-    if (index.kind == QT_VALUE_STRING) {
-        const jinja_value *found = owner.kind == QT_VALUE_DICT ? qt_value_find(run, owner, index.text) : NULL;
-        return found ? *found : qt_value_attribute(run, owner, index.text);
-    }
-    if (owner.kind == QT_VALUE_UNDEFINED || owner.kind > QT_VALUE_DICT)
-        return qt_jinja_refuse(run, "an item of", owner);
-    if (index.kind > QT_VALUE_STRING)
-        return qt_jinja_refuse(run, "indexing by", index);
-    if (!is_number(index) || !(is_list(owner) || owner.kind == QT_VALUE_STRING))
-        return QT_UNDEFINED;
-    const jinja_values *items = is_list(owner) ? owner.values : qt_value_items(run, owner);
-    int64_t at = index.number + (index.number < 0 ? (int64_t)items->count : 0);
-    return at >= 0 && at < (int64_t)items->count ? items->items[at] : QT_UNDEFINED;
-}
-
-static int64_t clamp_bound(jinja_value bound, int64_t length, int64_t step, bool is_start) {
-    int64_t low = step < 0 ? -1 : 0;
-    int64_t high = length + low;
-    if (bound.kind == QT_VALUE_NONE)
-        return is_start == (step < 0) ? high : low;
-    int64_t at = bound.number + (bound.number < 0 ? length : 0);
-    return at < low ? low : at > high ? high : at;
-}
-
-jinja_value qt_value_slice(qt_jinja_run *run, jinja_value owner, const jinja_value bounds[3]) {
-    if (!is_list(owner) && owner.kind != QT_VALUE_STRING)
-        return qt_jinja_refuse(run, "a slice of", owner);
-    for (int i = 0; i < 3; i++)
-        if (bounds[i].kind != QT_VALUE_NONE && !is_number(bounds[i]))
-            return qt_jinja_refuse(run, "slicing at", bounds[i]);
-    int64_t step = bounds[2].kind == QT_VALUE_NONE ? 1 : bounds[2].number;
-    if (step == 0 || step > INT32_MAX || step < INT32_MIN)
-        return qt_jinja_fail(run, "the step of a slice is 0, or too large");
-    const jinja_values *items = qt_value_items(run, owner);
-    int64_t stop = clamp_bound(bounds[1], (int64_t)items->count, step, false);
-    jinja_value list = qt_new_container(run, owner.kind);
     qt_buffer text = {0};
-    for (int64_t at = clamp_bound(bounds[0], (int64_t)items->count, step, true);
-         step < 0 ? at > stop : at < stop; at += step)
-        if (is_list(owner))
-            qt_value_push(run, list, items->items[at]);
-        else
-            qt_jinja_append(run, &text, items->items[at].text);
-    return is_list(owner) ? list : qt_string_from(run, &text);
+    for (int64_t i = 0; i < times && qt_jinja_spend(run, 1, 0); i++)
+        qt_jinja_append(run, &text, sequence.text);
+    sequence.text = qt_string_from(run, &text).text;
+    return sequence;
+}
+
+static bool is_sequence(jinja_value value) {
+    return value.kind == QT_VALUE_STRING || qt_value_is_list(value);
+}
+
+jinja_value qt_value_operate(qt_jinja_run *run, qt_text symbol, jinja_value left, jinja_value right) {
+    if (qt_text_equals(symbol, "~"))
+        return concatenate(run, left, right);
+    if (qt_value_is_number(left) && qt_value_is_number(right))
+        return qt_calculate(run, symbol, left, right);
+    if (qt_text_equals(symbol, "+") && left.kind == right.kind && is_sequence(left))
+        return add(run, left, right);
+    if (qt_text_equals(symbol, "*") && is_sequence(left) && qt_value_is_whole(right))
+        return repeat(run, left, right.number);
+    if (qt_text_equals(symbol, "*") && is_sequence(right) && qt_value_is_whole(left))
+        return repeat(run, right, left.number);
+    if (qt_text_equals(symbol, "%") && left.kind == QT_VALUE_STRING && !left.is_markup)
+        return qt_format_percent(run, left.text,
+                                 right.kind == QT_VALUE_TUPLE ? right.values : &(jinja_values){&right, .count = 1});
+    return refuse(run, symbol, left, right);
 }

@@ -2,19 +2,11 @@
 // so that it unwinds without a check at each step.
 #include "text/jinja/syntax.h"
 
-enum { MAX_NESTING = 200 };
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
 
-// Jinja refuses a template that names any other, before it runs. Not all of these can be run here.
-static const char FILTERS[] =
-    "abs attr batch capitalize center count d default dictsort e escape filesizeformat first float "
-    "forceescape "
-    "format groupby indent int items join last length list lower map max min pprint random reject rejectattr "
-    "replace reverse round safe select selectattr slice sort string striptags sum title tojson trim truncate "
-    "unique upper urlencode urlize wordcount wordwrap xmlattr";
-static const char TESTS[] =
-    "boolean callable defined divisibleby eq equalto escaped even false filter float ge greaterthan gt in "
-    "integer iterable le lessthan lower lt mapping ne none number odd sameas sequence string test true "
-    "undefined upper";
+enum { MAX_NESTING = 200 };
 
 typedef qt_jinja_node node;
 
@@ -22,7 +14,7 @@ typedef struct parser {
     const qt_lexeme *next;
     qt_arena *arena;
     int nesting;
-    bool in_loop, in_scope, in_macro;
+    bool in_loop, in_macro;
     node absent;
     qt_status status;
     qt_error *err;
@@ -37,7 +29,7 @@ static void stop(parser *in, qt_status status) {
 static node *fail(parser *in, const char *what, qt_text which) {
     if (in->status == QT_OK)
         stop(in, QT_FAIL(in->err, QT_ERR_UNSUPPORTED, "line %d: %s '%.*s'", in->next->line, what,
-                         (int)(which.size < 40 ? which.size : 40), which.data));
+                         QT_JINJA_SHOWN(which)));
     return &in->absent;
 }
 
@@ -146,15 +138,49 @@ static node *parse_strings(parser *in) {
     return text;
 }
 
-static node *parse_primary(parser *in) {
-    const qt_lexeme *first = in->next;
-    if (first->kind == QT_LEXEME_STRING)
-        return parse_strings(in);
-    if (is_one_of(first, in->in_macro ? "self varargs kwargs caller" : "self"))
+// Decimal only, with any underscores between digits.
+static node *parse_number(parser *in) {
+    static const char DIGITS[] = "0123456789";
+    qt_text text = in->next->text;
+    char digits[64] = "";
+    for (size_t i = 0, size = 0; i < text.size && text.size < sizeof digits; i++)
+        if (text.data[i] != '_' || !strspn(text.data + i - 1, DIGITS) || !strspn(text.data + i + 1, DIGITS))
+            digits[size++] = text.data[i];
+    bool is_real = strpbrk(digits, ".eE") && !strpbrk(digits, "xX");
+    char *end = NULL;
+    errno = 0;
+    double real = is_real ? strtod(digits, &end) : 0;
+    int64_t integer = is_real ? 0 : strtoll(digits, &end, 10);
+    if (errno || *end || !digits[0] || (integer && digits[0] == '0'))
+        return fail(in, "qtool's Jinja does not read the number", text);
+    node *made = make(in, is_real ? QT_NODE_REAL : QT_NODE_INTEGER, in->next++->text, NULL);
+    if (is_real)
+        made->real = real;
+    else
+        made->integer = integer;
+    return made;
+}
+
+static node *parse_name(parser *in) {
+    qt_text name = in->next->text;
+    if (is_one_of(in->next, in->in_macro ? "self varargs kwargs caller" : "self"))
         return unexpected(in);
-    if (first->kind == QT_LEXEME_NAME || first->kind == QT_LEXEME_NUMBER)
-        return make(in, first->kind == QT_LEXEME_NAME ? QT_NODE_NAME : QT_NODE_NUMBER, in->next++->text,
-                    NULL);
+    if (accept(in, "none None"))
+        return make_bare(in, QT_NODE_NONE, NULL);
+    if (!accept(in, "true True false False"))
+        return make(in, QT_NODE_NAME, take_name(in), NULL);
+    node *made = make_bare(in, QT_NODE_BOOLEAN, NULL);
+    made->integer = name.size == strlen("true");
+    return made;
+}
+
+static node *parse_primary(parser *in) {
+    if (in->next->kind == QT_LEXEME_STRING)
+        return parse_strings(in);
+    if (in->next->kind == QT_LEXEME_NUMBER)
+        return parse_number(in);
+    if (in->next->kind == QT_LEXEME_NAME)
+        return parse_name(in);
     if (accept(in, "["))
         return parse_items(in, make_bare(in, QT_NODE_LIST, NULL), "]");
     if (accept(in, "{"))
@@ -201,10 +227,7 @@ static node *parse_postfix(parser *in, node *value) {
 }
 
 static node *parse_filter(parser *in, qt_node_kind kind, node *input) {
-    qt_text name = take_name(in);
-    if (!qt_is_among_words(name, kind == QT_NODE_FILTER ? FILTERS : TESTS))
-        return fail(in, kind == QT_NODE_FILTER ? "Jinja has no filter" : "Jinja has no test", name);
-    node *made = make(in, kind, name, input);
+    node *made = make(in, kind, take_name(in), input);
     bool is_operand = in->next->kind == QT_LEXEME_MARK
                           ? is_one_of(in->next, "[ {")
                           : in->status == QT_OK && !is_one_of(in->next, "else or and");
@@ -215,13 +238,14 @@ static node *parse_filter(parser *in, qt_node_kind kind, node *input) {
     return made;
 }
 
-// A sign binds more tightly than a filter. It is a subtraction from 0.
+// A sign binds more tightly than a filter.
 static node *parse_signed(parser *in) {
-    if (!accept(in, "-"))
+    qt_text sign = in->next->text;
+    if (!accept(in, "- +"))
         return parse_postfix(in, parse_primary(in));
-    node *made = make(in, QT_NODE_BINARY, qt_text_of("-"), make(in, QT_NODE_NUMBER, qt_text_of("0"), NULL));
-    adopt(in, made, parse_postfix(in, parse_primary(in)));
-    return made;
+    node *operand = descend(in) ? parse_signed(in) : NULL;
+    in->nesting--;
+    return make(in, QT_NODE_SIGN, sign, operand);
 }
 
 static node *parse_filtered(parser *in) {
@@ -242,37 +266,66 @@ static node *parse_filtered(parser *in) {
 static const char *const OPERATORS[] = {"or", "and", "== != < <= > >= in", "+ -", "~", "* / // %", "**"};
 enum { COMPARISON = 2 };
 
-static node *parse_binary(parser *in, size_t level) {
-    if (level == QT_COUNT(OPERATORS))
-        return parse_filtered(in);
-    if (level == COMPARISON && accept(in, "not")) {
-        node *operand = descend(in) ? parse_binary(in, level) : NULL;
+static node *parse_binary(parser *in, size_t level);
+
+static node *parse_comparison(parser *in) {
+    if (accept(in, "not")) {
+        node *operand = descend(in) ? parse_comparison(in) : NULL;
         in->nesting--;
         return make_bare(in, QT_NODE_NOT, operand);
     }
-    for (node *left = parse_binary(in, level + 1);;) {
-        bool negated = level == COMPARISON && is_one_of(in->next, "not") && is_one_of(in->next + 1, "in");
+    node *first = parse_binary(in, COMPARISON + 1);
+    for (node *chain = NULL;;) {
+        bool negated = is_one_of(in->next, "not") && is_one_of(in->next + 1, "in");
         in->next += negated;
-        qt_text operator= in->next->text;
+        qt_text symbol = negated ? qt_text_of("not in") : in->next->text;
+        if (!accept(in, OPERATORS[COMPARISON]))
+            return chain ? chain : first;
+        chain = chain ? chain : make_bare(in, QT_NODE_COMPARE, first);
+        adopt(in, chain, make(in, QT_NODE_OPERAND, symbol, parse_binary(in, COMPARISON + 1)));
+    }
+}
+
+static node *parse_binary(parser *in, size_t level) {
+    if (level == QT_COUNT(OPERATORS))
+        return parse_filtered(in);
+    if (level == COMPARISON)
+        return parse_comparison(in);
+    for (node *left = parse_binary(in, level + 1);;) {
+        qt_text symbol = in->next->text;
         if (!accept(in, OPERATORS[level]))
             return left;
-        left = make(in, QT_NODE_BINARY, operator, left);
+        left = make(in, QT_NODE_BINARY, symbol, left);
         adopt(in, left, parse_binary(in, level + 1));
-        if (level == COMPARISON) // a chain such as a < b < c is refused by whatever comes next
-            return negated ? make_bare(in, QT_NODE_NOT, left) : left;
     }
+}
+
+// An expression without `if`, which there belongs to the statement.
+static node *parse_condition(parser *in) {
+    return parse_binary(in, 0);
 }
 
 static node *parse_expression(parser *in) {
     node *value = descend(in) ? parse_binary(in, 0) : &in->absent;
     while (accept(in, "if")) {
-        node *choice = make_bare(in, QT_NODE_CHOICE, parse_binary(in, 0));
+        node *choice = make_bare(in, QT_NODE_CHOICE, parse_condition(in));
         adopt(in, choice, value);
         adopt(in, choice, accept(in, "else") ? parse_expression(in) : &in->absent);
         value = choice;
     }
     in->nesting--;
     return value;
+}
+
+// One item, or with commas a tuple that needs no brackets.
+static node *parse_bare_tuple(parser *in, node *(*parse_item)(parser *in)) {
+    node *first = parse_item(in);
+    if (!is_one_of(in->next, ","))
+        return first;
+    node *tuple = make_bare(in, QT_NODE_TUPLE, first);
+    while (accept(in, ",") && !is_one_of(in->next, "%} }} )"))
+        adopt(in, tuple, parse_item(in));
+    return tuple;
 }
 
 // ---- Statements. Each function starts after the tag's name, and ends before the last %}.
@@ -282,14 +335,16 @@ static node *parse_statement(parser *in);
 // Up to the name of a tag among `endings`, or with NULL to the end of the template.
 static node *parse_block(parser *in, const char *endings) {
     node *block = make_bare(in, QT_NODE_BLOCK, NULL);
-    if (endings)
+    if (endings) {
+        accept(in, ":");
         expect(in, "%}");
+    }
     for (descend(in); in->next->kind != QT_LEXEME_END;) {
         if (in->next->kind == QT_LEXEME_TEXT) {
             node *text = make(in, QT_NODE_STRING, in->next++->text, NULL);
             adopt(in, block, make_bare(in, QT_NODE_PRINT, text));
         } else if (accept(in, "{{")) {
-            adopt(in, block, make_bare(in, QT_NODE_PRINT, parse_expression(in)));
+            adopt(in, block, make_bare(in, QT_NODE_PRINT, parse_bare_tuple(in, parse_expression)));
             expect(in, "}}");
         } else {
             expect(in, "{%");
@@ -303,20 +358,29 @@ static node *parse_block(parser *in, const char *endings) {
     return block;
 }
 
-static node *parse_scope(parser *in, bool is_loop, const char *ending) {
+static node *parse_scope(parser *in, bool is_loop, const char *endings) {
     bool was_in_loop = in->in_loop;
-    bool was_in_scope = in->in_scope;
     in->in_loop = is_loop;
-    in->in_scope = true;
-    node *block = parse_block(in, ending);
-    expect(in, ending);
+    node *block = parse_block(in, endings);
     in->in_loop = was_in_loop;
-    in->in_scope = was_in_scope;
+    if (in->status == QT_OK)
+        block->kind = QT_NODE_SCOPE;
     return block;
 }
 
+// The text of the statements up to `ending`, through any filters that the tag names.
+static node *parse_capture(parser *in, bool starts_with_filter, const char *ending) {
+    node *filters = make_bare(in, QT_NODE_CAPTURED, NULL);
+    for (bool first = starts_with_filter; first || accept(in, "|"); first = false)
+        filters = parse_filter(in, QT_NODE_FILTER, filters);
+    node *made = make_bare(in, QT_NODE_CAPTURE, parse_scope(in, false, ending));
+    adopt(in, made, filters);
+    expect(in, ending);
+    return made;
+}
+
 static node *parse_if(parser *in) {
-    node *made = make_bare(in, QT_NODE_IF, parse_binary(in, 0));
+    node *made = make_bare(in, QT_NODE_IF, parse_condition(in));
     adopt(in, made, parse_block(in, "elif else endif"));
     if (accept(in, "elif")) {
         adopt(in, made, descend(in) ? parse_if(in) : &in->absent);
@@ -332,46 +396,55 @@ static qt_text take_new_name(parser *in) {
     return is_one_of(in->next, "loop true false none True False None") ? unexpected(in)->text : take_name(in);
 }
 
+static node *parse_target(parser *in) {
+    if (!accept(in, "("))
+        return make(in, QT_NODE_NAME, take_new_name(in), NULL);
+    node *target = descend(in) ? parse_bare_tuple(in, parse_target) : &in->absent;
+    in->nesting--;
+    expect(in, ")");
+    return target;
+}
+
 static node *parse_for(parser *in) {
-    node *target = make(in, QT_NODE_NAME, take_new_name(in), NULL);
-    if (is_one_of(in->next, ","))
-        target = make_bare(in, QT_NODE_TUPLE, target);
-    while (accept(in, ","))
-        adopt(in, target, make(in, QT_NODE_NAME, take_new_name(in), NULL));
+    node *made = make_bare(in, QT_NODE_FOR, parse_bare_tuple(in, parse_target));
     expect(in, "in");
-    node *made = make_bare(in, QT_NODE_FOR, target);
-    adopt(in, made, parse_binary(in, 0));
+    adopt(in, made, parse_bare_tuple(in, parse_condition));
     adopt(in, made, accept(in, "if") ? parse_expression(in) : &in->absent);
-    adopt(in, made, parse_scope(in, true, "endfor"));
+    adopt(in, made, parse_scope(in, true, "else endfor"));
+    adopt(in, made, accept(in, "else") ? parse_scope(in, false, "endfor") : &in->absent);
+    expect(in, "endfor");
     return made;
+}
+
+static node *parse_set_target(parser *in) {
+    node *target = parse_target(in);
+    bool has_attribute = target->kind == QT_NODE_NAME && accept(in, ".");
+    return has_attribute ? make(in, QT_NODE_ATTRIBUTE, take_name(in), target) : target;
 }
 
 static node *parse_set(parser *in) {
-    node *target = make(in, QT_NODE_NAME, take_new_name(in), NULL);
-    if (accept(in, "."))
-        target = make(in, QT_NODE_ATTRIBUTE, take_name(in), target);
-    node *made = make_bare(in, QT_NODE_SET, target);
+    node *made = make_bare(in, QT_NODE_SET, parse_bare_tuple(in, parse_set_target));
     adopt(in, made,
-          accept(in, "=") ? parse_expression(in)
-                          : make_bare(in, QT_NODE_SCOPE, parse_scope(in, false, "endset")));
+          accept(in, "=") ? parse_bare_tuple(in, parse_expression) : parse_capture(in, false, "endset"));
     return made;
 }
 
-// Only at the top, where all that it can see is the template's own variables.
 static node *parse_macro(parser *in) {
-    qt_text name = take_new_name(in);
-    if (in->in_scope)
-        return fail(in, "only the top level may define a macro such as", name);
-    node *made = make(in, QT_NODE_MACRO, name, &in->absent);
+    node *made = make(in, QT_NODE_MACRO, take_new_name(in), &in->absent);
     expect(in, "(");
+    bool has_default = false;
     for (bool first = true; has_more(in, first, ")"); first = false) {
         qt_text parameter = take_new_name(in);
-        adopt(in, made,
-              make(in, QT_NODE_KEYWORD, parameter, accept(in, "=") ? parse_expression(in) : &in->absent));
+        has_default |= is_one_of(in->next, "=");
+        if (has_default)
+            expect(in, "=");
+        adopt(in, made, make(in, QT_NODE_KEYWORD, parameter, has_default ? parse_expression(in) : &in->absent));
     }
+    bool was_in_macro = in->in_macro;
     in->in_macro = true;
     node *body = parse_scope(in, false, "endmacro");
-    in->in_macro = false;
+    in->in_macro = was_in_macro;
+    expect(in, "endmacro");
     if (in->status == QT_OK)
         made->children.items[0] = body;
     return made;
@@ -386,13 +459,19 @@ static node *parse_statement(parser *in) {
         return parse_set(in);
     if (accept(in, "macro"))
         return parse_macro(in);
-    if (accept(in, "generation")) // transformers' mark around the assistant's words
-        return make_bare(in, QT_NODE_PRINT,
-                         make_bare(in, QT_NODE_SCOPE, parse_scope(in, false, "endgeneration")));
+    if (accept(in, "filter"))
+        return make_bare(in, QT_NODE_PRINT, parse_capture(in, true, "endfilter"));
+    if (accept(in, "generation")) { // transformers' mark around the assistant's words
+        node *scope = parse_scope(in, false, "endgeneration");
+        expect(in, "endgeneration");
+        return scope;
+    }
     if (in->in_loop && accept(in, "break"))
         return make_bare(in, QT_NODE_BREAK, NULL);
     if (in->in_loop && accept(in, "continue"))
         return make_bare(in, QT_NODE_CONTINUE, NULL);
+    if (is_one_of(in->next, "include import from extends"))
+        return fail(in, "a chat template cannot read other files, as with", in->next->text);
     return unexpected(in);
 }
 
@@ -401,6 +480,8 @@ qt_status qt_jinja_parse(qt_text source, qt_arena *arena, const qt_jinja **progr
     QT_TRY(QT_NEW(arena, in, 1, err));
     *in = (parser){.arena = arena, .absent.text = {"", 0}, .err = err};
     QT_TRY(qt_jinja_lex(source, arena, &in->next, err));
-    *program = parse_block(in, NULL);
-    return in->status;
+    node *top = parse_scope(in, false, NULL);
+    QT_TRY(in->status);
+    *program = top;
+    return qt_jinja_analyse(top, arena, err);
 }

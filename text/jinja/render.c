@@ -1,22 +1,28 @@
 // Runs a template's tree.
-#include "text/jinja/value.h"
-
-#include <stdlib.h>
+#include "text/jinja/builtins.h"
 
 typedef qt_jinja_node node;
 
 // The variables of the template, of one turn of a loop, of a macro or of a captured block.
 typedef struct scope {
-    jinja_value variables; // a dict, once there is one
-    struct scope *outer;
-    int level;
+    jinja_value variables;     // a dict, once there is one
+    struct scope *outer;       // where other names are looked up
+    const struct scope *below; // the scope that was running when this one began
+    int64_t serial;
+    jinja_value captured; // for QT_NODE_CAPTURED
 } scope;
+
+// A macro, and where it was defined. That scope lies on the stack, so it is looked for before it is used.
+typedef struct jinja_closure {
+    const node *macro;
+    scope *home;
+    int64_t serial;
+} jinja_closure;
 
 typedef struct renderer {
     qt_jinja_run run;
-    jinja_value given;      // a dict of the caller's variables
-    jinja_value first_read; // for each of those and of Jinja's functions, the lowest level that has read it
-    scope top;
+    const scope *running;
+    int64_t scopes;
 } renderer;
 
 typedef enum flow { GOES_ON, BREAKS, CONTINUES } flow;
@@ -24,131 +30,173 @@ typedef enum flow { GOES_ON, BREAKS, CONTINUES } flow;
 static jinja_value evaluate(renderer *r, scope *in, const node *expression);
 static flow execute(renderer *r, scope *in, const node *statement, qt_buffer *out);
 
-static scope scope_within(scope *outer) {
-    return (scope){QT_UNDEFINED, outer, outer->level + 1};
-}
+// ---- Variables
 
 static void bind(renderer *r, scope *in, qt_text name, jinja_value value) {
     if (in->variables.kind == QT_VALUE_UNDEFINED)
         in->variables = qt_new_container(&r->run, QT_VALUE_DICT);
-    qt_value_put(&r->run, in->variables, name, value);
+    qt_value_put(&r->run, in->variables, qt_string_value(name), value);
 }
 
-static jinja_value look_up(renderer *r, scope *in, qt_text name) {
-    qt_jinja_run *run = &r->run;
-    if (qt_is_among_words(name, "true True false False"))
-        return qt_boolean_value(name.size == strlen("true"));
-    if (qt_is_among_words(name, "none None"))
-        return (jinja_value){.kind = QT_VALUE_NONE};
+static jinja_value undefined(qt_text name) {
+    return (jinja_value){QT_VALUE_UNDEFINED, .text = name};
+}
+
+// Each call is undone by `leave`.
+static void enter(renderer *r, scope *inner, scope *outer, const node *block) {
+    *inner = (scope){.outer = outer, .below = r->running, .serial = ++r->scopes};
+    r->running = inner;
+    for (size_t i = 0; i < block->hidden.count && r->run.status == QT_OK; i++)
+        bind(r, inner, block->hidden.items[i], undefined(block->hidden.items[i]));
+}
+
+static void leave(renderer *r) {
+    r->running = r->running->below;
+}
+
+static jinja_value look_up(renderer *r, const scope *in, qt_text name) {
     const jinja_value *found = NULL;
-    for (const scope *at = in; at; at = at->outer)
-        if (at->variables.kind == QT_VALUE_DICT && (found = qt_value_find(run, at->variables, name)))
+    for (; in && qt_jinja_spend(&r->run, 0, 1); in = in->outer)
+        if (in->variables.kind == QT_VALUE_DICT && (found = qt_value_find(&r->run, in->variables, qt_string_value(name))))
             return *found;
-    found = qt_value_find(run, r->given, name);
-    if (!found &&
-        !qt_is_among_words(name, "raise_exception strftime_now namespace range dict cycler joiner lipsum"))
-        return QT_UNDEFINED;
-    const jinja_value *level = qt_value_find(run, r->first_read, name);
-    if (!level || level->number > in->level)
-        qt_value_put(run, r->first_read, name, qt_integer_value(in->level));
-    return found ? *found : (jinja_value){QT_VALUE_FUNCTION, .text = name};
+    return qt_is_jinja_function(name) ? (jinja_value){QT_VALUE_FUNCTION, .text = name} : undefined(name);
 }
 
-// Jinja settles scopes before it runs: a scope that sets a name before reading it hides the caller's variable
-// from the scopes within it, even from those that come earlier.
-static void assign(renderer *r, scope *in, qt_text name, jinja_value value) {
-    const jinja_value *level = qt_value_find(&r->run, r->first_read, name);
-    if (level && level->number > in->level)
-        qt_jinja_fail(&r->run, "setting '%.*s' after an inner block has read it is not supported",
-                      (int)(name.size < 40 ? name.size : 40), name.data);
-    bind(r, in, name, value);
+static void assign(renderer *r, scope *in, const node *target, jinja_value value) {
+    qt_jinja_run *run = &r->run;
+    if (target->kind == QT_NODE_NAME) {
+        bind(r, in, target->text, value);
+    } else if (target->kind == QT_NODE_ATTRIBUTE) {
+        qt_namespace_put(run, evaluate(r, in, target->children.items[0]), qt_string_value(target->text), value);
+    } else {
+        const jinja_values *parts = qt_value_items(run, value);
+        if (parts->count != target->children.count)
+            qt_jinja_fail(run, "unpacks %zu values into %zu names", parts->count, target->children.count);
+        for (size_t i = 0; i < parts->count && qt_jinja_spend(run, 1, 0); i++)
+            assign(r, in, target->children.items[i], parts->items[i]);
+    }
 }
 
-static jinja_value capture(renderer *r, scope *in, const node *block) {
+// ---- Expressions
+
+static flow run_statements(renderer *r, scope *in, const node *block, qt_buffer *out) {
+    flow next = GOES_ON;
+    for (size_t i = 0; i < block->children.count && next == GOES_ON; i++)
+        next = execute(r, in, block->children.items[i], out);
+    return next;
+}
+
+static jinja_value text_of(renderer *r, scope *in, const node *block) {
     qt_buffer text = {0};
-    execute(r, in, block, &text);
+    run_statements(r, in, block, &text);
     return qt_string_from(&r->run, &text);
+}
+
+static jinja_value capture(renderer *r, scope *in, const node *block, const node *filters) {
+    scope inner;
+    enter(r, &inner, in, block);
+    inner.captured = text_of(r, &inner, block);
+    jinja_value filtered = evaluate(r, &inner, filters);
+    leave(r);
+    return filtered;
 }
 
 // All the children of `call` but the first.
 static qt_arguments evaluate_arguments(renderer *r, scope *in, const node *call) {
     qt_jinja_run *run = &r->run;
-    jinja_value list = {QT_VALUE_LIST, .values = &run->no_values};
-    jinja_value keywords = {QT_VALUE_DICT, .values = &run->no_values};
-    if (call->children.count > 1 || call->kind == QT_NODE_CALL) {
-        list = qt_new_container(run, QT_VALUE_LIST);
-        keywords = qt_new_container(run, QT_VALUE_DICT);
-    }
-    for (size_t i = 1; i < call->children.count; i++) {
+    if (call->children.count == 1)
+        return (qt_arguments){&run->no_values, {QT_VALUE_DICT, .values = &run->no_values}};
+    jinja_value list = qt_new_container(run, QT_VALUE_LIST);
+    jinja_value keywords = qt_new_container(run, QT_VALUE_DICT);
+    for (size_t i = 1; i < call->children.count && run->status == QT_OK; i++) {
         const node *argument = call->children.items[i];
+        jinja_value name = qt_string_value(argument->text);
         if (argument->kind != QT_NODE_KEYWORD)
             qt_value_push(run, list, evaluate(r, in, argument));
-        else if (argument->text.data[0] == '_' || qt_value_find(run, keywords, argument->text))
-            qt_jinja_fail(run, "an argument is named twice, or with a leading underscore");
+        else if (qt_value_find(run, keywords, name))
+            qt_jinja_fail(run, "the argument '%.*s' is given twice", QT_JINJA_SHOWN(name.text));
         else
-            qt_value_put(run, keywords, argument->text, evaluate(r, in, argument->children.items[0]));
+            qt_value_put(run, keywords, name, evaluate(r, in, argument->children.items[0]));
     }
     return (qt_arguments){list.values, keywords};
 }
 
-static jinja_value call_macro(renderer *r, const node *macro, qt_arguments arguments) {
-    scope own = scope_within(&r->top);
-    size_t count = macro->children.count - 1;
+// A default may use any parameter, so all that are given come first.
+static void bind_parameters(renderer *r, scope *own, const node *macro, qt_arguments arguments) {
     size_t used = 0;
     for (int with_defaults = 0; with_defaults < 2; with_defaults++) {
-        for (size_t i = 0; i < count; i++) {
+        for (size_t i = 0; i + 1 < macro->children.count && qt_jinja_spend(&r->run, 1, 0); i++) {
             const node *parameter = macro->children.items[i + 1];
             const jinja_value *given = i < arguments.positional->count
                                            ? &arguments.positional->items[i]
-                                           : qt_value_find(&r->run, arguments.keywords, parameter->text);
+                                           : qt_value_find(&r->run, arguments.keywords, qt_string_value(parameter->text));
             used += given && !with_defaults;
             if (!with_defaults)
-                bind(r, &own, parameter->text, given ? *given : QT_UNDEFINED);
+                bind(r, own, parameter->text, given ? *given : undefined(parameter->text));
             else if (!given)
-                bind(r, &own, parameter->text, evaluate(r, &own, parameter->children.items[0]));
+                bind(r, own, parameter->text, evaluate(r, own, parameter->children.items[0]));
         }
     }
     if (used < arguments.positional->count + arguments.keywords.values->count / 2)
-        return qt_jinja_fail(&r->run, "a macro gets an argument that it does not take");
-    return capture(r, &own, macro->children.items[0]);
+        qt_jinja_fail(&r->run, "the macro '%.*s' gets an argument that it does not take", QT_JINJA_SHOWN(macro->text));
 }
 
-static jinja_value call(renderer *r, scope *in, const node *expression) {
-    const node *callee = expression->children.items[0];
-    bool is_method = callee->kind == QT_NODE_ATTRIBUTE;
-    jinja_value target = evaluate(r, in, is_method ? callee->children.items[0] : callee);
+static jinja_value call_macro(renderer *r, const jinja_closure *closure, qt_arguments arguments) {
+    const node *macro = closure->macro;
+    const scope *home = r->running;
+    while (home && home->serial != closure->serial && qt_jinja_spend(&r->run, 0, 1))
+        home = home->below;
+    if (!home || r->run.status != QT_OK)
+        return qt_jinja_fail(&r->run, "calling the macro '%.*s' after its block has ended is not supported",
+                             QT_JINJA_SHOWN(macro->text));
+    scope own;
+    enter(r, &own, closure->home, macro->children.items[0]);
+    bind_parameters(r, &own, macro, arguments);
+    jinja_value text = text_of(r, &own, macro->children.items[0]);
+    leave(r);
+    return text;
+}
+
+static jinja_value call(renderer *r, scope *in, const node *expression, jinja_value callee) {
+    const node *named = expression->children.items[0];
+    if (callee.kind == QT_VALUE_UNDEFINED && named->kind == QT_NODE_ATTRIBUTE)
+        return qt_jinja_fail(&r->run, "the method '%.*s' does not exist there, or would change its owner",
+                             QT_JINJA_SHOWN(named->text));
     qt_arguments arguments = evaluate_arguments(r, in, expression);
-    if (r->run.status != QT_OK)
-        return QT_UNDEFINED;
-    if (is_method)
-        return qt_jinja_method(&r->run, callee->text, target, arguments);
-    if (target.kind != QT_VALUE_FUNCTION)
-        return qt_jinja_refuse(&r->run, "calling", target);
-    return target.macro ? call_macro(r, target.macro, arguments)
-                        : qt_jinja_function(&r->run, target.text, arguments);
-}
-
-static jinja_value read_number(renderer *r, qt_text digits) {
-    enum { MOST_DIGITS = 18 };
-    if (digits.size > MOST_DIGITS || strspn(digits.data, "0123456789") < digits.size ||
-        (digits.data[0] == '0' && digits.size > 1))
-        return qt_jinja_fail(&r->run, "the number %.*s is not supported",
-                             (int)(digits.size < 40 ? digits.size : 40), digits.data);
-    return qt_integer_value(strtoll(digits.data, NULL, 10));
+    return callee.kind == QT_VALUE_MACRO ? call_macro(r, callee.closure, arguments)
+                                         : qt_jinja_call(&r->run, callee, arguments);
 }
 
 static jinja_value build_container(renderer *r, scope *in, const node *expression, qt_value_kind kind) {
     jinja_value made = qt_new_container(&r->run, kind);
-    for (size_t i = 0; i < expression->children.count; i++) {
+    for (size_t i = 0; i < expression->children.count && r->run.status == QT_OK; i++) {
         jinja_value item = evaluate(r, in, expression->children.items[i]);
-        if (kind != QT_VALUE_DICT)
-            qt_value_push(&r->run, made, item);
-        else if (item.kind == QT_VALUE_STRING)
-            qt_value_put(&r->run, made, item.text, evaluate(r, in, expression->children.items[++i]));
+        if (kind == QT_VALUE_DICT)
+            qt_value_put(&r->run, made, item, evaluate(r, in, expression->children.items[++i]));
         else
-            return qt_jinja_refuse(&r->run, "a key that is", item);
+            qt_value_push(&r->run, made, item);
     }
     return made;
+}
+
+static bool holds(renderer *r, scope *in, const node *chain, jinja_value left) {
+    for (size_t i = 1; i < chain->children.count; i++) {
+        const node *operand = chain->children.items[i];
+        jinja_value right = evaluate(r, in, operand->children.items[0]);
+        if (!qt_values_compare(&r->run, operand->text, left, right))
+            return false;
+        left = right;
+    }
+    return true;
+}
+
+static jinja_value slice(renderer *r, scope *in, const node *expression, jinja_value owner) {
+    jinja_value bounds[3];
+    for (int i = 0; i < 3; i++) {
+        const node *bound = expression->children.items[i + 1];
+        bounds[i] = bound->kind == QT_NODE_ABSENT ? QT_NONE_VALUE : evaluate(r, in, bound);
+    }
+    return qt_value_slice(&r->run, owner, bounds);
 }
 
 // One that starts from the value of its first child.
@@ -156,44 +204,49 @@ static jinja_value evaluate_operation(renderer *r, scope *in, const node *expres
     qt_jinja_run *run = &r->run;
     node *const *children = expression->children.items;
     jinja_value first = evaluate(r, in, children[0]);
-    jinja_value bounds[3];
     switch (expression->kind) {
     case QT_NODE_ATTRIBUTE:
         return qt_value_attribute(run, first, expression->text);
     case QT_NODE_ITEM:
         return qt_value_item(run, first, evaluate(r, in, children[1]));
     case QT_NODE_SLICE:
-        for (int i = 0; i < 3; i++)
-            bounds[i] = children[i + 1]->kind == QT_NODE_ABSENT ? (jinja_value){.kind = QT_VALUE_NONE}
-                                                                : evaluate(r, in, children[i + 1]);
-        return qt_value_slice(run, first, bounds);
+        return slice(r, in, expression, first);
+    case QT_NODE_CALL:
+        return call(r, in, expression, first);
     case QT_NODE_FILTER:
         return qt_jinja_filter(run, expression->text, first, evaluate_arguments(r, in, expression));
     case QT_NODE_TEST:
         return qt_jinja_test(run, expression->text, first, evaluate_arguments(r, in, expression));
     case QT_NODE_NOT:
-        return qt_boolean_value(!qt_value_is_true(run, first));
+        return qt_boolean_value(!qt_value_is_true(first));
+    case QT_NODE_SIGN:
+        return qt_apply_sign(run, qt_text_equals(expression->text, "-"), first);
+    case QT_NODE_COMPARE:
+        return qt_boolean_value(holds(r, in, expression, first));
     case QT_NODE_CHOICE:
-        return evaluate(r, in, children[qt_value_is_true(run, first) ? 1 : 2]);
+        return evaluate(r, in, children[qt_value_is_true(first) ? 1 : 2]);
     default:
         break;
     }
     if (!qt_is_among_words(expression->text, "and or"))
         return qt_value_operate(run, expression->text, first, evaluate(r, in, children[1]));
-    return qt_value_is_true(run, first) == qt_text_equals(expression->text, "or")
-               ? first
-               : evaluate(r, in, children[1]);
+    return qt_value_is_true(first) == qt_text_equals(expression->text, "or") ? first : evaluate(r, in, children[1]);
 }
 
 static jinja_value evaluate_node(renderer *r, scope *in, const node *expression) {
-    scope inner = scope_within(in);
     switch (expression->kind) {
     case QT_NODE_ABSENT:
         return QT_UNDEFINED;
+    case QT_NODE_NONE:
+        return QT_NONE_VALUE;
+    case QT_NODE_BOOLEAN:
+        return qt_boolean_value(expression->integer);
+    case QT_NODE_INTEGER:
+        return qt_integer_value(expression->integer);
+    case QT_NODE_REAL:
+        return qt_real_value(&r->run, expression->real);
     case QT_NODE_STRING:
         return qt_string_value(expression->text);
-    case QT_NODE_NUMBER:
-        return read_number(r, expression->text);
     case QT_NODE_NAME:
         return look_up(r, in, expression->text);
     case QT_NODE_LIST:
@@ -202,10 +255,10 @@ static jinja_value evaluate_node(renderer *r, scope *in, const node *expression)
         return build_container(r, in, expression, QT_VALUE_TUPLE);
     case QT_NODE_DICT:
         return build_container(r, in, expression, QT_VALUE_DICT);
-    case QT_NODE_CALL:
-        return call(r, in, expression);
-    case QT_NODE_SCOPE:
-        return capture(r, &inner, expression->children.items[0]);
+    case QT_NODE_CAPTURE:
+        return capture(r, in, expression->children.items[0], expression->children.items[1]);
+    case QT_NODE_CAPTURED:
+        return in->captured;
     default:
         return evaluate_operation(r, in, expression);
     }
@@ -219,85 +272,100 @@ static jinja_value evaluate(renderer *r, scope *in, const node *expression) {
     return r->run.status == QT_OK ? value : QT_UNDEFINED;
 }
 
-static scope start_turn(renderer *r, scope *outer, const node *target, jinja_value item) {
-    scope turn = scope_within(outer);
-    if (target->kind == QT_NODE_NAME) {
-        bind(r, &turn, target->text, item);
-        return turn;
-    }
-    const jinja_values *parts = qt_value_items(&r->run, item);
-    if (parts->count != target->children.count)
-        qt_jinja_fail(&r->run, "a loop unpacks %zu values into %zu names", parts->count,
-                      target->children.count);
-    for (size_t i = 0; i < parts->count && r->run.status == QT_OK; i++)
-        bind(r, &turn, target->children.items[i]->text, parts->items[i]);
-    return turn;
+// ---- Statements
+
+static void run_scope(renderer *r, scope *in, const node *block, qt_buffer *out) {
+    scope inner;
+    enter(r, &inner, in, block);
+    run_statements(r, &inner, block, out);
+    leave(r);
 }
 
-static void run_loop(renderer *r, scope *in, const node *loop, qt_buffer *out) {
+static bool passes(renderer *r, scope *in, const node *target, const node *condition, jinja_value item) {
+    if (condition->kind == QT_NODE_ABSENT)
+        return true;
+    scope turn;
+    enter(r, &turn, in, condition);
+    assign(r, &turn, target, item);
+    bool passed = qt_value_is_true(evaluate(r, &turn, condition));
+    leave(r);
+    return passed;
+}
+
+// The items that pass the loop's condition, as its variable `loop`.
+static jinja_value choose_items(renderer *r, scope *in, const node *loop) {
     qt_jinja_run *run = &r->run;
     node *const *children = loop->children.items;
     const jinja_values *items = qt_value_items(run, evaluate(r, in, children[1]));
     jinja_value kept = qt_new_container(run, QT_VALUE_LOOP);
-    int64_t reads = run->namespace_reads;
-    for (size_t i = 0; i < items->count && run->status == QT_OK; i++) {
-        bool has_condition = children[2]->kind != QT_NODE_ABSENT;
-        scope turn = has_condition ? start_turn(r, in, children[0], items->items[i]) : scope_within(in);
-        if (!has_condition || qt_value_is_true(run, evaluate(r, &turn, children[2])))
+    int64_t uses = run->namespace_uses;
+    for (size_t i = 0; i < items->count && run->status == QT_OK; i++)
+        if (passes(r, in, children[0], children[2], items->items[i]))
             qt_value_push(run, kept, items->items[i]);
-    }
-    if (run->namespace_reads != reads) // Jinja tests each item only when its turn comes
+    if (run->namespace_uses != uses) // Jinja tests each item only when its turn comes
         qt_jinja_fail(run, "a namespace in the condition of a loop is not supported");
-    for (; kept.number < (int64_t)kept.values->count && run->status == QT_OK; kept.number++) {
-        scope turn = start_turn(r, in, children[0], kept.values->items[kept.number]);
-        bind(r, &turn, qt_text_of("loop"), kept);
-        if (execute(r, &turn, children[3], out) == BREAKS)
-            break;
-    }
+    return kept;
 }
 
-static void run_set(renderer *r, scope *in, const node *target, jinja_value value) {
-    // Jinja has one `loop` for all turns, which would move on.
-    if (value.kind == QT_VALUE_LOOP && target->kind != QT_NODE_NAME)
-        qt_jinja_refuse(&r->run, "keeping", value);
-    if (target->kind == QT_NODE_NAME) {
-        assign(r, in, target->text, value);
-        return;
+// In Jinja `else` runs unless a turn has reached the end of the body.
+static void run_loop(renderer *r, scope *in, const node *loop, qt_buffer *out) {
+    qt_jinja_run *run = &r->run;
+    node *const *children = loop->children.items;
+    jinja_value kept = choose_items(r, in, loop);
+    bool has_finished = false;
+    flow next = GOES_ON;
+    for (size_t i = 0; i < kept.values->count && next != BREAKS && run->status == QT_OK; i++) {
+        scope turn;
+        enter(r, &turn, in, children[3]);
+        kept.values->turn = i;
+        assign(r, &turn, children[0], kept.values->items[i]);
+        bind(r, &turn, qt_text_of("loop"), kept);
+        next = run_statements(r, &turn, children[3], out);
+        has_finished |= next == GOES_ON;
+        leave(r);
     }
-    jinja_value owner = evaluate(r, in, target->children.items[0]);
-    if (owner.kind == QT_VALUE_NAMESPACE && target->text.data[0] != '_')
-        qt_value_put(&r->run, owner, target->text, value);
-    else
-        qt_jinja_refuse(&r->run, "setting that attribute of", owner);
+    if (!has_finished)
+        run_scope(r, in, children[4], out);
+}
+
+static void define_macro(renderer *r, scope *in, const node *macro) {
+    jinja_closure *closure = qt_jinja_allocate(&r->run, sizeof *closure);
+    if (!closure)
+        return;
+    *closure = (jinja_closure){macro, in, in->serial};
+    bind(r, in, macro->text, (jinja_value){QT_VALUE_MACRO, .closure = closure});
 }
 
 static flow execute_node(renderer *r, scope *in, const node *statement, qt_buffer *out) {
     node *const *children = statement->children.items;
-    flow next = GOES_ON;
     switch (statement->kind) {
     case QT_NODE_BLOCK:
-        for (size_t i = 0; i < statement->children.count && next == GOES_ON; i++)
-            next = execute(r, in, children[i], out);
-        return next;
+        return run_statements(r, in, statement, out);
     case QT_NODE_IF:
-        return execute(r, in, children[qt_value_is_true(&r->run, evaluate(r, in, children[0])) ? 1 : 2], out);
+        return execute(r, in, children[qt_value_is_true(evaluate(r, in, children[0])) ? 1 : 2], out);
+    case QT_NODE_BREAK:
+        return BREAKS;
+    case QT_NODE_CONTINUE:
+        return CONTINUES;
+    case QT_NODE_SCOPE:
+        run_scope(r, in, statement, out);
+        break;
     case QT_NODE_PRINT:
         qt_jinja_append(&r->run, out, qt_value_text(&r->run, evaluate(r, in, children[0])));
-        return GOES_ON;
+        break;
     case QT_NODE_FOR:
         run_loop(r, in, statement, out);
-        return GOES_ON;
+        break;
     case QT_NODE_SET:
-        run_set(r, in, children[0], evaluate(r, in, children[1]));
-        return GOES_ON;
+        assign(r, in, children[0], evaluate(r, in, children[1]));
+        break;
     case QT_NODE_MACRO:
-        assign(r, in, statement->text, (jinja_value){QT_VALUE_FUNCTION, .macro = statement});
-        return GOES_ON;
+        define_macro(r, in, statement);
+        break;
     default:
-        return statement->kind == QT_NODE_BREAK      ? BREAKS
-               : statement->kind == QT_NODE_CONTINUE ? CONTINUES
-                                                     : GOES_ON;
+        break;
     }
+    return GOES_ON;
 }
 
 static flow execute(renderer *r, scope *in, const node *statement, qt_buffer *out) {
@@ -308,9 +376,8 @@ static flow execute(renderer *r, scope *in, const node *statement, qt_buffer *ou
 
 qt_status qt_jinja_render(const qt_jinja *program, const json_t *variables, qt_buffer *text, qt_error *err) {
     renderer r = {.run = {.line = 1, .err = err}};
-    r.given = qt_value_from_json(&r.run, variables);
-    r.first_read = qt_new_container(&r.run, QT_VALUE_DICT);
-    execute(&r, &r.top, program, text);
+    scope given = {.variables = qt_value_from_json(&r.run, variables)};
+    execute(&r, &given, program, text);
     qt_arena_release(&r.run.arena);
     QT_TRY(r.run.status);
     return qt_buffer_check(text, err);

@@ -63,14 +63,19 @@ def their_text(tokenizer, template, conversation):
         return None
 
 
-def our_texts(qtool, folder, cases):
+def our_answers(qtool, folder, cases):
+    """The text of each case, and its refusal. One of the two is empty."""
     records = [
         json.dumps({"template": template, **conversation}).encode() for template, conversation in cases
     ]
     answers = [
         each.decode() for each in compare.ask(qtool.parent / "tokenizer_probe", "chat", folder, records)
     ]
-    return [None if refusal else text for text, refusal in zip(answers[::2], answers[1::2], strict=True)]
+    return list(zip(answers[::2], answers[1::2], strict=True))
+
+
+def our_texts(qtool, folder, cases):
+    return [None if refusal else text for text, refusal in our_answers(qtool, folder, cases)]
 
 
 @pytest.fixture(scope="module")
