@@ -23,6 +23,10 @@ typedef struct qt_generate_options {
     qt_search_options search;
     qt_search_flags given;      // these override a pretrained model's own settings
     bool chat;                  // each input is a user's message, and its answer the reply
+    bool messages;              // with `chat`: each input is a whole conversation instead, in JSON
+    const char *system;         // with `chat`, and each may be NULL: a first message,
+    const char *chat_template;  // the name of one of the model's templates,
+    const char *chat_keywords;  // and a JSON object of variables for it
     qt_detokenizer detokenizer; // its language defaults to the target's
     qt_compute compute;
     const qt_reporter *reporter;

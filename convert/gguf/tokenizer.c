@@ -5,7 +5,7 @@
 #include "convert/gguf/export.h"
 #include "convert/gguf/vocabulary.h"
 #include "families/others.h"
-#include "text/chat_template.h"
+#include "text/chat/template.h"
 
 #include <ctype.h>
 #include <inttypes.h>

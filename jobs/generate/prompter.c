@@ -12,7 +12,7 @@ enum { WORDS_PER_UNKNOWN = 4 };
 static qt_status check_flags(const qt_generate_options *options, const qt_model *model, qt_error *err) {
     const qt_codec_kind *kind = qt_model_codec_kind(model);
     if (options->chat && (kind->splits_words || !qt_model_is_pretrained(model)))
-        return QT_FAIL(err, QT_ERR_USAGE, "%s: %s has no chat template; leave out --chat",
+        return QT_FAIL(err, QT_ERR_USAGE, "%s: %s has no chat template; leave out --chat, --system and the like",
                        options->checkpoint, model->recurrent ? "a recurrent model" : "a model of fairseq's");
     if (options->chat && model->has_encoder)
         return QT_FAIL(err, QT_ERR_USAGE,
@@ -64,6 +64,25 @@ static qt_status choose_search(qt_prompter *p, qt_error *err) {
         p->options->checkpoint, end);
 }
 
+static qt_status open_chat(qt_prompter *p, qt_error *err) {
+    const qt_generate_options *options = p->options;
+    const char *keywords = options->chat_keywords;
+    if (keywords)
+        QT_TRY(qt_json_load(keywords, strlen(keywords), 0, &p->chat_keywords, NULL, err));
+    if (keywords && !json_is_object(p->chat_keywords))
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "--chat-template-kwargs: is not a JSON object; write it as '{\"enable_thinking\": false}'");
+    if (options->system && !qt_json_can_hold(options->system, strlen(options->system)))
+        return QT_FAIL(err, QT_ERR_USAGE, "--system: is not UTF-8; set the terminal's encoding to UTF-8");
+    if (options->system && !(p->system = json_string(options->system)))
+        return QT_FAIL_MEMORY(err);
+    p->chat.reporter = options->reporter;
+    QT_TRY_AT(qt_chat_template_open(p->model->dict, options->chat_template, p->codec.tokenizer, &p->codec.arena,
+                                    &p->chat.template, err),
+              err, "%s", options->checkpoint);
+    return QT_OK;
+}
+
 qt_status qt_prompter_open(qt_prompter *p, const qt_generate_options *options, const qt_model *model,
                            const char *input_name, qt_error *err) {
     *p = (qt_prompter){options, model, input_name, .detokenizer = choose_detokenizer(options, model)};
@@ -72,24 +91,44 @@ qt_status qt_prompter_open(qt_prompter *p, const qt_generate_options *options, c
     p->encoder = qt_line_encoder_for(&p->codec, model->has_encoder ? QT_SOURCE : QT_TARGET, input_name,
                                      options->reporter);
     if (options->chat)
-        QT_TRY_AT(qt_chat_template_open(model->dict, p->codec.tokenizer, &p->codec.arena, &p->chat, err), err,
-                  "%s", options->checkpoint);
+        QT_TRY(open_chat(p, err));
     return choose_search(p, err);
 }
 
 void qt_prompter_release(qt_prompter *p) {
     qt_line_encoder_release(&p->encoder);
     qt_codec_release(&p->codec);
+    json_decref(p->system);
+    json_decref(p->chat_keywords);
 }
 
-static qt_status encode_message(const qt_prompter *p, qt_text line, qt_ids *ids, qt_error *err) {
+static qt_status read_conversation(const qt_prompter *p, qt_text line, qt_conversation *conversation,
+                                   qt_error *err) {
     if (!qt_json_can_hold(line.data, line.size))
         return QT_FAIL(err, QT_ERR_INPUT, "is not UTF-8 text; convert it to UTF-8");
-    json_auto_t *messages = json_pack("[{ssss%}]", "role", "user", "content", line.data, line.size);
-    if (!messages)
+    json_auto_t *record = NULL;
+    json_error_t fault;
+    if (p->options->messages)
+        QT_TRY(qt_json_load(line.data, line.size, JSON_ALLOW_NUL, &record, &fault, err));
+    else if (!(record = json_pack("[{ssss%}]", "role", "user", "content", line.data, line.size)))
         return QT_FAIL_MEMORY(err);
-    QT_TRY_AT(qt_chat_tokenize(p->chat, (qt_conversation){messages, .asks_for_reply = true}, ids, err), err,
-              "%s", p->options->checkpoint);
+    if (!record)
+        return QT_FAIL(err, QT_ERR_INPUT, "not valid JSON (%s); with --messages, each input is a whole conversation",
+                       fault.text);
+    return qt_conversation_read(conversation, record, NULL, err);
+}
+
+// A conversation's own keywords override those of the options.
+static qt_status encode_conversation(qt_prompter *p, qt_text line, qt_ids *ids, qt_error *err) {
+    QT_AUTO(qt_conversation) conversation = {.asks_for_reply = true};
+    QT_TRY(read_conversation(p, line, &conversation, err));
+    if (p->system)
+        QT_TRY(qt_conversation_add_system(&conversation, p->system, err));
+    if (!conversation.keywords)
+        conversation.keywords = json_incref(p->chat_keywords);
+    else if (p->chat_keywords && json_object_update_missing(conversation.keywords, p->chat_keywords) != 0)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY_AT(qt_chat_tokenize(&p->chat, &conversation, ids, err), err, "%s", p->options->checkpoint);
     return QT_OK;
 }
 
@@ -130,8 +169,8 @@ qt_status qt_prompter_encode(qt_prompter *p, qt_text line, qt_ids *ids, qt_buffe
     p->lines++;
     if (p->model->has_encoder && qt_model_is_pretrained(p->model) && !qt_text_trim(line).size)
         return QT_OK;
-    if (p->chat) {
-        QT_TRY_AT(encode_message(p, line, ids, err), err, "%s: line %" PRId64, p->input_name, p->lines);
+    if (p->options->chat) {
+        QT_TRY_AT(encode_conversation(p, line, ids, err), err, "%s: line %" PRId64, p->input_name, p->lines);
     } else {
         QT_AUTO(qt_ids) bare = {0};
         QT_TRY(qt_encode_line(&p->encoder, line, &bare, err));
@@ -177,7 +216,7 @@ static void tell_of_limits(qt_prompter *p, const qt_search_input *input, const q
 
 qt_status qt_prompter_decode(qt_prompter *p, const qt_search_input *input, const qt_search_output *output,
                              qt_buffer *answer, qt_error *err) {
-    size_t given = p->chat || p->model->has_encoder ? 0 : (size_t)input->length;
+    size_t given = p->options->chat || p->model->has_encoder ? 0 : (size_t)input->length;
     QT_AUTO(qt_ids) ids = {0};
     QT_TRY(qt_ids_append(&ids, (qt_id_run){input->ids, given}, err));
     QT_TRY(qt_ids_append(&ids, (qt_id_run){output->ids, (size_t)output->length}, err));

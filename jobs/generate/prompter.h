@@ -3,7 +3,7 @@
 
 #include "jobs/generate.h"
 #include "model/decoding/generation_config.h"
-#include "text/chat_template.h"
+#include "text/chat/chat.h"
 #include "text/codec.h"
 
 typedef struct qt_prompter {
@@ -14,7 +14,8 @@ typedef struct qt_prompter {
     qt_line_encoder encoder;
     qt_detokenizer detokenizer;
     qt_generation_config config; // from the flags alone, unless the model is pretrained
-    qt_chat_template *chat;
+    qt_chat chat;
+    json_t *system, *chat_keywords; // of the options, or NULL
     int64_t lines;
     bool told_of_limit, told_of_unknown_words;
 } qt_prompter;

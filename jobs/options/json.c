@@ -97,6 +97,8 @@ static qt_status check_type(const qt_option *row, const json_t *value, qt_error 
     if (qt_option_takes_recipe(row) && !json_is_string(value))
         return json_is_object(value) ? QT_OK
                                      : QT_FAIL(err, QT_ERR_USAGE, "give a path, or the recipe as an object");
+    if (strcmp(row->value_name, "JSON") == 0 && !json_is_string(value))
+        return json_is_object(value) ? QT_OK : QT_FAIL(err, QT_ERR_USAGE, "give an object");
     if (row->kind == QT_OPTION_SIZE && !json_is_string(value))
         return check_number(value, (qt_option_range){.min = 1, .max = LARGEST_SIZE}, false, err);
     if (row->choices || row->kind >= QT_OPTION_STRING)

@@ -13,6 +13,11 @@ static const qt_option own[] = {
     {"input", FIELD(input), "FILE", "the lines to answer; default: standard input", .short_name = 'i'},
     {"prompt", FIELD(prompt), "TEXT", "one input, instead of lines"},
     {"chat", FIELD(chat), NULL, "put each input in the model's chat template, and print the reply"},
+    {"system", FIELD(system), "TEXT", "chat with this system message before each input"},
+    {"messages", FIELD(messages), NULL, "chat, with each input a whole conversation in JSON, and any tools"},
+    {"chat-template", FIELD(chat_template), "NAME", "chat in another of the model's named templates"},
+    {"chat-template-kwargs", FIELD(chat_keywords), "JSON",
+     "chat with these variables in the template, such as {\"enable_thinking\": false}"},
     {"batch-size", FIELD(search.batch_size), "N", "the most lines to search together; default 32 or 64",
      .aliases = "max-sentences", QT_RANGE(1, INT32_MAX)},
 };
@@ -51,6 +56,7 @@ qt_status qt_settle_generate(qt_request *request, qt_error *err) {
     QT_TRY(qt_settle_search(request, &job->search, err));
     if (job->input && strcmp(job->input, "-") == 0)
         job->input = NULL;
+    job->chat |= job->system || job->messages || job->chat_template || job->chat_keywords;
     job->given = qt_given_search_flags(&request->options);
     job->given.sampling = qt_was_given(&request->options, "sampling");
     job->given.topk = qt_was_given(&request->options, "sampling-topk");
@@ -86,7 +92,7 @@ const qt_job qt_job_generate = {
                  {"Continue a text",
                   "qtool generate ./gpt2 --prompt 'The capital of France' --max-new-tokens 40"},
                  {"Ask a chat model",
-                  "qtool generate ./SmolLM2-135M-Instruct --chat --prompt 'What is a tensor?'"},
+                  "qtool generate ./SmolLM2-135M-Instruct --system 'Be brief.' --prompt 'What is a tensor?'"},
                  {"Sample from a language model",
                   "qtool generate lm.bin --prompt 'a man' --sampling-topp 0.9 --max-new-tokens 30"}},
     .groups = {&group, &qt_search_group, &qt_sampling_group, &qt_detokenizer_group, QT_LANGUAGE_GROUPS},

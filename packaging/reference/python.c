@@ -37,6 +37,8 @@ static const char *type_of(const listed_option *listed) {
         return "bool | str";
     if (qt_option_takes_recipe(option))
         return "Recipe";
+    if (strcmp(option->value_name, "JSON") == 0)
+        return "str | dict[str, object]";
     if (option->kind == QT_OPTION_STRINGS && (listed->names_file || strstr(option->value_name, "FILE")))
         return "Path | Sequence[Path]";
     if (strcmp(option->value_name, "CKPT") == 0)

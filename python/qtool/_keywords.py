@@ -249,7 +249,7 @@ class QuantizeOptions(TypedDict, total=False):
     best_checkpoint_metric: Literal["loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson"] | None
     maximize_best_checkpoint_metric: bool | None
     eval_bleu: bool | None
-    eval_bleu_args: str | Sequence[float | str] | dict[str, float] | None
+    eval_bleu_args: str | dict[str, object] | None
     eval_bleu_detok: Literal["space", "moses"] | None
     eval_bleu_remove_bpe: bool | str | None
     eval_tokenized_bleu: bool | None
@@ -554,7 +554,7 @@ class TrainOptions(TypedDict, total=False):
     best_checkpoint_metric: Literal["loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson"] | None
     maximize_best_checkpoint_metric: bool | None
     eval_bleu: bool | None
-    eval_bleu_args: str | Sequence[float | str] | dict[str, float] | None
+    eval_bleu_args: str | dict[str, object] | None
     eval_bleu_detok: Literal["space", "moses"] | None
     eval_bleu_remove_bpe: bool | str | None
     eval_tokenized_bleu: bool | None
@@ -576,6 +576,10 @@ class ModelOptions(TypedDict, total=False):
 
 class GenerateOptions(TypedDict, total=False):
     chat: bool | None
+    system: str | None
+    messages: bool | None
+    chat_template: str | None
+    chat_template_kwargs: str | dict[str, object] | None
     batch_size: int | None
     max_sentences: int | None
     beam: int | None

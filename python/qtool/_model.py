@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Unpack
 
+# A list of messages, or a record that has them and any tools.
+Conversation = Sequence[Mapping[str, Any]] | Mapping[str, Any]
+
 
 class Model:
     """Loaded once, and run straight from its codes. Several threads may use it at once."""
@@ -29,13 +32,22 @@ class Model:
 
     def generate(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[str] | Sequence[Conversation],
         *,
         progress: ProgressChoice = None,
         **settings: "Unpack[GenerateOptions]",
     ) -> list[Record]:
-        """For each prompt: `text`, `tokens`, `score` and `too_long`. The keywords are the command's flags."""
-        encoded = [text(prompt) for prompt in _listed(prompts, "prompt")]
+        """For each prompt or conversation: `text`, `tokens`, `score` and `too_long`.
+
+        The keywords are the command's flags.
+        """
+        inputs = list(_listed(prompts, "prompt"))
+        if any(isinstance(each, Mapping) and "role" in each for each in inputs):
+            raise UsageError("give a list of conversations, even for one conversation")
+        if any(isinstance(each, list | tuple | Mapping) for each in inputs):
+            settings["messages"] = True
+            inputs = [each if isinstance(each, str) else options(each).decode() for each in inputs]
+        encoded = [text(prompt) for prompt in inputs]
         pointers = (c_char_p * len(encoded))(*encoded)
         running = Call(lengthy=len(encoded) > 1 or _hears_interrupts(), progress=progress)
         return list(running.ask("generate", self, pointers, c_size_t(len(encoded)), options(settings)))

@@ -4,7 +4,7 @@
 #include "base/path.h"
 #include "tasks/files/tables.h"
 #include "tasks/plain/texts.h"
-#include "text/chat_template.h"
+#include "text/chat/chat.h"
 #include "text/tokenizer/description.h"
 
 #include <inttypes.h>
@@ -14,25 +14,14 @@ typedef struct reading {
     qt_status (*take)(struct reading *state, json_t *record, qt_error *err);
     bool done;
     bool holds_conversations;
-    qt_chat_template *chat;
+    qt_chat *chat;
     qt_conversation_visitor *visit;
     void *user;
 } reading;
 
-// ShareGPT's form counts too, so that it is refused and not read as text. A row of a labelled table does not.
-static bool is_message(const json_t *value) {
-    return ((qt_json_get_string(value, "role") && json_object_get(value, "content")) ||
-            (qt_json_get_string(value, "from") && qt_json_get_string(value, "value"))) &&
-           !json_object_get(value, "label");
-}
-
-static bool is_message_list(const json_t *value) {
-    return is_message(json_array_get(value, 0));
-}
-
 // A value is a record, or an array of them.
 static qt_status take_records(reading *state, json_t *value, qt_error *err) {
-    if (!json_is_array(value) || is_message_list(value))
+    if (!json_is_array(value) || qt_is_message_list(value))
         return state->take(state, value, err);
     for (size_t i = 0; i < json_array_size(value) && !state->done; i++)
         QT_TRY_AT(state->take(state, json_array_get(value, i), err), err, "record %zu", i + 1);
@@ -44,7 +33,7 @@ static qt_status read_document(reading *state, const char *path, qt_error *err) 
     json_auto_t *document = NULL;
     json_error_t fault;
     QT_TRY(qt_read_data_file(&text, path, state->task->options.dataset.encoding, err));
-    QT_TRY(qt_json_load(text.data, text.size, 0, &document, &fault, err));
+    QT_TRY(qt_json_load(text.data, text.size, JSON_ALLOW_NUL, &document, &fault, err));
     if (!document && state->chat)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: line %d: not valid JSON (%s); repair the file", path,
                        fault.line, fault.text);
@@ -67,7 +56,7 @@ static qt_status read_records(reading *state, const char *path, qt_error *err) {
             break;
         json_auto_t *value = NULL;
         json_error_t fault;
-        QT_TRY(qt_json_load(line.data, line.size, 0, &value, &fault, err));
+        QT_TRY(qt_json_load(line.data, line.size, JSON_ALLOW_NUL, &value, &fault, err));
         if (!value && !records && json_error_code(&fault) == json_error_premature_end_of_input)
             return read_document(state, path, err);
         if (!value && !state->chat)
@@ -84,14 +73,8 @@ static qt_status read_records(reading *state, const char *path, qt_error *err) {
 
 static qt_status recognise(reading *state, json_t *record, qt_error *err) {
     (void)err;
-    const char *named = state->task->options.text_columns[0];
     state->done = true;
-    state->holds_conversations = !named && (is_message_list(record) || is_message(record));
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(record, key, value) {
-        state->holds_conversations |= is_message_list(value) && (!named || strcmp(named, key) == 0);
-    }
+    state->holds_conversations = qt_looks_like_conversation(record, state->task->options.text_columns[0]);
     return QT_OK;
 }
 
@@ -113,45 +96,22 @@ qt_status qt_refuse_conversations(const qt_task *task, qt_error *err) {
                  : QT_OK;
 }
 
-// Appends them to the list. A prompt and its completion are one conversation, as in TRL.
-static qt_status find_messages(json_t *record, const char *named, json_t *messages, qt_error *err) {
-    static const char *const KEYS[] = {"messages", "conversations", "conversation", "prompt"};
-    json_t *list = named ? json_object_get(record, named) : record;
-    for (size_t i = 0; i < QT_COUNT(KEYS) && !named && !json_is_array(list); i++)
-        list = json_object_get(record, KEYS[i]);
-    json_t *completion =
-        list == json_object_get(record, "prompt") && !named ? qt_json_get(record, "completion") : NULL;
-    if (!json_is_array(list) || (completion && !json_is_array(completion)))
-        return QT_FAIL(
-            err, QT_ERR_INPUT,
-            "has no list of messages; give each record a whole conversation under \"messages\", or "
-            "name its key with --text");
-    bool fails = !messages || json_array_extend(messages, list) != 0 ||
-                 (completion && json_array_extend(messages, completion) != 0);
-    return fails ? QT_FAIL_MEMORY(err) : QT_OK;
-}
-
 static qt_status add_conversation(reading *state, json_t *record, qt_error *err) {
     const qt_task *task = state->task;
+    QT_AUTO(qt_conversation) conversation = {0};
     QT_AUTO(qt_ids) ids = {0};
-    json_auto_t *messages = json_array();
     QT_TRY(qt_check_stop(task->reporter, err));
-    QT_TRY(find_messages(record, task->options.text_columns[0], messages, err));
-    const json_t *tools = qt_json_get(record, "tools");
-    if ((tools && !json_is_array(tools)) || qt_json_get(record, "documents") ||
-        json_object_size(json_object_get(record, "chat_template_kwargs")))
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "beside the messages, only a list of tools can go to the template; remove documents, "
-                       "chat_template_kwargs or tools");
-    QT_TRY(qt_chat_tokenize(state->chat, (qt_conversation){messages, tools, false}, &ids, err));
+    QT_TRY(qt_conversation_read(&conversation, record, task->options.text_columns[0], err));
+    QT_TRY(qt_chat_tokenize(state->chat, &conversation, &ids, err));
     return state->visit(state->user, &ids, &state->done, err);
 }
 
 qt_status qt_read_conversations(const qt_task *task, const qt_model *model, const char *path,
                                 qt_conversation_visitor *visit, void *user, qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
-    reading state = {task, add_conversation, .visit = visit, .user = user};
-    QT_TRY_AT(qt_chat_template_open(model->dict, task->codec.tokenizer, &scratch, &state.chat, err), err,
+    qt_chat chat = {.reporter = task->reporter};
+    reading state = {task, add_conversation, .chat = &chat, .visit = visit, .user = user};
+    QT_TRY_AT(qt_chat_template_open(model->dict, NULL, task->codec.tokenizer, &scratch, &chat.template, err), err,
               "%s: holds conversations: %s", path, qt_model_path(model));
     return read_records(&state, path, err);
 }

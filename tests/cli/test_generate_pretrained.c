@@ -6,6 +6,7 @@
 #include "text/word_list.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 #include <string.h>
 
 #define GENERATE(text, ...) \
@@ -127,6 +128,31 @@ static void a_chat_gets_the_reply_alone(void **state) {
                         GENERATE("[INST] w1 [/INST]\n", "gpt2", "--max-new-tokens=99").out);
 }
 
+static void assert_prompts(run_result reply, const char *prompt) {
+    assert_exit(reply, 0);
+    assert_string_equal(test_format("%s%s", prompt, reply.out),
+                        GENERATE(test_format("%s\n", prompt), "gpt2", "--max-new-tokens=99").out);
+}
+
+static void a_chat_takes_a_system_message_keywords_and_whole_conversations(void **state) {
+    (void)state;
+    write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
+    write_text("gpt2/chat_template.jinja", "{% for m in messages %}{{ m.content }} {% endfor %}{{ end or 'w5' }}");
+    assert_prompts(GENERATE("w1\n", "gpt2", "--system=w2"), "w2 w1 w5");
+    assert_prompts(GENERATE("w1\n", "gpt2", "--chat-template-kwargs={\"end\": \"w3\"}"), "w1 w3");
+    static const char turns[] = "[{\"from\": \"system\", \"value\": \"w4\"}, {\"from\": \"human\", \"value\": \"w1\"}]\n";
+    assert_prompts(GENERATE(turns, "gpt2", "--messages"), "w4 w1 w5");
+    assert_contains(GENERATE(turns, "gpt2", "--messages", "--system=w2").err, "line 1", "keep one");
+    assert_contains(GENERATE("w1\n", "gpt2", "--messages").err, "line 1", "not valid JSON");
+    assert_contains(GENERATE("w1\n", "gpt2", "--chat-template-kwargs=end").err, "not a JSON object");
+    assert_contains(GENERATE("w1\n", "gpt2", "--chat-template=last").err, "named 'last'", "it has default");
+    assert_int_equal(mkdir("gpt2/additional_chat_templates", 0700), 0);
+    write_text("gpt2/additional_chat_templates/last.jinja", "{{ messages[-1].content }}");
+    run_result result = GENERATE("w1\n", "gpt2", "--chat-template=last", "--system=w2");
+    assert_prompts(result, "w1");
+    assert_contains(result.err, "leaves out system messages");
+}
+
 static void what_cannot_generate_gets_one_message(void **state) {
     (void)state;
     write_toy_pretrained("bert", "BertForSequenceClassification", NULL);
@@ -183,6 +209,7 @@ int main(void) {
         TEST(lines_stay_lines_and_a_prompt_is_printed_as_it_is),
         TEST(an_empty_prompt_starts_from_bos_and_a_long_one_gets_a_notice),
         TEST(a_chat_gets_the_reply_alone),
+        TEST(a_chat_takes_a_system_message_keywords_and_whole_conversations),
         TEST(what_cannot_generate_gets_one_message),
         TEST(a_chat_template_may_be_saved_on_windows),
         TEST(a_word_list_serves_in_place_of_the_tokenizer),

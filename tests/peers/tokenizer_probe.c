@@ -3,8 +3,8 @@
 //     tokenizer_probe encode FOLDER   for each text: its ids, their spans
 //     tokenizer_probe frame FOLDER    for each text: ids and segments alone, then with the one before
 //     tokenizer_probe decode FOLDER   for each list of ids: its text, and that without special tokens
-//     tokenizer_probe chat FOLDER     for each JSON object of template, messages, tools and
-//                                     add_generation_prompt: the text, and the refusal if there is one
+//     tokenizer_probe chat FOLDER     for each JSON object of a template and apply_chat_template's arguments,
+//                                     or of a template and a `record` of data: the text, and any refusal
 //     tokenizer_probe time FOLDER     the processor seconds that the ids of all texts take, as a double
 //     tokenizer_probe facts FOLDER    size, bos, eos, unknown, sep, pad, cls, mask; then max_length,
 //                                     truncates_left, pads_left, gives_segments
@@ -12,7 +12,7 @@
 // Both standard input and standard output are records: a 32-bit size, then that many bytes.
 #include "base/path.h"
 #include "families/others.h"
-#include "text/chat_template.h"
+#include "text/chat/chat.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -111,17 +111,30 @@ static qt_status decode(const qt_tokenizer *tokenizer, qt_text ids, qt_error *er
     return QT_OK;
 }
 
+static json_t *take(json_t *object, const char *key) {
+    json_t *value = json_incref(json_object_get(object, key));
+    json_object_del(object, key);
+    return value;
+}
+
 static qt_status render(qt_tokenizer *tokenizer, qt_text record, qt_buffer *text, qt_error *err) {
     QT_AUTO(qt_state_dict) dict = {0};
     json_auto_t *request = NULL;
-    qt_chat_template *template = NULL;
-    QT_TRY(qt_json_parse(record.data, record.size, &request, err));
+    qt_chat chat = {0};
+    QT_AUTO(qt_conversation) conversation = {0};
+    QT_TRY(qt_json_parse_with_nul(record.data, record.size, &request, err));
     const char *source = qt_json_get_string(request, "template");
     QT_TRY(qt_state_dict_attach_copy(&dict, "hf/chat_template.jinja", source, strlen(source), err));
-    QT_TRY(qt_chat_template_open(&dict, tokenizer, &dict.arena, &template, err));
-    qt_conversation conversation = {json_object_get(request, "messages"), json_object_get(request, "tools"),
-                                    json_is_true(json_object_get(request, "add_generation_prompt"))};
-    return qt_chat_render(template, conversation, text, err);
+    QT_TRY(qt_chat_template_open(&dict, NULL, tokenizer, &dict.arena, &chat.template, err));
+    if (json_object_get(request, "record")) {
+        QT_TRY(qt_conversation_read(&conversation, json_object_get(request, "record"), NULL, err));
+        return qt_chat_text(&chat, &conversation, text, err);
+    }
+    json_decref(take(request, "template"));
+    json_auto_t *asks_for_reply = take(request, "add_generation_prompt");
+    conversation = (qt_conversation){take(request, "messages"), take(request, "tools"), take(request, "documents"),
+                                     json_incref(request), json_is_true(asks_for_reply)};
+    return qt_chat_render(&chat.template, &conversation, text, err);
 }
 
 static void chat(qt_tokenizer *tokenizer, qt_text record) {

@@ -59,6 +59,9 @@ static const struct {
     [QT_VALUE_LIST] = {"copy count index", "append clear extend insert pop remove reverse sort", ""},
     [QT_VALUE_TUPLE] = {"count index", "", ""},
     [QT_VALUE_DICT] = {"copy fromkeys get items keys values", "clear pop popitem setdefault update", ""},
+    [QT_VALUE_RANGE] = {"count index", "", "start step stop"},
+    [QT_VALUE_VIEW] = {"isdisjoint", "", "mapping"},
+    [QT_VALUE_GENERATOR] = {"", "", "close gi_running gi_suspended gi_yieldfrom send throw"},
 };
 
 jinja_value qt_value_attribute(qt_jinja_run *run, jinja_value owner, qt_text name) {
@@ -70,7 +73,7 @@ jinja_value qt_value_attribute(qt_jinja_run *run, jinja_value owner, qt_text nam
         return missing(name);
     if (owner.kind == QT_VALUE_NAMESPACE) {
         run->namespace_uses++;
-    } else if (owner.kind == QT_VALUE_UNDEFINED || owner.kind > QT_VALUE_DICT) {
+    } else if (owner.kind == QT_VALUE_UNDEFINED || owner.kind > QT_VALUE_GENERATOR) {
         return qt_jinja_refuse(run, "an attribute of", owner);
     } else if (name.size && qt_jinja_spend(run, 4, 0)) {
         if (qt_is_among_words(name, ATTRIBUTES[owner.kind].methods))
@@ -80,8 +83,8 @@ jinja_value qt_value_attribute(qt_jinja_run *run, jinja_value owner, qt_text nam
         if (qt_is_among_words(name, ATTRIBUTES[owner.kind].refused))
             return qt_jinja_refuse_name(run, "attribute", name);
     }
-    const jinja_value *found =
-        owner.kind >= QT_VALUE_DICT ? qt_value_find(run, owner, qt_string_value(name)) : NULL;
+    bool has_keys = owner.kind == QT_VALUE_DICT || owner.kind == QT_VALUE_NAMESPACE;
+    const jinja_value *found = has_keys ? qt_value_find(run, owner, qt_string_value(name)) : NULL;
     return found ? *found : missing(name);
 }
 

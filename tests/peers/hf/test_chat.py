@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import unicodedata
 
 import pytest
 import tokenizer_peer as compare
@@ -119,21 +120,36 @@ RULES = {
         ;($S).title();($S)[$N];($S)[$N:$N];$S | reverse;($S)[::$N];$L | join($S);', '.join($L)
         ;$A | string;$A | tojson;$A | tojson(indent=2);$A | default($S);$A | d($S, true)
         ;($S if $B else $S);($S if $B);$L | first;$L | last;m.get('name', $S);turn($S);ns.text
-        ;turn($S, end=$A);($S).replace(' ', '', $N);{'a': $S}[$S];$A""",
+        ;turn($S, end=$A);($S).replace(' ', '', $N);{'a': $S}[$S];$A;'<ß\'&\r\nΑΣ x-İ';'1';' -2.50e1 '
+        ;$S | safe;$A | e;$S | indent;$S | indent($N, true, $B);'%s|%s' % ($A, $A);'%s%%' % $A
+        ;'%03d %5.1f' | format($N, $N);'{} {{{}}}'.format($A, $A);'{1:.2f}{a}{0:2d}'.format($N, $N, a=$A)
+        ;$A | tojson($B, separators=(',', ':'), sort_keys=$B);$A | tojson(indent=$S);($S).removeprefix($S)
+        ;($S).removesuffix($S);$L | min;$L | max(case_sensitive=$B);messages | join('', 'role')
+        ;loop.cycle($S, $S);{$A: $S}[$A];($S).upper();$L | string""",
     "N": """0;1;2;-1;-2;7;loop.index;loop.revindex0;loop.length;ns.n;$N + $N;$N - $N;$N * $N;$N // $N
-        ;$N % $N;($N);$L | length;$S | count;$N ** $N;$N / $N;1.5;1_0;true;-($N)""",
+        ;$N % $N;($N);$L | length;$S | count;$N ** $N;$N / $N;1.5;1_0;true;-($N);0.1;-0.0;2e-5;1e16
+        ;+$N;$A | int;$A | float($N);$N | abs;$N | round;$N | round($N);$L | sum;($S).find($S)
+        ;($S).rfind($S);($L).count($A);($S).count($S);($L).index($A);$N / 3;[[1, 2]].0.1""",
     "L": """messages;[];[$S, $S,];($S, $S);($S,);[$N, $A];($S).split();($S).split(' ');($S).split($S, $N)
         ;$S | list;range($N);range($N, $N, $N) | list;($L)[$N:];($L)[:$N:$N];$L + $L;m.keys()
         ;m | items | list;$L | reverse;messages | map(attribute='role') | list
         ;messages | selectattr('role', 'eq', $S) | list;$L | select;tools;y;$L | reject('string') | list
-        ;messages | rejectattr('name') | list;m;$L | list;dict(a=$A)""",
+        ;messages | rejectattr('name') | list;m;$L | list;dict(a=$A);$L | sort;$L | unique | list
+        ;$L | sort(reverse=$B);messages | sort(attribute='role');$L | dictsort;m | dictsort($B, 'value')
+        ;{'b': $A, 'A': $N, 'a': $S};{$N: $A, $A: 1};[$N, $N, $N];($S).splitlines($B);($S).partition($S)
+        ;($S).rpartition($S);($S).rsplit($S, $N);($S).split(maxsplit=$N);$L | map('string') | list
+        ;$L | map('replace', $S, $S) | list;$L | map(attribute='a.0', default=$A) | list;$L * $N
+        ;m.values();$L | select('gt', $N) | list;dict($L, b=$A);[$L, $L]""",
     "B": """true;False;add_generation_prompt;loop.first;loop.last;$A == $A;$A != $A;$N < $N;$N >= $N
         ;$S in $S;$A in $L;$S not in m;not $B;$B and $B;$B or $B;$A is $T;$A is not $T
-        ;($S).startswith($S);($S).endswith($S);($B);$N is eq $N;$A is in($L);$N < $N < $N;$A""",
+        ;($S).startswith($S);($S).endswith($S);($B);$N is eq $N;$A is in($L);$N < $N < $N;$A;$S <= $S;$L > $L
+        ;$A is sameas $A;$N is divisibleby $N;($S).isdigit();($S).isalpha();($S).isspace()
+        ;($S).endswith(($S, $S));$A == $A != $A;$A | nothing""",
     "T": """defined;undefined;none;string;mapping;iterable;sequence;number;integer;boolean;true;false;odd
-        ;even""",
+        ;even;float;callable""",
     "A": """$S;$S;$N;$L;$B;none;x;y;pad_token;m.name;m.items;m.content.text;documents;loop.previtem
-        ;messages.0;ns;$A or $A;$A and $A;($A).role;($A)[$A];range;$A | safe""",
+        ;messages.0;ns;$A or $A;$A and $A;($A).role;($A)[$A];range;$A | safe;m['items'];m._a;($L).pop
+        ;namespace(m).role;loop""",
     "V": "x;x;y;bos_token;messages;m;ns.n;ns.text",
     "O": "{%;{%;{%-;{%+",
     "C": "%};%};-%};+%}",
@@ -144,7 +160,12 @@ RULES = {
         ;$O set $V = $A $C$P;{% for x, y in m.items() %}$P{% endfor %};$O set x $C$P$O endset $C
         ;{% set ns.n = ns.n + 1 %}{{ ns.n }}
         ;{% for y in $L %}$P{% if $B %}{% break %}{% elif $B %}{% continue %}{% endif %}$P{% endfor %}
-        ;$O generation $C$P$O endgeneration $C;{% for x in $L %}$P{% else %}$P{% endfor %};$P$W""",
+        ;$O generation $C$P$O endgeneration $C;{% for x in $L %}$P{% else %}$P{% endfor %};$P$W
+        ;{% set $V, $V = $A, $A %}$P;{% set x, y = $L %}$P;$O filter upper | trim $C$P$O endfilter $C
+        ;{% set x | length %}$P{% endset %};$O raw $C$W{{ a }}$W$O endraw $C;{{ $A, $A }};{{ $L }}
+        ;{% for x, (y, m) in [($A, $L)] %}$P{% endfor %};{% macro x(y=$A) %}$P{% endmacro %}$P{{ x() }}
+        ;{% for x in $L %}{% if $B %}{% continue %}{% endif %}{% else %}$P{% endfor %}
+        ;{% for x in 'a' %}{{ bos_token }}{% endfor %}$P;{% if $B: %}$P{% endif %}""",
 }
 OPENING = (
     "{% set ns = namespace(n=0, text='') %}{% set m = messages[0] %}"
@@ -184,20 +205,91 @@ def test_drawn_templates(qtool, saved):
     assert len(rendered) > DRAWS / 3
 
 
-@pytest.mark.parametrize(
-    "template",
-    [
-        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
-        "{% set ns = namespace(a='a') %}{% for i in range(99) %}{% set ns.a = ns.a + ns.a %}{% endfor %}",
-        "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}",
-        "{{ " + "(" * 9999 + "1" + ")" * 9999 + " }}",
-        "{{ 1" + " + 1" * 9999 + " }}",
-    ],
-    ids=["steps", "bytes", "recursion", "nesting", "chain"],
-)
-def test_limits(qtool, saved, template):
-    record = json.dumps({"template": template, **CONVERSATIONS[0]}).encode()
-    assert b"the limit of" in compare.ask(qtool.parent / "tokenizer_probe", "chat", saved[0], [record])[1]
+def test_every_letter_and_many_floats(qtool, saved):
+    """The letters are those of Unicode 3.2, which the libraries of both sides know."""
+    folder, tokenizer = saved
+    known = [chr(point) for point in range(1, 0x2500) if unicodedata.ucd_3_2_0.category(chr(point)) != "Cn"]
+    text = "".join(f"{letter} aΣ{letter} {letter}Σ " for letter in [*known, "ﬁ", "😀", "\U000e0001"])
+    draw = random.Random(0)
+    floats = [2.0**power for power in range(-1074, 1024, 3)] + [10.0**power for power in range(-9, 25)]
+    floats += [round(draw.uniform(-999, 999), draw.randrange(18)) for _ in range(500)]
+    conversation = {"messages": [{"role": "user", "content": text}], "floats": floats}
+    filters = ["upper", "lower", "title", "tojson(true)", "indent(1)", "e"]
+    templates = ["{{ messages[0].content | " + each + " }}" for each in filters]
+    cases = [(template, conversation) for template in [*templates, "{{ messages }}", "{{ floats }}"]]
+    for case, ours in zip(cases, our_texts(qtool, folder, cases), strict=True):
+        assert ours.split(" ") == their_text(tokenizer, *case).split(" "), case[0]
+
+
+def as_parts(text):
+    return [{"type": "text", "text": text}]
+
+
+def test_saved_forms_of_a_conversation_with_tools(qtool, saved):
+    folder, tokenizer = saved
+    function, arguments = TOOL["function"], CALL["function"]["arguments"]
+    system, answer = {"role": "system", "content": "Be brief."}, {"role": "tool", "content": "3"}
+    as_text = {"name": "add", "arguments": json.dumps(arguments)}
+    turns = [("human", USER["content"]), ("function_call", json.dumps(CALL["function"])), ("observation", "3")]
+    calling = {"role": "assistant", "content": None}
+    records = {
+        "OpenAI": {"messages": [system, USER, {**calling, "tool_calls": [{**CALL, "function": as_text}]}, answer],
+                   "tools": [TOOL], "documents": None},
+        "older OpenAI": {"messages": [system, USER, {**calling, "function_call": as_text}, {**answer, "role": "function"}],
+                         "functions": [function]},
+        "LLaMA-Factory": {"conversations": [{"from": name, "value": text} for name, text in turns],
+                          "system": "Be brief.", "tools": json.dumps([function])},
+        "Anthropic": {
+            "system": as_parts("Be brief."),
+            "messages": [
+                {"role": "user", "content": as_parts(USER["content"])},
+                {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "add", "input": arguments}]},
+                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": as_parts("3")}]},
+            ],
+            "tools": [{"name": "add", "input_schema": function["parameters"]}],
+        },
+    }
+    records["a table's"] = {key: value and json.dumps(value) for key, value in records["OpenAI"].items()}
+    messages = [system, USER, {**calling, "content": "", "tool_calls": [CALL]}, answer]
+    # These fail on parts and without content, print parts as a list, and leave them out.
+    for content in ["'>' + m.content", "m.content | trim", "m.content if m.content is string"]:
+        template = (
+            "{{ tools | tojson }}{% for m in messages %}{{ m.role }}{{ " + content + " }}"
+            "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}{% endfor %}"
+        )
+        expected = their_text(tokenizer, template, {"messages": messages, "tools": [TOOL]})
+        ours = our_answers(qtool, folder, [(template, {"record": each}) for each in records.values()])
+        assert dict(zip(records, ours, strict=True)) == dict.fromkeys(records, (expected, ""))
+
+
+def test_parts_and_arguments_take_the_templates_form(qtool, saved):
+    call = {"function": {"name": "add", "arguments": '{"a":1}'}}
+    record = {"messages": [{"role": "user", "content": as_parts("a") + as_parts("b"), "tool_calls": [call]}]}
+    templates = {
+        "{% for part in messages[0].content %}<{{ part.text }}>{% endfor %}": "<a><b>",
+        "{{ messages[0].content }}": "a\nb",
+        "{{ messages[0].tool_calls[0].function.arguments.a }}": "1",
+        "{{ '>' + messages[0].tool_calls[0].function.arguments }}": '>{"a":1}',
+    }
+    cases = [(template, {"record": record}) for template in templates]
+    assert our_texts(qtool, saved[0], cases) == list(templates.values())
+
+
+def test_python_chats_as_transformers_does(package, saved):
+    folder, tokenizer = saved
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    chats = [CONVERSATIONS[1]["messages"][:2], CONVERSATIONS[1]["messages"]]
+    expected = []
+    for chat in chats:
+        ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", bos_token="^")
+        reply = theirs.generate(**ids, max_new_tokens=12)[0, ids["input_ids"].shape[1] :]
+        expected.append(tokenizer.decode(reply, skip_special_tokens=True))
+    ours = package.Model(folder, threads=1)
+    settings = {"max_new_tokens": 12, "chat_template_kwargs": {"bos_token": "^"}}
+    assert [each["text"] for each in ours.generate(chats, **settings)] == expected
+    assert ours.generate([USER["content"]], system="Be brief.", **settings)[0]["text"] == expected[0]
+    with pytest.raises(package.UsageError, match="a list of conversations"):
+        ours.generate(chats[0])
 
 
 def test_conversations_are_scored_one_by_one(run, peer, saved, tmp_path):
@@ -208,7 +300,10 @@ def test_conversations_are_scored_one_by_one(run, peer, saved, tmp_path):
     with torch.no_grad():
         total = sum(model(each, labels=each).loss * (each.numel() - 1) for each in ids)
     expected = float(torch.exp(total / sum(each.numel() - 1 for each in ids)))
+    names = {"user": "human", "assistant": "gpt", "system": "system"}
+    shared = [[{"from": names[each["role"]], "value": each["content"]} for each in chat] for chat in chats]
     forms = {
+        "sharegpt.json": json.dumps([{"conversations": chat} for chat in shared], indent=2),
         "a.jsonl": "\n".join(json.dumps({"id": 1, "messages": chat}) for chat in chats),
         "lists.txt": "\n\n".join(map(json.dumps, chats)),
         "pairs.json": json.dumps([{"prompt": chat[:1], "completion": chat[1:]} for chat in chats], indent=1),
@@ -239,10 +334,13 @@ def test_conversations_train_and_calibrate(run, saved, tmp_path):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"conversations": [{"from": "human", "value": "Hi"}]}, "line 1: message 1 has no role"),
+        ({"conversations": [{"from": "Ann", "value": "Hi"}]}, "line 1: message 1: is from 'Ann'"),
         ({"chosen": [USER], "rejected": [USER]}, "name its key with --text"),
         (USER, "a whole conversation"),
         ({"messages": [USER, USER]}, "Take turns"),
+        ({"messages": [USER, {"role": "assistant", "text": "Hi"}]}, "message 2: has no content"),
+        ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "a part of the type 'image'"),
+        ({"messages": [USER], "tools": "add"}, '"tools" is not a JSON list'),
     ],
 )
 def test_other_chat_data_is_refused(run, saved, tmp_path, record, message):

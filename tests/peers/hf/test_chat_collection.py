@@ -80,6 +80,7 @@ CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [USER, {**REPLY, "reasoning_content": "Hm."}, AGAIN, {**REPLY, "thinking": "So."}]},
     {"messages": [USER], "enable_thinking": False, "thinking": False, **ASK},
     {"messages": [SYSTEM, USER], "enable_thinking": True, "reasoning_effort": "high", **ASK},
+    {"messages": [USER, *ONE_CALL], "functions": json.dumps(TOOLS), "datetime": "noon", "bos_token": "^", **ASK},
     {"messages": [USER], "documents": [{"title": "Köln", "text": "A city.", "doc_id": 1}], **ASK},
     {"messages": [said("system", parts("Be brief.")), said("user", parts("A", "b")), said("assistant", parts("C"))]},
     {"messages": [said("user", [{"type": "image"}, *parts("What is it?")])], **ASK},

@@ -1,4 +1,4 @@
-#include "text/chat_template.h"
+#include "text/chat/template.h"
 
 #include "base/path.h"
 #include "text/tokenizer/characters.h"
@@ -9,12 +9,6 @@
 #define CONFIG QT_FOLDER_PREFIX "tokenizer_config.json"
 #define DEFAULT_FILE QT_FOLDER_PREFIX "chat_template.jinja"
 #define NAMED_FOLDER QT_FOLDER_PREFIX "additional_chat_templates/"
-
-struct qt_chat_template {
-    qt_tokenizer *tokenizer;
-    const qt_jinja *usual;
-    qt_text with_tools; // the source of the template "tool_use", if there is one
-};
 
 // The name of the template that an attachment holds, or an empty text.
 static qt_text template_name(const char *attachment) {
@@ -88,41 +82,48 @@ static qt_status explain(qt_status status, qt_error *err) {
     if (status == QT_OK || status == QT_ERR_MEMORY)
         return status;
     qt_error cause = *err;
-    return QT_FAIL(err, status,
-                   "the chat template: %.1500s; qtool runs only a part of Jinja, so apply the template with "
-                   "transformers, and give the result as plain text",
-                   cause.message);
+    return QT_FAIL(err, status, "the chat template: %.1500s; %s", cause.message,
+                   status == QT_ERR_INPUT ? "change the conversation or the template"
+                                          : "if transformers can apply the template to this conversation, give "
+                                            "qtool its result as plain text");
 }
 
-qt_status qt_chat_template_open(const qt_state_dict *dict, qt_tokenizer *tokenizer, qt_arena *arena,
-                                qt_chat_template **chat, qt_error *err) {
+static qt_status fail_missing(const json_t *templates, const char *name, qt_error *err) {
+    QT_AUTO(qt_buffer) names = {0};
+    const char *key = NULL;
+    json_t *source = NULL;
+    json_object_foreach((json_t *)templates, key, source) {
+        if (json_string_length(source))
+            qt_buffer_format(&names, "%s%s", names.size ? ", " : "", key);
+    }
+    if (!names.size)
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "has no chat template; give it plain text, or take a model that was tuned to chat");
+    return QT_FAIL(err, QT_ERR_INPUT, "has no chat template named '%.100s'; it has %.500s", name, names.data);
+}
+
+qt_status qt_chat_template_open(const qt_state_dict *dict, const char *name, qt_tokenizer *tokenizer,
+                                qt_arena *arena, qt_chat_template *template, qt_error *err) {
     json_auto_t *templates = NULL;
     json_auto_t *config = NULL;
     QT_TRY(qt_chat_templates(dict, &templates, err));
-    qt_text source = qt_string_text(json_object_get(templates, "default"));
+    qt_text source = qt_string_text(json_object_get(templates, name ? name : "default"));
     if (!source.size)
-        return QT_FAIL(err, QT_ERR_INPUT,
-                       "has no chat template%s; give it plain text, or take a model that was tuned to chat",
-                       json_object_size(templates) ? " as its default" : "");
+        return fail_missing(templates, name ? name : "default", err);
     QT_TRY(qt_read_folder_json(dict, CONFIG, &config, err));
     if (json_is_true(json_object_get(config, "sanitize_control_tokens")))
         return QT_FAIL(
             err, QT_ERR_UNSUPPORTED,
             "tokenizer_config.json: sanitize_control_tokens is not supported; remove it if special "
             "tokens within messages may count as such");
-    QT_TRY(QT_NEW(arena, *chat, 1, err));
-    (*chat)->tokenizer = tokenizer;
-    qt_text with_tools = qt_string_text(json_object_get(templates, "tool_use"));
-    QT_TRY(qt_text_copy(arena, with_tools, &(*chat)->with_tools, err));
-    return explain(qt_jinja_parse(source, arena, &(*chat)->usual, err), err);
+    *template = (qt_chat_template){.tokenizer = tokenizer};
+    if (!name)
+        QT_TRY(qt_text_copy(arena, qt_string_text(json_object_get(templates, "tool_use")), &template->with_tools, err));
+    return explain(qt_jinja_parse(source, arena, &template->usual, err), err);
 }
 
 // transformers drops the keys that are null, and gives the reasoning under each of the names that it goes by.
 static qt_status add_message(json_t *messages, json_t *given, qt_error *err) {
-    if (!qt_json_get_string(given, "role"))
-        return QT_FAIL(err, QT_ERR_INPUT,
-                       "message %zu has no role; write each as {\"role\": \"user\", \"content\": \"...\"}",
-                       json_array_size(messages) + 1);
     json_t *message = json_object();
     QT_TRY(qt_json_append(messages, message, err));
     json_t *reasoning = qt_json_get(given, "reasoning_content");
@@ -139,35 +140,34 @@ static qt_status add_message(json_t *messages, json_t *given, qt_error *err) {
     return reasoning ? qt_json_set(message, "reasoning_content", json_incref(reasoning), err) : QT_OK;
 }
 
-qt_status qt_chat_render(const qt_chat_template *chat, qt_conversation conversation, qt_buffer *text,
-                         qt_error *err) {
-    json_auto_t *variables = json_pack("{s[]sO?snsb}", "messages", "tools", conversation.tools, "documents",
-                                       "add_generation_prompt", conversation.asks_for_reply);
-    if (!variables)
-        return QT_FAIL_MEMORY(err);
+// Keywords may stand in for the tokenizer's tokens.
+static qt_status add_keywords(json_t *variables, const json_t *tokens, const json_t *keywords, qt_error *err) {
     const char *name = NULL;
-    json_t *token = NULL;
-    json_object_foreach((json_t *)qt_tokenizer_named_tokens(chat->tokenizer), name, token) {
-        if (!json_object_get(variables, name))
-            QT_TRY(qt_json_set(variables, name, json_incref(token), err));
+    json_t *value = NULL;
+    json_object_foreach((json_t *)keywords, name, value) {
+        if (json_object_get(variables, name))
+            return QT_FAIL(err, QT_ERR_INPUT, "'%s' cannot be a keyword of the chat template; remove it there", name);
+        QT_TRY(qt_json_set(variables, name, json_incref(value), err));
     }
-    if (!json_array_size(conversation.messages))
-        return QT_FAIL(err, QT_ERR_INPUT, "the conversation has no messages; remove it");
-    for (size_t i = 0; i < json_array_size(conversation.messages); i++)
-        QT_TRY(add_message(json_object_get(variables, "messages"), json_array_get(conversation.messages, i),
-                           err));
-    QT_AUTO(qt_arena) scratch = {0};
-    const qt_jinja *program = chat->usual;
-    if (conversation.tools && chat->with_tools.size)
-        QT_TRY(explain(qt_jinja_parse(chat->with_tools, &scratch, &program, err), err));
-    return explain(qt_jinja_render(program, variables, text, err), err);
+    json_object_foreach((json_t *)tokens, name, value) {
+        if (!json_object_get(variables, name))
+            QT_TRY(qt_json_set(variables, name, json_incref(value), err));
+    }
+    return QT_OK;
 }
 
-qt_status qt_chat_tokenize(const qt_chat_template *chat, qt_conversation conversation, qt_ids *ids,
-                           qt_error *err) {
-    QT_AUTO(qt_buffer) text = {0};
-    QT_TRY(qt_chat_render(chat, conversation, &text, err));
-    if (!text.size)
-        return QT_FAIL(err, QT_ERR_INPUT, "the chat template makes no text of this; check the template");
-    return qt_tokenize(chat->tokenizer, qt_text_in(&text), ids, NULL, err);
+qt_status qt_chat_render(const qt_chat_template *template, const qt_conversation *conversation,
+                         qt_buffer *text, qt_error *err) {
+    json_auto_t *variables = json_pack("{s[]sO?sO?sb}", "messages", "tools", conversation->tools, "documents",
+                                       conversation->documents, "add_generation_prompt", conversation->asks_for_reply);
+    if (!variables)
+        return QT_FAIL_MEMORY(err);
+    QT_TRY(add_keywords(variables, qt_tokenizer_named_tokens(template->tokenizer), conversation->keywords, err));
+    for (size_t i = 0; i < json_array_size(conversation->messages); i++)
+        QT_TRY(add_message(json_object_get(variables, "messages"), json_array_get(conversation->messages, i), err));
+    QT_AUTO(qt_arena) scratch = {0};
+    const qt_jinja *program = template->usual;
+    if (conversation->tools && template->with_tools.size)
+        QT_TRY(explain(qt_jinja_parse(template->with_tools, &scratch, &program, err), err));
+    return explain(qt_jinja_render(program, variables, text, err), err);
 }
