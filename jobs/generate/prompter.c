@@ -12,7 +12,8 @@ enum { WORDS_PER_UNKNOWN = 4 };
 static qt_status check_flags(const qt_generate_options *options, const qt_model *model, qt_error *err) {
     const qt_codec_kind *kind = qt_model_codec_kind(model);
     if (options->chat && (kind->splits_words || !qt_model_is_pretrained(model)))
-        return QT_FAIL(err, QT_ERR_USAGE, "%s: %s has no chat template; leave out --chat, --system and the like",
+        return QT_FAIL(err, QT_ERR_USAGE,
+                       "%s: %s has no chat template; leave out --chat, --system and the like",
                        options->checkpoint, model->recurrent ? "a recurrent model" : "a model of fairseq's");
     if (options->chat && model->has_encoder)
         return QT_FAIL(err, QT_ERR_USAGE,
@@ -70,15 +71,16 @@ static qt_status open_chat(qt_prompter *p, qt_error *err) {
     if (keywords)
         QT_TRY(qt_json_load(keywords, strlen(keywords), 0, &p->chat_keywords, NULL, err));
     if (keywords && !json_is_object(p->chat_keywords))
-        return QT_FAIL(err, QT_ERR_USAGE,
-                       "--chat-template-kwargs: is not a JSON object; write it as '{\"enable_thinking\": false}'");
+        return QT_FAIL(
+            err, QT_ERR_USAGE,
+            "--chat-template-kwargs: is not a JSON object; write it as '{\"enable_thinking\": false}'");
     if (options->system && !qt_json_can_hold(options->system, strlen(options->system)))
         return QT_FAIL(err, QT_ERR_USAGE, "--system: is not UTF-8; set the terminal's encoding to UTF-8");
     if (options->system && !(p->system = json_string(options->system)))
         return QT_FAIL_MEMORY(err);
     p->chat.reporter = options->reporter;
-    QT_TRY_AT(qt_chat_template_open(p->model->dict, options->chat_template, p->codec.tokenizer, &p->codec.arena,
-                                    &p->chat.template, err),
+    QT_TRY_AT(qt_chat_template_open(p->model->dict, options->chat_template, p->codec.tokenizer,
+                                    &p->codec.arena, &p->chat.template, err),
               err, "%s", options->checkpoint);
     return QT_OK;
 }
@@ -113,7 +115,8 @@ static qt_status read_conversation(const qt_prompter *p, qt_text line, qt_conver
     else if (!(record = json_pack("[{ssss%}]", "role", "user", "content", line.data, line.size)))
         return QT_FAIL_MEMORY(err);
     if (!record)
-        return QT_FAIL(err, QT_ERR_INPUT, "not valid JSON (%s); with --messages, each input is a whole conversation",
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "not valid JSON (%s); with --messages, each input is a whole conversation",
                        fault.text);
     return qt_conversation_read(conversation, record, NULL, err);
 }

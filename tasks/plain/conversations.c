@@ -111,7 +111,7 @@ qt_status qt_read_conversations(const qt_task *task, const qt_model *model, cons
     QT_AUTO(qt_arena) scratch = {0};
     qt_chat chat = {.reporter = task->reporter};
     reading state = {task, add_conversation, .chat = &chat, .visit = visit, .user = user};
-    QT_TRY_AT(qt_chat_template_open(model->dict, NULL, task->codec.tokenizer, &scratch, &chat.template, err), err,
-              "%s: holds conversations: %s", path, qt_model_path(model));
+    QT_TRY_AT(qt_chat_template_open(model->dict, NULL, task->codec.tokenizer, &scratch, &chat.template, err),
+              err, "%s: holds conversations: %s", path, qt_model_path(model));
     return read_records(&state, path, err);
 }

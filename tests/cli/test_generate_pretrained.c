@@ -6,8 +6,8 @@
 #include "text/word_list.h"
 
 #include <stdio.h>
-#include <sys/stat.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define GENERATE(text, ...) \
     RUN_QTOOL_WITH(((run_options){.input = (text)}), "generate", "--threads=1", __VA_ARGS__)
@@ -130,17 +130,19 @@ static void a_chat_gets_the_reply_alone(void **state) {
 
 static void assert_prompts(run_result reply, const char *prompt) {
     assert_exit(reply, 0);
-    assert_string_equal(test_format("%s%s", prompt, reply.out),
+    assert_string_equal(test_format("%s %s", prompt, reply.out),
                         GENERATE(test_format("%s\n", prompt), "gpt2", "--max-new-tokens=99").out);
 }
 
 static void a_chat_takes_a_system_message_keywords_and_whole_conversations(void **state) {
     (void)state;
     write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
-    write_text("gpt2/chat_template.jinja", "{% for m in messages %}{{ m.content }} {% endfor %}{{ end or 'w5' }}");
+    write_text("gpt2/chat_template.jinja",
+               "{% for m in messages %}{{ m.content }} {% endfor %}{{ end or 'w5' }}");
     assert_prompts(GENERATE("w1\n", "gpt2", "--system=w2"), "w2 w1 w5");
     assert_prompts(GENERATE("w1\n", "gpt2", "--chat-template-kwargs={\"end\": \"w3\"}"), "w1 w3");
-    static const char turns[] = "[{\"from\": \"system\", \"value\": \"w4\"}, {\"from\": \"human\", \"value\": \"w1\"}]\n";
+    static const char turns[] =
+        "[{\"from\": \"system\", \"value\": \"w4\"}, {\"from\": \"human\", \"value\": \"w1\"}]\n";
     assert_prompts(GENERATE(turns, "gpt2", "--messages"), "w4 w1 w5");
     assert_contains(GENERATE(turns, "gpt2", "--messages", "--system=w2").err, "line 1", "keep one");
     assert_contains(GENERATE("w1\n", "gpt2", "--messages").err, "line 1", "not valid JSON");

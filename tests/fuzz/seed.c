@@ -20,9 +20,11 @@ static const char TEMPLATE[] =
     "%}\n"
     "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='role') | join(', ') }}\n"
     "{% set a, b = 1.5e3 / 7, '-12' | int %}{{ [a | round(2), b ** 2, {1: none}], '%s %03d' % (a, b) }}\n"
-    "{% filter indent(2) | title %}{% raw %}{{ a }}\n{% endraw %}{{ '{} {n:.1f}'.format(1, n=a) }}{% endfilter %}"
+    "{% filter indent(2) | title %}{% raw %}{{ a }}\n{% endraw %}{{ '{} {n:.1f}'.format(1, n=a) }}{% "
+    "endfilter %}"
     "{% for k, v in messages[0] | dictsort %}{{ '<' | safe + v }}{% else %}{{ 0 < b <= 2 }}{% endfor %}\n"
-    "{{ messages | sort(attribute='role') | map('tojson', true, 1) | unique | max }}{{ 'a=b'.partition('=') }}"
+    "{{ messages | sort(attribute='role') | map('tojson', true, 1) | unique | max }}{{ 'a=b'.partition('=') "
+    "}}"
     "{% for i in range(3) %}{{ i }}{% endfor %}{{ other | default('') if add_generation_prompt else '' }}\n";
 
 // One for each file, as PATH-N.

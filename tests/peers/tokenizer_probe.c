@@ -132,8 +132,9 @@ static qt_status render(qt_tokenizer *tokenizer, qt_text record, qt_buffer *text
     }
     json_decref(take(request, "template"));
     json_auto_t *asks_for_reply = take(request, "add_generation_prompt");
-    conversation = (qt_conversation){take(request, "messages"), take(request, "tools"), take(request, "documents"),
-                                     json_incref(request), json_is_true(asks_for_reply)};
+    conversation =
+        (qt_conversation){take(request, "messages"), take(request, "tools"), take(request, "documents"),
+                          json_incref(request), json_is_true(asks_for_reply)};
     return qt_chat_render(&chat.template, &conversation, text, err);
 }
 

@@ -46,8 +46,8 @@ static void values_print_as_in_python(void **state) {
 static void a_scope_that_sets_a_name_hides_the_callers(void **state) {
     (void)state;
     assert_renders("{% for i in [1] %}{{ call is defined }}{% endfor %}{% set call = 1 %}", "False");
-    assert_renders("{% for i in [1] %}{{ call is defined }}{% endfor %}{% if 1 %}{% set call = 1 %}{% endif %}",
-                   "True");
+    assert_renders(
+        "{% for i in [1] %}{{ call is defined }}{% endfor %}{% if 1 %}{% set call = 1 %}{% endif %}", "True");
 }
 
 static void a_template_reaches_only_its_variables(void **state) {
@@ -64,11 +64,13 @@ static void a_template_reaches_only_its_variables(void **state) {
 static void limits_are_kept(void **state) {
     (void)state;
     assert_refused("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps");
-    assert_refused("{% set ns = namespace(a='a') %}{% for i in range(99) %}{% set ns.a = ns.a + ns.a %}{% endfor %}",
-                   "bytes");
+    assert_refused(
+        "{% set ns = namespace(a='a') %}{% for i in range(99) %}{% set ns.a = ns.a + ns.a %}{% endfor %}",
+        "bytes");
     assert_refused("{{ range(100001) | length }}", "the limit of 100000");
     assert_refused("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "the limit of 600");
-    assert_refused("{% set ns = namespace(a=[]) %}{% for i in range(999) %}{% set ns.a = [ns.a] %}{% endfor %}{{ ns.a }}",
+    assert_refused("{% set ns = namespace(a=[]) %}{% for i in range(999) %}{% set ns.a = [ns.a] %}{% endfor "
+                   "%}{{ ns.a }}",
                    "the limit of 600");
     assert_refused(repeated(repeated("{{ ", "(", 9999, "1"), ")", 9999, " }}"), "the limit of 200");
     assert_refused(repeated("{{ ", "-", 9999, "1 }}"), "the limit of 200");

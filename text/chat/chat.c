@@ -86,8 +86,8 @@ static qt_status render_changed(const qt_chat *chat, const qt_conversation *give
 }
 
 // Renders into an empty buffer. A refusal leaves it empty, and is no failure.
-static qt_status try_changes(const qt_chat *chat, const qt_conversation *given, unsigned changes, qt_buffer *text,
-                             qt_error *err) {
+static qt_status try_changes(const qt_chat *chat, const qt_conversation *given, unsigned changes,
+                             qt_buffer *text, qt_error *err) {
     qt_status status = render_changed(chat, given, changes, text, err);
     if (status != QT_OK)
         qt_buffer_truncate(text, 0);
@@ -116,8 +116,8 @@ static qt_status takes_parts(const qt_chat *chat, const qt_conversation *given, 
 }
 
 // If no form serves, the fault is that of the first.
-static qt_status find_form(const qt_chat *chat, const qt_conversation *given, unsigned *changes, qt_buffer *text,
-                           qt_error *err) {
+static qt_status find_form(const qt_chat *chat, const qt_conversation *given, unsigned *changes,
+                           qt_buffer *text, qt_error *err) {
     qt_status status = QT_OK;
     for (unsigned form = 0; form < FORMS; form++) {
         qt_error fault;
@@ -138,8 +138,8 @@ static qt_status find_form(const qt_chat *chat, const qt_conversation *given, un
     return status;
 }
 
-static qt_status warn_of_omissions(qt_chat *chat, const qt_conversation *given, unsigned changes, qt_text text,
-                                   qt_error *err) {
+static qt_status warn_of_omissions(qt_chat *chat, const qt_conversation *given, unsigned changes,
+                                   qt_text text, qt_error *err) {
     bool has_calls = false;
     for (size_t i = 0; i < json_array_size(given->messages); i++)
         has_calls |= json_object_get(json_array_get(given->messages, i), "tool_calls") != NULL;
@@ -161,7 +161,8 @@ static qt_status warn_of_omissions(qt_chat *chat, const qt_conversation *given, 
         QT_TRY(try_changes(chat, given, changes | things[i].change, &without, err));
         if (qt_texts_equal(qt_text_in(&without), text))
             qt_report(chat->reporter, QT_LEVEL_WARNING,
-                      "the model's chat template leaves out %s, so the model does not see them", things[i].name);
+                      "the model's chat template leaves out %s, so the model does not see them",
+                      things[i].name);
     }
     return QT_OK;
 }

@@ -16,7 +16,8 @@ void qt_conversation_release(qt_conversation *conversation) {
 qt_status qt_json_unwrap(json_t *value, json_t **inner, qt_error *err) {
     *inner = NULL;
     if (json_is_string(value))
-        QT_TRY(qt_json_load(json_string_value(value), json_string_length(value), JSON_ALLOW_NUL, inner, NULL, err));
+        QT_TRY(qt_json_load(json_string_value(value), json_string_length(value), JSON_ALLOW_NUL, inner, NULL,
+                            err));
     if (!*inner)
         *inner = json_incref(value);
     return QT_OK;
@@ -73,7 +74,9 @@ static qt_status add_function(json_t *list, json_t *given, qt_error *err) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(given, key, value) {
-        const char *usual = !strcmp(key, "input_schema") ? "parameters" : !strcmp(key, "input") ? "arguments" : key;
+        const char *usual = !strcmp(key, "input_schema") ? "parameters"
+                            : !strcmp(key, "input")      ? "arguments"
+                                                         : key;
         if (strcmp(key, "type") != 0)
             QT_TRY(qt_json_set(strcmp(key, "id") == 0 ? framed : function, usual, json_incref(value), err));
     }
@@ -95,13 +98,14 @@ static qt_status add_functions(json_t *list, json_t *given, qt_error *err) {
 
 // NULL for a name that is none of the usual ones.
 static const char *usual_role(const char *name) {
-    static const char *const ROLES[][2] = {
-        {"system", "system"},         {"user", "user"},     {"human", "user"},
-        {"assistant", "assistant"},   {"gpt", "assistant"}, {"chatgpt", "assistant"},
-        {"bing", "assistant"},        {"bard", "assistant"}, {"bot", "assistant"},
-        {"ai", "assistant"},          {"model", "assistant"}, {"function_call", "assistant"},
-        {"tool", "tool"},             {"function", "tool"}, {"observation", "tool"},
-        {"function_response", "tool"}};
+    static const char *const ROLES[][2] = {{"system", "system"},    {"user", "user"},
+                                           {"human", "user"},       {"assistant", "assistant"},
+                                           {"gpt", "assistant"},    {"chatgpt", "assistant"},
+                                           {"bing", "assistant"},   {"bard", "assistant"},
+                                           {"bot", "assistant"},    {"ai", "assistant"},
+                                           {"model", "assistant"},  {"function_call", "assistant"},
+                                           {"tool", "tool"},        {"function", "tool"},
+                                           {"observation", "tool"}, {"function_response", "tool"}};
     for (size_t i = 0; i < QT_COUNT(ROLES); i++)
         if (strcasecmp(name, ROLES[i][0]) == 0)
             return ROLES[i][1];
@@ -118,8 +122,9 @@ static qt_status add_message(json_t *messages, json_t *given, qt_error *err);
 
 // Anthropic's result of a tool is a part of the user's message, and becomes a message before it.
 static qt_status add_tool_result(const draft *d, json_t *part, qt_error *err) {
-    json_auto_t *result = json_pack("{sssO*sO*}", "role", "tool", "tool_call_id", qt_json_get(part, "tool_use_id"),
-                                    "content", qt_json_get(part, "content"));
+    json_auto_t *result =
+        json_pack("{sssO*sO*}", "role", "tool", "tool_call_id", qt_json_get(part, "tool_use_id"), "content",
+                  qt_json_get(part, "content"));
     return result ? add_message(d->messages, result, err) : QT_FAIL_MEMORY(err);
 }
 
@@ -137,12 +142,14 @@ static qt_status add_part(const draft *d, json_t *part, qt_error *err) {
         return add_tool_result(d, part, err);
     if (has_text(part, "type", "thinking") && qt_json_get_string(part, "thinking") &&
         !qt_json_get(d->message, "reasoning_content"))
-        return qt_json_set(d->message, "reasoning_content", json_incref(json_object_get(part, "thinking")), err);
+        return qt_json_set(d->message, "reasoning_content", json_incref(json_object_get(part, "thinking")),
+                           err);
     const char *type = qt_json_get_string(part, "type");
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                   "has a part of the type '%.40s', and qtool reads only text and tool calls; remove the part, or "
-                   "write it as {\"type\": \"text\", \"text\": \"...\"}",
-                   type ? type : "");
+    return QT_FAIL(
+        err, QT_ERR_UNSUPPORTED,
+        "has a part of the type '%.40s', and qtool reads only text and tool calls; remove the part, or "
+        "write it as {\"type\": \"text\", \"text\": \"...\"}",
+        type ? type : "");
 }
 
 // A tool may answer with any JSON.
@@ -152,10 +159,12 @@ static qt_status read_content(const draft *d, qt_error *err) {
     if (!content || json_is_string(content) || (has_text(d->message, "role", "tool") && !has_parts))
         return QT_OK;
     if (json_is_number(content) || json_is_boolean(content) || json_is_object(content))
-        return QT_FAIL(err, QT_ERR_INPUT, "its content is neither text nor a list of parts; put it in quotes");
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "its content is neither text nor a list of parts; put it in quotes");
     for (size_t i = 0; i < json_array_size(content); i++)
         QT_TRY(add_part(d, json_array_get(content, i), err));
-    return qt_json_set(d->message, "content", json_array_size(d->parts) ? json_incref(d->parts) : json_string(""), err);
+    return qt_json_set(d->message, "content",
+                       json_array_size(d->parts) ? json_incref(d->parts) : json_string(""), err);
 }
 
 // Copies what is not null, with ShareGPT's keys renamed and the calls set apart.
@@ -163,7 +172,8 @@ static qt_status copy_fields(const draft *d, json_t *given, qt_error *err) {
     bool is_sharegpt = !qt_json_get(given, "role");
     const char *name = qt_json_get_string(given, is_sharegpt ? "from" : "role");
     if (!name)
-        return QT_FAIL(err, QT_ERR_INPUT, "has no role; write it as {\"role\": \"user\", \"content\": \"...\"}");
+        return QT_FAIL(err, QT_ERR_INPUT,
+                       "has no role; write it as {\"role\": \"user\", \"content\": \"...\"}");
     const char *role = usual_role(name);
     if (!role && is_sharegpt)
         return QT_FAIL(err, QT_ERR_INPUT, "is from '%.40s'; write human, gpt, system or tool", name);
@@ -210,9 +220,10 @@ static qt_status add_messages(json_t *messages, json_t *given, qt_error *err) {
     json_auto_t *list = NULL;
     QT_TRY(qt_json_unwrap(given, &list, err));
     if (!json_is_array(list))
-        return QT_FAIL(err, QT_ERR_INPUT,
-                       "has no list of messages; give each record a whole conversation under \"messages\", or "
-                       "name its key with --text");
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "has no list of messages; give each record a whole conversation under \"messages\", or "
+            "name its key with --text");
     for (size_t i = 0; i < json_array_size(list); i++)
         QT_TRY_AT(add_message(messages, json_array_get(list, i), err), err, "message %zu", i + 1);
     return QT_OK;
@@ -223,10 +234,12 @@ static qt_status find_messages(json_t *messages, json_t *record, const char *key
     json_t *prompt = qt_json_get(record, "prompt");
     json_t *list = key ? qt_json_get(record, key) : json_is_array(record) ? record : NULL;
     for (size_t i = 0; i < QT_COUNT(LIST_KEYS) && !key && !json_is_array(list); i++)
-        if (json_is_array(json_object_get(record, LIST_KEYS[i])) || holds_message_list(json_object_get(record, LIST_KEYS[i])))
+        if (json_is_array(json_object_get(record, LIST_KEYS[i])) ||
+            holds_message_list(json_object_get(record, LIST_KEYS[i])))
             key = LIST_KEYS[i];
     list = key ? qt_json_get(record, key) : list;
-    if (list != prompt && qt_is_message_list(prompt) && has_text(json_array_get(list, 0), "role", "assistant"))
+    if (list != prompt && qt_is_message_list(prompt) &&
+        has_text(json_array_get(list, 0), "role", "assistant"))
         QT_TRY(add_messages(messages, prompt, err));
     QT_TRY(add_messages(messages, list, err));
     json_t *completion = list == prompt ? qt_json_get(record, "completion") : NULL;
@@ -255,12 +268,14 @@ static qt_status read_extra(json_t *record, const char *key, json_type type, jso
     if (!given || (json_is_string(given) && !json_string_length(given)))
         return QT_OK;
     QT_TRY(qt_json_unwrap(given, extra, err));
-    return json_typeof(*extra) == type ? QT_OK
-                                       : QT_FAIL(err, QT_ERR_INPUT, "\"%s\" is not a JSON %s; correct or remove it",
-                                                 key, type == JSON_ARRAY ? "list" : "object");
+    return json_typeof(*extra) == type
+               ? QT_OK
+               : QT_FAIL(err, QT_ERR_INPUT, "\"%s\" is not a JSON %s; correct or remove it", key,
+                         type == JSON_ARRAY ? "list" : "object");
 }
 
-qt_status qt_conversation_read(qt_conversation *conversation, json_t *record, const char *key, qt_error *err) {
+qt_status qt_conversation_read(qt_conversation *conversation, json_t *record, const char *key,
+                               qt_error *err) {
     conversation->messages = json_array();
     QT_TRY(find_messages(conversation->messages, record, key, err));
     if (!json_array_size(conversation->messages))

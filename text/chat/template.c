@@ -83,9 +83,10 @@ static qt_status explain(qt_status status, qt_error *err) {
         return status;
     qt_error cause = *err;
     return QT_FAIL(err, status, "the chat template: %.1500s; %s", cause.message,
-                   status == QT_ERR_INPUT ? "change the conversation or the template"
-                                          : "if transformers can apply the template to this conversation, give "
-                                            "qtool its result as plain text");
+                   status == QT_ERR_INPUT
+                       ? "change the conversation or the template"
+                       : "if transformers can apply the template to this conversation, give "
+                         "qtool its result as plain text");
 }
 
 static qt_status fail_missing(const json_t *templates, const char *name, qt_error *err) {
@@ -118,7 +119,8 @@ qt_status qt_chat_template_open(const qt_state_dict *dict, const char *name, qt_
             "tokens within messages may count as such");
     *template = (qt_chat_template){.tokenizer = tokenizer};
     if (!name)
-        QT_TRY(qt_text_copy(arena, qt_string_text(json_object_get(templates, "tool_use")), &template->with_tools, err));
+        QT_TRY(qt_text_copy(arena, qt_string_text(json_object_get(templates, "tool_use")),
+                            &template->with_tools, err));
     return explain(qt_jinja_parse(source, arena, &template->usual, err), err);
 }
 
@@ -141,12 +143,14 @@ static qt_status add_message(json_t *messages, json_t *given, qt_error *err) {
 }
 
 // Keywords may stand in for the tokenizer's tokens.
-static qt_status add_keywords(json_t *variables, const json_t *tokens, const json_t *keywords, qt_error *err) {
+static qt_status add_keywords(json_t *variables, const json_t *tokens, const json_t *keywords,
+                              qt_error *err) {
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach((json_t *)keywords, name, value) {
         if (json_object_get(variables, name))
-            return QT_FAIL(err, QT_ERR_INPUT, "'%s' cannot be a keyword of the chat template; remove it there", name);
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "'%s' cannot be a keyword of the chat template; remove it there", name);
         QT_TRY(qt_json_set(variables, name, json_incref(value), err));
     }
     json_object_foreach((json_t *)tokens, name, value) {
@@ -158,13 +162,16 @@ static qt_status add_keywords(json_t *variables, const json_t *tokens, const jso
 
 qt_status qt_chat_render(const qt_chat_template *template, const qt_conversation *conversation,
                          qt_buffer *text, qt_error *err) {
-    json_auto_t *variables = json_pack("{s[]sO?sO?sb}", "messages", "tools", conversation->tools, "documents",
-                                       conversation->documents, "add_generation_prompt", conversation->asks_for_reply);
+    json_auto_t *variables =
+        json_pack("{s[]sO?sO?sb}", "messages", "tools", conversation->tools, "documents",
+                  conversation->documents, "add_generation_prompt", conversation->asks_for_reply);
     if (!variables)
         return QT_FAIL_MEMORY(err);
-    QT_TRY(add_keywords(variables, qt_tokenizer_named_tokens(template->tokenizer), conversation->keywords, err));
+    QT_TRY(
+        add_keywords(variables, qt_tokenizer_named_tokens(template->tokenizer), conversation->keywords, err));
     for (size_t i = 0; i < json_array_size(conversation->messages); i++)
-        QT_TRY(add_message(json_object_get(variables, "messages"), json_array_get(conversation->messages, i), err));
+        QT_TRY(add_message(json_object_get(variables, "messages"), json_array_get(conversation->messages, i),
+                           err));
     QT_AUTO(qt_arena) scratch = {0};
     const qt_jinja *program = template->usual;
     if (conversation->tools && template->with_tools.size)

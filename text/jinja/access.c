@@ -38,8 +38,9 @@ static jinja_value loop_attribute(qt_jinja_run *run, jinja_value loop, qt_text n
     return qt_is_among_words(name, "cycle changed") ? bind_method(run, loop, name) : missing(name);
 }
 
-static const char OF_NUMBERS[] = "as_integer_ratio bit_count bit_length conjugate denominator from_bytes fromhex "
-                                 "hex imag is_integer numerator real to_bytes";
+static const char OF_NUMBERS[] =
+    "as_integer_ratio bit_count bit_length conjugate denominator from_bytes fromhex "
+    "hex imag is_integer numerator real to_bytes";
 
 // Python's own attributes come before a dict's keys, whether they can be run here or not.
 static const struct {
@@ -50,12 +51,13 @@ static const struct {
     [QT_VALUE_BOOLEAN] = {"", "", OF_NUMBERS},
     [QT_VALUE_INTEGER] = {"", "", OF_NUMBERS},
     [QT_VALUE_REAL] = {"", "", OF_NUMBERS},
-    [QT_VALUE_STRING] = {"capitalize casefold center count encode endswith expandtabs find format format_map "
-                         "index isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric "
-                         "isprintable isspace istitle isupper join ljust lower lstrip maketrans partition "
-                         "removeprefix removesuffix replace rfind rindex rjust rpartition rsplit rstrip split "
-                         "splitlines startswith strip swapcase title translate upper zfill",
-                         "", "escape striptags unescape"},
+    [QT_VALUE_STRING] =
+        {"capitalize casefold center count encode endswith expandtabs find format format_map "
+         "index isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric "
+         "isprintable isspace istitle isupper join ljust lower lstrip maketrans partition "
+         "removeprefix removesuffix replace rfind rindex rjust rpartition rsplit rstrip split "
+         "splitlines startswith strip swapcase title translate upper zfill",
+         "", "escape striptags unescape"},
     [QT_VALUE_LIST] = {"copy count index", "append clear extend insert pop remove reverse sort", ""},
     [QT_VALUE_TUPLE] = {"count index", "", ""},
     [QT_VALUE_DICT] = {"copy fromkeys get items keys values", "clear pop popitem setdefault update", ""},

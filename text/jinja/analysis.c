@@ -1,8 +1,8 @@
 // What Jinja settles as it compiles a template.
 //
-// Scopes. A name is looked up from the innermost scope outwards, and then among the caller's variables. But if
-// the first thing that a scope does with a name is to set it, outside any `if`, and no scope around it mentions
-// the name, then the caller's variable is hidden from the scope's start.
+// Scopes. A name is looked up from the innermost scope outwards, and then among the caller's variables. But
+// if the first thing that a scope does with a name is to set it, outside any `if`, and no scope around it
+// mentions the name, then the caller's variable is hidden from the scope's start.
 //
 // Filters and tests. An unknown one is an error at once, unless it lies in an `if` of its own scope.
 #include "text/jinja/syntax.h"

@@ -59,12 +59,9 @@ static jinja_value cycle(const qt_builtin_call *call) {
 }
 
 static const qt_builtin CONTAINER_METHODS[] = {
-    {"get", "_ _", 1, get},
-    {"items keys values", "", 0, view},
-    {"copy", "", 0, copy},
-    {"count index", "_", 1, count_or_find},
-    {"cycle", NULL, 0, cycle},
-    {0},
+    {"get", "_ _", 1, get},    {"items keys values", "", 0, view},
+    {"copy", "", 0, copy},     {"count index", "_", 1, count_or_find},
+    {"cycle", NULL, 0, cycle}, {0},
 };
 
 // ---- Functions
@@ -100,8 +97,8 @@ static void put_pairs(const qt_builtin_call *call, jinja_value made, jinja_value
     qt_jinja_run *run = call->run;
     if (source.kind == QT_VALUE_UNDEFINED)
         qt_call_refuse(call);
-    const jinja_values *pairs =
-        qt_value_items(run, source.kind == QT_VALUE_DICT ? qt_dict_view(run, source, qt_text_of("items")) : source);
+    const jinja_values *pairs = qt_value_items(
+        run, source.kind == QT_VALUE_DICT ? qt_dict_view(run, source, qt_text_of("items")) : source);
     for (size_t i = 0; i < pairs->count && run->status == QT_OK; i++) {
         const jinja_values *pair = qt_value_items(run, pairs->items[i]);
         if (pair->count != 2)
@@ -117,7 +114,8 @@ static jinja_value make_mapping(const qt_builtin_call *call) {
     const jinja_values *sources = call->arguments.positional;
     if (sources->count > 1)
         return qt_call_refuse(call);
-    jinja_value made = qt_new_container(call->run, qt_call_is(call, "dict") ? QT_VALUE_DICT : QT_VALUE_NAMESPACE);
+    jinja_value made =
+        qt_new_container(call->run, qt_call_is(call, "dict") ? QT_VALUE_DICT : QT_VALUE_NAMESPACE);
     if (sources->count)
         put_pairs(call, made, sources->items[0]);
     put_pairs(call, made, call->arguments.keywords);
@@ -162,12 +160,9 @@ static jinja_value format_now(const qt_builtin_call *call) {
 }
 
 static const qt_builtin FUNCTIONS[] = {
-    {"namespace dict", NULL, 0, make_mapping},
-    {"range", "_ _ _", 1, range},
-    {"raise_exception", "message", 1, raise_exception},
-    {"strftime_now", "format", 1, format_now},
-    {"cycler joiner lipsum", NULL, 0, qt_call_refuse},
-    {0},
+    {"namespace dict", NULL, 0, make_mapping},          {"range", "_ _ _", 1, range},
+    {"raise_exception", "message", 1, raise_exception}, {"strftime_now", "format", 1, format_now},
+    {"cycler joiner lipsum", NULL, 0, qt_call_refuse},  {0},
 };
 
 // ---- Calling
@@ -217,13 +212,15 @@ jinja_value qt_jinja_filter(qt_jinja_run *run, qt_text name, jinja_value input, 
 }
 
 jinja_value qt_jinja_test(qt_jinja_run *run, qt_text name, jinja_value input, qt_arguments arguments) {
-    return call_row((qt_builtin_call){run, "test", name, input, .arguments = arguments}, find_row(qt_jinja_tests, name));
+    return call_row((qt_builtin_call){run, "test", name, input, .arguments = arguments},
+                    find_row(qt_jinja_tests, name));
 }
 
 jinja_value qt_jinja_call(qt_jinja_run *run, jinja_value callee, qt_arguments arguments) {
     qt_text name = callee.text;
     if (callee.kind == QT_VALUE_FUNCTION)
-        return call_row((qt_builtin_call){run, "function", name, .arguments = arguments}, find_row(FUNCTIONS, name));
+        return call_row((qt_builtin_call){run, "function", name, .arguments = arguments},
+                        find_row(FUNCTIONS, name));
     if (callee.kind != QT_VALUE_METHOD)
         return qt_jinja_refuse(run, "calling", callee);
     jinja_value owner = *callee.owner;

@@ -26,7 +26,8 @@ static jinja_value trim(const qt_builtin_call *call) {
     jinja_value made = string(call);
     if (made.is_markup && qt_call_has(call, 0))
         return qt_call_refuse(call);
-    made.text = qt_strip(call->run, made.text, true, true, qt_call_has(call, 0) ? qt_call_string(call, 0) : (qt_text){0});
+    made.text = qt_strip(call->run, made.text, true, true,
+                         qt_call_has(call, 0) ? qt_call_string(call, 0) : (qt_text){0});
     return made;
 }
 
@@ -53,15 +54,18 @@ static jinja_value title(const qt_builtin_call *call) {
         size_t second = start + qt_character_size(text.data[start]);
         for (end = second; end < text.size && !parts_words(text, start) && !parts_words(text, end);)
             end += qt_character_size(text.data[end]);
-        qt_jinja_append(run, &out, qt_change_case(run, (qt_text){text.data + start, second - start}, QT_UPPER_CASE).text);
-        qt_jinja_append(run, &out, qt_change_case(run, (qt_text){text.data + second, end - second}, QT_LOWER_CASE).text);
+        qt_jinja_append(
+            run, &out, qt_change_case(run, (qt_text){text.data + start, second - start}, QT_UPPER_CASE).text);
+        qt_jinja_append(run, &out,
+                        qt_change_case(run, (qt_text){text.data + second, end - second}, QT_LOWER_CASE).text);
     }
     return qt_string_from(run, &out);
 }
 
 static jinja_value replace(const qt_builtin_call *call) {
     qt_jinja_run *run = call->run;
-    return qt_replace(run, string(call).text, qt_value_text(run, *call->given[0]), qt_value_text(run, *call->given[1]),
+    return qt_replace(run, string(call).text, qt_value_text(run, *call->given[0]),
+                      qt_value_text(run, *call->given[1]),
                       qt_call_has(call, 2) ? qt_call_integer(call, 2, -1) : -1);
 }
 
@@ -80,7 +84,8 @@ static jinja_value indent(const qt_builtin_call *call) {
     if (call->input.kind != QT_VALUE_STRING || call->input.is_markup)
         return qt_jinja_refuse(run, "indenting", call->input);
     qt_text margin = indentation(call, qt_call_value(call, 0, qt_integer_value(4)));
-    jinja_value ended = qt_value_operate(run, qt_text_of("~"), call->input, qt_string_value(qt_text_of("\n")));
+    jinja_value ended =
+        qt_value_operate(run, qt_text_of("~"), call->input, qt_string_value(qt_text_of("\n")));
     const jinja_values *lines = qt_split_lines(run, ended.text, false).values;
     qt_buffer out = {0};
     for (size_t i = 0; i < lines->count; i++) {
@@ -120,14 +125,16 @@ static jinja_value to_json(const qt_builtin_call *call) {
 }
 
 static jinja_value or_default(const qt_builtin_call *call) {
-    bool lacks = call->input.kind == QT_VALUE_UNDEFINED || (qt_call_flag(call, 1) && !qt_value_is_true(call->input));
+    bool lacks =
+        call->input.kind == QT_VALUE_UNDEFINED || (qt_call_flag(call, 1) && !qt_value_is_true(call->input));
     return lacks ? qt_call_value(call, 0, qt_string_value(qt_text_of(""))) : call->input;
 }
 
 static jinja_value convert_number(const qt_builtin_call *call) {
     qt_jinja_run *run = call->run;
     bool wants_real = qt_call_is(call, "float");
-    jinja_value number = call->input.kind == QT_VALUE_STRING ? qt_read_number(run, call->input.text) : call->input;
+    jinja_value number =
+        call->input.kind == QT_VALUE_STRING ? qt_read_number(run, call->input.text) : call->input;
     if (number.kind == QT_VALUE_UNDEFINED)
         return qt_jinja_refuse(run, "the number of", number);
     if (!qt_value_is_number(number))
@@ -148,7 +155,8 @@ static jinja_value absolute(const qt_builtin_call *call) {
 static jinja_value round_number(const qt_builtin_call *call) {
     enum { MOST_PLACES = 20, STEPS = 100 };
     int64_t places = qt_call_integer(call, 0, 0);
-    if (!qt_value_is_number(call->input) || places < 0 || places > MOST_PLACES || !qt_jinja_spend(call->run, STEPS, 0))
+    if (!qt_value_is_number(call->input) || places < 0 || places > MOST_PLACES ||
+        !qt_jinja_spend(call->run, STEPS, 0))
         return qt_call_refuse(call);
     if (qt_value_is_whole(call->input))
         return qt_integer_value(call->input.number);

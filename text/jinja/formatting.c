@@ -68,7 +68,8 @@ jinja_value qt_format_percent(qt_jinja_run *run, qt_text format, const jinja_val
     return finish(run, &out, format, works && used == values->count);
 }
 
-// Takes the field's name or number. `next` counts the fields that have neither, or is -1 once one had a number.
+// Takes the field's name or number. `next` counts the fields that have neither, or is -1 once one had a
+// number.
 static const jinja_value *take_field(qt_jinja_run *run, qt_text *rest, qt_arguments arguments, int *next) {
     int index = take_number(rest);
     size_t size = 0;

@@ -1,6 +1,6 @@
 // Jinja for chat templates, with the options and functions that transformers gives it. Whatever is not
-// supported is an error, so a text that comes out is the one that Jinja would give. A template reaches nothing
-// but its variables and the clock.
+// supported is an error, so a text that comes out is the one that Jinja would give. A template reaches
+// nothing but its variables and the clock.
 #pragma once
 
 #include "base/arena.h"

@@ -1,4 +1,5 @@
-// Python's changes of letter case: Unicode's full mappings, of which utf8proc has those to a single character.
+// Python's changes of letter case: Unicode's full mappings, of which utf8proc has those to a single
+// character.
 #include "text/jinja/value.h"
 
 #include <utf8proc.h>
@@ -7,8 +8,8 @@ enum { CAPITAL_SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2, CAPITAL_DOTTED_I = 0x130, MOS
 
 // Unicode's property Cased, but for modifier letters.
 static bool is_cased(int32_t point) {
-    static const qt_point_range OTHERS[] = {{0xaa, 0xaa},     {0xba, 0xba},       {0x345, 0x345},
-                                            {0x2160, 0x217f}, {0x24b6, 0x24e9},   {0x1f130, 0x1f149},
+    static const qt_point_range OTHERS[] = {{0xaa, 0xaa},       {0xba, 0xba},      {0x345, 0x345},
+                                            {0x2160, 0x217f},   {0x24b6, 0x24e9},  {0x1f130, 0x1f149},
                                             {0x1f150, 0x1f169}, {0x1f170, 0x1f189}};
     utf8proc_category_t category = utf8proc_category(point);
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT) ||
@@ -17,8 +18,9 @@ static bool is_cased(int32_t point) {
 
 // Its property Case_Ignorable: marks, modifiers, and the punctuation that may stand within a word.
 static bool is_ignorable(int32_t point) {
-    static const int32_t PUNCTUATION[] = {'\'',   '.',    ':',    0xb7,   0x387,  0x55f,  0x5f4,  0x2018, 0x2019,
-                                          0x2024, 0x2027, 0xfe13, 0xfe52, 0xfe55, 0xff07, 0xff0e, 0xff1a};
+    static const int32_t PUNCTUATION[] = {'\'',   '.',    ':',    0xb7,   0x387,  0x55f,
+                                          0x5f4,  0x2018, 0x2019, 0x2024, 0x2027, 0xfe13,
+                                          0xfe52, 0xfe55, 0xff07, 0xff0e, 0xff1a};
     for (size_t i = 0; i < QT_COUNT(PUNCTUATION); i++)
         if (point == PUNCTUATION[i])
             return true;
@@ -41,7 +43,8 @@ static void append_point(qt_buffer *out, int32_t point) {
 // A letter that folds to several, as ß does to ss, is raised as those are.
 static void append_raised(qt_jinja_run *run, qt_buffer *out, int32_t point, bool is_title) {
     int32_t folded[MOST_FOLDED];
-    utf8proc_ssize_t count = utf8proc_decompose_char(point, folded, MOST_FOLDED, UTF8PROC_CASEFOLD, &(int){0});
+    utf8proc_ssize_t count =
+        utf8proc_decompose_char(point, folded, MOST_FOLDED, UTF8PROC_CASEFOLD, &(int){0});
     if (count < 2 || count > MOST_FOLDED || utf8proc_category(point) == UTF8PROC_CATEGORY_LU) {
         append_point(out, is_title ? utf8proc_totitle(point) : utf8proc_toupper(point));
         return;
@@ -64,8 +67,9 @@ jinja_value qt_change_case(qt_jinja_run *run, qt_text text, qt_letter_case wante
         else if (point == CAPITAL_DOTTED_I)
             qt_buffer_append_text(&out, "i\u0307");
         else
-            append_point(&out, point == CAPITAL_SIGMA && ends_word(text, start, at) ? FINAL_SIGMA
-                                                                                    : utf8proc_tolower(point));
+            append_point(&out, point == CAPITAL_SIGMA && ends_word(text, start, at)
+                                   ? FINAL_SIGMA
+                                   : utf8proc_tolower(point));
         if (wanted == QT_TITLE_CASE && utf8proc_category(point) == UTF8PROC_CATEGORY_LM)
             qt_jinja_fail(run, "the title case of text with U+%04X is not supported", point);
         follows_letter = is_cased(point);

@@ -129,7 +129,8 @@ static bool may_be_unusual_number(qt_text text) {
     size_t signs = text.size && (text.data[0] == '+' || text.data[0] == '-');
     static const char *const WORDS[] = {"inf", "infinity", "nan"};
     for (size_t i = 0; i < QT_COUNT(WORDS); i++)
-        if (text.size - signs == strlen(WORDS[i]) && !strncasecmp(text.data + signs, WORDS[i], text.size - signs))
+        if (text.size - signs == strlen(WORDS[i]) &&
+            !strncasecmp(text.data + signs, WORDS[i], text.size - signs))
             return true;
     bool is_unusual = false;
     for (size_t at = 0; at < text.size;) {

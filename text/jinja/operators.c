@@ -5,8 +5,8 @@ static jinja_value refuse(qt_jinja_run *run, qt_text symbol, jinja_value left, j
     jinja_value lacking = left.kind == QT_VALUE_UNDEFINED ? left : right;
     if (lacking.kind == QT_VALUE_UNDEFINED)
         return qt_jinja_refuse(run, "an operator on", lacking);
-    return qt_jinja_fail(run, "'%.*s' does not work on %s and %s", QT_JINJA_SHOWN(symbol), qt_value_noun(left),
-                         qt_value_noun(right));
+    return qt_jinja_fail(run, "'%.*s' does not work on %s and %s", QT_JINJA_SHOWN(symbol),
+                         qt_value_noun(left), qt_value_noun(right));
 }
 
 // A long double holds any integer exactly.
@@ -146,6 +146,7 @@ jinja_value qt_value_operate(qt_jinja_run *run, qt_text symbol, jinja_value left
         return repeat(run, right, left.number);
     if (qt_text_equals(symbol, "%") && left.kind == QT_VALUE_STRING && !left.is_markup)
         return qt_format_percent(run, left.text,
-                                 right.kind == QT_VALUE_TUPLE ? right.values : &(jinja_values){&right, .count = 1});
+                                 right.kind == QT_VALUE_TUPLE ? right.values
+                                                              : &(jinja_values){&right, .count = 1});
     return refuse(run, symbol, left, right);
 }

@@ -438,7 +438,8 @@ static node *parse_macro(parser *in) {
         has_default |= is_one_of(in->next, "=");
         if (has_default)
             expect(in, "=");
-        adopt(in, made, make(in, QT_NODE_KEYWORD, parameter, has_default ? parse_expression(in) : &in->absent));
+        adopt(in, made,
+              make(in, QT_NODE_KEYWORD, parameter, has_default ? parse_expression(in) : &in->absent));
     }
     bool was_in_macro = in->in_macro;
     in->in_macro = true;

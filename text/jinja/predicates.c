@@ -29,8 +29,9 @@ static jinja_value is_of_kind(const qt_builtin_call *call) {
 }
 
 static jinja_value compares(const qt_builtin_call *call) {
-    static const char *const SYMBOLS[][2] = {{"eq equalto", "=="}, {"ne", "!="}, {"lt lessthan", "<"},
-                                             {"le", "<="}, {"gt greaterthan", ">"}, {"ge", ">="}};
+    static const char *const SYMBOLS[][2] = {{"eq equalto", "=="},    {"ne", "!="},
+                                             {"lt lessthan", "<"},    {"le", "<="},
+                                             {"gt greaterthan", ">"}, {"ge", ">="}};
     qt_text symbol = call->name;
     for (size_t i = 0; i < QT_COUNT(SYMBOLS); i++)
         if (qt_call_is(call, SYMBOLS[i][0]))
@@ -49,7 +50,8 @@ static jinja_value is_same(const qt_builtin_call *call) {
 }
 
 static jinja_value leaves_rest(const qt_builtin_call *call) {
-    jinja_value rest = qt_value_operate(call->run, qt_text_of("%"), call->input, qt_call_value(call, 0, qt_integer_value(2)));
+    jinja_value rest = qt_value_operate(call->run, qt_text_of("%"), call->input,
+                                        qt_call_value(call, 0, qt_integer_value(2)));
     return qt_boolean_value(qt_values_equal(call->run, rest, qt_integer_value(qt_call_is(call, "odd"))));
 }
 

@@ -46,14 +46,19 @@ static void spell_python(int32_t point, int quote, char escape[static ESCAPE_BYT
     if (point == quote)
         snprintf(escape, ESCAPE_BYTES, "\\%c", quote);
     else if (!spell_by_letter(point, "\\\n\r\t", "\\nrt", escape) && !is_printable(point))
-        snprintf(escape, ESCAPE_BYTES, point < 0x100 ? "\\x%02x" : point < 0x10000 ? "\\u%04x" : "\\U%08x", point);
+        snprintf(escape, ESCAPE_BYTES,
+                 point < 0x100     ? "\\x%02x"
+                 : point < 0x10000 ? "\\u%04x"
+                                   : "\\U%08x",
+                 point);
 }
 
 static void spell_json(int32_t point, int only_ascii, char escape[static ESCAPE_BYTES]) {
     if (spell_by_letter(point, "\"\\\b\f\n\r\t", "\"\\bfnrt", escape))
         return;
     if (only_ascii && point >= 0x10000) // as a pair of UTF-16's surrogates
-        snprintf(escape, ESCAPE_BYTES, "\\u%04x\\u%04x", 0xd800 + ((point - 0x10000) >> 10), 0xdc00 + (point & 0x3ff));
+        snprintf(escape, ESCAPE_BYTES, "\\u%04x\\u%04x", 0xd800 + ((point - 0x10000) >> 10),
+                 0xdc00 + (point & 0x3ff));
     else if (point < ' ' || (only_ascii && point > '~'))
         snprintf(escape, ESCAPE_BYTES, "\\u%04x", point);
 }

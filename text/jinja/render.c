@@ -57,7 +57,8 @@ static void leave(renderer *r) {
 static jinja_value look_up(renderer *r, const scope *in, qt_text name) {
     const jinja_value *found = NULL;
     for (; in && qt_jinja_spend(&r->run, 0, 1); in = in->outer)
-        if (in->variables.kind == QT_VALUE_DICT && (found = qt_value_find(&r->run, in->variables, qt_string_value(name))))
+        if (in->variables.kind == QT_VALUE_DICT &&
+            (found = qt_value_find(&r->run, in->variables, qt_string_value(name))))
             return *found;
     return qt_is_jinja_function(name) ? (jinja_value){QT_VALUE_FUNCTION, .text = name} : undefined(name);
 }
@@ -67,7 +68,8 @@ static void assign(renderer *r, scope *in, const node *target, jinja_value value
     if (target->kind == QT_NODE_NAME) {
         bind(r, in, target->text, value);
     } else if (target->kind == QT_NODE_ATTRIBUTE) {
-        qt_namespace_put(run, evaluate(r, in, target->children.items[0]), qt_string_value(target->text), value);
+        qt_namespace_put(run, evaluate(r, in, target->children.items[0]), qt_string_value(target->text),
+                         value);
     } else {
         const jinja_values *parts = qt_value_items(run, value);
         if (parts->count != target->children.count)
@@ -127,9 +129,10 @@ static void bind_parameters(renderer *r, scope *own, const node *macro, qt_argum
     for (int with_defaults = 0; with_defaults < 2; with_defaults++) {
         for (size_t i = 0; i + 1 < macro->children.count && qt_jinja_spend(&r->run, 1, 0); i++) {
             const node *parameter = macro->children.items[i + 1];
-            const jinja_value *given = i < arguments.positional->count
-                                           ? &arguments.positional->items[i]
-                                           : qt_value_find(&r->run, arguments.keywords, qt_string_value(parameter->text));
+            const jinja_value *given =
+                i < arguments.positional->count
+                    ? &arguments.positional->items[i]
+                    : qt_value_find(&r->run, arguments.keywords, qt_string_value(parameter->text));
             used += given && !with_defaults;
             if (!with_defaults)
                 bind(r, own, parameter->text, given ? *given : undefined(parameter->text));
@@ -138,7 +141,8 @@ static void bind_parameters(renderer *r, scope *own, const node *macro, qt_argum
         }
     }
     if (used < arguments.positional->count + arguments.keywords.values->count / 2)
-        qt_jinja_fail(&r->run, "the macro '%.*s' gets an argument that it does not take", QT_JINJA_SHOWN(macro->text));
+        qt_jinja_fail(&r->run, "the macro '%.*s' gets an argument that it does not take",
+                      QT_JINJA_SHOWN(macro->text));
 }
 
 static jinja_value call_macro(renderer *r, const jinja_closure *closure, qt_arguments arguments) {
@@ -230,7 +234,8 @@ static jinja_value evaluate_operation(renderer *r, scope *in, const node *expres
     }
     if (!qt_is_among_words(expression->text, "and or"))
         return qt_value_operate(run, expression->text, first, evaluate(r, in, children[1]));
-    return qt_value_is_true(first) == qt_text_equals(expression->text, "or") ? first : evaluate(r, in, children[1]);
+    return qt_value_is_true(first) == qt_text_equals(expression->text, "or") ? first
+                                                                             : evaluate(r, in, children[1]);
 }
 
 static jinja_value evaluate_node(renderer *r, scope *in, const node *expression) {

@@ -1,8 +1,9 @@
-// The filters that go through their input. Jinja's generators are lazy and these are not, which would show only
-// in a namespace that changes meanwhile, so that is refused.
+// The filters that go through their input. Jinja's generators are lazy and these are not, which would show
+// only in a namespace that changes meanwhile, so that is refused.
 #include "text/jinja/builtins.h"
 
-static jinja_value copy_items(qt_jinja_run *run, qt_value_kind kind, const jinja_values *items, bool reverses) {
+static jinja_value copy_items(qt_jinja_run *run, qt_value_kind kind, const jinja_values *items,
+                              bool reverses) {
     jinja_value made = qt_new_container(run, kind);
     for (size_t i = 0; i < items->count && run->status == QT_OK; i++)
         qt_value_push(run, made, items->items[reverses ? items->count - 1 - i : i]);
@@ -59,7 +60,8 @@ static jinja_value path_step(qt_jinja_run *run, jinja_value part) {
 }
 
 // What a path such as "function.name" leads to. `path` and `otherwise` may be NULL or none.
-static jinja_value follow(qt_jinja_run *run, jinja_value item, const jinja_value *path, const jinja_value *otherwise) {
+static jinja_value follow(qt_jinja_run *run, jinja_value item, const jinja_value *path,
+                          const jinja_value *otherwise) {
     if (!path || path->kind == QT_VALUE_NONE)
         return item;
     bool is_text = path->kind == QT_VALUE_STRING;
@@ -91,8 +93,8 @@ static const jinja_values *keys_of(qt_jinja_run *run, const jinja_values *items,
 }
 
 // By insertion, which keeps equal items in order, and is quick enough for the lists of a prompt.
-static jinja_value sorted(qt_jinja_run *run, const jinja_values *items, const jinja_value *path, bool keeps_case,
-                          bool descends) {
+static jinja_value sorted(qt_jinja_run *run, const jinja_values *items, const jinja_value *path,
+                          bool keeps_case, bool descends) {
     jinja_value *keys = keys_of(run, items, path, keeps_case)->items;
     jinja_value made = copy_items(run, QT_VALUE_LIST, items, false);
     for (size_t i = 1; i < items->count && run->status == QT_OK; i++) {
@@ -115,7 +117,8 @@ static jinja_value sort(const qt_builtin_call *call) {
     const jinja_value *path = call->given[2];
     if (path && path->kind == QT_VALUE_STRING && memchr(path->text.data, ',', path->text.size))
         return qt_call_refuse(call);
-    return sorted(call->run, qt_value_items(call->run, call->input), path, qt_call_flag(call, 1), qt_call_flag(call, 0));
+    return sorted(call->run, qt_value_items(call->run, call->input), path, qt_call_flag(call, 1),
+                  qt_call_flag(call, 0));
 }
 
 jinja_value qt_sorted_pairs(qt_jinja_run *run, jinja_value dict) {
@@ -161,7 +164,8 @@ static jinja_value unique(const qt_builtin_call *call) {
 
 // Python's releases differ in how they add up more than two floats.
 static jinja_value sum(const qt_builtin_call *call) {
-    const jinja_values *terms = keys_of(call->run, qt_value_items(call->run, call->input), call->given[0], true);
+    const jinja_values *terms =
+        keys_of(call->run, qt_value_items(call->run, call->input), call->given[0], true);
     jinja_value total = qt_call_value(call, 1, qt_integer_value(0));
     for (size_t i = 0; i < terms->count; i++)
         total = qt_value_operate(call->run, qt_text_of("+"), total, terms->items[i]);
@@ -189,7 +193,8 @@ static jinja_value apply_named(const qt_builtin_call *call, size_t index, jinja_
         return qt_call_refuse(call);
     jinja_values rest = {given->items + index + 1, .count = given->count - index - 1};
     qt_arguments arguments = {&rest, call->arguments.keywords};
-    return (qt_call_is(call, "map") ? qt_jinja_filter : qt_jinja_test)(call->run, given->items[index].text, item, arguments);
+    return (qt_call_is(call, "map") ? qt_jinja_filter : qt_jinja_test)(call->run, given->items[index].text,
+                                                                       item, arguments);
 }
 
 static jinja_value map(const qt_builtin_call *call) {
@@ -204,7 +209,8 @@ static jinja_value map(const qt_builtin_call *call) {
     jinja_value made = qt_new_container(run, QT_VALUE_GENERATOR);
     for (size_t i = 0; i < items->count && run->status == QT_OK; i++)
         qt_value_push(run, made,
-                      names_filter ? apply_named(call, 0, items->items[i]) : follow(run, items->items[i], path, otherwise));
+                      names_filter ? apply_named(call, 0, items->items[i])
+                                   : follow(run, items->items[i], path, otherwise));
     return made;
 }
 

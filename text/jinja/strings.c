@@ -53,7 +53,8 @@ static void cut(qt_text text, const char *place, size_t size, qt_text sides[2]) 
 static jinja_value split_at(qt_jinja_run *run, qt_text text, qt_text separator, int64_t most, bool from_end) {
     jinja_value parts = qt_new_container(run, QT_VALUE_LIST);
     qt_jinja_spend(run, 0, text.size);
-    for (const char *found = NULL; most != 0 && (found = search(run, text, separator, from_end)); most -= most > 0) {
+    for (const char *found = NULL; most != 0 && (found = search(run, text, separator, from_end));
+         most -= most > 0) {
         qt_text sides[2];
         cut(text, found, separator.size, sides);
         qt_value_push(run, parts, qt_string_value(sides[from_end]));
@@ -81,7 +82,8 @@ static jinja_value split(const qt_builtin_call *call) {
     if (!qt_call_has(call, 0))
         return from_end && most >= 0 ? qt_call_refuse(call) : split_words(call->run, call->input.text, most);
     qt_text separator = qt_call_string(call, 0);
-    return separator.size ? split_at(call->run, call->input.text, separator, most, from_end) : qt_call_refuse(call);
+    return separator.size ? split_at(call->run, call->input.text, separator, most, from_end)
+                          : qt_call_refuse(call);
 }
 
 static jinja_value partition(const qt_builtin_call *call) {
@@ -150,7 +152,8 @@ static jinja_value replace(const qt_builtin_call *call) {
 
 static jinja_value has_affix(const qt_builtin_call *call) {
     jinja_value given = *call->given[0];
-    const jinja_values *affixes = given.kind == QT_VALUE_TUPLE ? given.values : &(jinja_values){&given, .count = 1};
+    const jinja_values *affixes =
+        given.kind == QT_VALUE_TUPLE ? given.values : &(jinja_values){&given, .count = 1};
     for (size_t i = 0; i < affixes->count; i++) {
         jinja_value affix = affixes->items[i];
         if (affix.kind != QT_VALUE_STRING || !qt_jinja_spend(call->run, 1, affix.text.size))
@@ -177,14 +180,16 @@ static jinja_value find(const qt_builtin_call *call) {
     const char *found = search(call->run, text, qt_call_string(call, 0), qt_call_is(call, "rfind rindex"));
     if (!found)
         return qt_call_is(call, "find rfind") ? qt_integer_value(-1) : qt_call_refuse(call);
-    return qt_integer_value(qt_count_characters(call->run, (qt_text){text.data, (size_t)(found - text.data)}));
+    return qt_integer_value(
+        qt_count_characters(call->run, (qt_text){text.data, (size_t)(found - text.data)}));
 }
 
 static jinja_value count(const qt_builtin_call *call) {
     qt_text part = qt_call_string(call, 0);
     if (!part.size)
         return qt_integer_value(qt_count_characters(call->run, call->input.text) + 1);
-    return qt_integer_value((int64_t)split_at(call->run, call->input.text, part, -1, false).values->count - 1);
+    return qt_integer_value((int64_t)split_at(call->run, call->input.text, part, -1, false).values->count -
+                            1);
 }
 
 static jinja_value change_case(const qt_builtin_call *call) {

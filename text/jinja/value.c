@@ -23,9 +23,10 @@ jinja_value qt_jinja_fail(qt_jinja_run *run, const char *format, ...) {
 
 const char *qt_value_noun(jinja_value value) {
     static const char *const NOUNS[] = {
-        "an undefined value", "none", "a boolean", "an integer", "a float", "a string", "a list", "a tuple",
-        "a dict", "a range", "a dict's view", "a generator", "a namespace", "a loop", "a macro", "a method",
-        "a function"};
+        "an undefined value", "none",        "a boolean",   "an integer", "a float",
+        "a string",           "a list",      "a tuple",     "a dict",     "a range",
+        "a dict's view",      "a generator", "a namespace", "a loop",     "a macro",
+        "a method",           "a function"};
     static_assert(QT_COUNT(NOUNS) == QT_VALUE_FUNCTION + 1, "a noun for each kind");
     return value.is_markup ? "a string that is marked safe" : NOUNS[value.kind];
 }

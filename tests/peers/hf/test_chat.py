@@ -230,21 +230,39 @@ def test_saved_forms_of_a_conversation_with_tools(qtool, saved):
     function, arguments = TOOL["function"], CALL["function"]["arguments"]
     system, answer = {"role": "system", "content": "Be brief."}, {"role": "tool", "content": "3"}
     as_text = {"name": "add", "arguments": json.dumps(arguments)}
-    turns = [("human", USER["content"]), ("function_call", json.dumps(CALL["function"])), ("observation", "3")]
+    turns = [
+        ("human", USER["content"]),
+        ("function_call", json.dumps(CALL["function"])),
+        ("observation", "3"),
+    ]
     calling = {"role": "assistant", "content": None}
     records = {
-        "OpenAI": {"messages": [system, USER, {**calling, "tool_calls": [{**CALL, "function": as_text}]}, answer],
-                   "tools": [TOOL], "documents": None},
-        "older OpenAI": {"messages": [system, USER, {**calling, "function_call": as_text}, {**answer, "role": "function"}],
-                         "functions": [function]},
-        "LLaMA-Factory": {"conversations": [{"from": name, "value": text} for name, text in turns],
-                          "system": "Be brief.", "tools": json.dumps([function])},
+        "OpenAI": {
+            "messages": [system, USER, {**calling, "tool_calls": [{**CALL, "function": as_text}]}, answer],
+            "tools": [TOOL],
+            "documents": None,
+        },
+        "older OpenAI": {
+            "messages": [system, USER, {**calling, "function_call": as_text}, {**answer, "role": "function"}],
+            "functions": [function],
+        },
+        "LLaMA-Factory": {
+            "conversations": [{"from": name, "value": text} for name, text in turns],
+            "system": "Be brief.",
+            "tools": json.dumps([function]),
+        },
         "Anthropic": {
             "system": as_parts("Be brief."),
             "messages": [
                 {"role": "user", "content": as_parts(USER["content"])},
-                {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "add", "input": arguments}]},
-                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": as_parts("3")}]},
+                {
+                    "role": "assistant",
+                    "content": [{"type": "tool_use", "id": "a", "name": "add", "input": arguments}],
+                },
+                {
+                    "role": "user",
+                    "content": [{"type": "tool_result", "tool_use_id": "a", "content": as_parts("3")}],
+                },
             ],
             "tools": [{"name": "add", "input_schema": function["parameters"]}],
         },
@@ -281,7 +299,9 @@ def test_python_chats_as_transformers_does(package, saved):
     chats = [CONVERSATIONS[1]["messages"][:2], CONVERSATIONS[1]["messages"]]
     expected = []
     for chat in chats:
-        ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", bos_token="^")
+        ids = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt", bos_token="^"
+        )
         reply = theirs.generate(**ids, max_new_tokens=12)[0, ids["input_ids"].shape[1] :]
         expected.append(tokenizer.decode(reply, skip_special_tokens=True))
     ours = package.Model(folder, threads=1)

@@ -18,7 +18,7 @@ def said(role: str, content: Any, **more: Any) -> dict[str, Any]:
 
 def tool(name: str, required: list[str], **properties: Any) -> dict[str, Any]:
     parameters = {"type": "object", "properties": properties, "required": required}
-    function = {"name": name, "description": f"It's <{name}> & \"more\".\nÉtat", "parameters": parameters}
+    function = {"name": name, "description": f'It\'s <{name}> & "more".\nÉtat', "parameters": parameters}
     return {"type": "function", "function": function}
 
 
@@ -35,7 +35,7 @@ def parts(*texts: str) -> list[dict[str, str]]:
 
 
 SYSTEM = said("system", "Be brief.\n")
-USER = said("user", " Wie heißt's in İzmir, \\n \"ΟΔΟΣ\" 😀?\n")
+USER = said("user", ' Wie heißt\'s in İzmir, \\n "ΟΔΟΣ" 😀?\n')
 REPLY = said("assistant", "It is <b>warm</b>. ")
 AGAIN = said("user", "And in 2 days?")
 WEATHER = tool(
@@ -62,9 +62,12 @@ ODD = tool(
     some={"anyOf": [{"type": "string"}, {"type": "null"}], "default": None},
 )
 TOOLS = [WEATHER, PLOT]
-WHERE = {"city": "Köln's \"Dom\"", "days": 2}
+WHERE = {"city": 'Köln\'s "Dom"', "days": 2}
 DRAWING = {"Points": [1.0, 2.5e-7, 1e16], "alpha": 0.1, "grid": True, "style": {"b": None, "a": ["it's\n"]}}
-ONE_CALL = [said("assistant", "", tool_calls=[call(1, "weather", WHERE)]), result(1, "weather", '{"t": 21.5}')]
+ONE_CALL = [
+    said("assistant", "", tool_calls=[call(1, "weather", WHERE)]),
+    result(1, "weather", '{"t": 21.5}'),
+]
 TWO_CALLS = [
     said("assistant", "Let me see.", tool_calls=[call(1, "weather", WHERE), call(2, "plot", DRAWING)]),
     result(1, "weather", "21.5"),
@@ -80,11 +83,26 @@ CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [USER, {**REPLY, "reasoning_content": "Hm."}, AGAIN, {**REPLY, "thinking": "So."}]},
     {"messages": [USER], "enable_thinking": False, "thinking": False, **ASK},
     {"messages": [SYSTEM, USER], "enable_thinking": True, "reasoning_effort": "high", **ASK},
-    {"messages": [USER, *ONE_CALL], "functions": json.dumps(TOOLS), "datetime": "noon", "bos_token": "^", **ASK},
+    {
+        "messages": [USER, *ONE_CALL],
+        "functions": json.dumps(TOOLS),
+        "datetime": "noon",
+        "bos_token": "^",
+        **ASK,
+    },
     {"messages": [USER], "documents": [{"title": "Köln", "text": "A city.", "doc_id": 1}], **ASK},
-    {"messages": [said("system", parts("Be brief.")), said("user", parts("A", "b")), said("assistant", parts("C"))]},
+    {
+        "messages": [
+            said("system", parts("Be brief.")),
+            said("user", parts("A", "b")),
+            said("assistant", parts("C")),
+        ]
+    },
     {"messages": [said("user", [{"type": "image"}, *parts("What is it?")])], **ASK},
-    {"messages": [said("user", [{**parts("Hi")[0], "source_lang_code": "en", "target_lang_code": "de"}])], **ASK},
+    {
+        "messages": [said("user", [{**parts("Hi")[0], "source_lang_code": "en", "target_lang_code": "de"}])],
+        **ASK,
+    },
     {"messages": [USER], "tools": TOOLS, **ASK},
     {"messages": [SYSTEM, USER], "tools": [ODD], **ASK},
     {"messages": [USER], "tools": [WEATHER["function"]], **ASK},
@@ -93,13 +111,16 @@ CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [USER, *ONE_CALL, REPLY, AGAIN], "tools": [WEATHER], **ASK},
     {"messages": [USER, *TWO_CALLS, REPLY], "tools": TOOLS},
     {"messages": [USER, said("assistant", None, tool_calls=[call(1, "plot", DRAWING)])], "tools": TOOLS},
-    {"messages": [USER, said("assistant", "", tool_calls=[call(1, "weather", json.dumps(WHERE))])], "tools": TOOLS},
+    {
+        "messages": [USER, said("assistant", "", tool_calls=[call(1, "weather", json.dumps(WHERE))])],
+        "tools": TOOLS,
+    },
     {"messages": [USER, ONE_CALL[0], result(1, "weather", {"t": 21.5, "wet": False})], "tools": TOOLS, **ASK},
 ]
 
 
 def test_llama_cpps_collection(qtool, saved):  # noqa: F811
-    """A template is exact if transformers renders some conversation with it, and qtool renders all of those."""
+    """A template is exact if transformers renders some conversations with it, and qtool all of those."""
     folder, tokenizer = saved
     templates = {path.stem: path.read_text(encoding="utf-8") for path in sorted(COLLECTION.glob("*.jinja"))}
     assert len(templates) > 50

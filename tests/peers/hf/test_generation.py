@@ -46,14 +46,21 @@ def test_a_greedy_reply(run, peer, pretrained):
     folder = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     model, tokenizer = load(peer, folder)
     question = "What is the capital of Peru?"
-    said = [("system", "Answer in French."), ("user", question), ("assistant", "Lima."), ("user", "And of Chile?")]
+    said = [
+        ("system", "Answer in French."),
+        ("user", question),
+        ("assistant", "Lima."),
+        ("user", "And of Chile?"),
+    ]
     chat = [{"role": role, "content": text} for role, text in said]
     for messages, line, flag in [
         (chat[1:2], question, "--chat"),
         (chat[:2], question, "--system=Answer in French."),
         (chat, json.dumps(chat), "--messages"),
     ]:
-        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt").input_ids
+        ids = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        ).input_ids
         reply = model.generate(ids, max_new_tokens=16)[0, ids.shape[1] :]
         assert generated(run, folder, [line], flag, "--max-new-tokens=16") == [
             tokenizer.decode(reply, skip_special_tokens=True)
