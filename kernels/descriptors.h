@@ -369,16 +369,30 @@ typedef struct qt_nearest {
 
 enum { QT_VITERBI_WINDOWS = 4096 };
 
-// The Viterbi search of the trellis encoding.
+// A window's hash is window * multiplier mod 4096, and it stands for values[hash >> shift].
+typedef struct qt_viterbi_code {
+    int32_t multiplier, inverse; // their product is 1 mod 4096
+    int32_t shift;
+    int16_t values[QT_VITERBI_WINDOWS]; // within +-2^14, as are the targets
+} qt_viterbi_code;
+
+// Only the hashes from `first` to first + choices * (4096 >> fresh_bits) <= 4096 are tried. Whatever the
+// window before it, that leaves the weight `choices` of its own.
+typedef struct qt_viterbi_weight {
+    int16_t target;
+    uint16_t first, code;
+    uint8_t fresh_bits; // 0 to 8
+    uint8_t choices;
+} qt_viterbi_weight;
+
+// The Viterbi search of the trellis encoding, in integers; shared/viterbi.h has the rules.
 // Chooses a ring of bits whose sliding 12-bit windows stand for values near the targets, in squared error.
 // A weight's window is the one before it, shifted down by its `fresh_bits`, with that many new bits on top;
 // the first weight follows the last. A ring is empty or has at least 12 fresh bits.
 typedef struct qt_viterbi {
-    int64_t rings, longest, value_row_count;
-    const int32_t *offsets;    // ring i owns the weights [offsets[i], offsets[i + 1])
-    const int32_t *fresh_bits; // 0 to 8 for each weight
-    const float *targets;
-    const int32_t *value_rows; // for each weight
-    const float *values;       // [value_row_count, QT_VITERBI_WINDOWS]
-    int32_t *windows;
+    int64_t rings, longest, code_count;
+    const int32_t *offsets; // ring i owns the weights [offsets[i], offsets[i + 1])
+    const qt_viterbi_weight *weights;
+    const qt_viterbi_code *codes;
+    int32_t *windows; // for each weight
 } qt_viterbi;

@@ -21,14 +21,9 @@ static inline int qt_host_threads(const qt_backend *backend, int64_t steps) {
     return useful < backend->threads ? (int)useful : backend->threads;
 }
 
-// One step of the Viterbi search, from a weight's successor back to it.
-// With kept = QT_VITERBI_WINDOWS >> fresh_bits, for each r below `kept`:
-//   costs[r] = the least, over w = r + j kept, of (target - values[w])^2 + later[w >> next_fresh_bits]
-// `later` can be read for 16 floats past its end.
-typedef void qt_viterbi_step(float target, const float *values, int fresh_bits, const float *later,
-                             int next_fresh_bits, float *costs);
-
-void qt_viterbi_search(qt_backend *backend, const qt_viterbi *search, qt_viterbi_step *step);
+// The Viterbi search of a ring, with QT_VITERBI_SPACE(longest) costs of work space.
+typedef void qt_ring_searcher(const qt_viterbi *search, int64_t ring, uint16_t *space);
+void qt_search_rings(qt_backend *backend, const qt_viterbi *search, qt_ring_searcher *searcher);
 
 // False if OpenBLAS is not installed.
 bool qt_blas_load(void);

@@ -2,6 +2,7 @@
 #include "kernels/check/cases.h"
 
 #include "base/numbers.h"
+#include "base/random.h"
 
 #include <math.h>
 
@@ -461,23 +462,45 @@ static void nearest(qt_trial *t) {
 }
 
 // Likewise: on a grid every cost is exact.
+// For each shift, two codes with multipliers of their own.
+static const qt_viterbi_code *viterbi_codes(qt_trial *t, int count, qt_random *random) {
+    static const int32_t multipliers[2][2] = {{265, 3385}, {1143, 1351}};
+    qt_viterbi_code *codes = qt_arena_alloc(&t->arena, (size_t)count, sizeof *codes);
+    t->out_of_memory |= !codes;
+    for (int i = 0; codes && i < count; i++) {
+        codes[i] = (qt_viterbi_code){multipliers[i % 2][0], multipliers[i % 2][1], .shift = i / 2};
+        for (int level = 0; level < QT_VITERBI_WINDOWS >> codes[i].shift; level++)
+            codes[i].values[level] = (int16_t)((level << codes[i].shift) / 8 + qt_random_below(random, 9));
+    }
+    return codes ? qt_trial_bytes(t, "codes", codes, (size_t)count * sizeof *codes) : NULL;
+}
+
+// Most weights are as the trellis encoding poses them, which the vector kernels favour.
 static void viterbi(qt_trial *t) {
-    enum { RINGS = 3, LONGEST = 256 };
-    const qt_trial_values grid = {.spread = 2, .step = 0.0625F};
+    enum { RINGS = 3, LONGEST = 256, SHIFTS = 9, QUARTERS = 31 };
     int64_t length = t->timed ? LONGEST : 24 + qt_trial_size(t, "weights", 33, 0);
-    int quarters = t->timed ? 10 : 2 + qt_trial_option(t, "quarter bits", 31);
+    int quarters = t->timed ? 17 : 2 + qt_trial_option(t, "quarter bits", QUARTERS);
+    bool is_fine = flag(t, "fine");
+    qt_random random = {.key = qt_random_key(t->seed, (uint64_t)t->number)};
+    qt_viterbi_weight weights[2 * LONGEST];
+    for (int i = 0; i < 2 * length; i++) {
+        bool is_odd = !t->timed && qt_random_below(&random, 8) == 0;
+        int bits = is_odd ? 1 + (int)qt_random_below(&random, 8) : (i + 1) * quarters / 4 - i * quarters / 4;
+        int next_bits = (i + 2) * quarters / 4 - (i + 1) * quarters / 4;
+        int choices = (int)qt_min(t->timed ? 3 : 1 + (int64_t)qt_random_below(&random, 5), 1 << bits);
+        int range = choices * (QT_VITERBI_WINDOWS >> bits);
+        int first = (int)qt_random_below(&random, QT_VITERBI_WINDOWS - range + 1);
+        weights[i] = (qt_viterbi_weight){(int16_t)((first + range / 2) / 8 + (is_odd ? 300 : 0)),
+                                         (uint16_t)(is_odd ? first : first >> next_bits << next_bits),
+                                         (uint16_t)(2 * (is_fine ? 0 : next_bits) + i / 32 % 2),
+                                         (uint8_t)bits, (uint8_t)choices};
+    }
     int32_t offsets[RINGS + 1] = {0, (int32_t)length, (int32_t)length, (int32_t)(2 * length)};
-    int32_t fresh_bits[2 * LONGEST];
-    for (int i = 0; i < 2 * length; i++)
-        fresh_bits[i] = i == length ? 8 : (i + 1) * quarters / 4 - i * quarters / 4;
-    qt_viterbi v = {RINGS, length, .value_row_count = t->timed ? 1 : 3};
-    v.value_rows = qt_trial_indices(t, "value_rows", 2 * length, v.value_row_count);
+    qt_viterbi v = {RINGS, length, .code_count = 2L * SHIFTS};
     v.offsets = qt_trial_integers(t, "offsets", RINGS + 1, offsets);
-    v.fresh_bits = qt_trial_integers(t, "fresh_bits", 2 * length, fresh_bits);
-    v.targets = qt_trial_input(t, "targets", 2 * length, grid);
-    v.values = qt_trial_input(t, "values", v.value_row_count * QT_VITERBI_WINDOWS, grid);
+    v.weights = qt_trial_bytes(t, "weights", weights, 2 * (size_t)length * sizeof *weights);
+    v.codes = viterbi_codes(t, 2 * SHIFTS, &random);
     v.windows = qt_trial_output(t, "windows", 2 * length, QT_AGREE_EXACTLY);
-    t->flops = 4 * (double)(2 * length * QT_VITERBI_WINDOWS);
     QT_TRIAL_RUN(t, viterbi, &v);
 }
 
@@ -540,7 +563,7 @@ const qt_kernel_case qt_kernel_cases[] = {
     {"adam", adam, 39, FEW_ROUNDINGS},
     {"sgd", sgd, 39, FEW_ROUNDINGS},
     {"nearest", nearest, 39, EXACT},
-    {"viterbi", viterbi, 31, EXACT},
+    {"viterbi", viterbi, 93, EXACT},
     {"copy_block", qt_try_copy_block, 39, FEW_ROUNDINGS},
     {"unfold", qt_try_unfold, 39, LONG_SUM},
     {"pool", qt_try_pool, 39, LONG_SUM},

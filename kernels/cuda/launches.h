@@ -152,8 +152,8 @@ typedef struct qt_lstm_turn {
 
 typedef struct qt_ring_search {
     qt_viterbi search;
-    float *costs;
-    int64_t block_floats;
+    uint16_t *costs;
+    int64_t block_costs;
 } qt_ring_search;
 
 // X(name, argument, whether its threads work together)

@@ -119,10 +119,8 @@ static void viterbi(qt_backend *backend, const qt_viterbi *given) {
     int64_t count = given->offsets[given->rings];
     qt_viterbi search = *given;
     search.offsets = send(s, &frame, given->offsets, given->rings + 1);
-    search.fresh_bits = send(s, &frame, given->fresh_bits, count);
-    search.targets = send(s, &frame, given->targets, count);
-    search.value_rows = send(s, &frame, given->value_rows, count);
-    search.values = send(s, &frame, given->values, given->value_row_count * QT_VITERBI_WINDOWS);
+    search.weights = send(s, &frame, given->weights, count * (int64_t)(sizeof *given->weights / 4));
+    search.codes = send(s, &frame, given->codes, given->code_count * (int64_t)(sizeof *given->codes / 4));
     search.windows = send(s, &frame, given->windows, count);
     QT_RUN(&s->gpu, viterbi, &search);
     fetch(s, given->windows, search.windows, count);

@@ -111,9 +111,9 @@ static void scalar_noise(qt_backend *backend, const qt_weight_noise *noise) {
 static void viterbi(qt_backend *backend, const qt_viterbi *search) {
     QT_AUTO(qt_frame) frame = qt_frame_on(qt_gpu_of(backend));
     int64_t blocks = qt_min(search->rings, frame.gpu->processors);
-    int64_t floats = (qt_max(search->longest, QT_VITERBI_SEAM) + 1) * QT_VITERBI_WINDOWS;
-    QT_LAUNCH_BLOCKS(frame.gpu, viterbi, blocks,
-                     &(qt_ring_search){*search, qt_frame_floats(&frame, blocks * floats), floats});
+    int64_t count = QT_VITERBI_SPACE(search->longest);
+    uint16_t *costs = qt_frame_take(&frame, blocks * count, sizeof *costs);
+    QT_LAUNCH_BLOCKS(frame.gpu, viterbi, blocks, &(qt_ring_search){*search, costs, count});
 }
 
 static const qt_kernels table = {

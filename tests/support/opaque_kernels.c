@@ -158,8 +158,7 @@ static qt_nearest real_nearest(qt_nearest n) {
 }
 
 static qt_viterbi real_viterbi(qt_viterbi v) {
-    REVEAL(v.offsets), REVEAL(v.fresh_bits), REVEAL(v.targets), REVEAL(v.value_rows), REVEAL(v.values),
-        REVEAL(v.windows);
+    REVEAL(v.offsets), REVEAL(v.weights), REVEAL(v.codes), REVEAL(v.windows);
     return v;
 }
 

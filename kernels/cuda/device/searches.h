@@ -70,25 +70,22 @@ KERNEL(nearest, qt_nearest) {
     }
 }
 
-// As in kernels/viterbi.c, with the block's threads across the windows.
-DEVICE const float *find_ring_costs(const qt_ring_stretch *s, int closing, float *costs) {
+// The plain steps of kernels/shared/viterbi.h, with the block's threads across the states.
+DEVICE const uint16_t *find_ring_costs(const qt_ring_stretch *s, int closing, uint16_t *costs) {
     __syncthreads();
-    IN_BLOCK (r, QT_VITERBI_WINDOWS >> qt_stretch_bits(s, s->count))
-        costs[r] = closing == QT_VITERBI_ANY || closing == r ? 0 : INFINITY;
+    IN_BLOCK (state, qt_states_of(qt_stretch_weight(s, s->count)))
+        costs[state] = qt_closing_cost(closing, (int)state);
+    int floor = 0;
     for (int64_t i = s->count - 1; i >= 0; i--) {
-        int next_bits = qt_stretch_bits(s, i + 1);
-        int kept = QT_VITERBI_WINDOWS >> qt_stretch_bits(s, i);
-        const float *values = qt_stretch_values(s, i);
-        float target = s->search->targets[qt_stretch_index(s, i)];
-        float *earlier = costs + (QT_VITERBI_WINDOWS >> next_bits);
+        qt_viterbi_move move = qt_move_at(s, i);
+        uint16_t *earlier = costs + move.next_states + QT_VITERBI_PADDING;
+        int least = QT_VITERBI_MOST_COST;
         __syncthreads();
-        IN_BLOCK (r, kept) {
-            float least = INFINITY;
-            for (int window = (int)r; window < QT_VITERBI_WINDOWS; window += kept)
-                least = fminf(least, (target - values[window]) * (target - values[window]) +
-                                         costs[window >> next_bits]);
-            earlier[r] = least;
+        IN_BLOCK (state, move.states) {
+            earlier[state] = qt_state_cost(&move, (int)state, costs, floor);
+            least = earlier[state] < least ? earlier[state] : least;
         }
+        floor = (int)-block_max((float)-least);
         costs = earlier;
     }
     __syncthreads();
@@ -97,20 +94,18 @@ DEVICE const float *find_ring_costs(const qt_ring_stretch *s, int closing, float
 
 KERNEL(viterbi, qt_ring_search) {
     __shared__ int closing;
-    float *scratch = a.costs + blockIdx.x * a.block_floats;
+    uint16_t *space = a.costs + blockIdx.x * a.block_costs;
     for (int64_t ring = blockIdx.x; ring < a.search.rings; ring += gridDim.x) {
         qt_ring_stretch whole = qt_whole_ring(&a.search, ring);
         if (!whole.size)
             continue;
         qt_ring_stretch seam = qt_seam_of(whole);
-        const float *costs = find_ring_costs(&seam, QT_VITERBI_ANY, scratch);
+        const uint16_t *costs = find_ring_costs(&seam, QT_VITERBI_ANY, space);
         if (threadIdx.x == 0)
-            closing = qt_follow_costs(&seam, costs,
-                                      qt_cheapest(costs, QT_VITERBI_WINDOWS >> qt_stretch_bits(&seam, 0)),
-                                      seam.count / 2);
+            closing = qt_follow_seam(&seam, costs);
         __syncthreads();
-        costs = find_ring_costs(&whole, closing, scratch);
+        costs = find_ring_costs(&whole, closing, space);
         if (threadIdx.x == 0)
-            qt_follow_costs(&whole, costs, closing, whole.size);
+            qt_follow_ring(&whole, costs, closing);
     }
 }

@@ -50,6 +50,18 @@ typedef struct qt_rate_problem {
 // `shares` is [sections, columns], by step. The tiles take as many of the bytes as they can.
 qt_status qt_choose_column_shares(const qt_rate_problem *problem, uint8_t *shares, qt_error *err);
 
+// ---- posing.c
+
+// Smooth codes are never searched for.
+static inline const qt_trellis_rate *qt_searched_rates(void) {
+    return qt_trellis_rates(&(qt_trellis_parameters){0});
+}
+
+// A search with the codes of the rates up to that one, and as yet no rings.
+qt_viterbi qt_trellis_search_up_to(int rate);
+// After that call. `scale` includes the rate's gain, and `before` is the rate of the tile before in the ring.
+void qt_pose_tile(const float *targets, float scale, int rate, int before, qt_viterbi_weight *weights);
+
 // ---- column.c
 
 enum { QT_SECTION_BANDS = QT_TRELLIS_SECTION_ROWS / QT_TRELLIS_BAND_ROWS };
@@ -64,9 +76,8 @@ typedef struct qt_section_coder {
     bool wide_scales;
     // Work space.
     int32_t offsets[QT_SECTION_BANDS + 1];
-    int32_t fresh_bits[QT_TRELLIS_SECTION_ROWS], value_rows[QT_TRELLIS_SECTION_ROWS],
-        windows[QT_TRELLIS_SECTION_ROWS];
-    float targets[QT_TRELLIS_SECTION_ROWS];
+    qt_viterbi_weight weights[QT_TRELLIS_SECTION_ROWS];
+    int32_t windows[QT_TRELLIS_SECTION_ROWS];
 } qt_section_coder;
 
 // The feedback's `user` is a qt_section_coder, and its rows are whole groups, scaled and rotated.
