@@ -141,6 +141,8 @@ typedef struct qt_gemm {
     // Optional, and in host memory: an activation whose x is all of a contiguous c. It runs on each part of c
     // as that is finished.
     const qt_activation *epilogue;
+    bool
+        lower; // only c's lower triangle is wanted, and the rest may get anything. It has no bias or packed b
 } qt_gemm;
 
 // `count` products of one shape, each that many elements past the one before. They share the bias, and have

@@ -34,6 +34,7 @@ void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
 qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err);
 
 extern const qt_kernels qt_avx512_bf16_products; // it has only the dense products
+void qt_avx512_vnni_gemm(qt_backend *backend, const qt_gemm *gemm);
 void qt_avx512_vnni_product(qt_backend *backend, const qt_coded_product *product);
 void qt_avx512_vbmi_product(qt_backend *backend, const qt_coded_product *product);
 

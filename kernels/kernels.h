@@ -101,6 +101,7 @@ struct qt_backend {
     int threads;
     qt_product_type precision; // what the operands of products may be rounded to
     int activation_bits;
+    bool fixed_point;   // a large product may round its operands to 16-bit integers; see simd/fixed_gemm.h
     bool out_of_memory; // a kernel could not get its work space and did nothing; see qt_backend_check
     double flops;       // of the engine's products so far, for a profile
     void *scratch;

@@ -165,6 +165,13 @@ static void batched_gemm(qt_trial *t) {
     QT_TRIAL_RUN(t, batched_gemm, &b);
 }
 
+static void fixed_gemm(qt_trial *t) {
+    qt_gemm g = product(t, 0, 3);
+    t->backend->fixed_point = true;
+    QT_TRIAL_RUN(t, gemm, &g);
+    t->backend->fixed_point = false;
+}
+
 static void packed_gemm(qt_trial *t) {
     qt_gemm g = product(t, 0, 3);
     g.packed_b = packed_matrix(t, "packed", g.b, g.k, g.n);
@@ -523,6 +530,7 @@ static void copy_and_zero(qt_trial *t) {
 
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
+    {"fixed_gemm", fixed_gemm, 64, SHORTS},
     {"packed_gemm", packed_gemm, 64, LONG_SUM},
     {"streamed_gemm", streamed_gemm, 31, LONG_SUM},
     {"gemm_epilogue", gemm_epilogue, 39, LONG_SUM},

@@ -22,7 +22,10 @@ static bool goes_in_bf16(qt_backend *backend, const qt_gemm *product) {
 }
 
 static void gemm(qt_backend *backend, const qt_gemm *product) {
-    if (goes_in_bf16(backend, product))
+    // Without VNNI, 16-bit integers take two instructions, and gain nothing.
+    if (goes_in_fixed_point(backend, product) && __builtin_cpu_supports("avx512vnni"))
+        qt_avx512_vnni_gemm(backend, product);
+    else if (goes_in_bf16(backend, product))
         qt_avx512_bf16_products.gemm(backend, product);
     else
         simd_gemm(backend, product);

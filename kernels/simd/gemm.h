@@ -18,6 +18,8 @@ enum {
     COPIED_ROW_FLOATS = BLOCK_DEPTH + 16,
     PACKED_BLOCK_FLOATS = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS,
     GEMM_SCRATCH_FLOATS = PACKED_BLOCK_FLOATS + TRANSPOSED_ROWS * COPIED_ROW_FLOATS,
+    LOWER_STRIPE = 192, // columns of a lower triangle
+    LEAST_FIXED_EXTENT = 48,
     FEW_ROWS = 64,
     MOST_STREAMED_ROWS = 192,
 };
@@ -269,8 +271,23 @@ static void share_product(const qt_gemm *gemm, int threads, float *scratch) {
 static inline void simd_gemm(qt_backend *backend, const qt_gemm *gemm) {
     int threads = product_threads(backend, gemm);
     float *scratch = qt_host_scratch(backend, (int64_t)threads * GEMM_SCRATCH_FLOATS);
-    if (scratch)
+    if (scratch && !gemm->lower)
         share_product(gemm, threads, scratch);
+    for (int64_t left = 0; scratch && gemm->lower && left < qt_min(gemm->m, gemm->n); left += LOWER_STRIPE) {
+        qt_gemm stripe = *gemm;
+        stripe.m -= left;
+        stripe.n = qt_min(LOWER_STRIPE, gemm->n - left);
+        stripe.a = qt_corner(gemm->a, left, 0);
+        stripe.b = qt_corner(gemm->b, 0, left);
+        stripe.c += left * gemm->c_stride + left;
+        share_product(&stripe, threads, scratch);
+    }
+}
+
+// Whether to take fixed_gemm.h. A thin product would spend what it saves on rounding its operands.
+INLINE bool goes_in_fixed_point(const qt_backend *backend, const qt_gemm *gemm) {
+    return backend->fixed_point && !gemm->packed_b &&
+           qt_min(qt_min(gemm->m, gemm->n), gemm->k) >= LEAST_FIXED_EXTENT;
 }
 
 typedef struct batch_parts {

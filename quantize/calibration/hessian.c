@@ -2,19 +2,13 @@
 
 #include "base/numbers.h"
 
-enum { STRIPE = 192, TILE = 16 };
+enum { TILE = 16 };
 
 void qt_add_outer_products(qt_backend *backend, const float *x, int64_t rows, int64_t width, float *sums) {
-    for (int64_t left = 0; rows && left < width; left += STRIPE)
+    if (rows)
         QT_RUN(backend, gemm,
-               &(qt_gemm){.m = width - left,
-                          .n = qt_min(STRIPE, width - left),
-                          .k = rows,
-                          .a = qt_transposed(x + left, width),
-                          .b = qt_rows(x + left, width),
-                          .c = sums + left * width + left,
-                          .c_stride = width,
-                          .accumulate = true});
+               &(qt_gemm){width, width, rows, qt_transposed(x, width), qt_rows(x, width), .c = sums,
+                          .c_stride = width, .accumulate = true, .lower = true});
 }
 
 void qt_finish_hessian(float *sums, int64_t width, double factor) {

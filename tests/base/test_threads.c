@@ -113,7 +113,23 @@ static void a_chunk_may_call_again(void **state) {
 
 static atomic_bool may_stop;
 
+enum { CALLERS = 3 };
+
+static pthread_barrier_t hired;
+
+static void meet_all_teams(void *context, int64_t chunk, int thread) {
+    (void)context, (void)chunk, (void)thread;
+    pthread_barrier_wait(&hired);
+}
+
+// A thread that starts holds a lock of AddressSanitizer's, which a child that is forked just then never gets.
+// So each caller's team is complete before the first fork.
+static void hire_team(void) {
+    qt_parallel(MOST_THREADS, MOST_THREADS, meet_all_teams, NULL);
+}
+
 static void *keep_calling(void *right) {
+    hire_team();
     do
         *(bool *)right = shares_rightly(100);
     while (*(bool *)right && !may_stop);
@@ -137,10 +153,12 @@ static bool has_workers(void) {
 
 static void callers_and_forks_come_at_any_time(void **state) {
     (void)state;
-    pthread_t callers[3];
+    pthread_barrier_init(&hired, NULL, (CALLERS + 1) * MOST_THREADS);
+    pthread_t callers[CALLERS];
     bool right[QT_COUNT(callers)];
     for (size_t i = 0; i < QT_COUNT(callers); i++)
         assert_int_equal(pthread_create(&callers[i], NULL, keep_calling, &right[i]), 0);
+    hire_team();
     bool children_work = true;
     for (int i = 0; i < 5; i++)
         children_work &= shares_rightly(50) && holds_in_child(has_workers);
