@@ -2,13 +2,14 @@
 #include "families/architecture.h"
 
 #include "base/path.h"
+#include "families/embedder.h"
 #include "regexes/families.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-// Their tensors look like a classifier's.
+// Their tensors look like a classifier's, so they are refused unless the family has such a head.
 static const char *const unsupported_classes[] = {"ForTokenClassification", "ForMultipleChoice",
                                                   "DoubleHeadsModel"};
 
@@ -39,6 +40,12 @@ qt_init qt_uniform_for(int64_t inputs) {
 const char *qt_recorded_class(const json_t *config) {
     const char *name = json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
     return name ? name : "";
+}
+
+const char *qt_problem_type(qt_head_kind kind) {
+    if (kind == QT_HEAD_LABELS)
+        return "multi_label_classification";
+    return kind == QT_HEAD_NUMBER ? "regression" : "single_label_classification";
 }
 
 const qt_tensor *qt_architecture_find(const qt_architecture *arch, const char *name) {
@@ -125,34 +132,61 @@ static void read_stack(qt_architecture *arch, const qt_stack_form *stack, qt_hpa
         qt_read_rope(config, arch->family->rope, hp);
 }
 
+static bool is_named(const qt_architecture *arch, const qt_head_form *head) {
+    return qt_ends_with(qt_recorded_class(arch->config.settings.object), head->class_ending);
+}
+
 // A checkpoint's tensors decide, since the class in config.json may be that of the model it started from.
+// Only the class tells a token classifier's from a classifier's, though.
 static bool has_head(const qt_architecture *arch, const qt_head_form *head) {
     if (!head->marker)
         return true;
     if (arch->use == QT_TO_MAKE)
-        return qt_ends_with(qt_recorded_class(arch->config.settings.object), head->class_ending);
-    return qt_architecture_find(arch, head->marker) != NULL;
+        return is_named(arch, head);
+    return qt_architecture_find(arch, head->marker) && (head->kind != QT_HEAD_TAGS || is_named(arch, head));
+}
+
+// sentence-transformers passes over a head of pretraining. Any other shows that the modules were left behind
+// by the model that this one started from.
+static bool embeds(qt_architecture *arch) {
+    const qt_head_form *head = arch->head;
+    qt_settings *settings = &arch->config.settings;
+    bool has_modules = false;
+    bool is_spare = !head || !head->marker || (head->kind == QT_HEAD_MASKED_TOKEN && !is_named(arch, head));
+    if (arch->use == QT_TO_RUN && is_spare && arch->config.of_transformers && !arch->family->encoder.layers &&
+        settings->status == QT_OK)
+        settings->status = qt_is_embedder(arch->existing, &has_modules, settings->err);
+    return has_modules;
 }
 
 static void count_classes(qt_architecture *arch) {
     int64_t named = (int64_t)json_object_size(json_object_get(arch->config.settings.object, "id2label"));
     int64_t classes = arch->use == QT_TO_MAKE ? named : rows_of(arch, arch->head->marker);
     arch->body.of[QT_HP_CLASSES] = classes ? (double)classes : 2;
-    if (classes == 1)
+    if (arch->head_kind == QT_HEAD_TAGS)
+        return;
+    const char *problem = qt_settings_string(&arch->config.settings, "problem_type", "");
+    if (strcmp(problem, qt_problem_type(QT_HEAD_LABELS)) == 0)
+        arch->head_kind = QT_HEAD_LABELS;
+    else if (classes == 1)
         arch->head_kind = QT_HEAD_NUMBER;
-    qt_config_require(&arch->config, "problem_type",
-                      classes == 1 ? "regression" : "single_label_classification");
+    qt_config_require(&arch->config, "problem_type", qt_problem_type(arch->head_kind));
 }
 
 static void read_head(qt_architecture *arch) {
     for (const qt_head_form *head = arch->family->heads; head->layers; head++)
         if (has_head(arch, head))
             arch->head = head;
+    if (embeds(arch)) {
+        arch->head = NULL;
+        arch->head_kind = QT_HEAD_EMBEDDING;
+        return;
+    }
     const qt_head_form *head = arch->head;
     arch->head_kind = head ? head->kind : QT_HEAD_NONE;
     if (!head)
         return;
-    if (head->kind == QT_HEAD_CLASSES)
+    if (qt_head_has_classes(head->kind))
         count_classes(arch);
     qt_read_settings(&arch->config, head->settings, &arch->body);
     if (head->adjust)
@@ -172,6 +206,9 @@ static void check_class(qt_architecture *arch) {
     if (causal && qt_json_is_truthy(causal) != qt_hp_is(&arch->body, QT_HP_CAUSAL))
         qt_config_refuse(config, "is_causal %s", qt_json_is_truthy(causal) ? "true" : "false");
     const char *class = qt_recorded_class(config->settings.object);
+    for (const qt_head_form *head = arch->family->heads; head->layers; head++)
+        if (is_named(arch, head))
+            return;
     for (size_t i = 0; !config->for_export && i < QT_COUNT(unsupported_classes); i++)
         if (qt_ends_with(class, unsupported_classes[i]))
             qt_config_refuse(config, "the head of %s", class);

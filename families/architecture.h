@@ -48,3 +48,5 @@ const char *qt_gguf_name_of(qt_arena *arena, const qt_layer_row *row, int64_t bl
 
 // The class that config.json names, or "".
 const char *qt_recorded_class(const json_t *config);
+// Its problem_type, for a head that scores whole sequences.
+const char *qt_problem_type(qt_head_kind kind);

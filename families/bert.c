@@ -67,12 +67,19 @@ static const qt_layer_row classifier_layers[] = {
 const qt_layer_row qt_span_layers[] = {{QT_AT_OUTPUT, "qa_outputs.*", QT_BIASED(QT_HP_TWO, QT_HP_WIDTH)},
                                        {0}};
 
+const qt_setting qt_tagger_settings[] = {{QT_HP_HEAD_INPUT_DROPOUT, .same_as = QT_HP_CLASSIFIER_DROPOUT},
+                                         {0}};
+
+const qt_layer_row qt_tagger_layers[] = {
+    {QT_AT_OUTPUT, "classifier.*", QT_BIASED(QT_HP_CLASSES, QT_HP_WIDTH)}, {0}};
+
 static const qt_head_form heads[] = {
     {QT_HEAD_MASKED_TOKEN, "ForMaskedLM", "cls.predictions.transform.dense.weight",
      .settings = qt_masked_settings, .layers = masked_layers},
     {QT_HEAD_CLASSES, "ForSequenceClassification", "classifier.weight", .settings = classifier_settings,
      .layers = classifier_layers},
     {QT_HEAD_SPAN, "ForQuestionAnswering", "qa_outputs.weight", .layers = qt_span_layers},
+    QT_TAGGER(qt_tagger_settings),
     {0},
 };
 

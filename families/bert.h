@@ -17,9 +17,15 @@
     {QT_AT_OUTPUT_BIAS, head ".bias", .shape = {QT_HP_VOCABULARY}}
 // clang-format on
 
+#define QT_TAGGER(own_settings)                                                                  \
+    {                                                                                            \
+        QT_HEAD_TAGS, "ForTokenClassification", "classifier.weight", .settings = (own_settings), \
+                                                                     .layers = qt_tagger_layers  \
+    }
+
 #define QT_BERT_KEYS \
     { .harmless = "embedding_size attention_dropout sliding_window layer_types", .refused = "is_decoder" }
 
-extern const qt_setting qt_bert_settings[], qt_masked_settings[];
-extern const qt_layer_row qt_bert_layers[], qt_span_layers[];
+extern const qt_setting qt_bert_settings[], qt_masked_settings[], qt_tagger_settings[];
+extern const qt_layer_row qt_bert_layers[], qt_span_layers[], qt_tagger_layers[];
 extern const char *const qt_bert_spare[];

@@ -56,6 +56,8 @@ static const qt_layer_row classifier_layers[] = {
 
 static const qt_setting span_settings[] = {{QT_HP_HEAD_INPUT_DROPOUT, "qa_dropout", .usual = 0.1}, {0}};
 
+static const qt_setting tagger_settings[] = {{QT_HP_HEAD_INPUT_DROPOUT, .same_as = QT_HP_DROPOUT}, {0}};
+
 static const qt_head_form heads[] = {
     {QT_HEAD_MASKED_TOKEN, "ForMaskedLM", "vocab_transform.weight", .settings = qt_masked_settings,
      .layers = masked_layers},
@@ -63,6 +65,7 @@ static const qt_head_form heads[] = {
      .layers = classifier_layers},
     {QT_HEAD_SPAN, "ForQuestionAnswering", "qa_outputs.weight", .settings = span_settings,
      .layers = qt_span_layers},
+    QT_TAGGER(tagger_settings),
     {0},
 };
 

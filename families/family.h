@@ -120,7 +120,7 @@ typedef struct qt_stack_form {
 
 // A table of heads ends with {0}. A checkpoint has the last one whose marker it holds.
 typedef struct qt_head_form {
-    qt_head_kind kind;        // QT_HEAD_CLASSES stands for QT_HEAD_NUMBER too
+    qt_head_kind kind;        // QT_HEAD_CLASSES stands for QT_HEAD_NUMBER and QT_HEAD_LABELS too
     const char *class_ending; // "ForMaskedLM"
     const char *marker;       // a tensor that only this head has; NULL for the head that a body has anyway
     bool ends_follow_starts;

@@ -41,6 +41,7 @@ static const qt_head_form heads[] = {
     {QT_HEAD_CLASSES, "ForSequenceClassification", "classifier.out_proj.weight",
      .settings = classifier_settings, .layers = classifier_layers},
     {QT_HEAD_SPAN, "ForQuestionAnswering", "qa_outputs.weight", .layers = qt_span_layers},
+    QT_TAGGER(qt_tagger_settings),
     {0},
 };
 

@@ -105,6 +105,7 @@ static const qt_head_form heads[] = {
     {QT_HEAD_CLASSES, "ForSequenceClassification", "logits_proj.weight", .settings = classifier_settings,
      .adjust = read_summary, .layers = classifier_layers},
     {QT_HEAD_SPAN, "ForQuestionAnsweringSimple", "qa_outputs.weight", .layers = qt_span_layers},
+    QT_TAGGER(NULL),
     {QT_HEAD_SPAN, "ForQuestionAnswering", "start_logits.dense.weight", .ends_follow_starts = true,
      .adjust = check_span_beam, .layers = full_span_layers},
     {0},

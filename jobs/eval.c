@@ -4,6 +4,7 @@
 #include "convert/formats.h"
 #include "convert/standardisation.h"
 #include "families/recurrent/settings.h"
+#include "model/embedding.h"
 #include "model/recurrent/recurrent.h"
 #include "tasks/labelled/labels.h"
 
@@ -70,12 +71,13 @@ static qt_status check_same_tokens(const qt_eval_options *options, const qt_task
 static qt_status check_same_outputs(const qt_eval_options *options, const qt_model *ours,
                                     const qt_model *theirs, qt_error *err) {
     if (qt_model_classes(ours) != qt_model_classes(theirs) ||
+        (ours->embedding && ours->embedding->settings.width != theirs->embedding->settings.width) ||
         (ours->body.segment_count > 1 && theirs->body.segment_count < ours->body.segment_count))
         return QT_FAIL(
             err, QT_ERR_INPUT,
             "%s and %s: differ in their number of outputs or of token types; --against needs two of a kind",
             options->checkpoint, options->against);
-    if (ours->head_kind != QT_HEAD_CLASSES)
+    if (!qt_head_has_classes(ours->head_kind))
         return QT_OK;
     QT_AUTO(qt_classes) a = {0};
     QT_AUTO(qt_classes) b = {0};
@@ -155,7 +157,9 @@ static qt_status open_original(subject *original, const subject *scored, const q
     QT_TRY(check_same_tokens(options, &scored->task, &original->task, err));
     QT_TRY(check_same_outputs(options, &scored->model, model, err));
     QT_TRY(check_positions(options, &model->encoder, split->plan.longest[QT_SOURCE], err));
-    QT_TRY(check_positions(options, &model->body, split->plan.longest[QT_TARGET], err));
+    int64_t longest = split->plan.longest[QT_TARGET]; // an embedder's is that of several texts
+    QT_TRY(check_positions(options, &model->body,
+                           model->embedding ? qt_min(longest, scored->task.context) : longest, err));
     return qt_weights_load_for_inference(&original->model.weights, err);
 }
 
@@ -183,7 +187,8 @@ static qt_status score(const scoring *s, qt_model *model, const char *name, qt_e
     QT_AUTO(qt_tape) tape = {.backend = model->weights.backend};
     qt_scores *scores = &figures->scores;
     QT_TRY(qt_evaluate(model, &tape, s->split, s->smoothing, options->reporter, scores, err));
-    QT_TRY(check_finite(scores->of[QT_METRIC_LOSS], name, err));
+    if (!s->split->examples.unlabelled)
+        QT_TRY(check_finite(scores->of[QT_METRIC_LOSS], name, err));
     if (options->against) {
         QT_TRY(qt_evaluate_divergence(model, s->original, &tape, s->split, options->reporter, &figures->kl,
                                       err));
@@ -256,6 +261,10 @@ qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_err
                                : score(&s, &scored.model, options->checkpoint, &result->figures, err));
     result->seconds = qt_seconds() - started;
     return QT_OK;
+}
+
+double qt_eval_cosine(const qt_eval_result *result) {
+    return result->task->head == QT_HEAD_EMBEDDING ? 1 - result->figures.kl * M_LN2 : NAN;
 }
 
 void qt_eval_result_release(qt_eval_result *result) {

@@ -38,6 +38,9 @@ typedef struct qt_eval_result {
     double seconds;
 } qt_eval_result;
 
+// The mean cosine between two embedders' embeddings, which their divergence stands for; else NaN.
+double qt_eval_cosine(const qt_eval_result *result);
+
 // Fills a zeroed result.
 qt_status qt_eval(const qt_eval_options *options, qt_eval_result *result, qt_error *err);
 void qt_eval_result_release(qt_eval_result *result);

@@ -74,7 +74,9 @@ static qt_status bind_and_open_task(run *r, qt_error *err) {
     if (!job->task.part_count)
         QT_TRY(qt_choose_head(r->dict, job->task.head, err));
     QT_TRY(qt_model_bind(&r->model, r->dict, job->backend, err));
-    return qt_task_open(&r->task, job->data, &job->task, &r->model, job->training.reporter, err);
+    qt_task_options task = job->task;
+    task.may_fit_head = true;
+    return qt_task_open(&r->task, job->data, &task, &r->model, job->training.reporter, err);
 }
 
 static qt_status make_model(run *r, qt_error *err) {
@@ -190,7 +192,7 @@ static qt_status fit_head(run *r, qt_error *err) {
 static void notice_unused_head_flags(const run *r) {
     const qt_reporter *reporter = r->job.training.reporter;
     const char *task = r->task.kind->name;
-    if (r->job.head.new_classes && r->task.kind->head != QT_HEAD_CLASSES)
+    if (r->job.head.new_classes && !qt_head_has_classes(r->task.kind->head))
         qt_report(reporter, QT_LEVEL_NOTICE, "--new-classes has no effect on the task %s", task);
     if (r->job.head.full_squad_head && r->task.kind->head != QT_HEAD_SPAN)
         qt_report(reporter, QT_LEVEL_NOTICE, "--full-squad-head has no effect on the task %s", task);

@@ -20,11 +20,12 @@ qt_status qt_fail_unplaced_tensor(const char *name, qt_error *err) {
                    name);
 }
 
-static qt_status list_weights(qt_binder *binder, const qt_family *family) {
+static qt_status list_weights(qt_binder *binder, const qt_model *model, const qt_family *family) {
     for (size_t i = 0; !binder->fresh && i < binder->dict->tensors.count; i++) {
         const qt_tensor *tensor = binder->dict->tensors.items[i];
         qt_weight *weight = binder->by_tensor[i];
-        if (!weight && !qt_is_spare(family, tensor->name))
+        bool is_unused_head = model->embedding && strcmp(tensor->name, "lm_head.weight") == 0;
+        if (!weight && !is_unused_head && !qt_is_spare(family, tensor->name))
             return qt_fail_unplaced_tensor(tensor->name, binder->settings.err);
         if (weight && weight->tensor == tensor)
             QT_TRY(QT_PUSH(&binder->weights->arena, &binder->weights->all, weight, binder->settings.err));
@@ -49,7 +50,9 @@ qt_status qt_binder_run(qt_binder *binder, qt_model *model, qt_error *err) {
     networks[family->network](model, binder);
     qt_architecture_release(&binder->arch);
     QT_TRY(binder->settings.status);
-    return list_weights(binder, family);
+    if (model->head_kind == QT_HEAD_EMBEDDING)
+        QT_TRY(qt_bind_embedding_head(model, binder, err));
+    return list_weights(binder, model, family);
 }
 
 void *qt_binder_alloc(qt_binder *binder, int64_t count, size_t item_bytes) {

@@ -36,6 +36,8 @@ void qt_bind_lstm(qt_model *model, qt_binder *binder);
 void qt_bind_quant_lstm(qt_model *model, qt_binder *binder);
 void qt_bind_awd_lstm(qt_model *model, qt_binder *binder);
 void qt_bind_bilstm(qt_model *model, qt_binder *binder);
+// For a transformer whose body is bound.
+qt_status qt_bind_embedding_head(qt_model *model, qt_binder *binder, qt_error *err);
 
 // Both live as long as the model. Memory is NULL after a failure; a name never is.
 void *qt_binder_alloc(qt_binder *binder, int64_t count, size_t item_bytes);

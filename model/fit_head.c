@@ -1,5 +1,6 @@
 // A pretrained body under a new head: a fresh model whose donor is the old one.
 #include "base/json.h"
+#include "families/embedder.h"
 #include "model/binder.h"
 
 #include <stdio.h>
@@ -9,7 +10,10 @@ static const char *const purposes[QT_HEAD_NONE] = {[QT_HEAD_NEXT_TOKEN] = "langu
                                                    [QT_HEAD_MASKED_TOKEN] = "masked words",
                                                    [QT_HEAD_CLASSES] = "classification",
                                                    [QT_HEAD_NUMBER] = "regression",
-                                                   [QT_HEAD_SPAN] = "SQuAD"};
+                                                   [QT_HEAD_SPAN] = "SQuAD",
+                                                   [QT_HEAD_LABELS] = "classification",
+                                                   [QT_HEAD_TAGS] = "token classification",
+                                                   [QT_HEAD_EMBEDDING] = "embeddings"};
 
 static qt_status name_labels(json_t *architecture, const json_t *labels, qt_error *err) {
     json_auto_t *names = json_object();
@@ -22,9 +26,7 @@ static qt_status name_labels(json_t *architecture, const json_t *labels, qt_erro
         QT_TRY(qt_json_set(ids, name, json_integer((json_int_t)i), err));
     }
     QT_TRY(qt_json_set(architecture, "id2label", json_incref(names), err));
-    QT_TRY(qt_json_set(architecture, "label2id", json_incref(ids), err));
-    return qt_json_set(architecture, "problem_type",
-                       json_string(labels ? "single_label_classification" : "regression"), err);
+    return qt_json_set(architecture, "label2id", json_incref(ids), err);
 }
 
 static qt_status describe_head(json_t *architecture, const qt_family *family, const char *class_ending,
@@ -35,8 +37,12 @@ static qt_status describe_head(json_t *architecture, const qt_family *family, co
         json_object_del(architecture, outdated[i]);
     QT_TRY(
         qt_json_set(architecture, "architectures", json_pack("[s+]", family->class_stem, class_ending), err));
-    bool has_labels = head.kind == QT_HEAD_CLASSES || head.kind == QT_HEAD_NUMBER;
-    return has_labels ? name_labels(architecture, head.labels, err) : QT_OK;
+    if (!qt_head_has_classes(head.kind) && head.kind != QT_HEAD_NUMBER)
+        return QT_OK;
+    QT_TRY(name_labels(architecture, head.labels, err));
+    return head.kind == QT_HEAD_TAGS
+               ? QT_OK
+               : qt_json_set(architecture, "problem_type", json_string(qt_problem_type(head.kind)), err);
 }
 
 static bool head_fits(const qt_model *model, qt_head_request head) {
@@ -92,7 +98,11 @@ static qt_status check_body_is_whole(const qt_state_dict *fitted, const qt_state
 
 static qt_status find_class_ending(const qt_family *family, qt_head_request wanted, const char **ending,
                                    qt_error *err) {
-    qt_head_kind kind = wanted.kind == QT_HEAD_NUMBER ? QT_HEAD_CLASSES : wanted.kind;
+    qt_head_kind kind =
+        wanted.kind == QT_HEAD_NUMBER || wanted.kind == QT_HEAD_LABELS ? QT_HEAD_CLASSES : wanted.kind;
+    *ending = "Model";
+    if (kind == QT_HEAD_EMBEDDING && family->class_stem && !family->encoder.layers)
+        return QT_OK;
     bool has_kind = false;
     for (const qt_head_form *head = family->heads; head && head->class_ending; head++) {
         has_kind |= head->kind == kind;
@@ -116,6 +126,7 @@ static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_
     QT_TRY(find_class_ending(family, head, &class_ending, err));
     QT_TRY(qt_state_dict_copy_description(fitted, pretrained, err));
     qt_state_dict_detach(fitted, QT_TRAINING_PREFIX);
+    QT_TRY(qt_embedder_detach(fitted, err));
     QT_TRY(describe_head(fitted->architecture, family, class_ending, head, err));
     QT_AUTO(qt_buffer) made = {0};
     QT_AUTO(qt_model) model = {0};
@@ -123,6 +134,9 @@ static qt_status fit(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_
         .dict = fitted, .fresh = fitted, .donor = pretrained, .made_names = &made, .seed = seed};
     QT_TRY(qt_binder_run(&binder, &model, err));
     QT_TRY(check_body_is_whole(fitted, pretrained, family, err));
+    if (head.kind == QT_HEAD_EMBEDDING)
+        QT_TRY(qt_embedder_attach(fitted, model.body.causal ? QT_MODE_LAST : QT_MODE_MEAN, model.body.width,
+                                  err));
     QT_AUTO(qt_buffer) left_out = {0};
     list_left_out(fitted, pretrained, family, &left_out);
     qt_report(reporter, QT_LEVEL_NOTICE, "%s becomes a %s; new: %.600s; left out: %.600s",

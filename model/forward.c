@@ -1,5 +1,7 @@
 // From a batch through the stacks and the head, to logits or a loss.
+#include "model/embedding.h"
 #include "model/recurrent/recurrent.h"
+#include "model/similarity_loss.h"
 
 static qt_stack_input body_input(const qt_model *model, qt_tape *tape, const qt_model_input *input,
                                  qt_value *memory) {
@@ -41,6 +43,8 @@ static qt_value *pool(const qt_head *head, qt_tape *tape, qt_sequences sequences
 static qt_value *run_head(const qt_model *model, qt_tape *tape, const qt_model_input *input, qt_value *x) {
     const qt_head *head = &model->head;
     tape->part = "head";
+    if (model->embedding)
+        return qt_embed_sequences(model->embedding, tape, input, x);
     if (head->pooling != QT_POOL_NONE)
         x = pool(head, tape, input->target, x);
     else if (input->scored)
@@ -91,10 +95,13 @@ qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_inp
 }
 
 qt_linear qt_model_output_layer(const qt_model *model, qt_tape *tape) {
-    return model->output.weight->derived ? qt_derived_output_layer(model, tape) : model->output;
+    return model->output.weight && model->output.weight->derived ? qt_derived_output_layer(model, tape)
+                                                                 : model->output;
 }
 
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features) {
+    if (model->embedding)
+        return qt_op_norm(tape, features, NULL, 0, &model->embedding->unit);
     qt_linear output = qt_model_output_layer(model, tape);
     return qt_op_linear(tape, features, &output, QT_IDENTITY, 0);
 }
@@ -192,10 +199,24 @@ static qt_value *start_then_end_loss(const qt_model *model, qt_tape *tape, const
     return answerable_loss(&model->head, tape, input->target, features, starts, losses);
 }
 
-static qt_value *number_loss(qt_tape *tape, const qt_model_input *input, qt_value *scores) {
-    qt_sequence_loss loss = {.kind = QT_LOSS_SQUARED, .sequences = input->target.count, .weight = 1};
-    loss.numbers = qt_tape_upload_floats(tape, input->numbers, input->target.count);
+// Of each score against its number.
+static qt_value *number_loss(qt_tape *tape, const qt_model_input *input, qt_loss_kind kind,
+                             qt_value *scores) {
+    if (!scores)
+        return NULL;
+    qt_sequence_loss loss = {.kind = kind, .sequences = scores->rows * scores->width, .weight = 1};
+    loss.numbers = qt_tape_upload_floats(tape, input->numbers, loss.sequences);
     return qt_op_sequence_loss(tape, scores, &loss, NULL);
+}
+
+static qt_value *embedding_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input,
+                                qt_value *features) {
+    const qt_value *taught = NULL;
+    if (input->teaching) {
+        qt_value theirs = *input->teaching->features; // no gradient comes back to it
+        taught = qt_model_logits(model, tape, &theirs);
+    }
+    return qt_op_similarity_loss(tape, input, qt_model_logits(model, tape, features), taught);
 }
 
 qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const qt_model_input *input,
@@ -207,7 +228,11 @@ qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const 
     if (model->head_kind == QT_HEAD_SPAN)
         return span_loss(tape, input->target, qt_model_logits(model, tape, features), input->labels, NULL);
     if (model->head_kind == QT_HEAD_NUMBER)
-        return number_loss(tape, input, qt_model_logits(model, tape, features));
+        return number_loss(tape, input, QT_LOSS_SQUARED, qt_model_logits(model, tape, features));
+    if (model->head_kind == QT_HEAD_LABELS)
+        return number_loss(tape, input, QT_LOSS_BINARY, qt_model_logits(model, tape, features));
+    if (model->embedding)
+        return embedding_loss(model, tape, input, features);
     qt_linear output = qt_model_output_layer(model, tape);
     return qt_op_output_loss(tape, features, &output, qt_tape_upload(tape, input->labels, features->rows),
                              smoothing, input->teaching);

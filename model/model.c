@@ -29,6 +29,9 @@ const char *qt_head_purpose(qt_head_kind kind) {
         [QT_HEAD_CLASSES] = "classifies texts",
         [QT_HEAD_NUMBER] = "predicts a number",
         [QT_HEAD_SPAN] = "answers questions",
+        [QT_HEAD_LABELS] = "gives texts several labels",
+        [QT_HEAD_TAGS] = "classifies tokens",
+        [QT_HEAD_EMBEDDING] = "embeds texts",
         [QT_HEAD_NONE] = "has no head",
     };
     return purposes[kind];

@@ -36,6 +36,7 @@ typedef struct qt_model {
     qt_head_kind head_kind;
     qt_head head;
     qt_linear output;
+    const struct qt_embedding_head *embedding; // in place of those two, for QT_HEAD_EMBEDDING
     const json_t *head_settings; // with the names of its classes; the architecture's, or one task's
     // NULL for a transformer. Of `body`, such a model sets only `max_positions`, and `tokens` if it has a
     // table.
@@ -59,7 +60,7 @@ void qt_model_release(qt_model *model);
 
 typedef struct qt_head_request {
     qt_head_kind kind;
-    const json_t *labels;    // for QT_HEAD_CLASSES, an array of the classes' names
+    const json_t *labels;    // for a head with classes, an array of the classes' names
     bool ends_follow_starts; // for QT_HEAD_SPAN, XLNet's full head
 } qt_head_request;
 
@@ -69,7 +70,7 @@ typedef struct qt_head_request {
 qt_status qt_model_fit_head(qt_state_dict *fitted, const qt_state_dict *pretrained, qt_head_request head,
                             uint64_t seed, const qt_reporter *reporter, qt_error *err);
 
-// The columns of the logits: tokens, classes, or 1 for a number.
+// The columns of the logits: tokens, classes, or 1 for a number. An embedder has none.
 static inline int64_t qt_model_classes(const qt_model *model) {
     int64_t rows = model->output.weight ? model->output.weight->rows : 0;
     return rows == 1 && model->recurrent && model->head_kind == QT_HEAD_CLASSES ? 2 : rows;
@@ -93,8 +94,14 @@ typedef struct qt_model_input {
     // For qt_model_loss: a token for each scored one, a class for each sequence, or for each sequence the
     // first and the last token of its span, counted from the sequence's start.
     const int32_t *labels;
-    const float *numbers;        // in their place for QT_HEAD_NUMBER
-    const qt_teaching *teaching; // for tokens and classes; or NULL
+    const float *numbers; // in their place for QT_HEAD_NUMBER; for QT_HEAD_LABELS, [sequences, classes]
+    bool unlabelled;      // they are only stand-ins, so the loss means nothing without a teacher
+    const qt_teaching *teaching; // for tokens, classes and embeddings; or NULL
+
+    // For an embedder, an example is so many sequences in a row: a text, a pair, or a query with a right and
+    // a wrong document. Sequences that are alike have the same label, and scored pairs a number each.
+    int32_t texts;
+    int32_t unpooled[2]; // the tokens that pooling passes over, in an example's first text and in its others
 
     // For recurrent models.
     const float *series;      // [tokens, channels], in place of ids
@@ -106,13 +113,15 @@ typedef struct qt_model_input {
 } qt_model_input;
 
 // What the output layer reads: a row for each scored token, for each sequence, or for a span's every token.
+// An embedder's are its embeddings, and its logits the same at length 1.
 qt_value *qt_model_features(const qt_model *model, qt_tape *tape, const qt_model_input *input);
 // As it is applied in this pass.
 qt_linear qt_model_output_layer(const qt_model *model, qt_tape *tape);
 // [rows, classes]. For a span, column 0 scores each token as its start and column 1 as its end.
 qt_value *qt_model_logits(const qt_model *model, qt_tape *tape, qt_value *features);
 // [predictions, 2], as qt_op_output_loss: a row for each scored token, or else for each sequence.
-// A number's loss is its squared error, and a span's the mean of two cross entropies.
+// A number's loss is its squared error, and a span's the mean of two cross entropies. Several labels
+// have a row for each class of each sequence, and an embedder one for each example.
 qt_value *qt_model_loss(const qt_model *model, qt_tape *tape, const qt_model_input *input, float smoothing);
 // The same, for a caller that reads the features too.
 qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const qt_model_input *input,

@@ -137,7 +137,8 @@ static qt_status open_teacher(qt_tuning *tuning, const qt_tuning_options *option
     qt_train_options *training = &tuning->options;
     double usual = tuning->task.convention->pretrained ? 1 : DISTILLATION_WITH_OWN_DATA;
     training->distillation = options->distillation < 0 ? usual : options->distillation;
-    if (model->head_kind == QT_HEAD_SPAN || model->head_kind == QT_HEAD_NUMBER) {
+    if (model->head_kind == QT_HEAD_SPAN || model->head_kind == QT_HEAD_NUMBER ||
+        model->head_kind == QT_HEAD_LABELS) {
         if (options->distillation > 0)
             qt_report(training->reporter, QT_LEVEL_NOTICE,
                       "--distill has no effect on a model that %s, which learns from the labels alone",
@@ -187,7 +188,10 @@ qt_status qt_tuning_open(qt_tuning *tuning, const qt_tuning_options *options, qt
     QT_AUTO(qt_model) model = {0};
     QT_TRY(qt_architecture_apply_flags(dict, NULL, options->settings, err));
     QT_TRY(qt_model_bind(&model, dict, qt_cuda_unstaged(quantizer->backend), err));
-    QT_TRY(qt_task_open(&tuning->task, options->data, &options->task, &model, training->reporter, err));
+    qt_task_options task = options->task;
+    task.labels_optional =
+        options->distillation < 0 || options->distillation == 1; // the teacher gives them all
+    QT_TRY(qt_task_open(&tuning->task, options->data, &task, &model, training->reporter, err));
     QT_TRY(qt_task_describe(&tuning->task, dict, err));
     QT_TRY(qt_training_data_load(&tuning->data, &tuning->task, &model, training, err));
     tuning->updates =

@@ -11,9 +11,10 @@ static qt_status empty_with_room(qt_ids *ids, int64_t room, qt_error *err) {
 static qt_status clear(qt_batch *batch, const qt_split *split, qt_error *err) {
     const qt_batch_plan *plan = &split->plan;
     int64_t tokens = plan->most_tokens[QT_TARGET];
+    int64_t sequences = plan->most_samples * qt_max(split->examples.embedded.texts, 1);
     for (qt_side side = QT_SOURCE; side < QT_SIDES; side++) {
         QT_TRY(empty_with_room(&batch->ids[side], plan->most_tokens[side], err));
-        QT_TRY(empty_with_room(&batch->offsets[side], plan->most_samples + 1, err));
+        QT_TRY(empty_with_room(&batch->offsets[side], sequences + 1, err));
         qt_batch_push(&batch->offsets[side], 0);
     }
     QT_TRY(empty_with_room(&batch->segments, split->examples.segments.count ? tokens : 0, err));
@@ -22,7 +23,8 @@ static qt_status clear(qt_batch *batch, const qt_split *split, qt_error *err) {
     qt_buffer_truncate(&batch->numbers, 0);
     qt_buffer_truncate(&batch->series, 0);
     qt_buffer_truncate(&batch->words, 0);
-    batch->input = (qt_model_input){0};
+    batch->input = (qt_model_input){.unlabelled = split->examples.unlabelled};
+    batch->predictions = 0;
     return QT_OK;
 }
 
@@ -85,7 +87,8 @@ static qt_status point_input_at_storage(qt_batch *batch, qt_error *err) {
         input->scored = batch->scored.items;
         input->scored_count = scored;
     }
-    batch->predictions = scored ? scored : input->target.count;
+    if (!batch->predictions)
+        batch->predictions = scored ? scored : input->target.count;
     batch->tokens = scored ? scored : qt_token_count(input->target);
     QT_TRY(qt_buffer_check(&batch->numbers, err));
     QT_TRY(qt_buffer_check(&batch->series, err));

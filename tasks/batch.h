@@ -73,8 +73,10 @@ typedef struct qt_pick {
 void qt_batch_add(qt_batch *batch, const qt_split *split, qt_pick pick);
 
 // Appends what is to be predicted of the sequence whose ids are the last in the batch, and may change those.
+// Where there is not one prediction for each scored token or each sequence, it counts them.
 typedef void qt_labeller(const qt_split *split, qt_pick pick, qt_batch *batch);
-qt_labeller qt_label_next_tokens, qt_label_masked_tokens, qt_label_class, qt_label_number, qt_label_span;
+qt_labeller qt_label_next_tokens, qt_label_masked_tokens, qt_label_class, qt_label_number, qt_label_span,
+    qt_label_classes, qt_label_tags, qt_label_texts;
 
 // For the arrays of a batch, which have room.
 static inline void qt_batch_push(qt_ids *ids, int64_t value) {

@@ -29,6 +29,15 @@ qt_status qt_add_losses(qt_scoring *s, const qt_value *losses, qt_error *err) {
     return QT_OK;
 }
 
+qt_status qt_download_both_logits(qt_scoring *s, float *logits[2], qt_error *err) {
+    const qt_model *models[] = {s->original, s->model};
+    for (int i = 0; i < 2; i++) {
+        qt_value *features = qt_model_features(models[i], s->tape, &s->batch.input);
+        QT_TRY(qt_download_value(s->tape, qt_model_logits(models[i], s->tape, features), &logits[i], err));
+    }
+    return QT_OK;
+}
+
 double qt_loss_unit(const qt_model *model) {
     return model->head_kind == QT_HEAD_NUMBER ? pow(qt_model_number_standard(model).deviation, -2) : M_LN2;
 }
@@ -89,6 +98,9 @@ static qt_status evaluate_one(const qt_model *model, qt_tape *tape, const qt_spl
     const qt_scorer *scorer = qt_task_kind_of(model)->scorer;
     QT_AUTO(qt_scoring) s = {.model = model, .tape = tape, .split = split, .smoothing = smoothing};
     *scores = qt_no_scores();
+    scores->tokens = split->plan.tokens[QT_TARGET];
+    if (split->examples.unlabelled)
+        return QT_OK;
     QT_TRY(score_batches(&s, scorer->add, "scoring", reporter, err));
     scores->tokens = s.tokens;
     double divisor = (double)s.predictions * qt_loss_unit(model);

@@ -91,6 +91,7 @@ void qt_examples_release(qt_examples *examples) {
     }
     qt_buffer_release(&examples->segments.bytes);
     qt_buffer_release(&examples->spellings.bytes);
+    qt_buffer_release(&examples->tags.bytes);
     qt_buffer_release(&examples->targets);
     qt_buffer_release(&examples->line_ends);
     qt_buffer_release(&examples->reference_text);

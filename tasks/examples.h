@@ -6,6 +6,7 @@
 #include "tasks/files/dataset.h"
 #include "tasks/labelled/labels.h"
 #include "tasks/squad/file.h"
+#include "tasks/tagged/file.h"
 
 // Ids end to end, in two bytes each until one needs four.
 typedef struct qt_packed_ids {
@@ -68,6 +69,13 @@ typedef struct qt_passage_window {
     int64_t first_span;   // the first token's place in `spans`
 } qt_passage_window;
 
+// What an embedder's examples consist of; see tasks/embedded/texts.h.
+typedef struct qt_text_examples {
+    int32_t texts, unpooled[2];            // as in qt_model_input
+    int32_t distinct;                      // identities
+    bool are_queries, scored, has_classes; // the last if every score is 0 or 1
+} qt_text_examples;
+
 typedef struct qt_examples {
     const char *path;
     qt_example_side sides[QT_SIDES];
@@ -78,6 +86,10 @@ typedef struct qt_examples {
     // has a language model's window: how many of its tokens are only context, and the id that is fed before
     // them.
     qt_buffer targets;
+    int64_t targets_each; // for several labels, and for an embedder
+    bool unlabelled;      // the file has nothing to score by
+    unsigned lacks;       // a bit for each of its task's metrics that this kind of file cannot give
+    qt_text_examples embedded;
     double number_scale; // what the numbers were divided by
 
     // Text that is read by lines.
@@ -93,6 +105,10 @@ typedef struct qt_examples {
     float *series; // [steps, channels], in place of ids
     int64_t channels;
     qt_names names; // of the sequences, one for each example; or empty
+
+    // Tagged words.
+    qt_tagged_file tagged;
+    qt_packed_ids tags; // beside the target's ids: 1 plus the class at a word's first token, and else 0
 
     // SQuAD.
     qt_squad squad;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define METRIC(name) (1U << QT_METRIC_##name)
+#define METRICS_OF_HITS (METRIC(F1) | METRIC(PRECISION) | METRIC(RECALL) | METRIC(MACRO_F1))
 
 static const qt_baseline word_frequency = {qt_entropy_of_tokens, " bits", "by word frequency",
                                            "lines of the data match"};
@@ -45,6 +46,7 @@ static const qt_task_kind kinds[] = {
     {.name = "classification",
      .head = QT_HEAD_CLASSES,
      .labelled = true,
+     .answers = true,
      .readers = {[QT_TRANSFORMERS] = &qt_token_row_reader,
                  [QT_RECURRENT_WORDS] = &qt_word_row_reader,
                  [QT_RECURRENT_SERIES] = &qt_series_reader},
@@ -57,6 +59,7 @@ static const qt_task_kind kinds[] = {
     {.name = "regression",
      .head = QT_HEAD_NUMBER,
      .labelled = true,
+     .answers = true,
      .readers = {[QT_TRANSFORMERS] = &qt_token_row_reader,
                  [QT_RECURRENT_WORDS] = &qt_word_row_reader,
                  [QT_RECURRENT_SERIES] = &qt_series_reader},
@@ -74,6 +77,37 @@ static const qt_task_kind kinds[] = {
      .best_by = QT_METRIC_F1,
      .context = 384,
      .truncates = true},
+    {.name = "multi_label_classification",
+     .head = QT_HEAD_LABELS,
+     .answers = true,
+     .readers = {[QT_TRANSFORMERS] = &qt_label_set_reader},
+     .label = qt_label_classes,
+     .scorer = &qt_label_set_scorer,
+     .metrics = METRICS_OF_HITS | METRIC(EXACT_MATCH),
+     .truncates = true,
+     .find_classes = qt_classes_of_label_sets},
+    {.name = "token_classification",
+     .head = QT_HEAD_TAGS,
+     .answers = true,
+     .readers = {[QT_TRANSFORMERS] = &qt_tagged_reader},
+     .label = qt_label_tags,
+     .scorer = &qt_tag_scorer,
+     .metrics = METRICS_OF_HITS | METRIC(ACCURACY),
+     .best_by = QT_METRIC_F1,
+     .truncates = true,
+     .find_classes = qt_classes_of_tags,
+     .needs = "a tag for each word; give CoNLL's columns, or a table with lists in `tokens` and `tags`"},
+    {.name = "embedding",
+     .head = QT_HEAD_EMBEDDING,
+     .answers = true,
+     .readers = {[QT_TRANSFORMERS] = &qt_embedded_reader},
+     .label = qt_label_texts,
+     .scorer = &qt_embedding_scorer,
+     .metrics = METRIC(PEARSON) | METRIC(SPEARMAN) | METRIC(AVERAGE_PRECISION) | METRIC(ACCURACY) |
+                METRIC(RECALL_AT_10) | METRIC(MRR) | METRIC(NDCG),
+     .truncates = true,
+     .needs = "pairs of texts; give a table with sentence1, sentence2 and a score, or with a query and a "
+              "document"},
 };
 
 _Static_assert(QT_COUNT(kinds) == QT_COUNT(((const char *[]){QT_TASK_NAMES})),

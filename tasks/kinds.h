@@ -6,6 +6,7 @@
 #include "tasks/scores.h"
 
 struct qt_batch;
+struct qt_classes;
 struct qt_pick;
 struct qt_split;
 struct qt_task;
@@ -27,6 +28,8 @@ typedef enum qt_task_flags {
     QT_USES_SERIES = 1 << 11,
     QT_USES_RECURRENT_FILES = 1 << 12,
     QT_USES_HEAD = 1 << 13,
+    QT_USES_CLASS_NAMES = 1 << 20,
+    QT_USES_PROMPTS = 1 << 21,
     QT_USES_PREFIX = 1 << 14, // and the languages that choose it
 } qt_task_flags;
 
@@ -63,12 +66,17 @@ typedef struct qt_baseline {
     const char *unit, *guess, *advice; // for the warning about a run that does not
 } qt_baseline;
 
+typedef qt_status qt_class_finder(struct qt_classes *classes, const struct qt_task *task, const char *path,
+                                  qt_error *err);
+qt_class_finder qt_classes_of_label_sets, qt_classes_of_tags;
+
 typedef struct qt_task_kind {
     const char *name; // --task
     qt_head_kind head;
     bool parallel;                                   // an example has a source too
     bool predicts_tokens;                            // so plain text will do
     bool labelled;                                   // a column of a table holds what it predicts
+    bool answers;                                    // `predict` gives its answer for any text
     const struct qt_reader *readers[QT_CONVENTIONS]; // NULL where such a model cannot do it
     void (*label)(const struct qt_split *split, struct qt_pick pick, struct qt_batch *batch);
     const struct qt_scorer *scorer;
@@ -76,12 +84,16 @@ typedef struct qt_task_kind {
     qt_metric best_by;           // chooses the best checkpoint where no flag does
     const qt_baseline *baseline; // or NULL
     // For a pretrained model.
-    int64_t context; // where no flag gives one; 0 for all that the model takes
-    bool truncates;  // at the tokenizer's model_max_length
+    int64_t context;               // where no flag gives one; 0 for all that the model takes
+    bool truncates;                // at the tokenizer's model_max_length
+    qt_class_finder *find_classes; // for a new head, unless a column holds one in each row
+    const char *needs;             // for messages: what a file must have, if its reader can take texts alone
 } qt_task_kind;
 
 // The choices of --task.
-#define QT_TASK_NAMES "translation", "language_modeling", "masked_lm", "classification", "regression", "squad"
+#define QT_TASK_NAMES                                                                         \
+    "translation", "language_modeling", "masked_lm", "classification", "regression", "squad", \
+        "multi_label_classification", "token_classification", "embedding"
 
 // Each is NULL if there is none.
 const qt_task_kind *qt_task_kind_named(const char *name);

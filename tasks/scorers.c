@@ -54,10 +54,13 @@ static qt_status add_next_tokens(qt_scoring *s, qt_error *err) {
     return qt_add_losses(s, qt_model_loss(s->model, s->tape, &s->batch.input, s->smoothing), err);
 }
 
-static void add_choice(qt_scoring *s, const float *logits, int64_t classes, int32_t label) {
+static void add_choice(qt_scoring *s, const float *logits, int64_t classes, int64_t row) {
+    int32_t label = s->batch.input.labels[row];
     int64_t best = 0;
     for (int64_t i = 1; i < classes; i++)
         best = logits[i] > logits[best] ? i : best;
+    if (s->choices)
+        s->choices[s->predictions + row] = (int32_t)best;
     if (best == label)
         s->correct++;
     if (best == 1 && label == 1)
@@ -78,7 +81,7 @@ static qt_status add_choices(qt_scoring *s, qt_error *err) {
         for (int64_t row = 0; row < logits->rows; row++) {
             QT_RUN(tape->backend, download, host, logits->data + row * classes,
                    (size_t)classes * sizeof *host);
-            add_choice(s, host, classes, input->labels[first + row]);
+            add_choice(s, host, classes, first + row);
         }
         qt_tape_forget(tape, mark, NULL);
     }

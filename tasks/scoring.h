@@ -17,7 +17,10 @@ typedef struct qt_scoring {
     int64_t correct, both_positive;
     qt_moments predicted, actual; // numbers
     double products;              // of those two, about their means
+    int32_t *choices;             // gets each prediction's, unless it is NULL
+    qt_hits *hits;
     struct qt_answer *answers;
+    struct qt_embeddings *embeddings;
     qt_arena arena;
 } qt_scoring;
 
@@ -31,10 +34,14 @@ typedef struct qt_scorer {
     bool smooths;                                                         // its loss takes label smoothing
 } qt_scorer;
 
-extern const qt_scorer qt_next_token_scorer, qt_choice_scorer, qt_number_scorer, qt_span_scorer;
+extern const qt_scorer qt_next_token_scorer, qt_choice_scorer, qt_number_scorer, qt_span_scorer,
+    qt_label_set_scorer, qt_tag_scorer, qt_embedding_scorer;
 
 // `losses` is as from qt_model_loss.
 qt_status qt_add_losses(qt_scoring *s, const qt_value *losses, qt_error *err);
+
+// The batch's, of the original and of the model.
+qt_status qt_download_both_logits(qt_scoring *s, float *logits[2], qt_error *err);
 
 // For the rows' baselines.
 qt_baseline_loss qt_entropy_of_tokens, qt_entropy_of_labels, qt_variance_of_numbers;

@@ -29,6 +29,8 @@ static qt_status load_one(qt_split *split, const qt_model *model, const char *na
     examples->path = files->paths[QT_TARGET];
     const qt_reader *reader = qt_task_reader(task);
     QT_TRY(reader->read(split, model, name, err));
+    if (examples->unlabelled && !task->options.unlabelled && !task->options.labels_optional)
+        return qt_fail_unlabelled(task, examples->path, err);
     if (!qt_example_count(examples))
         return QT_FAIL(err, QT_ERR_INPUT, "%s: holds too little text to predict anything; check the file",
                        examples->path);

@@ -46,4 +46,4 @@ typedef struct qt_reader {
 
 extern const qt_reader qt_pair_reader, qt_text_pair_reader, qt_block_reader, qt_window_reader,
     qt_stream_reader, qt_masked_reader, qt_token_row_reader, qt_word_row_reader, qt_series_reader,
-    qt_squad_reader;
+    qt_squad_reader, qt_label_set_reader, qt_tagged_reader, qt_embedded_reader;

@@ -80,7 +80,10 @@ static void notice_unused_flags(const qt_task *task, qt_task_flags used) {
         {"no-standardize", options->no_standardise, QT_USES_SERIES},
         {"variable-windows", options->variable_windows, QT_USES_VARIABLE_WINDOWS},
         {"vocab", options->vocab_file, QT_USES_RECURRENT_FILES},
-        {"classes", options->classes, QT_USES_RECURRENT_FILES},
+        {"classes", options->classes, QT_USES_RECURRENT_FILES | QT_USES_CLASS_NAMES},
+        {"prompt", options->prompt, QT_USES_PROMPTS},
+        {"prompt-name", options->prompt_name, QT_USES_PROMPTS},
+        {"document-prompt", options->document_prompt, QT_USES_PROMPTS},
         {"word-vectors", options->word_vectors, QT_USES_RECURRENT_FILES},
         {"head", options->head, QT_USES_HEAD},
     };

@@ -33,6 +33,9 @@ typedef struct qt_task_options {
     const char *model_task, *prefix; // as in qt_task_choice
     qt_tokenizer *tokenizer;         // the model's, if it is open already
     bool unlabelled;                 // labels are not read, and need not be there
+    bool labels_optional;            // a file of texts alone will do, where the task's reader can take one
+    bool may_fit_head;               // so an embedder counts as a bare encoder, unless the data has pairs
+    const char *prompt, *prompt_name, *document_prompt; // of an embedder
 
     // For a recurrent model, likewise.
     const char *sequence_column, *time_column, *features; // the last with commas between its names
@@ -100,6 +103,9 @@ qt_status qt_task_check_fairseq(const qt_task_options *options, const char *mode
                                 qt_error *err);
 
 qt_status qt_task_check_head(const qt_task *task, const qt_model *model, qt_error *err);
+
+// For a file of texts alone.
+qt_status qt_fail_unlabelled(const qt_task *task, const char *path, qt_error *err);
 
 // The flags that ask for another head than the one that would do.
 typedef struct qt_head_options {

@@ -74,8 +74,19 @@ static qt_status load_validation(qt_training_data *data, const qt_task *task, co
                                                                             : "a train and a valid file");
     if (data->has_valid && task->options.joins_valid_shards)
         QT_TRY(check_shards_are_joined(task, validation->subset, err));
-    if (data->has_valid)
-        return qt_split_load(&data->valid, model, validation->subset, err);
+    if (data->has_valid) {
+        QT_TRY(qt_split_load(&data->valid, model, validation->subset, err));
+        const qt_examples *examples = &data->valid.examples;
+        data->has_valid = !examples->unlabelled;
+        if (examples->unlabelled)
+            return needed || named ? qt_fail_unlabelled(task, examples->path, err) : QT_OK;
+        if (examples->lacks & 1U << validation->metric)
+            return QT_FAIL(err, QT_ERR_USAGE,
+                           "--best-checkpoint-metric: the columns of %s give no %s; `qtool eval` shows those "
+                           "that they do",
+                           examples->path, qt_metric_name(validation->metric));
+        return QT_OK;
+    }
     if (needed)
         return QT_FAIL(err, QT_ERR_USAGE,
                        "--eval-bleu, --patience, asgd and reduce_lr_on_plateau need validation; pass "

@@ -21,7 +21,7 @@ static void print_scores(const qt_eval_result *result, const qt_eval_options *jo
         cli_print_line("loss        %.4f bits, with label smoothing %g", scores[QT_METRIC_LOSS],
                        result->label_smoothing);
         cli_print_line("nll_loss    %.4f bits", scores[QT_METRIC_NLL_LOSS]);
-    } else if (in_bits) {
+    } else if (in_bits && !isnan(scores[QT_METRIC_LOSS])) {
         cli_print_line("loss        %.4f bits", scores[QT_METRIC_LOSS]);
     }
     for (qt_metric metric = QT_METRIC_PERPLEXITY; metric < QT_METRICS; metric++)
@@ -29,9 +29,11 @@ static void print_scores(const qt_eval_result *result, const qt_eval_options *jo
             cli_print_line("f1          %.2f, with '%s' as the positive class", scores[metric],
                            result->positive_class);
         else if (!isnan(scores[metric]))
-            cli_print_line("%-11s %.*f", qt_metric_name(metric), in_bits ? 2 : 4, scores[metric]);
+            cli_print_line("%-11s %.*f", qt_metric_name(metric), qt_metric_decimals(metric), scores[metric]);
     if (job->against)
         cli_print_line("kl          %.4g bits, against %s", result->figures.kl, job->against);
+    if (!isnan(qt_eval_cosine(result)))
+        cli_print_line("cosine      %.4f, to its embeddings", qt_eval_cosine(result));
 }
 
 static qt_status print_taken(const qt_eval_result *result, const qt_eval_options *job, bool verbose,
@@ -77,8 +79,8 @@ static qt_status print_changes(const qt_eval_result *result, qt_error *err) {
     for (qt_metric metric = 0; metric < QT_METRICS; metric++) {
         bool is_loss = metric < QT_METRIC_PERPLEXITY;
         if (!is_loss || (is_in_bits(result) && (metric == QT_METRIC_LOSS || result->label_smoothing > 0)))
-            add_change(&table, qt_metric_name(metric), is_loss || !is_in_bits(result) ? 4 : 2,
-                       before->scores.of[metric], after->scores.of[metric]);
+            add_change(&table, qt_metric_name(metric), qt_metric_decimals(metric), before->scores.of[metric],
+                       after->scores.of[metric]);
     }
     add_change(&table, "kl", decimals_for(fmax(before->kl, after->kl)), before->kl, after->kl);
     CLI_TABLE_ROW(&table, "size", qt_show_size(before->tensor_bytes).text,

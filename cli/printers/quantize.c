@@ -36,6 +36,18 @@ static qt_status print_table(const qt_quantize_result *result, qt_error *err) {
     return QT_OK;
 }
 
+static void print_quality(const qt_quality *quality) {
+    if (isnan(quality->losses[0]))
+        cli_print_line("KL divergence %.3g bits", quality->divergence);
+    else
+        cli_print_line("loss %.4g, from %.4g; KL divergence %.3g bits", quality->losses[1],
+                       quality->losses[0], quality->divergence);
+    if (quality->embeds)
+        cli_print_line("mean cosine %.4f to the original's embeddings", quality->agreement);
+    else if (!isnan(quality->agreement))
+        cli_print_line("%.2f%% of the answers are the original's", 100 * quality->agreement);
+}
+
 static void print_judges(const qt_quantize_result *result) {
     cli_print_line("on %s data (%s)", result->quality.held_out ? "held-out" : "the calibration",
                    result->check);
@@ -107,8 +119,7 @@ static void print_summary(const qt_quantize_result *result, const char *output, 
                        qt_show_size(result->input_bytes - result->original_bytes).text);
     const qt_quality *quality = &result->quality;
     if (result->check) {
-        cli_print_line("loss %.4g, from %.4g; KL divergence %.3g bits", quality->losses[1],
-                       quality->losses[0], quality->divergence);
+        print_quality(quality);
         print_judges(result);
     }
     if (result->unchecked)
@@ -130,7 +141,8 @@ static void add_point(cli_table *table, const qt_quantize_result *result, uint64
                       double loss, const char *remark) {
     cli_table_cell(table, "%.2f", qt_bits_per_weight_of(result, bytes));
     CLI_TABLE_ROW(table, qt_show_size(bytes).text, kl,
-                  qt_show_beside(loss, qt_shown_loss(&result->quality, 0) / 10).text, remark);
+                  isnan(loss) ? "-" : qt_show_beside(loss, qt_shown_loss(&result->quality, 0) / 10).text,
+                  remark);
 }
 
 qt_status cli_print_sweep(const qt_request *request, const void *answer, qt_error *err) {

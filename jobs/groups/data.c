@@ -32,6 +32,10 @@ static const qt_option task[] = {
      TOKENS},
     {"max-answer-length", FIELD(max_answer_length), "N", "squad: the longest answer, in tokens; default 30",
      TOKENS},
+    {"prompt", FIELD(prompt), "TEXT", "embedding: what goes before each text or query; default: the model's"},
+    {"prompt-name", FIELD(prompt_name), "NAME", "embedding: one of the model's own prompts, such as query"},
+    {"document-prompt", FIELD(document_prompt), "TEXT",
+     "embedding: what goes before the second text of a pair"},
 };
 const qt_option_group qt_task_group = QT_GROUP("Task", task);
 
@@ -51,7 +55,8 @@ static const qt_option words[] = {
     {"vocab", FIELD(vocab_file), "FILE",
      "a recurrent model's words by id: a pickled list, JSON, or one on each line"},
     {"classes", FIELD(classes), "A,B",
-     "the names of a converted classifier's classes; default: 0, 1 and so on"},
+     "the names of a converted classifier's classes, or of a new head's tags or labels; default: 0, 1 and so "
+     "on"},
     {"keep-standardization", FIELD(keeps_standardisation), NULL,
      "export a recurrent model's weights as they are, for code that standardises by itself"},
 };

@@ -24,7 +24,10 @@ static void add_figures(qt_buffer *page, const qt_quantize_result *result) {
              qt_show_size(result->original_bytes).text);
     add_card(page, "Bits per weight", qt_html_number("%.2f", bits * (double)result->file_bytes).text, "from ",
              qt_html_number("%.2f", bits * (double)result->original_bytes).text);
-    if (quality->predictions)
+    if (quality->predictions && !isnan(quality->agreement))
+        add_card(page, quality->embeds ? "Cosine" : "Same answers",
+                 qt_html_number("%.4f", quality->agreement).text, "beside the dense model", "");
+    if (quality->predictions && !isnan(quality->losses[0]))
         add_card(page, quality->predicts_tokens ? "Perplexity" : "Loss",
                  qt_html_number("%.4g", qt_shown_loss(quality, 1)).text, "from ",
                  qt_html_number("%.4g", qt_shown_loss(quality, 0)).text);

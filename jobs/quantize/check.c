@@ -2,6 +2,7 @@
 #include "jobs/quantize/run.h"
 
 #include "base/json.h"
+#include "jobs/results.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -30,6 +31,9 @@ bool qt_has_collapsed(const qt_quality *quality, bool is_tuned) {
         return !(quality->divergence < limit);
     if (!quality->predictions || quality->divergence < limit)
         return false;
+    // An embedder's vectors must stay near those that are stored already, whatever its loss.
+    if (quality->embeds && !is_tuned)
+        return true;
     // Fine-tuning may take a model far from the dense one and leave it no worse. Without it, a small rise at
     // twice the limit only shows that the labels are as strange to the one as to the other.
     return !(quality->loss_rise < limit / 2) || (!is_tuned && quality->divergence >= 2 * limit);
@@ -49,10 +53,12 @@ size_t qt_blamed_count(const qt_quantize_result *result) {
 
 static void describe_collapse(const qt_quantize_result *result, qt_buffer *text) {
     const qt_quality *quality = &result->quality;
-    qt_buffer_format(text,
-                     "quality has collapsed, with a KL divergence of %.3g bits and a loss of %.3g where the "
-                     "original has %.3g",
-                     quality->divergence, quality->losses[1], quality->losses[0]);
+    qt_buffer_format(text, "quality has collapsed, with a KL divergence of %.3g bits", quality->divergence);
+    if (!isnan(quality->losses[0]))
+        qt_buffer_format(text, " and a loss of %.3g where the original has %.3g", quality->losses[1],
+                         quality->losses[0]);
+    if (quality->embeds)
+        qt_buffer_format(text, " (a mean cosine of %.3f to its embeddings)", quality->agreement);
     for (size_t i = 0; i < qt_blamed_count(result); i++)
         qt_buffer_format(text, "%s%.200s (%.0f%%)",
                          i ? ", " : "; most to blame: ", qt_costliest(result, i)->name,
@@ -76,10 +82,15 @@ json_t *qt_check_to_json(const qt_quantize_result *result) {
     const qt_quality *quality = &result->quality;
     if (!result->check)
         return json_null();
-    return json_pack("{s:o, s:b, s:I, s:o, s:o, s:o, s:b}", "data", qt_json_text(result->check), "held_out",
-                     quality->held_out, "predictions", (json_int_t)quality->predictions, "kl",
-                     qt_json_number(quality->divergence), "dense_loss", qt_json_number(quality->losses[0]),
-                     "loss", qt_json_number(quality->losses[1]), "collapsed", has_collapsed(result));
+    json_t *check =
+        json_pack("{s:o, s:b, s:I, s:o, s:o, s:o, s:b}", "data", qt_json_text(result->check), "held_out",
+                  quality->held_out, "predictions", (json_int_t)quality->predictions, "kl",
+                  qt_json_number(quality->divergence), "dense_loss", qt_json_number(quality->losses[0]),
+                  "loss", qt_json_number(quality->losses[1]), "collapsed", has_collapsed(result));
+    if (isnan(quality->agreement))
+        return check;
+    return qt_json_with(check, quality->embeds ? "cosine" : "agreement",
+                        json_real(quality->embeds ? quality->agreement : 100 * quality->agreement));
 }
 
 void qt_quantize_warn(const qt_quantize_result *result, const qt_reporter *reporter) {

@@ -50,6 +50,8 @@ json_t *qt_eval_json(const qt_request *request, const void *answer) {
                   (json_int_t)result->skipped, "tokens", (json_int_t)result->figures.scores.tokens,
                   "label_smoothing", qt_json_number(result->label_smoothing));
     object = with_figures(object, &result->figures);
+    if (!isnan(qt_eval_cosine(result)))
+        object = qt_json_with(object, "cosine", json_real(qt_eval_cosine(result)));
     if (*result->positive_class)
         object = qt_json_with(object, "positive_class", qt_json_shown(result->positive_class));
     if (result->taken.count) {
@@ -88,6 +90,7 @@ static qt_status run(qt_request *request, qt_error *err) {
     job->bleu.given = qt_given_search_flags(&request->options);
     job->bleu.search.batch_size = (int)job->task.batch_size;
     job->task.batch_size_valid = job->task.batch_size;
+    job->task.labels_optional = job->against != NULL;
     job->checkpoint = request->operands.items[0];
     job->data = request->operands.items[1];
     job->compute = qt_request_compute(request);
@@ -104,7 +107,9 @@ const qt_job qt_job_eval = {
     .description = "Losses are in bits per target token, and perplexity is never smoothed. A translation "
                    "model also gets BLEU, for which --remove-bpe and --detokenize apply to its output and to "
                    "the references alike. For a Hugging Face model DATA is plain text (perplexity), a table "
-                   "with a label (accuracy and F1, or mse and pearson) or SQuAD's JSON (exact match and F1).",
+                   "with a label (accuracy and F1, or mse and pearson) or SQuAD's JSON (exact match and F1). "
+                   "A token classifier takes CoNLL's columns (F1 of entities), and an embedder pairs of "
+                   "texts (Spearman's correlation with a score, or nDCG of retrieval).",
     .min_operands = 2,
     .max_operands = 2,
     .examples = {{"Score the test split", "qtool eval model.bin data --split test"},

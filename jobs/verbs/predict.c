@@ -1,4 +1,4 @@
-// `qtool predict`: its options, and its answers as CSV or JSON.
+// `qtool predict`: its options, and where its answers go.
 #include "jobs/predict.h"
 
 #include "base/file.h"
@@ -7,7 +7,6 @@
 #include "jobs/results.h"
 #include "jobs/verbs/steps.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 static const qt_option own[] = {
@@ -15,62 +14,6 @@ static const qt_option own[] = {
     {"split", QT_FIELD(qt_predict_options, split), "NAME", "the split of a folder"},
 };
 static const qt_option_group group = QT_GROUP("Options", own);
-
-json_t *qt_prediction_json(const qt_request *request, const void *answer) {
-    const qt_prediction *p = answer;
-    (void)request;
-    json_t *object = json_pack("{s:I}", "row", (json_int_t)p->row);
-    if (p->sequence)
-        object = qt_json_with(object, "sequence", qt_json_text(p->sequence));
-    if (!p->classes->count)
-        return qt_json_with(object, "prediction", json_real(p->number));
-    json_t *probabilities = json_object();
-    for (size_t i = 0; i < p->classes->count; i++)
-        probabilities = qt_json_with(probabilities, p->classes->items[i], json_real(p->probabilities[i]));
-    object = qt_json_with(object, "prediction", qt_json_text(p->classes->items[p->choice]));
-    return qt_json_with(object, "probabilities", probabilities);
-}
-
-static void format_header(const qt_prediction *p, qt_buffer *line) {
-    qt_buffer_format(line, "%s,prediction", p->sequence ? "sequence" : "row");
-    for (size_t i = 0; i < p->classes->count; i++) {
-        QT_AUTO(qt_buffer) name = {0};
-        qt_buffer_format(&name, "p(%s)", p->classes->items[i]);
-        qt_buffer_append_text(line, ",");
-        qt_append_csv_cell(line, qt_buffer_text(&name));
-    }
-}
-
-static void format_csv(const qt_prediction *p, qt_buffer *line) {
-    if (p->sequence)
-        qt_append_csv_cell(line, p->sequence);
-    else
-        qt_buffer_format(line, "%" PRId64, p->row);
-    qt_buffer_append_text(line, ",");
-    if (p->classes->count)
-        qt_append_csv_cell(line, p->classes->items[p->choice]);
-    else
-        qt_buffer_format(line, "%.9g", p->number);
-    for (size_t i = 0; i < p->classes->count; i++)
-        qt_buffer_format(line, ",%.6g", p->probabilities[i]);
-}
-
-qt_status qt_write_prediction(const qt_prediction *p, bool as_json, qt_line_sink *write_line, void *user,
-                              qt_error *err) {
-    QT_AUTO(qt_buffer) line = {0};
-    if (as_json) {
-        json_auto_t *object = qt_prediction_json(NULL, p);
-        QT_TRY(qt_json_format(object, &line, err));
-        return write_line(user, &line, err);
-    }
-    if (p->row == 1) {
-        format_header(p, &line);
-        QT_TRY(write_line(user, &line, err));
-        qt_buffer_truncate(&line, 0);
-    }
-    format_csv(p, &line);
-    return write_line(user, &line, err);
-}
 
 typedef struct output_file {
     bool as_json;
@@ -139,15 +82,17 @@ static qt_status run(qt_request *request, qt_error *err) {
 
 const qt_job qt_job_predict = {
     .name = "predict",
-    .summary = "write a classifier's or a regressor's answers",
+    .summary = "write a model's classes, numbers, tags or embeddings",
     .operands = "CKPT DATA",
     .description =
         "DATA is a table or an .npz file, with or without labels. The result is CSV with a line for each row "
-        "or sequence, in the order of the file: the prediction, and each class's probability. With --json "
-        "it is an object a line.",
+        "or sequence, in the order of the file: the prediction, and each class's probability. A token "
+        "classifier has a line for each word, and an embedder gives each text's vector, or the similarity of "
+        "a pair. Those two also take a text a line. With --json it is an object for each row.",
     .min_operands = 2,
     .max_operands = 2,
     .examples = {{"Classify texts", "qtool predict ./classifier reviews.csv -o verdicts.csv"},
+                 {"Embed texts", "qtool predict ./all-MiniLM-L6-v2 texts.txt --json"},
                  {"Classify series", "qtool predict run/checkpoint_last.bin sensors.csv"},
                  {"Use one of several heads", "qtool predict glue.bin pairs.tsv --head mrpc --json"}},
     .groups = {&group, &qt_task_group, &qt_series_group, QT_LANGUAGE_GROUPS, &qt_batch_group},

@@ -6,7 +6,7 @@ qt_value *qt_op_sequence_loss(qt_tape *tape, qt_value *scores, const qt_sequence
     if (!node)
         return NULL;
     qt_sequence_loss work = *loss;
-    work.columns = scores->width;
+    work.columns = loss->kind == QT_LOSS_SPAN ? scores->width : 1; // else each score is a sequence of its own
     work.scores = scores->data;
     work.losses = node->output.data = onto ? onto->data : qt_tape_zeros(tape, 2 * loss->sequences);
     work.gradient = tape->pass.gradients ? qt_tape_floats(tape, scores->rows * scores->width) : NULL;

@@ -149,7 +149,7 @@ class QuantizeOptions(TypedDict, total=False):
     distill: float | None
     finetune_rounds: int | None
     quant_noise_kind: Literal["drop", "imitate"] | None
-    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad"] | None
+    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad", "multi_label_classification", "token_classification", "embedding"] | None
     context: int | None
     max_seq_length: int | None
     block_size: int | None
@@ -164,6 +164,9 @@ class QuantizeOptions(TypedDict, total=False):
     decimal_mark: Literal["point", "comma"] | None
     doc_stride: int | None
     max_answer_length: int | None
+    prompt: str | None
+    prompt_name: str | None
+    document_prompt: str | None
     sequence: str | None
     time: str | None
     window: int | None
@@ -246,7 +249,7 @@ class QuantizeOptions(TypedDict, total=False):
     max_tokens_valid: int | None
     batch_size_valid: int | None
     max_sentences_valid: int | None
-    best_checkpoint_metric: Literal["loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson"] | None
+    best_checkpoint_metric: Literal["loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson", "precision", "recall", "macro_f1", "spearman", "ap", "recall@10", "mrr@10", "ndcg@10"] | None
     maximize_best_checkpoint_metric: bool | None
     eval_bleu: bool | None
     eval_bleu_args: str | dict[str, object] | None
@@ -291,7 +294,7 @@ class EvaluateOptions(TypedDict, total=False):
     label_smoothing: float | None
     no_bleu: bool | None
     bleu_tokenizer: Literal["auto", "none", "13a"] | None
-    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad"] | None
+    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad", "multi_label_classification", "token_classification", "embedding"] | None
     context: int | None
     max_seq_length: int | None
     block_size: int | None
@@ -306,6 +309,9 @@ class EvaluateOptions(TypedDict, total=False):
     decimal_mark: Literal["point", "comma"] | None
     doc_stride: int | None
     max_answer_length: int | None
+    prompt: str | None
+    prompt_name: str | None
+    document_prompt: str | None
     sequence: str | None
     time: str | None
     window: int | None
@@ -453,7 +459,7 @@ class TrainOptions(TypedDict, total=False):
     nwordstgt: int | None
     max_vocab: int | None
     joined_dictionary: bool | None
-    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad"] | None
+    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad", "multi_label_classification", "token_classification", "embedding"] | None
     context: int | None
     max_seq_length: int | None
     block_size: int | None
@@ -468,6 +474,9 @@ class TrainOptions(TypedDict, total=False):
     decimal_mark: Literal["point", "comma"] | None
     doc_stride: int | None
     max_answer_length: int | None
+    prompt: str | None
+    prompt_name: str | None
+    document_prompt: str | None
     sequence: str | None
     time: str | None
     window: int | None
@@ -551,7 +560,7 @@ class TrainOptions(TypedDict, total=False):
     max_tokens_valid: int | None
     batch_size_valid: int | None
     max_sentences_valid: int | None
-    best_checkpoint_metric: Literal["loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson"] | None
+    best_checkpoint_metric: Literal["loss", "nll_loss", "ppl", "bleu", "accuracy", "f1", "exact_match", "mse", "pearson", "precision", "recall", "macro_f1", "spearman", "ap", "recall@10", "mrr@10", "ndcg@10"] | None
     maximize_best_checkpoint_metric: bool | None
     eval_bleu: bool | None
     eval_bleu_args: str | dict[str, object] | None
@@ -620,7 +629,7 @@ class GenerateOptions(TypedDict, total=False):
 
 
 class PredictOptions(TypedDict, total=False):
-    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad"] | None
+    task: Literal["translation", "language_modeling", "masked_lm", "classification", "regression", "squad", "multi_label_classification", "token_classification", "embedding"] | None
     context: int | None
     max_seq_length: int | None
     block_size: int | None
@@ -635,6 +644,9 @@ class PredictOptions(TypedDict, total=False):
     decimal_mark: Literal["point", "comma"] | None
     doc_stride: int | None
     max_answer_length: int | None
+    prompt: str | None
+    prompt_name: str | None
+    document_prompt: str | None
     sequence: str | None
     time: str | None
     window: int | None

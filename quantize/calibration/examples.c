@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { PROMPT_TOKENS = 24, ANSWER_TOKENS = 48, MASKED_TOKENS = 64 };
+enum { PROMPT_TOKENS = 24, ANSWER_TOKENS = 48, MASKED_TOKENS = 64, SHOWN_VALUES = 6 };
 
 typedef struct speaker {
     qt_model model;
@@ -67,6 +67,20 @@ static qt_status name_class(const speaker *s, const qt_value *logits, qt_buffer 
     return QT_OK;
 }
 
+// The labels that apply, or each token's tag.
+static qt_status list_classes(const speaker *s, const qt_value *logits, qt_buffer *answer, qt_error *err) {
+    QT_AUTO(qt_classes) classes = {0};
+    QT_TRY(qt_classes_of_model(&classes, &s->model, err));
+    for (int64_t row = 0; row < qt_min(logits->rows, MASKED_TOKENS); row++) {
+        const float *own = logits->data + row * logits->width;
+        int32_t best = largest(own, logits->width, 1);
+        for (int32_t i = 0; i < logits->width; i++)
+            if (s->model.head_kind == QT_HEAD_TAGS ? i == best : own[i] > 0)
+                qt_buffer_format(answer, "%s%s", answer->size ? " | " : "", classes.names.items[i]);
+    }
+    return QT_OK;
+}
+
 static qt_status read_head(speaker *s, const qt_model_input *sample, qt_buffer *input, qt_buffer *answer,
                            qt_error *err) {
     qt_tape_start(&s->tape, (qt_pass){0});
@@ -77,6 +91,10 @@ static qt_status read_head(speaker *s, const qt_model_input *sample, qt_buffer *
     spell(s, QT_TARGET, sample->target.ids, sample->scored ? qt_min(shown, MASKED_TOKENS) : shown, input);
     if (s->model.head_kind == QT_HEAD_CLASSES)
         return name_class(s, logits, answer, err);
+    if (qt_head_has_classes(s->model.head_kind))
+        return list_classes(s, logits, answer, err);
+    for (int64_t i = 0; s->model.embedding && i < qt_min(logits->width, SHOWN_VALUES); i++)
+        qt_buffer_format(answer, "%.3f %s", logits->data[i], i + 1 == SHOWN_VALUES ? "..." : "");
     if (s->model.head_kind == QT_HEAD_NUMBER)
         qt_buffer_format(answer, "%.4g",
                          qt_model_number_standard(&s->model).mean +

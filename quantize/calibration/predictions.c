@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/threads.h"
+#include "tasks/scores.h"
 
 #include <math.h>
 
@@ -73,11 +74,18 @@ static void probe_prediction(void *context, int64_t index, int thread) {
     probe(all->logits->data + p.first, p, qt_random_key(all->key, (uint64_t)index));
 }
 
+static bool is_gaussian(const qt_model *model) {
+    return model->head_kind == QT_HEAD_NUMBER || model->head_kind == QT_HEAD_EMBEDDING;
+}
+
 int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_value *logits, uint64_t key) {
     int64_t count = prediction_count(model, input, logits);
-    if (model->head_kind == QT_HEAD_NUMBER) {
-        for (int64_t index = 0; index < count; index++)
-            logits->data[index] = random_sign(key, index);
+    if (is_gaussian(model) || model->head_kind == QT_HEAD_LABELS) {
+        for (int64_t i = 0; i < logits->rows * logits->width; i++) {
+            // A label's deviation is sqrt(p (1 - p)).
+            float deviation = is_gaussian(model) ? 1 : 0.5F / coshf(fminf(fabsf(logits->data[i]), 40) / 2);
+            logits->data[i] = random_sign(key, i) * deviation;
+        }
         return count;
     }
     take_log_softmax(model, input, logits);
@@ -89,15 +97,42 @@ int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_v
 double qt_logits_divergence(const qt_model *model, const qt_model_input *input, qt_value *dense,
                             qt_value *other, int64_t *predictions) {
     *predictions = prediction_count(model, input, dense);
-    bool is_number = model->head_kind == QT_HEAD_NUMBER;
-    if (!is_number) {
+    bool is_number = is_gaussian(model);
+    bool are_labels = model->head_kind == QT_HEAD_LABELS;
+    if (!is_number && !are_labels) {
         take_log_softmax(model, input, dense);
         take_log_softmax(model, input, other);
     }
     double sum = 0;
     for (int64_t i = 0; i < dense->rows * dense->width; i++) {
         float difference = dense->data[i] - other->data[i];
-        sum += difference * (is_number ? difference / 2 : expf(dense->data[i]));
+        sum += are_labels ? qt_divergence_of_label(dense->data[i], other->data[i])
+                          : difference * (is_number ? difference / 2 : expf(dense->data[i]));
     }
+    return sum;
+}
+
+static double agreement_of_row(qt_head_kind head, const float *a, const float *b, int64_t width) {
+    double cosine = 0;
+    bool same_signs = true;
+    int64_t best[2] = {0};
+    for (int64_t i = 0; i < width; i++) {
+        cosine += (double)a[i] * b[i];
+        same_signs &= (a[i] > 0) == (b[i] > 0);
+        best[0] = a[i] > a[best[0]] ? i : best[0];
+        best[1] = b[i] > b[best[1]] ? i : best[1];
+    }
+    if (head == QT_HEAD_EMBEDDING)
+        return cosine;
+    return head == QT_HEAD_LABELS ? same_signs : best[0] == best[1];
+}
+
+double qt_logits_agreement(const qt_model *model, const qt_value *dense, const qt_value *other) {
+    qt_head_kind head = model->head_kind;
+    if (head != QT_HEAD_EMBEDDING && head != QT_HEAD_LABELS && head != QT_HEAD_TAGS)
+        return NAN;
+    double sum = 0;
+    for (int64_t at = 0; at < dense->rows * dense->width; at += dense->width)
+        sum += agreement_of_row(head, dense->data + at, other->data + at, dense->width);
     return sum;
 }

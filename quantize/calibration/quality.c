@@ -25,7 +25,7 @@ static qt_status run(contender *c, const qt_model_input *input, qt_error *err) {
     c->logits = qt_model_logits(model, tape, features);
     QT_TRY(qt_hooked_model_check(&c->hooked, err));
     for (int64_t row = 0; row < losses->rows; row++)
-        c->loss += losses->data[2 * row + 1];
+        c->loss += input->unlabelled ? NAN : losses->data[2 * row + 1];
     c->scored += (double)losses->rows;
     return QT_OK;
 }
@@ -65,6 +65,7 @@ qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, co
         QT_TRY(qt_check_stop(reporter, err));
         QT_TRY(run(&before, &batches[batch], err));
         QT_TRY(run(&after, &batches[batch], err));
+        quality->agreement += qt_logits_agreement(model, before.logits, after.logits);
         nats += qt_logits_divergence(model, &batches[batch], before.logits, after.logits, &predictions);
         quality->predictions += predictions;
         qt_report_progress(reporter, "comparing with the dense model", (int64_t)batch + 1, (int64_t)count,
@@ -72,6 +73,8 @@ qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, co
     }
     bool of_numbers = model->head_kind == QT_HEAD_NUMBER;
     double variance = of_numbers ? variance_of_numbers(judges) : 1;
+    quality->agreement /= (double)quality->predictions;
+    quality->embeds = model->head_kind == QT_HEAD_EMBEDDING;
     quality->label_variance = variance;
     quality->divergence = (nats < 0 ? 0 : nats) / variance / M_LN2 / (double)quality->predictions;
     quality->loss_rise = (after.loss - before.loss) / before.scored / (of_numbers ? 2 * variance : 1) / M_LN2;

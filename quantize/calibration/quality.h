@@ -10,9 +10,10 @@ typedef struct qt_quality {
     // variance.
     double divergence;
     double label_variance; // 1 unless it predicts numbers
-    double losses[2];      // of the dense and the quantized model, in `eval`'s unit
+    double losses[2];      // of the dense and the quantized model, in `eval`'s unit; NaN without labels
     double loss_rise;      // their difference, in bits
-    bool predicts_tokens, on_own_text, translates;
+    double agreement;      // the mean of qt_logits_agreement
+    bool embeds, predicts_tokens, on_own_text, translates;
 } qt_quality;
 
 qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, const qt_state_dict *quantized,

@@ -22,9 +22,14 @@ static qt_status copy_sequences(qt_arena *arena, qt_sequences *sequences, qt_err
 }
 
 static int64_t label_count(const qt_model *model, const qt_model_input *input) {
-    if (model->head_kind == QT_HEAD_NEXT_TOKEN || model->head_kind == QT_HEAD_MASKED_TOKEN)
+    if (model->head_kind <= QT_HEAD_MASKED_TOKEN || model->head_kind == QT_HEAD_TAGS)
         return input->scored ? input->scored_count : qt_token_count(input->target);
     return (int64_t)input->target.count * (model->head_kind == QT_HEAD_SPAN ? 2 : 1);
+}
+
+static int64_t number_count(const qt_model *model, const qt_model_input *input) {
+    return model->embedding ? input->target.count / input->texts
+                            : input->target.count * qt_model_classes(model);
 }
 
 // Each batch of streams stands alone, since they are not run in order.
@@ -53,10 +58,10 @@ static qt_status copy_recurrent_input(qt_arena *arena, const qt_model *model, qt
 static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_input *input, qt_error *err) {
     if (!model->has_encoder)
         input->source = (qt_sequences){0};
-    if (model->head_kind == QT_HEAD_NUMBER) {
+    if (input->numbers) {
         input->labels = NULL;
-        input->numbers =
-            (const void *)qt_arena_copy(arena, input->numbers, (size_t)input->target.count * sizeof(float));
+        input->numbers = (const void *)qt_arena_copy(arena, input->numbers,
+                                                     (size_t)number_count(model, input) * sizeof(float));
         if (!input->numbers)
             return QT_FAIL_MEMORY(err);
     }
@@ -161,7 +166,9 @@ static qt_status draw(qt_samples *samples, qt_task *task, const qt_model *model,
 qt_status qt_samples_load(qt_samples *samples, const char *data, const qt_model *model,
                           const qt_sample_order *order, qt_error *err) {
     QT_AUTO(qt_task) task = {0};
-    QT_TRY(qt_task_open(&task, data, order->task, model, order->reporter, err));
+    qt_task_options options = *order->task;
+    options.labels_optional = true;
+    QT_TRY(qt_task_open(&task, data, &options, model, order->reporter, err));
     QT_TRY(qt_task_check_head(&task, model, err));
     bool has_train = qt_dataset_has_split(&task.dataset, "train");
     bool has_valid = qt_dataset_has_split(&task.dataset, "valid");

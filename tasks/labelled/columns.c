@@ -12,8 +12,8 @@ static const char *const pair_names[][2] = {{"sentence1", "sentence2"},   {"#1 S
                                             {"question", "sentence"},     {"question", "passage"},
                                             {"text1", "text2"},           {"text_a", "text_b"},
                                             {"sentence_a", "sentence_b"}, {"text", "text_pair"}};
-static const char *const text_names[] = {"sentence", "text",  "review",   "content", "comment",
-                                         "message",  "tweet", "document", NULL};
+static const char *const text_names[] = {"sentence", "text",  "review",   "content",      "comment",
+                                         "message",  "tweet", "document", "comment_text", NULL};
 
 enum { MAX_LIKELY_NAMES = 64 };
 

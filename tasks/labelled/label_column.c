@@ -165,6 +165,30 @@ qt_status qt_classes_of_column(qt_classes *classes, const qt_table *table, int c
     return QT_OK;
 }
 
+qt_status qt_classes_note(qt_classes *classes, qt_text label, qt_error *err) {
+    qt_spell_label(classes, label, false);
+    QT_TRY(qt_buffer_check(&classes->key, err));
+    const char *name = qt_buffer_text(&classes->key);
+    if (qt_name_map_find(&classes->spellings, name, classes->key.size) >= 0)
+        return QT_OK;
+    if (!*name)
+        return QT_FAIL(err, QT_ERR_INPUT, "a label is empty; fill it in, or remove it");
+    if (classes->names.count == MAX_CLASSES)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "more than the limit of %d different labels; check --label",
+                       MAX_CLASSES);
+    return qt_classes_add(classes, qt_arena_string(&classes->arena, name), err);
+}
+
+qt_status qt_classes_sort(qt_classes *classes, qt_error *err) {
+    const char **names = classes->names.items;
+    size_t count = classes->names.count;
+    qsort((void *)names, count, sizeof *names, compare_names);
+    *classes = (qt_classes){.key = classes->key, .arena = classes->arena};
+    for (size_t i = 0; i < count; i++)
+        QT_TRY(qt_classes_add(classes, names[i], err));
+    return QT_OK;
+}
+
 qt_status qt_classes_announce(const qt_classes *classes, const qt_table *table, int column,
                               const qt_reporter *reporter, qt_error *err) {
     const char *name = table->columns.items[column];

@@ -167,24 +167,29 @@ static qt_status note_spelling(qt_classes *classes, const qt_table *table, size_
     return QT_OK;
 }
 
+qt_status qt_class_of_label(qt_classes *classes, qt_text label, int32_t *class, qt_error *err) {
+    *class = qt_classes_find(classes, label);
+    if (*class >= 0)
+        return QT_OK;
+    QT_TRY(qt_buffer_check(&classes->key, err));
+    QT_AUTO(qt_buffer) known = {0};
+    qt_classes_list(classes, &known);
+    if (!has_numbers_for_names(classes))
+        qt_buffer_format(&known, ", or 0 to %zu", classes->names.count - 1);
+    return QT_FAIL(
+        err, QT_ERR_INPUT,
+        "unknown label '%.*s'; the model's are %s; correct it, or choose another column with --label",
+        label.size < 60 ? (int)label.size : 60, label.data, qt_buffer_text(&known));
+}
+
 static qt_status class_of_row(qt_classes *classes, const qt_table *table, size_t row, int column,
                               int32_t *label, qt_error *err) {
     qt_text cell = qt_text_trim(qt_table_cell(table, row, column));
     // A model may have a class named NA, and then that very spelling means it.
     if (qt_cell_is_missing(cell) && (!cell.size || look_up(classes, &classes->spellings, cell) < 0))
         return qt_fail_missing_label(table, row, column, err);
-    *label = qt_classes_find(classes, cell);
-    if (*label >= 0)
+    if (qt_class_of_label(classes, cell, label, err) == QT_OK)
         return note_spelling(classes, table, row, cell, *label, err);
-    QT_TRY(qt_buffer_check(&classes->key, err));
-    QT_AUTO(qt_buffer) known = {0};
-    qt_classes_list(classes, &known);
-    if (!has_numbers_for_names(classes))
-        qt_buffer_format(&known, ", or 0 to %zu", classes->names.count - 1);
-    qt_error_set(
-        err, QT_ERR_INPUT,
-        "unknown label '%.*s'; the model's are %s; correct it, or choose another column with --label",
-        cell.size < 60 ? (int)cell.size : 60, cell.data, qt_buffer_text(&known));
     return qt_table_locate(table, row, column, err);
 }
 

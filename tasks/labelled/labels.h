@@ -32,6 +32,13 @@ qt_status qt_classes_announce(const qt_classes *classes, const qt_table *table, 
                               const qt_reporter *reporter, qt_error *err);
 int32_t qt_classes_find(qt_classes *classes, qt_text label); // or -1
 
+// The same, but an unknown label is an error.
+qt_status qt_class_of_label(qt_classes *classes, qt_text label, int32_t *class, qt_error *err);
+
+// For labels that do not fill a column: adds one unless it is there, and sorts them as a column's are.
+qt_status qt_classes_note(qt_classes *classes, qt_text label, qt_error *err);
+qt_status qt_classes_sort(qt_classes *classes, qt_error *err);
+
 // What a model is to predict: a class, or a number as its head gives it.
 typedef union qt_label_target {
     int32_t label;

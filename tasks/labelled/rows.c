@@ -2,7 +2,7 @@
 #include "model/recurrent/recurrent.h"
 #include "tasks/batch.h"
 #include "tasks/framing.h"
-#include "tasks/labelled/columns.h"
+#include "tasks/labelled/label_sets.h"
 #include "tasks/words.h"
 
 #include <inttypes.h>
@@ -115,12 +115,15 @@ static qt_status read_token_rows(qt_split *split, const qt_model *model, const c
     const qt_task *task = split->task;
     QT_AUTO(reading) r = {.split = split, .model = model};
     const qt_table *table = &r.table;
-    QT_TRY(qt_read_text_table(&r.table, &r.columns, task, split->examples.path, NULL, task->reporter, err));
+    const char *path = split->examples.path;
+    bool has_sets = model->head_kind == QT_HEAD_LABELS;
+    QT_TRY(has_sets ? qt_read_label_set_table(&r.table, &r.columns, task, path, task->reporter, err)
+                    : qt_read_text_table(&r.table, &r.columns, task, path, NULL, task->reporter, err));
     QT_TRY(qt_room_in_frame(task, r.columns.text_count, &r.room, err));
     QT_TRY(add_rows(&r, add_token_row, err));
-    QT_TRY(label_rows(&r, err));
+    QT_TRY(has_sets ? qt_read_label_sets(split, model, table, &r.columns, err) : label_rows(&r, err));
     const char *const *names = table->columns.items;
-    bool labelled = !task->options.unlabelled;
+    bool labelled = !task->options.unlabelled && r.columns.label >= 0;
     bool pair = r.columns.text_count == 2;
     qt_report(task->reporter, QT_LEVEL_INFO, "%s: %zu rows; text '%s%s%s%s%s'", table->path,
               table->rows.count, names[r.columns.texts[0]], pair ? "' with '" : "",
@@ -137,6 +140,9 @@ static qt_status read_token_rows(qt_split *split, const qt_model *model, const c
 
 const qt_reader qt_token_row_reader = {read_token_rows, &qt_shuffled_batching,
                                        .flags = QT_USES_LABELS | QT_USES_TEXT_COLUMNS};
+
+const qt_reader qt_label_set_reader = {read_token_rows, &qt_shuffled_batching,
+                                       .flags = QT_USES_LABELS | QT_USES_TEXT_COLUMNS | QT_USES_CLASS_NAMES};
 
 // ---- In words
 

@@ -3,11 +3,14 @@
 #include "families/limits.h"
 #include "families/others.h"
 #include "model/codec.h"
+#include "model/embedding.h"
+#include "tasks/embedded/texts.h"
 #include "tasks/files/tables.h"
 #include "tasks/labelled/columns.h"
 #include "tasks/labelled/labels.h"
 #include "tasks/open/open.h"
 #include "tasks/plain/conversations.h"
+#include "text/table/lists.h"
 
 #include <inttypes.h>
 
@@ -18,6 +21,12 @@ static qt_status kind_of_table(qt_task *task, const qt_task_kind *on_text, qt_er
     QT_AUTO(qt_table) table = {0};
     qt_columns columns;
     QT_TRY(qt_read_columns(&table, &columns, qt_task_main_file(task), &task->options, NULL, err));
+    bool has_word_lists = false;
+    QT_TRY(qt_has_word_lists(&table, task, &has_word_lists, err));
+    if (has_word_lists || (columns.label >= 0 && qt_cell_is_list(qt_table_cell(&table, 0, columns.label)))) {
+        task->kind = qt_task_kind_for(has_word_lists ? QT_HEAD_TAGS : QT_HEAD_LABELS, false);
+        return QT_OK;
+    }
     if (columns.label < 0 && columns.text_count && table.columns.count == (size_t)columns.text_count) {
         task->kind = on_text;
         return QT_OK;
@@ -38,10 +47,20 @@ static qt_status choose_kind(qt_task *task, const qt_model *model, qt_error *err
     const qt_task_kind *own = qt_task_kind_of(model);
     const qt_task_kind *on_text =
         qt_task_kind_for(model->body.causal ? QT_HEAD_NEXT_TOKEN : QT_HEAD_MASKED_TOKEN, false);
-    if (task->format == QT_DATA_QUESTIONS)
+    bool keeps_embedding = model->embedding && !task->options.may_fit_head;
+    if (model->embedding && !keeps_embedding)
+        QT_TRY(qt_holds_text_pairs(task, &keeps_embedding, err));
+    if (model->embedding && !keeps_embedding)
+        own = NULL;
+    bool is_conll = false;
+    if (task->options.may_fit_head && !model->body.causal && !(own && own->answers))
+        QT_TRY(qt_is_surely_conll(task, qt_task_main_file(task), &is_conll, err));
+    if (task->format == QT_DATA_QUESTIONS && !keeps_embedding)
         task->kind = qt_task_kind_for(QT_HEAD_SPAN, false);
-    else if (own && own->labelled)
+    else if (own && own->answers)
         task->kind = own;
+    else if (is_conll)
+        task->kind = qt_task_kind_for(QT_HEAD_TAGS, false);
     else if (task->format == QT_DATA_TABLE || task->options.label_column)
         return kind_of_table(task, on_text, err);
     else
@@ -52,7 +71,7 @@ static qt_status choose_kind(qt_task *task, const qt_model *model, qt_error *err
 // They are for a language model alone. To a classifier, or with --label, the file is a table.
 static qt_status find_conversations(qt_task *task, const qt_model *model, qt_error *err) {
     const qt_task_kind *language_modeling = qt_task_kind_for(QT_HEAD_NEXT_TOKEN, false);
-    bool classifies = qt_task_kind_of(model) && qt_task_kind_of(model)->labelled;
+    bool classifies = qt_task_kind_of(model) && qt_task_kind_of(model)->answers;
     bool holds = false;
     if (task->kind ? task->kind->predicts_tokens : !classifies && !task->options.label_column)
         QT_TRY(qt_holds_conversations(task, qt_task_main_file(task), &holds, err));
@@ -73,6 +92,8 @@ static qt_status choose_context(qt_task *task, const qt_model *model, qt_error *
     int32_t max_length = qt_tokenizer_facts_of(task->codec.tokenizer)->max_length;
     if (max_length && task->kind->truncates)
         usual = task->kind->context ? qt_min(usual, max_length) : max_length;
+    if (model->embedding && task->kind->head == QT_HEAD_EMBEDDING && model->embedding->settings.max_length)
+        usual = model->embedding->settings.max_length;
     task->context =
         task->options.tokens_per_sample ? task->options.tokens_per_sample : qt_min(usual, positions);
     if (task->context <= positions)
