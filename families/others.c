@@ -14,7 +14,6 @@ static const struct other {
     const char *type;
     const char *axes_of; // the family whose layers it has
     bool has_experts_inputs_first, ties_by_default;
-    const char *tokenizer;
     qt_tie output; // if it has a name of its own, which replaces that of `other_ties`
 } others[] = {
     // Names alone cannot tell: GPT-Neo and StarCoder have GPT-2's, on ordinary linear layers.
@@ -33,7 +32,6 @@ static const struct other {
     {"gemma", .ties_by_default = true},
     {"gemma2", .ties_by_default = true},
     {"gemma3_text", .ties_by_default = true},
-    {"t5", .tokenizer = "T5Tokenizer"},
     {"whisper", DECODER_OUTPUT("proj_out.weight", true)},
     {"moonshine", DECODER_OUTPUT("proj_out.weight", true)},
     {"moonshine_streaming", DECODER_OUTPUT("proj_out.weight", false)},
@@ -124,5 +122,5 @@ bool qt_ties_by_default(const char *type) {
 
 qt_usual_tokenizer qt_tokenizer_of_type(const char *type) {
     const qt_family *family = qt_family_named(type);
-    return family ? family->tokenizer : (qt_usual_tokenizer){.class = other_named(type)->tokenizer};
+    return family ? family->tokenizer : (qt_usual_tokenizer){0};
 }

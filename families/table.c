@@ -23,6 +23,7 @@
     ROW(qt_xlnet)                  \
     ROW(qt_bart)                   \
     ROW(qt_marian)                 \
+    ROW(qt_t5)                     \
     ROW(qt_series_lstm)            \
     ROW(qt_quant_lstm)             \
     ROW(qt_awd_lstm)               \

@@ -282,7 +282,17 @@ typedef struct qt_attention {
     // Neither of these goes with relative terms, and 0 is none.
     int64_t window; // with `causal`: a query sees only so many keys, up to its own
     float cap;      // soft-capping: each scaled score s becomes cap tanh(s / cap)
+    // T5's relative positions, with none of the three above and no more queries than keys; or NULL. The query
+    // whose own key is i adds distance_bias[max_keys - 1 - i + j][head] to its product with key j.
+    const float *distance_bias; // [2 max_keys - 1, heads]
 } qt_attention;
+
+// Where in `distance_bias` a query finds its bias for the first key. Those for the others are `heads` apart.
+QT_SHARED int64_t qt_first_bias(const qt_attention *attention, int64_t sequence, int64_t row, int64_t head) {
+    int64_t keys = attention->key_ends[sequence] - attention->key_starts[sequence];
+    int64_t own_key = keys - (attention->query_offsets[sequence + 1] - row);
+    return (attention->max_keys - 1 - own_key) * attention->heads + head;
+}
 
 // The first key within the window of a query whose own key is the last of `keys`.
 QT_SHARED int64_t qt_window_start(const qt_attention *attention, int64_t keys) {
@@ -294,6 +304,7 @@ typedef struct qt_attention_gradients {
     const float *out;
     float *q, *k, *v;
     qt_relative_terms relative;
+    float *distance_bias; // is added to
 } qt_attention_gradients;
 
 // Per row, in nats: nll = -log p[target];  loss = (1 - smoothing - e) nll - e sum(log p),

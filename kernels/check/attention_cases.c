@@ -51,7 +51,7 @@ void qt_try_cache_rows(qt_trial *t) {
 
 // The first sequence has the drawn lengths and the others are short; some have no query. An unused row
 // follows each one's keys, unless they are its queries' own rows. Returns the number of key rows.
-static int64_t lay_out_sequences(qt_trial *t, qt_attention *a, bool own_rows) {
+static int64_t lay_out_sequences(qt_trial *t, qt_attention *a, bool own_rows, bool biased) {
     enum { MAX_SEQUENCES = 33 };
     int32_t offsets[MAX_SEQUENCES + 1] = {0};
     int32_t starts[MAX_SEQUENCES + 1] = {0};
@@ -62,7 +62,8 @@ static int64_t lay_out_sequences(qt_trial *t, qt_attention *a, bool own_rows) {
     for (int64_t s = 0; s < a->sequences; s++) {
         bool shorter = s > 0 && !t->timed;
         int64_t own_queries = shorter ? (queries + s) % 7 : queries;
-        int64_t own_keys = qt_max(shorter ? 1 + (keys + s) % 11 : keys, a->causal ? own_queries : 1);
+        int64_t own_keys =
+            qt_max(shorter ? 1 + (keys + s) % 11 : keys, a->causal || biased ? own_queries : 1);
         if (own_rows)
             own_queries = own_keys;
         offsets[s + 1] = offsets[s] + (int32_t)own_queries;
@@ -92,7 +93,10 @@ static qt_attention heads(qt_trial *t, bool relative, int64_t *key_rows) {
         a.cap = qt_trial_option(t, "capped", 3) == 1 ? 4 : 0;
     }
     a.dropout = qt_trial_dropout(t);
-    *key_rows = lay_out_sequences(t, &a, relative);
+    bool biased = !relative && flag(t, "biased") && !a.window && a.cap == 0;
+    *key_rows = lay_out_sequences(t, &a, relative, biased);
+    if (biased)
+        a.distance_bias = qt_trial_input(t, "distance bias", (2 * a.max_keys - 1) * a.heads, unit);
     int64_t width = a.heads * a.head_width;
     a.q = qt_trial_input(t, "q", a.query_rows * width, unit);
     a.k = qt_trial_input(t, "k", *key_rows * width / a.group, unit);
@@ -134,6 +138,8 @@ static void run_backward(qt_trial *t, const qt_attention *a, int64_t key_rows, q
     grad.q = output(t, "d q", a->query_rows * width);
     grad.k = output(t, "d k", key_rows * width / a->group);
     grad.v = output(t, "d v", key_rows * width / a->group);
+    if (a->distance_bias)
+        grad.distance_bias = qt_trial_updated(t, "d distance bias", (2 * a->max_keys - 1) * a->heads, unit);
     t->flops *= 2.5; // five products for the forward pass's two
     QT_TRIAL_PREPARE(t, attention, a);
     QT_TRIAL_RUN(t, attention_backward, a, &grad);

@@ -125,6 +125,10 @@ void qt_cuda_attention_backward(qt_backend *backend, const qt_attention *attenti
     w.scores.weights = qt_frame_floats(&frame, content->products * content->rows * content->stride);
     compare(&w, content, d_out, w.values.padded, w.scores.weights);
     weigh(&w);
+    w.scores.bias_gradients = gradients->distance_bias;
+    if (attention->distance_bias)
+        QT_LAUNCH_WARPS(frame.gpu, bias_gradients, (2 * attention->max_keys - 1) * attention->heads,
+                        &w.scores);
     mix(&w, content, true, w.scores.weights, d_out, gradients->v, false);
 
     const qt_relative_terms *d = &gradients->relative;

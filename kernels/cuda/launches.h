@@ -137,6 +137,7 @@ typedef struct qt_attention_scores {
     int64_t strides[3]; // of their rows; the weights have the first
     float *weights;
     bool backward;
+    float *bias_gradients; // of a distance bias
 } qt_attention_scores;
 
 typedef struct qt_rounding_terms {
@@ -196,6 +197,7 @@ typedef struct qt_ring_search {
     X(pad_heads, qt_head_layout, false)             \
     X(unpad_heads, qt_head_layout, false)           \
     X(attention_weights, qt_attention_scores, true) \
+    X(bias_gradients, qt_attention_scores, true)    \
     X(rank_magnitudes, qt_rounding, true)           \
     X(round, qt_rounding, false)                    \
     X(round_backward, qt_rounding_terms, false)     \

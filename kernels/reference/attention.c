@@ -70,10 +70,14 @@ static int terms_of(const head_query *q, int64_t key, const qt_attention_gradien
     return 3;
 }
 
+static int64_t bias_at(const head_query *q, int64_t key) {
+    return qt_first_bias(q->attention, q->sequence, q->row, q->head) + key * q->attention->heads;
+}
+
 static double score(const head_query *q, int64_t key) {
     const qt_attention *a = q->attention;
     score_term terms[3];
-    double sum = 0;
+    double sum = a->distance_bias ? a->distance_bias[bias_at(q, key)] : 0;
     if (a->half_k) {
         for (int64_t i = 0; i < a->head_width; i++)
             sum += (double)a->q[q->at + i] * qt_f16_to_f32(a->half_k[key_at(q, key) + i]);
@@ -95,6 +99,8 @@ static void score_backward(const head_query *q, int64_t key, double d_score,
     const qt_attention *a = q->attention;
     if (a->cap > 0)
         d_score *= 1 - pow(share_of_cap(q, key), 2);
+    if (a->distance_bias)
+        grad->distance_bias[bias_at(q, key)] += (float)d_score;
     score_term terms[3];
     for (const score_term *t = terms, *end = terms + terms_of(q, key, grad, terms); t < end; t++)
         for (int64_t i = 0; i < a->head_width; i++) {

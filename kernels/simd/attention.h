@@ -33,6 +33,9 @@ static void find_scores(const query_block *block) {
     else
         compare_rows(block, queries_in(block, a->q), keys_in(block, a->k), block->probabilities,
                      block->stride);
+    for (int64_t row = 0; a->distance_bias && row < block->rows; row++)
+        add_distance_bias(a, qt_first_bias(a, block->sequence, block->first_row + row, block->head), 0,
+                          block->keys, block->probabilities + row * block->stride);
     for (int64_t row = 0; a->cap > 0 && row < block->rows; row++) {
         float *scores = block->probabilities + row * block->stride;
         cap_scores(scores, block->keys, a->scale, a->cap);
@@ -74,6 +77,18 @@ static void attend(const query_block *block) {
              queries_in(block, a->out), false);
 }
 
+// A diagonal of the scores has one bias. It is summed first, since other threads add to the same cache lines.
+static void add_bias_gradients(const query_block *block, float *gradients) {
+    const qt_attention *a = block->attention;
+    gradients += qt_first_bias(a, block->sequence, block->first_row, block->head);
+    for (int64_t diagonal = 1 - block->rows; diagonal < block->keys; diagonal++) {
+        float sum = 0;
+        for (int64_t row = qt_max(-diagonal, 0); row < qt_min(block->rows, block->keys - diagonal); row++)
+            sum += block->score_gradients[row * block->stride + row + diagonal];
+        gradients[diagonal * a->heads] += sum;
+    }
+}
+
 // d score = scale p (dropout(d out v^T) - d out . out)
 static void attend_backward(const query_block *block, const qt_attention_gradients *grad, bool accumulate) {
     const qt_attention *a = block->attention;
@@ -104,6 +119,8 @@ static void attend_backward(const query_block *block, const qt_attention_gradien
              keys_in(block, grad->v), accumulate);
     if (a->relative.positions)
         relative_scores_backward(block, grad);
+    if (a->distance_bias)
+        add_bias_gradients(block, grad->distance_bias);
 }
 
 static void clear_key_gradients(const query_block *block, const qt_attention_gradients *grad) {
@@ -172,7 +189,7 @@ static void simd_attention_backward(qt_backend *backend, const qt_attention *a,
                                     const qt_attention_gradients *grad) {
     int threads = qt_host_threads(backend, a->query_rows * a->max_keys * a->heads * a->head_width);
     // What adds to one gradient stays in one task: a group's heads, and with relative terms all sequences.
-    int64_t task_sequences = grad && a->relative.positions ? a->sequences : 1;
+    int64_t task_sequences = grad && (a->relative.positions || a->distance_bias) ? a->sequences : 1;
     int64_t task_heads = grad ? a->group : 1;
     if (task_sequences == 1 && a->sequences >= 8 * (int64_t)threads)
         task_heads = a->heads; // a thread then reads whole rows

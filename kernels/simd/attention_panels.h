@@ -18,6 +18,7 @@ typedef struct query_panel {
     vec largest[2], total[2];
     // A column sees the keys [hidden, seen). Neither gets smaller from one column to the next.
     int32_t hidden[PANEL_COLUMNS], seen[PANEL_COLUMNS];
+    int64_t first_bias[PANEL_COLUMNS]; // as qt_first_bias
 } query_panel;
 
 // c[rows, PANEL_COLUMNS] = kept? c + a[rows, depth] b[depth, PANEL_COLUMNS]
@@ -69,6 +70,7 @@ typedef struct key_run {
     float *k, *v;  // [count, stride]
     float *scores; // [count, PANEL_COLUMNS]
     float cap;
+    const qt_attention *biased; // NULL unless it has a distance bias
 } key_run;
 
 // The scores of one vector of columns become p. Returns `kept`.
@@ -99,12 +101,23 @@ INLINE vec update_softmax(query_panel *panel, const key_run *run, int64_t count,
     return kept;
 }
 
+static void bias_run(const query_panel *panel, const key_run *run, int64_t count) {
+    const qt_attention *a = run->biased;
+    for (int64_t key = 0; key < count; key++) {
+        const float *bias = a->distance_bias + (run->first + key) * a->heads;
+        for (int64_t column = 0; column < PANEL_COLUMNS; column++)
+            run->scores[key * PANEL_COLUMNS + column] += a->scale * bias[panel->first_bias[column]];
+    }
+}
+
 static void attend_run(query_panel *panel, const key_run *run) {
     int64_t count = qt_min(run->count, panel->seen[PANEL_COLUMNS - 1] - run->first);
     if (count <= 0 || run->first + count <= panel->hidden[0])
         return;
     multiply_panel(qt_rows(run->k, run->stride), count, run->head_width, panel->q, NULL, run->scores);
     cap_scores(run->scores, count * PANEL_COLUMNS, 1, run->cap);
+    if (run->biased)
+        bias_run(panel, run, count);
     const vec kept[2] = {update_softmax(panel, run, count, 0), update_softmax(panel, run, count, 1)};
     multiply_panel(qt_transposed(run->v, run->stride), run->head_width, count, run->scores,
                    run->first > panel->hidden[0] ? kept : NULL, panel->out);
@@ -147,6 +160,9 @@ static void start_panel(query_panel *panel, const column_block *block, int64_t f
             int64_t later_queries = queries_of(a, block->sequence) - 1 - column / a->group;
             panel->seen[i + c] = (int32_t)(keys - (a->causal ? later_queries : 0));
             panel->hidden[i + c] = (int32_t)qt_window_start(a, panel->seen[i + c]);
+            panel->first_bias[i + c] =
+                qt_first_bias(a, block->sequence, a->query_offsets[block->sequence] + column / a->group,
+                              block->head * a->group + column % a->group);
             q[c] = a->q + place_of_column(block, column);
         }
         for (int64_t j = 0; j < a->head_width; j += LANES) {
@@ -189,6 +205,7 @@ static void attend_columns(const column_block *block, float *scratch) {
     seen_rows seen = seen_by(a, block->sequence);
     key_run run = {
         .head_width = a->head_width, .stride = qt_round_up(a->head_width, 16), .k = scratch, .cap = a->cap};
+    run.biased = a->distance_bias ? a : NULL;
     run.v = run.k + KEY_RUN * run.stride;
     run.scores = run.v + KEY_RUN * run.stride;
     query_panel panels[TASK_COLUMNS / PANEL_COLUMNS];

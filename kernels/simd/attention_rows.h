@@ -19,6 +19,14 @@ INLINE void cap_scores(float *scores, int64_t count, float scale, float cap) {
               hyperbolic_tangent(load_some(scores + j, count - j) * (scale / cap)) * (cap / scale));
 }
 
+// scores[j] += the bias of key `first_key` + j, given qt_first_bias.
+INLINE void add_distance_bias(const qt_attention *a, int64_t first_bias, int64_t first_key, int64_t count,
+                              float *scores) {
+    const float *bias = a->distance_bias + first_bias + first_key * a->heads;
+    for (int64_t j = 0; j < count; j++)
+        scores[j] += bias[j * a->heads];
+}
+
 // Then all of the sequence's queries see the same keys.
 INLINE bool goes_by_rows(const qt_attention *a, int64_t sequence) {
     return queries_of(a, sequence) <= (a->causal ? 1 : FEW_QUERIES);
@@ -27,7 +35,7 @@ INLINE bool goes_by_rows(const qt_attention *a, int64_t sequence) {
 // One chunk of one sequence. A slot is one head of one of its queries: query * heads + head.
 typedef struct key_chunk {
     seen_rows seen;
-    int64_t keys, head_width;
+    int64_t sequence, first_key, keys, head_width;
     int64_t offsets[KEY_CHUNK]; // of its rows, of which the last is repeated to fill a vector
     // While a head takes key i, it fetches a head's worth from fetched[i] + fetch_scale * the head's place.
     int64_t fetched[KEY_CHUNK], fetch_scale;
@@ -174,6 +182,10 @@ static void weigh_chunk(const qt_attention *a, const key_chunk *c, slot_range ra
             int64_t slot = query * a->heads + head;
             float *x = c->weights + slot * c->stride;
             cap_scores(x, c->keys, a->scale, a->cap);
+            if (a->distance_bias)
+                add_distance_bias(a,
+                                  qt_first_bias(a, c->sequence, a->query_offsets[c->sequence] + query, head),
+                                  c->first_key, c->keys, x);
             store(x + c->stride - LANES, choose(is_key, load(x + c->stride - LANES), splat(-INFINITY)));
             float largest = c->totals[2 * slot] = row_largest(x, c->stride);
             c->totals[2 * slot + 1] = row_exponentials(x, c->stride, a->scale, largest, x);
@@ -218,6 +230,8 @@ static void attend_chunk(void *context, int64_t task, int thread) {
         return;
     find_rows(&c, first_key, t->head_parts == 1);
     c.head_width = a->head_width;
+    c.sequence = sequence;
+    c.first_key = first_key;
     int64_t first_value = a->query_offsets[sequence] * a->heads * a->head_width;
     c.q = a->q + first_value;
     c.weights = t->weights + thread * t->slots * (KEY_CHUNK + 2);

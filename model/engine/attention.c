@@ -1,4 +1,4 @@
-// Attention as an operation of the tape, with or without XLNet's relative terms, or over a KV cache.
+// Attention as an operation of the tape, with or without XLNet's or T5's relative terms, or over a KV cache.
 #include "model/engine/ops.h"
 
 #include <math.h>
@@ -8,6 +8,7 @@ typedef struct attention_node {
     qt_value *q, *k, *v;
     qt_value *positions; // NULL for plain attention
     qt_relative_layer relative;
+    qt_value *bias; // T5's, or NULL
     qt_attention attention;
 } attention_node;
 
@@ -37,6 +38,8 @@ static void attention_backward(qt_tape *tape, qt_node *node) {
                                 .segment_bias = gradient_of(tape, op->relative.segment_bias),
                                 .positions = qt_tape_zeros(tape, op->positions->rows * op->positions->width),
                                 .segment_keys = gradient_of(tape, op->relative.segment_keys)};
+    if (op->bias)
+        grad.distance_bias = qt_tape_gradient_of(tape, op->bias);
     if (tape->failed)
         return;
     QT_RUN(tape->backend, attention_backward, &op->attention, &grad);
@@ -49,29 +52,28 @@ static void attention_backward(qt_tape *tape, qt_node *node) {
     qt_tape_give_back(tape, node->output.gradient);
 }
 
-qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, qt_value *positions,
-                                   const qt_relative_layer *layer, const qt_attention *layout,
-                                   float dropout) {
+// `inputs` has all but the node, and the layout for its attention.
+static qt_value *attend(qt_tape *tape, attention_node inputs, float dropout) {
+    const qt_value *q = inputs.q;
+    const qt_value *k = inputs.k;
+    const qt_value *v = inputs.v;
     if (!q || !k || !v)
         return NULL;
     attention_node *op =
         qt_tape_record_with_output(tape, sizeof *op, "attention", attention_backward, q->rows, q->width);
     if (!op)
         return NULL;
-    op->q = q;
-    op->k = k;
-    op->v = v;
-    op->attention = *layout;
-    if (positions) {
-        op->positions = positions;
-        op->relative = *layer;
+    inputs.node = op->node;
+    *op = inputs;
+    if (op->positions) {
+        const qt_relative_layer *layer = &op->relative;
         const qt_weight *const terms[] = {layer->content_bias, layer->position_bias, layer->segment_bias,
                                           layer->segment_keys};
         for (size_t i = 0; i < QT_COUNT(terms); i++)
             qt_tape_claim(tape, terms[i]);
-        op->attention.relative =
-            (qt_relative_terms){layer->content_bias->values, layer->position_bias->values,
-                                layer->segment_bias->values, positions->data, layer->segment_keys->values};
+        op->attention.relative = (qt_relative_terms){
+            layer->content_bias->values, layer->position_bias->values, layer->segment_bias->values,
+            op->positions->data, layer->segment_keys->values};
     }
     op->attention.group = q->width / k->width;
     op->attention.query_rows = q->rows;
@@ -83,6 +85,24 @@ qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_v
     QT_RUN(tape->backend, attention, &op->attention);
     count_products(tape, op, 2);
     return qt_tape_finish(tape, &op->node);
+}
+
+qt_value *qt_op_relative_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, qt_value *positions,
+                                   const qt_relative_layer *layer, const qt_attention *layout,
+                                   float dropout) {
+    attention_node inputs = {.q = q, .k = k, .v = v, .positions = positions, .attention = *layout};
+    if (positions)
+        inputs.relative = *layer;
+    return attend(tape, inputs, dropout);
+}
+
+qt_value *qt_op_biased_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, qt_value *bias,
+                                 const qt_attention *layout, float dropout) {
+    if (!bias)
+        return NULL;
+    qt_attention biased = *layout;
+    biased.distance_bias = bias->data;
+    return attend(tape, (attention_node){.q = q, .k = k, .v = v, .bias = bias, .attention = biased}, dropout);
 }
 
 qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,

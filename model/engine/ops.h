@@ -59,6 +59,7 @@ const qt_weight *qt_op_weight_of(qt_tape *tape, qt_value *x, const char *name);
 
 // activation(x) factor?
 qt_value *qt_op_activate(qt_tape *tape, qt_value *x, qt_activation_kind kind, qt_value *factor);
+qt_value *qt_op_scale(qt_tape *tape, qt_value *x, float scale);
 // x + scale other
 qt_value *qt_op_add(qt_tape *tape, qt_value *x, float scale, qt_value *other);
 qt_value *qt_op_dropout(qt_tape *tape, qt_value *x, float rate);
@@ -113,6 +114,10 @@ qt_value *qt_op_norm(qt_tape *tape, qt_value *x, qt_value *residual, float dropo
 // `layout` gives the sequences, heads, scale, cap, window and causality; the rest of it is filled in here.
 qt_value *qt_op_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, const qt_attention *layout,
                           float dropout);
+
+// With qt_attention's `distance_bias`.
+qt_value *qt_op_biased_attention(qt_tape *tape, qt_value *q, qt_value *k, qt_value *v, qt_value *bias,
+                                 const qt_attention *layout, float dropout);
 
 // One layer's keys and values, each [capacity, width], in back-end memory.
 typedef struct qt_kv_cache {

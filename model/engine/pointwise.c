@@ -50,6 +50,26 @@ qt_value *qt_op_mask(qt_tape *tape, qt_value *x, qt_value *mask) {
     return activate(tape, "dropout", x, QT_IDENTITY, mask, 0);
 }
 
+static void scale_backward(qt_tape *tape, qt_node *node) {
+    pointwise_node *op = (pointwise_node *)node;
+    if (qt_tape_gradient_of(tape, op->x))
+        QT_RUN(tape->backend, add_scaled, op->x->rows * op->x->width, op->scale, node->output.gradient,
+               op->x->gradient);
+    qt_tape_give_back(tape, node->output.gradient);
+}
+
+qt_value *qt_op_scale(qt_tape *tape, qt_value *x, float scale) {
+    pointwise_node *op =
+        x ? qt_tape_record_with_output(tape, sizeof *op, "scaling", scale_backward, x->rows, x->width) : NULL;
+    if (!op)
+        return NULL;
+    *op = (pointwise_node){op->node, x, .scale = scale};
+    float *y = op->node.output.data;
+    QT_RUN(tape->backend, zero, y, (size_t)(x->rows * x->width) * sizeof *y);
+    QT_RUN(tape->backend, add_scaled, x->rows * x->width, scale, x->data, y);
+    return qt_tape_finish(tape, &op->node);
+}
+
 static void add_backward(qt_tape *tape, qt_node *node) {
     pointwise_node *op = (pointwise_node *)node;
     if (qt_tape_gradient_of(tape, op->other))

@@ -87,6 +87,7 @@ static void configure_stack(qt_stack *stack, qt_binder *binder, const qt_hparams
         .activation = qt_hp_int(hp, QT_HP_ACTIVATION),
         .token_scale = qt_hp_is(hp, QT_HP_SCALES_TOKENS) ? sqrtf(qt_hp_float(hp, QT_HP_WIDTH)) : 1,
         .score_cap = qt_hp_float(hp, QT_HP_SCORE_CAP),
+        .output_scale = qt_hp_is(hp, QT_HP_SCALES_OUTPUT) ? 1 / sqrtf(qt_hp_float(hp, QT_HP_WIDTH)) : 1,
         .embedding_dropout = qt_hp_float(hp, QT_HP_EMBEDDING_DROPOUT),
         .attention_dropout = qt_hp_float(hp, QT_HP_ATTENTION_DROPOUT),
         .attended_dropout = qt_hp_float(hp, QT_HP_ATTENDED_DROPOUT),

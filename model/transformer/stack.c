@@ -50,11 +50,36 @@ static qt_value *rotary_angles(qt_tape *tape, const qt_rotary *rotary, const qt_
                                           .amplitude = rotary->amplitude, .frequency_rows = input->is_long});
 }
 
-// What every layer's attention reads, if anything: the sinusoids of each row's position, or of every
-// distance.
+// T5's bucket for a key so far after its query. Near keys have one each, and the other half of the buckets
+// grow logarithmically up to `farthest`. An encoder has one set for each direction. The arithmetic is in
+// float, as transformers' is.
+static int32_t bucket_of(const qt_stack *stack, int64_t distance) {
+    int64_t buckets = stack->causal ? stack->bucket_bias->rows : stack->bucket_bias->rows / 2;
+    int64_t first = !stack->causal && distance > 0 ? buckets : 0;
+    distance = stack->causal ? qt_max(-distance, 0) : qt_max(distance, -distance);
+    int64_t exact = buckets / 2;
+    if (distance < exact)
+        return (int32_t)(first + distance);
+    float share = logf((float)distance / (float)exact) / (float)log((double)stack->farthest / (double)exact);
+    return (int32_t)(first + qt_min(exact + (int64_t)(share * (float)(buckets - exact)), buckets - 1));
+}
+
+// As qt_attention takes it.
+static qt_value *distance_bias(qt_tape *tape, const qt_stack *stack, int64_t max_keys) {
+    int64_t count = 2 * max_keys - 1;
+    int32_t *buckets = qt_tape_integers(tape, count);
+    for (int64_t i = 0; buckets && i < count; i++)
+        buckets[i] = bucket_of(stack, i - (max_keys - 1));
+    return qt_op_embed(tape, stack->bucket_bias, qt_tape_upload(tape, buckets, count), count, 1, NULL);
+}
+
+// What every layer's attention reads, if anything: the sinusoids of each row's position, or the sinusoids or
+// the bias of every distance.
 static qt_value *position_sinusoids(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input) {
     if (stack->rotary.frequencies)
         return rotary_angles(tape, &stack->rotary, input);
+    if (stack->bucket_bias)
+        return distance_bias(tape, stack, input->self.max_keys);
     if (!stack->distance_frequencies)
         return NULL;
     int64_t count = 2 * input->self.max_keys - 1;
@@ -120,6 +145,7 @@ typedef struct attention_inputs {
     qt_keys_and_values keys;
     const qt_kv_cache *cache;
     qt_value *sinusoids; // of the distances, for relative attention
+    qt_value *bias;      // likewise, for T5's
 } attention_inputs;
 
 // The codes of a weight that holds all three projections cannot be cut apart, so its product is.
@@ -151,8 +177,13 @@ static qt_value *attend(qt_tape *tape, const qt_stack *stack, const qt_attention
     layout.scale = layer->scale > 0 ? layer->scale : 1 / sqrtf((float)layout.head_width);
     layout.cap = stack->score_cap;
     tape->layer = layer->name;
-    if (in->cache)
+    if (in->cache) {
+        layout.distance_bias = in->bias ? in->bias->data : NULL;
         return qt_op_cached_attention(tape, in->q, in->cache, &layout);
+    }
+    if (in->bias)
+        return qt_op_biased_attention(tape, in->q, in->keys.k, in->keys.v, in->bias, &layout,
+                                      stack->attention_dropout);
     qt_value *distances =
         layer->relative.positions.weight ? project(tape, in->sinusoids, &layer->relative.positions) : NULL;
     return qt_op_relative_attention(tape, in->q, in->keys.k, in->keys.v, distances, &layer->relative, &layout,
@@ -177,6 +208,7 @@ static qt_value *self_attention(qt_tape *tape, const qt_stack *stack, int64_t in
     in.keys.k = norm_and_rotate(tape, stack, in.keys.k, &layer->k_norm, sinusoids);
     in.q = norm_and_rotate(tape, stack, in.q, &layer->q_norm, sinusoids);
     in.sinusoids = sinusoids;
+    in.bias = stack->bucket_bias ? sinusoids : NULL;
     qt_attention layout = input->self;
     layout.causal = stack->causal;
     if (layer->slides) {
@@ -299,6 +331,8 @@ static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_i
     }
     qt_value *y =
         project(tape, qt_op_norm(tape, x.value, NULL, 0, &stack->final_norm), &stack->final_projection);
+    if (stack->output_scale != 1)
+        y = qt_op_scale(tape, y, stack->output_scale);
     return qt_op_norm(tape, y, NULL, stack->final_dropout, NULL);
 }
 

@@ -127,7 +127,7 @@ static qt_cached_rows real_cached_rows(qt_cached_rows c) {
 static qt_attention real_attention(qt_attention a) {
     REVEAL(a.query_offsets), REVEAL(a.key_starts), REVEAL(a.key_ends), REVEAL(a.key_rows);
     REVEAL(a.q), REVEAL(a.k), REVEAL(a.v), REVEAL(a.half_k), REVEAL(a.half_v), REVEAL(a.out),
-        REVEAL(a.segments);
+        REVEAL(a.segments), REVEAL(a.distance_bias);
     a.relative = real_terms(a.relative);
     return a;
 }
@@ -263,9 +263,9 @@ static void norm_backward(qt_backend *backend, const qt_norm *n, const qt_norm_g
 
 static void attention_backward(qt_backend *backend, const qt_attention *a, const qt_attention_gradients *g) {
     qt_attention real = real_attention(*a);
-    inner->attention_backward(
-        backend, &real,
-        &(qt_attention_gradients){REAL(g->out), REAL(g->q), REAL(g->k), REAL(g->v), real_terms(g->relative)});
+    inner->attention_backward(backend, &real,
+                              &(qt_attention_gradients){REAL(g->out), REAL(g->q), REAL(g->k), REAL(g->v),
+                                                        real_terms(g->relative), REAL(g->distance_bias)});
 }
 
 static void add_scaled(qt_backend *backend, int64_t count, float scale, const float *x, float *y) {

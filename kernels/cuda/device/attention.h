@@ -59,6 +59,8 @@ typedef struct query_scores {
     int first_distance;      // the column of its first key among the distances
     const int32_t *segments; // of its keys; NULL for plain attention
     int32_t segment;
+    const float *bias; // of its first key, or NULL
+    int64_t bias_stride;
     float *content, *by_distance, *by_segment, *weights;
 } query_scores;
 
@@ -76,6 +78,10 @@ DEVICE query_scores query_of(const qt_attention_scores *scores, int64_t index) {
     q.first_distance = (int)(a->max_keys - 1 - place);
     q.segments = relative ? a->segments + row - place : NULL;
     q.segment = relative && q.seen ? a->segments[row] : 0;
+    q.bias = a->distance_bias && q.seen
+                 ? a->distance_bias + qt_first_bias(a, sequence, row, index / a->max_queries / a->sequences)
+                 : NULL;
+    q.bias_stride = a->heads;
     q.content = scores->scores[0] + index * scores->strides[0];
     q.by_distance = relative ? scores->scores[1] + index * scores->strides[1] : NULL;
     q.by_segment = relative ? scores->scores[2] + index * scores->strides[2] : NULL;
@@ -90,6 +96,8 @@ DEVICE float exponentiate(query_scores *q, float scale, float cap) {
         if (q->segments)
             q->content[j] +=
                 q->by_distance[q->first_distance + j] + q->by_segment[q->segments[j] == q->segment ? 0 : 1];
+        if (q->bias)
+            q->content[j] += q->bias[j * q->bias_stride];
         if (cap > 0)
             q->content[j] = tanhf(scale * q->content[j] / cap) * (cap / scale);
         if (j < q->hidden)
@@ -157,4 +165,25 @@ KERNEL(attention_weights, qt_attention_scores) {
     qt_dropout_mask dropout = qt_mask_of(attention->dropout);
     IN_WARP (j, attention->max_keys)
         q.weights[j] = j < q.seen ? q.content[j] * inverse * keep(dropout, q.first_mask + j) : 0;
+}
+
+// A warp takes one bias, and sums the gradients of the scores that it was added to.
+KERNEL(bias_gradients, qt_attention_scores) {
+    const qt_attention *t = &a.attention;
+    if (WARP >= (2 * t->max_keys - 1) * t->heads)
+        return;
+    int64_t head = WARP % t->heads;
+    float sum = 0;
+    for (int64_t sequence = 0; sequence < t->sequences; sequence++) {
+        const float *scores = a.scores[0] + (head * t->sequences + sequence) * t->max_queries * a.strides[0];
+        IN_WARP (place, t->query_offsets[sequence + 1] - t->query_offsets[sequence]) {
+            int64_t key =
+                (WARP - qt_first_bias(t, sequence, t->query_offsets[sequence] + place, head)) / t->heads;
+            if (key >= 0 && key < t->max_keys)
+                sum += scores[place * a.strides[0] + key];
+        }
+    }
+    sum = warp_sum(sum);
+    if (LANE == 0)
+        a.bias_gradients[WARP] += sum;
 }

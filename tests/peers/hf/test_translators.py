@@ -15,7 +15,11 @@ ENGLISH = [f"The {n * 37} quick foxes can't jump over {n} lazy dogs, said Zoë."
 GERMAN = [f"Zwölf Boxkämpfer jagen {n * 11} Füchse über den großen Deich, sagte er." for n in range(14)]
 SOURCES = ["The lazy foxes jump.", "  said ｆｕｌｌ 日本語  Zoë</s> <unk>over", ">>deu<< 7 dogs", ">>x<<ﬁ"]
 TARGETS = ["Zwölf Füchse jagen.", "er sagte  ☃☃ 12", "", "The Deich <pad>"]
-CLASSES = {"bart": "BartForConditionalGeneration", "marian": "MarianMTModel"}
+CLASSES = {
+    "bart": "BartForConditionalGeneration",
+    "marian": "MarianMTModel",
+    "t5": "T5ForConditionalGeneration",
+}
 SEARCHES = {
     "num_beams": [1, 3, 3, 4],
     "length_penalty": [0.5, 2.0],
@@ -61,6 +65,7 @@ def tokenizers(peer, tmp_path_factory):
     letters = ["<s>", "<pad>", "</s>", "<unk>", *letters, "Ġd", "er", "<mask>"]
     return {
         "marian": transformers.MarianTokenizer(*files, source_lang="en", target_lang="de"),
+        "t5": transformers.T5Tokenizer([("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *scored], extra_ids=2),
         "bart": transformers.BartTokenizer({x: i for i, x in enumerate(letters)}, [("Ġ", "d"), ("e", "r")]),
     }
 
@@ -70,6 +75,18 @@ def drawn_settings(draw, family, tokenizer):
     settings |= {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id}
     settings |= {"decoder_start_token_id": 2 if family == "bart" else tokenizer.pad_token_id}
     settings |= {"tie_word_embeddings": draw.random() < 0.7}
+    if family == "t5":
+        return settings | {
+            "num_layers": draw.choice([1, 2]),
+            "num_decoder_layers": draw.choice([None, 1, 3]),
+            "num_heads": draw.choice([1, 5]),
+            "d_kv": draw.choice([3, 8]),
+            "d_ff": 20,
+            "feed_forward_proj": draw.choice(["relu", "gelu", "gated-gelu", "gated-silu"]),
+            "relative_attention_num_buckets": draw.choice([5, 14, 32]),
+            "relative_attention_max_distance": draw.choice([17, 128]),
+            "layer_norm_epsilon": draw.choice([1e-6, 0.1]),
+        }
     for side in ("encoder", "decoder"):
         settings |= {f"{side}_layers": draw.choice([1, 2]), f"{side}_ffn_dim": draw.choice([7, 20])}
         settings |= {f"{side}_attention_heads": draw.choice([1, 3])}
@@ -92,6 +109,8 @@ def save_drawn(peer, tokenizers, family, seed, folder, **fixed):
     for name, value in model.state_dict().items():
         if family != "marian" or "embed_positions" not in name:
             torch.nn.init.normal_(value, "norm" in name and name.endswith("weight"), 0.4)
+    if family == "t5" and not model.config.scale_decoder_outputs:  # as in v1.1
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
     model.save_pretrained(folder)
     tokenizers[family].save_pretrained(folder)
     path = folder / "generation_config.json"
@@ -120,6 +139,7 @@ def their_loss(model, tokenizer, prefix=""):
 
 
 def their_texts(model, tokenizer, prefix="", **search):
+    search["use_cache"] = False  # T5's cache fails on a decoder that is deeper than its encoder
     outputs = [model.generate(**tokenizer(prefix + x, return_tensors="pt"), **search)[0] for x in SOURCES]
     return tokenizer.batch_decode(outputs, skip_special_tokens=True)
 
@@ -171,3 +191,14 @@ def test_transformers_loads_what_is_trained_and_quantized(run, peer, tokenizers,
     assert loss < 0.8 * their_loss(model, tokenizer)[0]
     ours = scores(run, small, data, "-s", "en", "--no-bleu", "--activation-bits=32")
     assert ours["loss"] == pytest.approx(loss, rel=1e-4)
+
+
+def test_a_task_gives_its_prefix_and_its_search(run, peer, tokenizers, tmp_path):
+    folder, prefix, search = tmp_path / "model", "lazy said: ", {"num_beams": 2, "max_length": 7}
+    tasks = {"translation_en_to_de": {"prefix": prefix, **search}, "summarization": {"prefix": "fox "}}
+    model, tokenizer = save_drawn(peer, tokenizers, "t5", 0, folder, task_specific_params=tasks)
+    assert generated(run, folder, "-s", "en", "-t", "de") == their_texts(model, tokenizer, prefix, **search)
+    assert generated(run, folder, "--model-task=summarization") == their_texts(model, tokenizer, "fox ")
+    assert generated(run, folder, "--prefix", prefix) == their_texts(model, tokenizer, prefix)
+    ours = scores(run, folder, write_pairs(tmp_path / "data"), "--no-bleu")
+    assert (ours["loss"], ours["tokens"]) == pytest.approx(their_loss(model, tokenizer, prefix), rel=1e-5)
