@@ -214,6 +214,19 @@ static void check_class(qt_architecture *arch) {
             qt_config_refuse(config, "the head of %s", class);
 }
 
+static void read_text_half(qt_architecture *arch) {
+    const qt_family *family = arch->family;
+    qt_settings *settings = &arch->config.settings;
+    const json_t *whole = settings->object;
+    settings->object = qt_body_config(family, whole);
+    if (!json_is_object(settings->object))
+        qt_settings_expect(settings, family->text_config, "an object");
+    qt_check_keys(&arch->config, family);
+    read_stack(arch, &family->body, &arch->body);
+    check_class(arch);
+    settings->object = whole;
+}
+
 // ---- Layers
 
 // Where a walk through the tables is.
@@ -269,12 +282,13 @@ static void shape_tensors(const walk *at, qt_layer *layer) {
     if (qt_has_inputs_first(row) && at->arch->of_gguf)
         *shape = QT_SHAPE(shape->dims[1], shape->dims[0]);
     layer->bias_shape = QT_SHAPE(shape->dims[layer->inputs_first ? 1 : 0]);
+    layer->gain_offset = is_norm[row->place] ? qt_hp_float(hp, QT_HP_GAIN_OFFSET) : 0;
     if (row->start)
         row->start(layer, hp);
     else if (shape->rank > 1)
         layer->init = (qt_init){.kind = QT_INIT_NORMAL, .scale = hp->of[QT_HP_DEVIATION]};
     else if (is_norm[row->place])
-        layer->init.scale = 1 - hp->of[QT_HP_GAIN_OFFSET];
+        layer->init.scale = 1 - layer->gain_offset;
 }
 
 static void add_layer(walk *at, const qt_layer_row *row, const char *prefix, int64_t block) {
@@ -328,7 +342,10 @@ qt_status qt_architecture_make(qt_architecture *arch, const json_t *config, qt_e
     if (family->encoder.layers)
         read_stack(arch, &family->encoder, &arch->encoder);
     arch->body.of[QT_HP_MEMORY_WIDTH] = arch->encoder.of[QT_HP_WIDTH];
-    read_stack(arch, &family->body, &arch->body);
+    if (family->text_config)
+        read_text_half(arch);
+    else
+        read_stack(arch, &family->body, &arch->body);
     if (family->class_stem)
         check_class(arch);
     read_head(arch);

@@ -13,6 +13,7 @@ typedef struct qt_layer {
     const char *tied_to;       // or NULL
     qt_shape shape, bias_shape;
     bool inputs_first; // the weight is [inputs, outputs]
+    float gain_offset; // of a norm
     qt_init init, bias_init;
 } qt_layer;
 

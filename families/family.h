@@ -163,8 +163,8 @@ typedef struct qt_gguf_form {
     } assumes[3];
     bool interleaves_rotary_rows; // it turns rows 2i and 2i + 1 of a head together
     unsigned rope_types;          // that it takes beside QT_GGUF_USUAL_ROPES, a bit each
-    // Whether it has a key for the sliding window. It heeds that only in the layers that slide by default.
-    enum { QT_GGUF_NO_WINDOW, QT_GGUF_RECORDS_WINDOW, QT_GGUF_HEEDS_WINDOW } window;
+    bool has_window;   // as a key
+    int window_period; // it heeds that key as QT_WINDOW_PERIODIC does; 0 if it attends to every token anyway
     double (*query_scalar)(const qt_hparams *hp);   // the QT_HP_QUERY_SCALAR that it assumes; or NULL
     const char *(*objection)(const qt_hparams *hp); // why it cannot run a model, or NULL
 } qt_gguf_form;
@@ -233,6 +233,9 @@ qt_status qt_family_of(const qt_state_dict *dict, const qt_family **family, qt_e
 // Whether the dict is one of fairseq's models, which read words by dictionaries unless they carry other
 // means.
 bool qt_is_fairseq_model(const qt_state_dict *dict);
+
+// The part of a config that has the settings of the family's body.
+json_t *qt_body_config(const qt_family *family, const json_t *config);
 
 bool qt_is_spare(const qt_family *family, const char *tensor);
 // The name of a stack's token table, after the prefix.

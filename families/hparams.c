@@ -209,8 +209,8 @@ static void read_layer_types(qt_config *config, const json_t *types, qt_hparams 
     }
 }
 
-bool qt_slides_periodically(const qt_hparams *hp, int64_t layer) {
-    return (layer + 1) % qt_hp_int(hp, QT_HP_WINDOW_PERIOD) != 0;
+bool qt_slides_periodically(int64_t layer, int64_t period) {
+    return (layer + 1) % period != 0;
 }
 
 void qt_read_window(qt_config *config, qt_window_rule rule, qt_hparams *hp) {
@@ -225,7 +225,7 @@ void qt_read_window(qt_config *config, qt_window_rule rule, qt_hparams *hp) {
     if (rule == QT_WINDOW_LATE_LAYERS)
         full_layers = qt_settings_int(settings, "max_window_layers", USUAL_FULL_LAYERS, INT32_MIN, INT32_MAX);
     for (int64_t i = 0; i < layers; i++)
-        hp->slides[i] = rule == QT_WINDOW_PERIODIC ? qt_slides_periodically(hp, i) : i >= full_layers;
+        hp->slides[i] = rule == QT_WINDOW_PERIODIC ? qt_slides_periodically(i, qt_hp_int(hp, QT_HP_WINDOW_PERIOD)) : i >= full_layers;
     const json_t *types = qt_json_get(settings->object, "layer_types");
     if (types)
         read_layer_types(config, types, hp);

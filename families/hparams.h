@@ -46,6 +46,7 @@ typedef enum qt_hparam {
     QT_HP_SINUSOIDS,
     QT_HP_VASWANI_SINUSOIDS, // with the frequencies of the paper, and not fairseq's
     QT_HP_ROTARY,
+    QT_HP_QK_NORM,
     QT_HP_RELATIVE,      // attention, as in XLNet
     QT_HP_SKIPS_PADDING, // as in qt_stack
     QT_HP_SEGMENTS_ARE_TOKENS,
@@ -164,7 +165,7 @@ void qt_config_require(qt_config *config, const char *key, const char *text);
 void qt_read_settings(qt_config *config, const qt_setting *table, qt_hparams *hp);
 // Fills in the heads' sizes if no table did, and checks that they fit.
 void qt_settle_heads(qt_config *config, qt_hparams *hp);
-bool qt_slides_periodically(const qt_hparams *hp, int64_t layer);
+bool qt_slides_periodically(int64_t layer, int64_t period);
 void qt_read_window(qt_config *config, qt_window_rule rule, qt_hparams *hp);
 
 // At least 0 and below 1.

@@ -58,7 +58,7 @@ void qt_check_keys(qt_config *config, const qt_family *family) {
         has_own_code |= config->of_transformers && qt_starts_with(key, "AutoModel");
     }
     json_object_foreach(object, key, value) {
-        if (!qt_json_is_truthy(value))
+        if (!qt_json_is_truthy(value) || (family->text_config && strcmp(key, family->text_config) == 0))
             continue;
         bool refused_by_all = config->of_transformers && lists(common_keys.refused, key);
         if (lists(family->keys.refused, key) || (refused_by_all && !lists(family->keys.read, key)))

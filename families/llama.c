@@ -58,7 +58,7 @@ const qt_layer_row qt_score_layers[] = {
     {0},
 };
 
-static const qt_setting next_token_settings[] = {{QT_HP_TIED, "tie_word_embeddings", .usual = false}, {0}};
+const qt_setting qt_llama_head_settings[] = {{QT_HP_TIED, "tie_word_embeddings", .usual = false}, {0}};
 
 static const qt_setting classifier_settings[] = {
     {QT_HP_POOLING, .usual = QT_POOL_LAST_UNPADDED},
@@ -67,13 +67,13 @@ static const qt_setting classifier_settings[] = {
 };
 
 const qt_head_form qt_llama_heads[] = {
-    {QT_HEAD_NEXT_TOKEN, "ForCausalLM", .settings = next_token_settings, .layers = qt_lm_head_layers},
+    {QT_HEAD_NEXT_TOKEN, "ForCausalLM", .settings = qt_llama_head_settings, .layers = qt_lm_head_layers},
     {QT_HEAD_CLASSES, "ForSequenceClassification", "score.weight", .settings = classifier_settings,
      .layers = qt_score_layers},
     {0},
 };
 
-const char *const qt_llama_spare[] = {"*rotary_emb.inv_freq", QT_GGUF_ROPE_DIVISORS, NULL};
+const char *const qt_llama_spare[] = {"*rotary_emb.inv_freq", QT_GGUF_ROPE_DIVISORS, QT_GGUF_SHORT_DIVISORS, QT_GGUF_LONG_DIVISORS, NULL};
 
 static const qt_tie ties[] = {
     {"model.embed_tokens.weight", "lm_head.weight", .neighbour = "model.norm.weight"},
@@ -81,17 +81,14 @@ static const qt_tie ties[] = {
 };
 
 const qt_gguf_key qt_llama_gguf_keys[] = {
-    {".context_length", QT_HP_POSITIONS},
-    {".embedding_length", QT_HP_WIDTH},
-    {".block_count", QT_HP_LAYERS},
-    {".feed_forward_length", QT_HP_FFN_WIDTH},
-    {".attention.head_count", QT_HP_HEADS},
-    {".attention.head_count_kv", QT_HP_KEY_HEADS},
-    {".attention.key_length", QT_HP_HEAD_WIDTH},
-    {".attention.value_length", QT_HP_HEAD_WIDTH},
-    {".attention.layer_norm_rms_epsilon", QT_HP_EPSILON},
+    QT_LLAMA_GGUF_KEYS,
     {0},
 };
+
+const char *qt_gguf_needs_full_heads(const qt_hparams *hp) {
+    bool fills_width = qt_hp_int(hp, QT_HP_QUERY_WIDTH) == qt_hp_int(hp, QT_HP_WIDTH);
+    return fills_width ? NULL : "needs a head_dim of hidden_size / num_attention_heads";
+}
 
 const qt_family qt_llama = {
     .name = "llama",
@@ -103,5 +100,5 @@ const qt_family qt_llama = {
     .spare = qt_llama_spare,
     .ties = ties,
     .gguf = {"llama", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .interleaves_rotary_rows = true,
-             .rope_types = 1 << QT_ROPE_LLAMA3},
+             .rope_types = 1 << QT_ROPE_LLAMA3 | 1 << QT_ROPE_LONG},
 };

@@ -19,5 +19,5 @@ const qt_family qt_mistral = {
     .spare = qt_llama_spare,
     .tokenizer = {"TokenizersBackend", .overrules = true, .heeds_fix_mistral_regex = true},
     .gguf = {"llama", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .interleaves_rotary_rows = true,
-             .rope_types = 1 << QT_ROPE_LLAMA3},
+             .rope_types = 1 << QT_ROPE_LLAMA3 | 1 << QT_ROPE_LONG},
 };

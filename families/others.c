@@ -30,8 +30,6 @@ static const struct other {
     {"gpt_neo", .ties_by_default = true},
     {"gpt_bigcode", .ties_by_default = true},
     {"gemma", .ties_by_default = true},
-    {"gemma2", .ties_by_default = true},
-    {"gemma3_text", .ties_by_default = true},
     {"whisper", DECODER_OUTPUT("proj_out.weight", true)},
     {"moonshine", DECODER_OUTPUT("proj_out.weight", true)},
     {"moonshine_streaming", DECODER_OUTPUT("proj_out.weight", false)},

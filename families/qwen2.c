@@ -10,11 +10,6 @@ static const qt_setting own_settings[] = {
     {0},
 };
 
-static const char *gguf_objection(const qt_hparams *hp) {
-    bool fills_width = qt_hp_int(hp, QT_HP_QUERY_WIDTH) == qt_hp_int(hp, QT_HP_WIDTH);
-    return fills_width ? NULL : "needs a head_dim of hidden_size / num_attention_heads";
-}
-
 const qt_family qt_qwen2 = {
     .name = "qwen2",
     .class_stem = "Qwen2",
@@ -24,5 +19,5 @@ const qt_family qt_qwen2 = {
     .keys = QT_LLAMA_KEYS,
     .spare = qt_llama_spare,
     .tokenizer = {"Qwen2Tokenizer", .overrules = true},
-    .gguf = {"qwen2", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .objection = gguf_objection},
+    .gguf = {"qwen2", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .objection = qt_gguf_needs_full_heads},
 };

@@ -98,8 +98,8 @@ static double number_unless_zero(qt_settings *settings, const char *key, double 
 
 static double read_yarn(qt_config *config, qt_rope_form form, qt_rope *rope) {
     qt_settings *settings = &config->settings;
-    rope->beta_fast = number_unless_zero(settings, "beta_fast", 32);
-    rope->beta_slow = number_unless_zero(settings, "beta_slow", 1);
+    rope->beta_fast = number_unless_zero(settings, "beta_fast", QT_YARN_BETA_FAST);
+    rope->beta_slow = number_unless_zero(settings, "beta_slow", QT_YARN_BETA_SLOW);
     const json_t *truncate = json_object_get(settings->object, "truncate");
     rope->truncates = !truncate || qt_json_is_truthy(truncate);
     if (form.sliding_theta > 0 && !rope->truncates) // transformers looks for the key elsewhere

@@ -15,6 +15,8 @@ typedef enum qt_rope_type {
     QT_ROPE_LONG,
 } qt_rope_type;
 
+enum { QT_YARN_BETA_FAST = 32, QT_YARN_BETA_SLOW = 1 }; // without their keys
+
 typedef struct qt_rope {
     qt_rope_type type;
     const char *type_name;
@@ -27,6 +29,8 @@ typedef struct qt_rope {
     bool truncates;
     const json_t *divisors[2]; // LongRoPE's, for short and for long sequences; borrowed from the config
 } qt_rope;
+
+#define QT_ROPE_KEYS "rope_parameters rope_scaling rope_theta partial_rotary_factor original_max_position_embeddings"
 
 // Where a family reads its rotary positions unlike Llama.
 typedef struct qt_rope_form {

@@ -16,6 +16,10 @@
     ROW(qt_mistral)                \
     ROW(qt_qwen2)                  \
     ROW(qt_qwen3)                  \
+    ROW(qt_gemma2) \
+    ROW(qt_gemma3_text) \
+    ROW(qt_gemma3) \
+    ROW(qt_phi3) \
     ROW(qt_bert)                   \
     ROW(qt_roberta)                \
     ROW(qt_xlm_roberta)            \
@@ -74,6 +78,10 @@ qt_status qt_family_of(const qt_state_dict *dict, const qt_family **family, qt_e
                    "qtool cannot run the architecture '%s' (it runs %s); the file can still be inspected, "
                    "converted, and quantized without data",
                    name, qt_buffer_text(&known));
+}
+
+json_t *qt_body_config(const qt_family *family, const json_t *config) {
+    return family->text_config ? json_object_get(config, family->text_config) : (json_t *)config;
 }
 
 bool qt_is_spare(const qt_family *family, const char *tensor) {

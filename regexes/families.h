@@ -10,6 +10,8 @@ static inline bool qt_is_from_gguf(const qt_state_dict *dict) {
 
 #define QT_GGUF_TOKEN_TABLE "token_embd.weight"
 #define QT_GGUF_ROPE_DIVISORS "rope_freqs.weight"
+#define QT_GGUF_SHORT_DIVISORS "rope_factors_short.weight"
+#define QT_GGUF_LONG_DIVISORS "rope_factors_long.weight"
 
 // Whether it is a language model from GGUF that nobody has renamed.
 static inline bool qt_has_gguf_names(const qt_state_dict *dict) {

@@ -6,12 +6,15 @@
 #include "convert/gguf/header.h"
 #include "families/family.h"
 
+#define QT_GGUF_OTHER_FORMATS "use --to qtool or --to hf"
+
 typedef struct qt_gguf_tensor {
     const char *name; // llama.cpp's
     const qt_tensor *source;
     bool transposes; // the source is [inputs, outputs]
     bool needs_f32;
     bool keeps_dtype;    // as an F64 vector or an F8 matrix, which is how a GGUF file had it
+    float added;         // to each value of a vector
     int64_t rotary_head; // if not 0, the halves of each run of so many rows are interleaved
     // Set by qt_gguf_choose_type().
     qt_shape shape;
@@ -36,6 +39,10 @@ void qt_gguf_export_release(qt_gguf_export *out);
 void qt_gguf_list_families(qt_buffer *names);
 // The `rotary_head` of a layer's tensors.
 int64_t qt_gguf_rotary_head(const qt_family *family, const qt_layer_row *row, const qt_hparams *hp);
+
+// Adds the keys of rotary positions and of the sliding window, and the tensors that those need. It may shorten
+// the positions, so it comes before their key.
+qt_status qt_gguf_describe_positions(qt_gguf_export *out, const qt_family *family, qt_hparams *hp, qt_error *err);
 
 // Whichever of the two below suits the model.
 qt_status qt_gguf_describe(qt_gguf_export *out, int64_t *file_type, qt_error *err);

@@ -6,11 +6,8 @@
 #include "text/words.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define OTHER_FORMATS "use --to qtool or --to hf"
 
 typedef struct exporter {
     qt_gguf_export *out;
@@ -57,67 +54,36 @@ static qt_status check_assumption(const json_t *config, struct qt_gguf_assumptio
         return QT_OK;
     return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                    "config.json: %s is %.200s, and llama.cpp would compute this model as if it were "
-                   "%.*s; " OTHER_FORMATS,
+                   "%.*s; " QT_GGUF_OTHER_FORMATS,
                    assumed.key, qt_buffer_text(&text), (int)strcspn(assumed.values, " "), assumed.values);
 }
 
-// llama.cpp attends to all earlier tokens here, which is the same only up to the window's length.
-static void cap_at_window(const exporter *model, qt_hparams *hp) {
-    int64_t positions = qt_hp_int(hp, QT_HP_POSITIONS);
-    if (!hp->window || hp->window >= positions)
-        return;
-    qt_report(model->out->reporter, QT_LEVEL_NOTICE,
-              "%s: llama.cpp has no sliding_window for %s, so the context length is the window's %" PRId64
-              " tokens and not %" PRId64,
-              model->out->path, model->family->name, hp->window, positions);
-    hp->of[QT_HP_POSITIONS] = (double)hp->window;
+static qt_status check_settings(const qt_gguf_form *form, const qt_hparams *hp, qt_error *err) {
+    const char *objection = form->objection ? form->objection(hp) : NULL;
+    if (objection)
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "config.json: llama.cpp's %s %s; " QT_GGUF_OTHER_FORMATS, form->name,
+                       objection);
+    if (form->query_scalar && form->query_scalar(hp) != hp->of[QT_HP_QUERY_SCALAR])
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                       "config.json: query_pre_attn_scalar is %g, and llama.cpp would compute this model as if it were %g; " QT_GGUF_OTHER_FORMATS,
+                       hp->of[QT_HP_QUERY_SCALAR], form->query_scalar(hp));
+    return QT_OK;
 }
 
 static qt_status put_settings(const exporter *model, qt_hparams *hp, qt_error *err) {
     const qt_gguf_form *form = &model->family->gguf;
-    const char *objection = form->objection ? form->objection(hp) : NULL;
-    if (objection)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "config.json: llama.cpp's %s %s; " OTHER_FORMATS, form->name,
-                       objection);
-    cap_at_window(model, hp);
     qt_gguf_pairs *pairs = &model->out->pairs;
     pairs->section = form->name;
     qt_gguf_put_text(pairs, "general.architecture", form->name);
     qt_gguf_put_u32(pairs, "general.quantization_version", 2);
+    QT_TRY(qt_gguf_describe_positions(model->out, model->family, hp, err));
     for (const qt_gguf_key *key = form->keys; key->key; key++) {
-        if (key->value == QT_HP_EPSILON)
-            qt_gguf_put_f32(pairs, key->key, hp->of[key->value]);
-        else
+        if (key->value < QT_HP_EPSILON)
             qt_gguf_put_u32(pairs, key->key, qt_hp_int(hp, key->value));
+        else if (qt_hp_is(hp, key->value)) // a cap of 0 is none
+            qt_gguf_put_f32(pairs, key->key, hp->of[key->value]);
     }
     return QT_OK;
-}
-
-static qt_status add_divisors(qt_gguf_export *out, const qt_rope *rope, int64_t head, qt_error *err) {
-    float *divisors = NULL;
-    QT_TRY(QT_NEW(&out->made.arena, divisors, head / 2, err));
-    for (int64_t i = 0; i < head / 2; i++)
-        divisors[i] = (float)qt_rope_divisor(rope, i, false);
-    qt_gguf_tensor tensor = {.name = QT_GGUF_ROPE_DIVISORS};
-    QT_TRY(qt_state_dict_add_f32(&out->made, tensor.name, QT_SHAPE(head / 2), divisors, err));
-    tensor.source = qt_state_dict_find(&out->made, tensor.name);
-    return QT_PUSH(&out->made.arena, &out->tensors, tensor, err);
-}
-
-static qt_status describe_rotation(const exporter *model, const qt_rope *rope, int64_t head, qt_error *err) {
-    if (rope->type == QT_ROPE_YARN ||
-        !((QT_GGUF_USUAL_ROPES | model->family->gguf.rope_types) >> rope->type & 1))
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "config.json: the rope type is %s, which llama.cpp lacks for %s; " OTHER_FORMATS,
-                       rope->type_name, model->family->name);
-    qt_gguf_pairs *pairs = &model->out->pairs;
-    qt_gguf_put_u32(pairs, ".rope.dimension_count", head);
-    qt_gguf_put_f32(pairs, ".rope.freq_base", rope->theta);
-    if (rope->type == QT_ROPE_LINEAR) {
-        qt_gguf_put_text(pairs, ".rope.scaling.type", rope->type_name);
-        qt_gguf_put_f32(pairs, ".rope.scaling.factor", rope->factor);
-    }
-    return rope->type == QT_ROPE_LLAMA3 ? add_divisors(model->out, rope, head, err) : QT_OK;
 }
 
 // ---- Tensors
@@ -157,7 +123,7 @@ static qt_status take_layer(const exporter *model, const qt_layer *layer, const 
     qt_arena *arena = &model->out->made.arena;
     int64_t rotary_head = qt_gguf_rotary_head(model->family, layer->row, hp);
     qt_gguf_tensor weight = {qt_gguf_name_of(arena, layer->row, layer->block, "weight"),
-                             .transposes = qt_has_inputs_first(layer->row), .rotary_head = rotary_head};
+                             .transposes = qt_has_inputs_first(layer->row), .added = layer->gain_offset, .rotary_head = rotary_head};
     QT_TRY(take(model, layer->weight, layer->shape, weight, err));
     if (!layer->bias)
         return QT_OK;
@@ -200,16 +166,23 @@ static qt_status take_layers(const exporter *model, qt_architecture *arch, qt_er
 // llama.cpp makes masks and frequencies itself, and refuses tensors that it has no use for.
 static qt_status check_leftovers(const exporter *model, qt_error *err) {
     const qt_state_dict *dict = model->out->dict;
+    size_t of_other_parts = 0;
     for (size_t i = 0; i < dict->tensors.count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
-        if (!model->taken[i] && !qt_tensor_is_mask(tensor) &&
+        if (model->family->text_config && qt_is_spare(model->family, tensor->name))
+            of_other_parts++;
+        else if (!model->taken[i] && !qt_tensor_is_mask(tensor) &&
             !qt_ends_with(tensor->name, ".attn.masked_bias") &&
             !qt_ends_with(tensor->name, ".rotary_emb.inv_freq"))
             return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                           "tensor %s: llama.cpp's %s language model has no place for it; " OTHER_FORMATS
+                           "tensor %s: llama.cpp's %s language model has no place for it; " QT_GGUF_OTHER_FORMATS
                            ", or drop it with `qtool convert --rename`",
                            tensor->name, model->family->name);
     }
+    if (of_other_parts)
+        qt_report(model->out->reporter, QT_LEVEL_NOTICE,
+                  "%s: holds only the language model, without the %zu tensors that read images, which llama.cpp takes from a file of their own",
+                  model->out->path, of_other_parts);
     return QT_OK;
 }
 
@@ -220,14 +193,13 @@ qt_status qt_gguf_describe_model(qt_gguf_export *out, qt_error *err) {
     QT_AUTO(qt_architecture) arch = {model.family, .use = QT_TO_EXPORT};
     QT_TRY(qt_architecture_make(&arch, config, err));
     for (size_t i = 0; i < QT_COUNT(model.family->gguf.assumes); i++)
-        QT_TRY(check_assumption(config, model.family->gguf.assumes[i], err));
+        QT_TRY(check_assumption(qt_body_config(model.family, config), model.family->gguf.assumes[i], err));
     qt_hparams *hp = &arch.body;
     out->alignment = QT_GGUF_DEFAULT_ALIGNMENT;
-    QT_TRY(put_settings(&model, hp, err));
+    QT_TRY(check_settings(&model.family->gguf, hp, err));
     QT_TRY(QT_NEW(&out->made.arena, model.taken, out->dict->tensors.count, err));
     QT_TRY(take_layers(&model, &arch, err));
-    if (qt_hp_is(hp, QT_HP_ROTARY))
-        QT_TRY(describe_rotation(&model, &hp->rope, qt_hp_int(hp, QT_HP_HEAD_WIDTH), err));
+    QT_TRY(put_settings(&model, hp, err));
     QT_TRY(check_leftovers(&model, err));
     qt_gguf_put_u32(&out->pairs, ".vocab_size", qt_hp_int(hp, QT_HP_VOCABULARY));
     return qt_gguf_describe_tokenizer(out, qt_hp_int(hp, QT_HP_VOCABULARY), err);

@@ -6,6 +6,7 @@
 #include "convert/gguf/vocabulary.h"
 #include "families/others.h"
 #include "text/chat/template.h"
+#include "text/tokenizer/description.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -20,6 +21,7 @@ typedef struct job {
     qt_tokenizer_listing listing;
     bool has_unmerged_token, has_unmerged_pair;
     int64_t rows;
+    bool *is_ordinary; // by id: an added token that llama.cpp is to take for a plain one
 } job;
 
 static qt_status refuse(const job *work, const char *what, qt_error *err) {
@@ -78,8 +80,11 @@ static qt_status put_sentencepiece(const job *work, qt_error *err) {
         for (int side = 0; side < 2; side++)
             qt_buffer_append(&joined, listing->merges[rank][side].data, listing->merges[rank][side].size);
         int64_t id = qt_name_map_find(&ids, qt_buffer_text(&joined), joined.size);
-        if (id >= 0)
-            scores[id] = -(float)rank;
+        if (id < 0)
+            continue;
+        scores[id] = -(float)rank;
+        // As Gemma's runs of spaces. llama.cpp prints an added token as it is spelled, with its marks.
+        work->is_ordinary[id] = listing->tokens[id].kind == QT_TOKEN_ADDED && strstr(qt_buffer_text(&joined), QT_SPACE_MARK);
     }
     qt_gguf_put_text(work->pairs, ".model", "llama");
     qt_gguf_put_bool(work->pairs, ".add_space_prefix", listing->adds_prefix_space);
@@ -109,9 +114,28 @@ static void put_tokens(const job *work) {
     for (int64_t id = 0; id < work->rows; id++) {
         const qt_token_entry *token = token_at(work, id);
         bool unknown = id == work->facts->unknown && !work->listing.byte_level;
-        int32_t type = !token ? QT_GGUF_UNUSED : unknown ? QT_GGUF_UNKNOWN : TYPES[token->kind];
+        int32_t type = !token ? QT_GGUF_UNUSED : unknown ? QT_GGUF_UNKNOWN : TYPES[work->is_ordinary[id] ? QT_TOKEN_PLAIN : token->kind];
         qt_append_integer(&work->pairs->bytes, (uint64_t)type, 4);
     }
+}
+
+static qt_status put_stripping(const job *work, qt_error *err) {
+    if (!work->listing.strips_right)
+        return QT_OK;
+    int needed = 0;
+    bool fits = true;
+    for (int64_t id = 0; id < work->rows; id++) {
+        const qt_token_entry *token = token_at(work, id);
+        if (!token)
+            continue;
+        bool is_added = token->kind == QT_TOKEN_ADDED || token->kind == QT_TOKEN_SPECIAL;
+        needed += qt_is_among_words(token->text, QT_GGUF_STRIPPING_NEEDS);
+        fits &= work->listing.strips_right[id] == qt_gguf_token_strips(token->text, is_added);
+    }
+    if (!fits || needed != 4)
+        return refuse(work, "has added tokens with rstrip, other than those of Phi-3", err);
+    qt_gguf_put_text(work->pairs, "general.name", QT_GGUF_STRIPPING_NAME);
+    return QT_OK;
 }
 
 // In a key, a name has only letters, digits and underscores.
@@ -197,6 +221,8 @@ qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error
         return refuse(&work, work.listing.oddity, err);
     QT_TRY(
         qt_tokenizer_find_unmerged(work.tokenizer, &work.has_unmerged_pair, &work.has_unmerged_token, err));
+    QT_TRY(put_stripping(&work, err));
+    QT_TRY(QT_NEW(work.arena, work.is_ordinary, rows, err));
     QT_TRY(work.listing.byte_level ? put_byte_level(&work, err) : put_sentencepiece(&work, err));
     put_tokens(&work);
     QT_TRY(qt_gguf_put_special_tokens(out, work.tokenizer, work.listing.tokens, rows, err));

@@ -2,6 +2,8 @@
 
 #include "text/tokenizer/patterns.h"
 
+#include <string.h>
+
 const qt_gguf_splitter qt_gguf_splitters[] = {
     {"gpt-2", QT_GPT2_WORDS,
      .aliases = "phi-2 mpt olmo jais gigachat a.x-4.0 mellum trillion granite-docling"},
@@ -15,6 +17,14 @@ const qt_gguf_splitter qt_gguf_splitters[] = {
 };
 
 const char *const qt_gguf_stop_keys[] = {".eos_token_id", ".eot_token_id", ".eom_token_id"};
+
+bool qt_gguf_name_strips(const char *model_name) {
+    return strcasestr(model_name, QT_GGUF_STRIPPING_NAME) || strcasestr(model_name, "phi3");
+}
+
+bool qt_gguf_token_strips(qt_text token, bool is_added) {
+    return qt_is_among_words(token, QT_GGUF_STRIPPING_NEEDS) ? qt_text_equals(token, "</s>") : is_added;
+}
 
 bool qt_gguf_stops_by_name(qt_text token) {
     return qt_is_among_words(token,

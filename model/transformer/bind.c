@@ -183,7 +183,7 @@ static void fill_slot(slot at, const qt_layer *layer, const qt_hparams *hp, qt_w
         *at.vector = weight;
     } else if (at.norm) {
         *at.norm = (qt_layer_norm){weight, bias, qt_hp_float(hp, QT_HP_EPSILON), qt_hp_is(hp, QT_HP_RMS_NORM),
-                                   qt_hp_float(hp, QT_HP_GAIN_OFFSET)};
+                                   layer->gain_offset};
     } else if (at.linear) {
         *at.linear = (qt_linear){.weight = weight, .bias = bias};
     } else if (at.stacked && qt_hp_int(hp, QT_HP_KEY_HEADS) != qt_hp_int(hp, QT_HP_HEADS)) {

@@ -86,6 +86,15 @@ static const char *describe_bytes(step_cursor *steps, qt_tokenizer_listing *list
                : "splits words otherwise than by one pattern";
 }
 
+// Gemma has a tab in place of <0x09>.
+static bool spells_every_byte(const qt_subwords *model) {
+    for (size_t byte = 0; byte < QT_COUNT(model->byte_ids); byte++)
+        if (model->byte_ids[byte] == QT_NO_TOKEN &&
+            (byte >= 0x80 || qt_subwords_find(model, (qt_text){&(char){(char)byte}, 1}) == QT_NO_TOKEN))
+            return false;
+    return true;
+}
+
 static const char *describe_marks(step_cursor *steps, const qt_subwords *model,
                                   qt_tokenizer_listing *listing) {
     listing->adds_prefix_space = take(steps, prepends_space) || take(steps, prepends_mark);
@@ -98,7 +107,7 @@ static const char *describe_marks(step_cursor *steps, const qt_subwords *model,
         take(steps, cuts_before_marks);
     if (next_step(steps))
         return "splits words before its SentencePiece-style merges";
-    return qt_subwords_have_every_byte(model) ? NULL : "lacks a token to fall back on for each byte";
+    return spells_every_byte(model) ? NULL : "lacks a token to fall back on for each byte";
 }
 
 static const char *describe(const qt_tokenizer *tokenizer, qt_tokenizer_listing *listing) {
@@ -108,8 +117,8 @@ static const char *describe(const qt_tokenizer *tokenizer, qt_tokenizer_listing 
         return "is neither byte-level BPE nor BPE with byte fallback";
     for (size_t i = 0; i < tokenizer->added.count; i++) {
         const qt_added_token *token = &tokenizer->added.items[i];
-        if (token->strips_left || token->strips_right || token->whole_word || token->ignored)
-            return "has added tokens with lstrip, rstrip or single_word, or sets split_special_tokens";
+        if (token->strips_left || token->whole_word || token->ignored)
+            return "has added tokens with lstrip or single_word, or sets split_special_tokens";
     }
     for (size_t i = 0; i < preparation->pre_tokenizer.count; i++)
         listing->byte_level |= spells_bytes(&preparation->pre_tokenizer.items[i]);
@@ -134,6 +143,15 @@ qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_t
                                       .merges = (const qt_text(*)[2])merges,
                                       .merge_count = model->bpe.table.merges.count,
                                       .ignores_merges = model->bpe.prefers_whole_words};
+    bool *strips_right = NULL;
+    for (size_t i = 0; i < tokenizer->added.count; i++) {
+        if (!tokenizer->added.items[i].strips_right)
+            continue;
+        if (!strips_right)
+            QT_TRY(QT_NEW(arena, strips_right, model->tokens.count, err));
+        strips_right[tokenizer->added.items[i].id] = true;
+    }
+    listing->strips_right = strips_right;
     listing->oddity = describe(tokenizer, listing);
     return QT_OK;
 }

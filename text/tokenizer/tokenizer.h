@@ -87,6 +87,7 @@ typedef struct qt_tokenizer_listing {
     bool splits_digits;        // each digit is a word of its own, before the pattern applies
     const char *split_pattern; // NULL unless it is byte-level
     bool ignores_merges;       // for a word that is a token
+    const bool *strips_right;  // by id: the token takes the spaces after it (rstrip); NULL if none does
 } qt_tokenizer_listing;
 
 qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_tokenizer_listing *listing,

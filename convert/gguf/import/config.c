@@ -41,21 +41,47 @@ static int64_t usual_size(const qt_hparams *hp, qt_hparam hparam) {
     return hparam == QT_HP_HEAD_WIDTH && heads ? qt_hp_int(hp, QT_HP_WIDTH) / heads : -1;
 }
 
+// Likewise for a number. A cap is then the family's usual one, or none.
+static double usual_number(const qt_family *family, qt_hparam hparam) {
+    return hparam == QT_HP_EPSILON ? -1 : setting_for(family, hparam)->usual;
+}
+
+static json_t *number_json(qt_hparam hparam, double value) {
+    return value == 0 && hparam != QT_HP_EPSILON ? json_null() : json_real(value);
+}
+
 static qt_status read_listed_keys(reading *in) {
     bool seen[QT_HP_COUNT] = {0};
     for (const qt_gguf_key *row = in->family->gguf.keys; row->key; row++) {
-        bool is_size = row->value != QT_HP_EPSILON;
+        bool is_size = row->value < QT_HP_EPSILON;
         double value = is_size
                            ? (double)qt_gguf_take_size(in->keys, row->key, usual_size(&in->hp, row->value))
-                           : qt_gguf_take_number(in->keys, row->key, -1);
+                           : qt_gguf_take_number(in->keys, row->key, usual_number(in->family, row->value));
         QT_TRY(in->keys->settings.status);
         if (seen[row->value] && value != in->hp.of[row->value])
             return qt_gguf_refuse(in->keys, "a %s%s of its own (%g)", in->keys->section, row->key, value);
         seen[row->value] = true;
         in->hp.of[row->value] = value;
-        QT_TRY(set(in, row->value, is_size ? json_integer((json_int_t)value) : json_real(value)));
+        QT_TRY(set(in, row->value, is_size ? json_integer((json_int_t)value) : number_json(row->value, value)));
     }
     return QT_OK;
+}
+
+static qt_status read_window(const reading *in) {
+    const qt_gguf_form *form = &in->family->gguf;
+    int64_t window = form->has_window ? qt_gguf_take_size(in->keys, ".attention.sliding_window", form->window_period ? -1 : 0) : 0;
+    int64_t period = form->window_period ? qt_gguf_take_size(in->keys, ".attention.sliding_window_pattern", form->window_period) : 0;
+    QT_TRY(in->keys->settings.status);
+    if (window || in->family->window == QT_WINDOW_EVERY_LAYER) // which has one unless it says not
+        QT_TRY(qt_json_set(in->config, "sliding_window", window ? json_integer(window) : json_null(), in->err));
+    if (!form->window_period)
+        return QT_OK;
+    json_auto_t *types = json_array();
+    for (int64_t i = 0; i < qt_hp_int(&in->hp, QT_HP_LAYERS) && i < QT_MAX_LAYERS; i++) {
+        bool slides = window && (!period || qt_slides_periodically(i, period));
+        QT_TRY(qt_json_append(types, json_string(slides ? "sliding_attention" : "full_attention"), in->err));
+    }
+    return qt_json_set(in->config, "layer_types", json_incref(types), in->err);
 }
 
 static qt_status has_tensor(const reading *in, const qt_layer_row *row, int64_t block, const char *part,
@@ -86,7 +112,7 @@ static bool is_harmless(const char *key, const char *value) {
         return strcmp(value, "0") == 0;
     if (qt_text_equals(name, "attention.causal"))
         return strcmp(value, "true") == 0;
-    // Only YaRN reads the last two.
+    // Only YaRN and LongRoPE read the last two.
     return qt_is_among_words(name, "vocab_size tensor_data_layout rope.scaling.finetuned "
                                    "rope.scaling.original_context_length");
 }
@@ -119,12 +145,13 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     reading in = {keys, dict, family, .config = *config, .err = err};
     QT_TRY(read_listed_keys(&in));
     QT_TRY(read_tensors(&in));
-    if (family->window == QT_WINDOW_EVERY_LAYER) // which has one unless it says not
-        QT_TRY(qt_json_set(*config, "sliding_window", json_null(), err));
+    QT_TRY(read_window(&in));
     qt_hparams hp = {0};
     QT_TRY(read_hparams(&in, &hp));
     drop_derived_sizes(&in, &hp);
+    if (family->gguf.query_scalar)
+        QT_TRY(set(&in, QT_HP_QUERY_SCALAR, json_integer((json_int_t)family->gguf.query_scalar(&hp))));
     if (qt_hp_is(&hp, QT_HP_ROTARY))
-        QT_TRY(qt_gguf_read_rope(keys, dict, family, qt_hp_int(&hp, QT_HP_HEAD_WIDTH), *config));
+        QT_TRY(qt_gguf_read_rope(keys, dict, family, &hp, *config));
     return qt_gguf_check_section(keys, is_harmless);
 }

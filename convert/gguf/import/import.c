@@ -9,7 +9,7 @@
 #include <assert.h>
 
 static bool is_named(const qt_family *family, const char *name) {
-    return family && family->gguf.name && name && strcmp(family->gguf.name, name) == 0;
+    return family && family->gguf.name && !family->text_config && name && strcmp(family->gguf.name, name) == 0;
 }
 
 static const qt_family *family_of(const qt_state_dict *dict) {
@@ -134,6 +134,16 @@ static qt_status part_rows(qt_state_dict *dict, qt_tensor *tensor, int64_t head,
     return rearrange(dict, tensor, view, err);
 }
 
+static qt_status subtract(qt_state_dict *dict, qt_tensor *tensor, float number, qt_error *err) {
+    float *values = NULL;
+    QT_TRY(QT_NEW(&dict->arena, values, qt_tensor_elements(tensor), err));
+    QT_TRY(qt_tensor_read_f32(tensor, values, err));
+    for (int64_t i = 0; i < qt_tensor_elements(tensor); i++)
+        values[i] -= number;
+    qt_tensor_set_f32(dict, tensor, values);
+    return QT_OK;
+}
+
 typedef struct restoring {
     const qt_architecture *stored; // its layers have llama.cpp's names
     const char *prefix;
@@ -149,6 +159,8 @@ static qt_status move_tensor(const restoring *job, const qt_layer *layer, const 
         return qt_state_dict_add_tie(job->out, name, job->out->tensors.items[0]->name, job->err);
     QT_TRY(qt_state_dict_add_copy(job->out, name, qt_state_dict_find(job->stored->existing, from), job->err));
     qt_tensor *tensor = qt_state_dict_find(job->out, name);
+    if (layer->gain_offset != 0)
+        return subtract(job->out, tensor, layer->gain_offset, job->err);
     if (qt_has_inputs_first(layer->row) && tensor->shape.rank == 2)
         return transpose(job->out, tensor, job->err);
     int64_t head = qt_gguf_rotary_head(job->stored->family, layer->row, &job->stored->body);

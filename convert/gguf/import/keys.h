@@ -42,6 +42,6 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
                               json_t **config);
 // For that: adds the settings of rotary positions.
 qt_status qt_gguf_read_rope(qt_gguf_keys *keys, const qt_state_dict *dict, const qt_family *family,
-                            int64_t head_width, json_t *config);
+                            const qt_hparams *hp, json_t *config);
 // Attaches the tokenizer's files and generation_config.json, if the header has a tokenizer.
 qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict);

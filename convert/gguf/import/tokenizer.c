@@ -66,6 +66,7 @@ static qt_status read_lists(reading *in) {
 
 static qt_status list_tokens(const reading *in) {
     json_t *vocabulary = json_object_get(in->model, "vocab");
+    bool strips = qt_gguf_name_strips(qt_gguf_take_text(in->keys, "general.name", ""));
     for (size_t id = 0; id < in->count; id++) {
         qt_text text = in->tokens[id];
         double type = in->types[id];
@@ -82,7 +83,7 @@ static qt_status list_tokens(const reading *in) {
             QT_TRY(qt_json_append(json_object_get(in->description, "added_tokens"),
                                   json_pack("{sI so sb sb sb sb sb}", "id", (json_int_t)id, "content",
                                             text_json(text), "single_word", false, "lstrip", false, "rstrip",
-                                            false, "normalized", false, "special", is_special),
+                                            strips && qt_gguf_token_strips(text, true), "normalized", false, "special", is_special),
                                   in->err));
     }
     return QT_OK;
