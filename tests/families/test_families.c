@@ -32,6 +32,11 @@ static void a_setting_that_would_change_the_function_is_refused(void **state) {
         {"llama3", "\"rope_scaling\": {\"type\": \"axial\", \"factor\": 4}", "rope_scaling 'axial'"},
         {"llama3", "\"rope_scaling\": {\"factor\": 4}", "rope_scaling"},
         {"llama3", "\"partial_rotary_factor\": 0.5", "partial_rotary_factor"},
+        {"gemma2", "\"use_bidirectional_attention\": true", "use_bidirectional_attention"},
+        {"gemma3_text", "\"attn_logit_softcapping\": 50", "attn_logit_softcapping"},
+        {"gemma3_text", "\"rope_parameters\": {\"rope_theta\": 5}", "name no type of layer"},
+        {"gemma3", "\"text_config\": {\"final_logit_softcapping\": 30}", "final_logit_softcapping"},
+        {"phi3", "\"rope_scaling\": {\"type\": \"linear\", \"factor\": 4}", "rope_scaling 'linear'"},
         {"llama3", "\"rope_interleaved\": true", "rope_interleaved"},
         {"llama3", "\"is_causal\": false", "is_causal false"},
         {"gpt2", "\"is_causal\": 0", "is_causal false"},
@@ -72,6 +77,9 @@ static void a_config_that_does_not_fit_the_tensors_is_named(void **state) {
         {"llama3", "\"num_key_value_heads\": 3", "whole groups"},
         {"llama3", "\"rope_scaling\": {\"rope_type\": \"llama3\"}", "factor must be a positive"},
         {"qwen2", "\"rope_parameters\": {\"rope_type\": \"longrope\"}", "short_factor must be a list of 3"},
+        {"gemma2", "\"final_logit_softcapping\": 0", "final_logit_softcapping must be"},
+        {"gemma2", "\"sliding_window\": null", "sliding_window must be"},
+        {"gemma3", "\"text_config\": null", "text_config must be"},
         {"xlnet_squad", "\"n_head\": 16", "16 heads"},
     };
     for (size_t i = 0; i < QT_COUNT(cases); i++) {

@@ -37,7 +37,7 @@ static void no_key_is_in_two_lists(void **state) {
 
 static void what_goes_to_gguf_has_a_name_there(void **state) {
     (void)state;
-    json_auto_t *config = json_pack("{si}", "vocab_size", 8);
+    json_auto_t *config = json_pack("{si s{}}", "vocab_size", 8, "text_config");
     for (const qt_family *const *family = qt_families; *family; family++) {
         if (!(*family)->gguf.name)
             continue;

@@ -160,6 +160,8 @@ static void check_cached_decoding(record *r) {
             .parent = done ? 0 : QT_NO_PARENT, .tokens = r->input.target.ids + done, .length = next - done};
         qt_value *logits = NULL;
         assert_ok(qt_incremental_decoder_step(&decoder, &feed, 1, &logits, &test_error));
+        if (next <= r->model.body.longest_short && r->model.body.longest_short < length)
+            continue; // LongRoPE turns this start otherwise than the whole
         assert_agrees(r, "a step's logits", download(r, logits), expected + (next - 1) * logits->width,
                       logits->width, 0);
     }
@@ -203,7 +205,7 @@ static void decoding_with_a_cache_agrees(void **state) {
 int main(int argc, char **argv) {
     if (argc > 1) {
         given_folder = argv[1];
-        tolerance = 1e-3;
+        tolerance = argc > 2 ? strtod(argv[2], NULL) : 1e-3;
     }
     const struct CMUnitTest tests[] = {
         TEST(logits_agree),

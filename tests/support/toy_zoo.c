@@ -25,6 +25,8 @@ static const toy_architecture zoo[] = {
     {"gpt2", .command = "train text" TUNE("gpt2")},
     {"llama", .command = "train text" TUNE("llama")},
     {"qwen2", .command = "train text" TUNE("qwen2")},
+    {"gemma2", .command = "train text" TUNE("gemma2")},
+    {"phi3", .command = "train text" TUNE("phi3")},
     {"bert", .command = "train questions" TUNE("bert")},
     {"roberta", .command = "train reviews --label label" TUNE("roberta")},
     {"distilbert", .command = "train reviews --label stars" TUNE("distilbert")},
@@ -48,6 +50,8 @@ const toy_architecture *write_toy_zoo(void) {
     write_toy_pretrained("gpt2", "GPT2LMHeadModel", NULL);
     write_toy_pretrained("llama", "LlamaForCausalLM", NULL);
     write_toy_pretrained("qwen2", "Qwen2ForCausalLM", NULL);
+    write_toy_pretrained("gemma2", "Gemma2ForCausalLM", NULL);
+    write_toy_pretrained("phi3", "Phi3ForCausalLM", NULL);
     write_toy_pretrained("bert", "BertForMaskedLM", NULL);
     write_toy_pretrained("roberta", "RobertaForMaskedLM", NULL);
     write_toy_pretrained("distilbert", "DistilBertForMaskedLM", NULL);

@@ -106,6 +106,15 @@ static qt_status read_tensors(const reading *in) {
     return set(in, output->tied, json_boolean(!has));
 }
 
+// transformers cannot load a model whose padding token, which is 32000 in Phi-3 by default, has no embedding.
+static qt_status clear_missing_padding(const reading *in, const qt_hparams *hp) {
+    for (const qt_head_form *head = in->family->heads; head->layers; head++)
+        for (const qt_setting *row = head->settings; row && row->hparam; row++)
+            if (row->hparam == QT_HP_PADDING_ID && row->usual >= hp->of[QT_HP_VOCABULARY])
+                return qt_json_set(in->config, row->key, json_null(), in->err);
+    return QT_OK;
+}
+
 static bool is_harmless(const char *key, const char *value) {
     qt_text name = qt_text_of(key);
     if (qt_is_among_words(name, "expert_count expert_used_count"))
@@ -149,6 +158,7 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     qt_hparams hp = {0};
     QT_TRY(read_hparams(&in, &hp));
     drop_derived_sizes(&in, &hp);
+    QT_TRY(clear_missing_padding(&in, &hp));
     if (family->gguf.query_scalar)
         QT_TRY(set(&in, QT_HP_QUERY_SCALAR, json_integer((json_int_t)family->gguf.query_scalar(&hp))));
     if (qt_hp_is(&hp, QT_HP_ROTARY))

@@ -17,9 +17,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 DRAWS = int(os.environ.get("QTOOL_DRAWS", "0"))
-DECODERS = ["GPT2", "Llama", "Mistral", "Qwen2", "Qwen3"]
+DECODERS = ["GPT2", "Llama", "Mistral", "Qwen2", "Qwen3", "Gemma2", "Gemma3", "Phi3"]
 ENCODERS = ["Bert", "Roberta", "XLMRoberta", "DistilBert"]
-CLASSIFIERS = [f"{stem}ForSequenceClassification" for stem in [*DECODERS, *ENCODERS, "XLNet"]]
+CLASSIFIERS = [f"{stem}ForSequenceClassification".replace("Gemma3", "Gemma3Text") for stem in [*DECODERS, *ENCODERS, "XLNet"]]
 WRITERS = ["GPT2LMHeadModel", *(f"{stem}ForCausalLM" for stem in DECODERS[1:])]
 CLASSES = [
     *WRITERS * 3,
@@ -30,6 +30,7 @@ CLASSES = [
 ]
 ACTIVATIONS = ["gelu", "gelu_new", "gelu_fast", "gelu_python_tanh", "relu", "silu", "tanh", "mish"]
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1, 1.5], "long_factor": [2.5, 6]}
 ROPES = [
     None,
     {},
@@ -41,6 +42,11 @@ ROPES = [
     LLAMA3,
     {**LLAMA3, "original_max_position_embeddings": 16, "rope_theta": 20.0},
     {"rope_type": "yarn", "factor": 2.0},
+    {"rope_type": "yarn", "factor": 3.0, "beta_fast": 2, "beta_slow": 0.1, "truncate": False, "rope_theta": 9.0},
+    {"rope_type": "yarn", "factor": 4.0, "mscale": 3.0, "mscale_all_dim": 0.5, "original_max_position_embeddings": 16},
+    {"rope_type": "yarn", "factor": None, "attention_factor": 0.8, "original_max_position_embeddings": 12},
+    LONGROPE | {"original_max_position_embeddings": 7},
+    LONGROPE | {"factor": 9.0},
 ]
 ABSENT = object()
 # Edits of config.json that leave the tensors' shapes alone.
@@ -61,6 +67,23 @@ OF_LLAMAS = OF_DECODERS | {
     "use_sliding_window": [True, True, False],
     "max_window_layers": [0, 1, 2],
 }
+OF_GEMMAS = OF_LLAMAS | {
+    "hidden_activation": [ABSENT, *ACTIVATIONS],
+    "query_pre_attn_scalar": [ABSENT, 1, 3],
+    "final_logit_softcapping": [ABSENT, None, 1.5],
+    "sliding_window": [ABSENT, 1, 4],
+}
+OF_GEMMA3 = OF_GEMMAS | {
+    "rope_parameters": [ABSENT] * 6 + [{"full_attention": a, "sliding_attention": b} for a, b in zip(ROPES, ROPES[::-1], strict=True)],
+    "rope_local_base_freq": [2.0],
+    "sliding_window_pattern": [1, 2],
+}
+OF_PHI3 = OF_LLAMAS | {
+    "rope_scaling": [LONGROPE, LONGROPE | {"rope_type": "su"}, LONGROPE | {"attention_factor": 1.4}],
+    "rope_parameters": [ABSENT],
+    "original_max_position_embeddings": [ABSENT, 3, 7],
+    "partial_rotary_factor": [0.5, 0.7],
+}
 OF_BERTS = {
     "layer_norm_eps": [ABSENT, 0.1],
     "hidden_act": [ABSENT, *ACTIVATIONS],
@@ -77,6 +100,9 @@ EDITS = {
         "num_attention_heads": [1, 4],
     },
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], OF_LLAMAS),
+    "gemma2": OF_GEMMAS | {"attn_logit_softcapping": [ABSENT, None, 0.7]},
+    "gemma3_text": OF_GEMMA3,
+    "phi3": OF_PHI3,
     "bert": OF_BERTS,
     **dict.fromkeys(["roberta", "xlm-roberta"], OF_BERTS | {"pad_token_id": [ABSENT, 0, 2]}),
     "distilbert": {"activation": ACTIVATIONS, "num_attention_heads": [1, 4], "layer_norm_eps": [0.1]},
@@ -91,6 +117,7 @@ EDITS = {
         "summary_activation": [ABSENT, "relu"],
     },
 }
+ROTARY = [family for family, edits in EDITS.items() if "rope_theta" in edits]
 SPECIALS = ["<s>", "<pad>", "</s>"]
 PIECES = ["a", "b", "c", "d", "Ġ", "Ċ", "Ã", "©", "ab", "Ġa", "Ġab", "cd"]
 SYMBOLS = len(SPECIALS + PIECES)
@@ -127,6 +154,10 @@ def drawn_sizes(draw, family):
     if "bert" in family:
         return sizes | {"intermediate_size": 12, "type_vocab_size": draw.choice([2, 3])}
     sizes |= {"intermediate_size": 12, "num_key_value_heads": draw.choice([1, 2])}
+    if family.startswith("gemma"):
+        sizes |= {"head_dim": 4, "sliding_window": 3, "query_pre_attn_scalar": 2}
+    if family == "phi3":
+        sizes |= {"pad_token_id": 1, "eos_token_id": 2}
     return sizes | some_of(draw, {"head_dim": [6], "attention_bias": [True], "mlp_bias": [True]}, 0.3)
 
 
@@ -142,6 +173,11 @@ def store_ties(peer, draw, model, path):
     peer("safetensors.torch").save_file(state, path, {"format": "pt"})
 
 
+def eager_if_capped(folder):
+    is_gemma2 = json.loads((folder / "config.json").read_text())["model_type"] == "gemma2"
+    return {"attn_implementation": "eager"} if is_gemma2 else {}
+
+
 def save_model(peer, draw, class_name, folder, share):
     """Returns what transformers then loads, or None if it refuses the folder."""
     torch, kind = peer("torch"), getattr(peer("transformers"), class_name)
@@ -155,7 +191,11 @@ def save_model(peer, draw, class_name, folder, share):
     store_ties(peer, draw, model, folder / "model.safetensors")
     edit(folder / "config.json", some_of(draw, OF_ALL, share / 2) | some_of(draw, EDITS[family], share))
     try:
-        model = kind.from_pretrained(folder).eval()
+        # Only the Auto classes heed a Mistral's layer_types, and only eager attention has soft-capping.
+        config = peer("transformers").AutoConfig.from_pretrained(folder)
+        if config.model_type == "ministral":
+            kind = getattr(peer("transformers"), class_name.replace("Mistral", "Ministral"))
+        model = kind.from_pretrained(folder, **eager_if_capped(folder)).eval()
         model(torch.tensor([[3, 4]]))
     except Exception:  # noqa: BLE001 (its checks raise errors of many types)
         return None
@@ -217,12 +257,10 @@ def test_logits_and_gradients(qtool, peer, reference, tmp_path):
         model = save_model(peer, draw, draw.choice(CLASSES), folder, 0.3)
         if model is None or "cannot_run" in answers(qtool, "inspect", folder)[0]:
             return False
-        if (getattr(model.config, "sliding_window", None) or math.inf) < 9:
-            return False  # the commands refuse so long a text, as the other draws check
         with reference.torch.enable_grad():
             record(model, folder, [9, 4])
         checker = qtool.parent / "test_model_transformers"
-        result = subprocess.run([checker, folder], capture_output=True, text=True)
+        result = subprocess.run([checker, folder, "1e-4" if model.config.model_type in ROTARY else "1e-3"], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         return True
 
@@ -245,7 +283,7 @@ def test_perplexity_of_texts_and_tables(qtool, peer, reference, tmp_path):
             path = folder / "valid.txt"
             path.write_text(texts[0] + "\n", encoding="utf-8")
             sequences = tokenizer([texts[0] + "\n"]).input_ids
-        if model is None or (context or 0) > (getattr(model.config, "sliding_window", None) or math.inf):
+        if model is None:
             return False
         ours = answers(
             qtool, "eval", folder, path, *([f"--context={context}", f"--stride={stride}"] if context else [])
@@ -357,7 +395,7 @@ def test_generation(qtool, peer, reference, tmp_path):
         edit(own if own.exists() else folder / "config.json", settings)
         prompts = [text_of(draw, most) for most in (0, 3, 6)]
         try:
-            model = reference.transformers.AutoModelForCausalLM.from_pretrained(folder)
+            model = reference.transformers.AutoModelForCausalLM.from_pretrained(folder, **eager_if_capped(folder))
             outputs = [
                 model.generate(**tokenizer(prompt, return_tensors="pt"), tokenizer=tokenizer)[0]
                 for prompt in prompts

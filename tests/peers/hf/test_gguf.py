@@ -38,6 +38,15 @@ LLAMA = {
     "max_position_embeddings": 128,
 }
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+GEMMA = {**LLAMA, "num_hidden_layers": 2, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 11}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+
+
+def longrope(pairs):
+    short, long = ([1 + step * pair for pair in range(pairs)] for step in (0.125, 0.5))
+    return {"rope_type": "longrope", "short_factor": short, "long_factor": long}
+
+
 # The model type, the kind of tokenizer, and the settings.
 MODELS = {
     "gpt2": ("gpt2", "gpt-2", {"n_embd": 256, "n_inner": 96, "n_layer": 1, "n_head": 4, "n_positions": 128}),
@@ -53,6 +62,18 @@ MODELS = {
     ),
     "llama2": ("llama", "sentencepiece", {**LLAMA, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
     "mistral": ("mistral", "tekken", {**LLAMA, "sliding_window": 96}),
+    "yarn": ("qwen2", "qwen2", {**LLAMA, "rope_scaling": YARN}),
+    "gemma2": ("gemma2", "sentencepiece", {**GEMMA, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0, "attn_implementation": "eager"}),
+    "gemma3": (
+        "gemma3_text",
+        "sentencepiece",
+        {**GEMMA, "num_hidden_layers": 6, "hidden_size": 64, "rope_local_base_freq": 100.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    ),
+    "phi3": (
+        "phi3",
+        "sentencepiece",
+        {**LLAMA, "partial_rotary_factor": 0.75, "rope_scaling": longrope(24), "original_max_position_embeddings": 32, "pad_token_id": 0, "eos_token_id": 2},
+    ),
     "qwen2": ("qwen2", "qwen2", {**LLAMA, "rope_theta": 1e6}),
     "qwen3": ("qwen3", "qwen2", {**LLAMA, "head_dim": 96, "rms_norm_eps": 0.01, "tie_word_embeddings": True}),
 }

@@ -16,7 +16,7 @@ CHANGES = {
     "llama.rope.dimension_count": 32,
     "llama.rope.scaling.type": "yarn",
     "llama.final_logit_softcapping": 30.0,
-    "general.architecture": "gemma3",
+    "general.architecture": "gemma3n",
     "tokenizer.ggml.pre": "deepseek-coder",
     "tokenizer.ggml.model": "t5",
     "tokenizer.ggml.remove_extra_whitespaces": True,
@@ -64,13 +64,14 @@ def test_a_file_runs_as_its_folder_and_becomes_it_again(run, peer, tiny, llama, 
     chat = ["--chat", "--prompt", "The quick", "--max-new-tokens", 12]
     assert run("generate", "a.gguf", *chat).stdout == run("generate", folder, *chat).stdout
     # The window of that one became the file's context length.
-    differences = json.loads(run("diff", folder, "a.gguf", "--json", status=3 * (name == "mistral")).stdout)
+    rounding = ["--atol=2e-7"] if "gemma" in name else []  # GGUF holds each gain with its 1 added
+    differences = json.loads(run("diff", folder, "a.gguf", "--json", *rounding, status=3 * (name == "mistral")).stdout)
     assert not differences["mismatched"] + differences["missing"] + differences["unexpected"]
     assert differences["compared"] == len(model.state_dict())
 
     run("convert", "a.gguf", "--to", "hf", "-o", "back")
     transformers = peer("transformers")
-    back, report = transformers.AutoModelForCausalLM.from_pretrained("back", output_loading_info=True)
+    back, report = transformers.AutoModelForCausalLM.from_pretrained("back", output_loading_info=True, attn_implementation="eager")
     assert not any(report.values())
     assert loss_of(back, tokenizer) == pytest.approx(loss_of(model, tokenizer), abs=1e-4)
     text = ODD_TEXT + TEXT
