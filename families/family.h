@@ -163,7 +163,7 @@ typedef struct qt_gguf_form {
     } assumes[3];
     bool interleaves_rotary_rows; // it turns rows 2i and 2i + 1 of a head together
     unsigned rope_types;          // that it takes beside QT_GGUF_USUAL_ROPES, a bit each
-    bool has_window;   // as a key
+    bool has_window;              // as a key
     int window_period; // it heeds that key as QT_WINDOW_PERIODIC does; 0 if it attends to every token anyway
     double (*query_scalar)(const qt_hparams *hp);   // the QT_HP_QUERY_SCALAR that it assumes; or NULL
     const char *(*objection)(const qt_hparams *hp); // why it cannot run a model, or NULL

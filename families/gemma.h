@@ -13,5 +13,6 @@ extern const qt_layer_row qt_gemma_layers[];
 double qt_gemma_gguf_query_scalar(const qt_hparams *hp, int64_t layers_of_27b);
 const char *qt_gemma_gguf_objection(const qt_hparams *hp);
 
-#define QT_GGUF_ASSUMES_GELU_TANH \
-    .assumes = {{"hidden_activation", "gelu_pytorch_tanh gelu_new gelu_fast gelu_accurate gelu_python_tanh"}}
+#define QT_GGUF_ASSUMES_GELU_TANH                                                           \
+    .assumes = {{"hidden_activation", "gelu_pytorch_tanh gelu_new gelu_fast gelu_accurate " \
+                                      "gelu_python_tanh"}}

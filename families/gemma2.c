@@ -1,5 +1,5 @@
-// Gemma 2: Llama with a norm before and after each sublayer, gains stored less 1, scaled embeddings, a sliding
-// window in every other layer, and soft-capping of the scores and the logits.
+// Gemma 2: Llama with a norm before and after each sublayer, gains stored less 1, scaled embeddings, a
+// sliding window in every other layer, and soft-capping of the scores and the logits.
 #include "families/gemma.h"
 
 const qt_setting qt_gemma_settings[] = {
@@ -46,7 +46,8 @@ const qt_layer_row qt_gemma_layers[] = {
     {QT_AT_UP, "mlp.up_proj.*", "ffn_up", .shape = {QT_HP_FFN_WIDTH, QT_HP_WIDTH}},
     {QT_AT_DOWN, "mlp.down_proj.*", "ffn_down", .shape = {QT_HP_WIDTH, QT_HP_FFN_WIDTH}},
     {QT_AT_ATTENTION_NORM, "input_layernorm.*", "attn_norm", .shape = {QT_HP_WIDTH}},
-    {QT_AT_ATTENTION_RESULT_NORM, "post_attention_layernorm.*", "post_attention_norm", .shape = {QT_HP_WIDTH}},
+    {QT_AT_ATTENTION_RESULT_NORM, "post_attention_layernorm.*", "post_attention_norm",
+     .shape = {QT_HP_WIDTH}},
     {QT_AT_FFN_NORM, "pre_feedforward_layernorm.*", "ffn_norm", .shape = {QT_HP_WIDTH}},
     {QT_AT_FFN_RESULT_NORM, "post_feedforward_layernorm.*", "post_ffw_norm", .shape = {QT_HP_WIDTH}},
     {QT_AT_FINAL_NORM, "norm.*", "output_norm", .shape = {QT_HP_WIDTH}},

@@ -121,6 +121,8 @@ static double read_row(qt_config *config, const qt_setting *row, const qt_hparam
         return fallback;
     if (which == QT_HP_VOCABULARY && !config->for_export)
         fallback = hp->of[QT_HP_VOCABULARY]; // the rows of the checkpoint's table
+    if (which == QT_HP_PADDING_ID && is_null)
+        return -1;
     if (which < END_OF_SIZES)
         return (double)read_size(config, row, hp, (int64_t)fallback);
     if (which < END_OF_FLAGS)
@@ -225,7 +227,9 @@ void qt_read_window(qt_config *config, qt_window_rule rule, qt_hparams *hp) {
     if (rule == QT_WINDOW_LATE_LAYERS)
         full_layers = qt_settings_int(settings, "max_window_layers", USUAL_FULL_LAYERS, INT32_MIN, INT32_MAX);
     for (int64_t i = 0; i < layers; i++)
-        hp->slides[i] = rule == QT_WINDOW_PERIODIC ? qt_slides_periodically(i, qt_hp_int(hp, QT_HP_WINDOW_PERIOD)) : i >= full_layers;
+        hp->slides[i] = rule == QT_WINDOW_PERIODIC
+                            ? qt_slides_periodically(i, qt_hp_int(hp, QT_HP_WINDOW_PERIOD))
+                            : i >= full_layers;
     const json_t *types = qt_json_get(settings->object, "layer_types");
     if (types)
         read_layer_types(config, types, hp);

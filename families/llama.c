@@ -73,7 +73,8 @@ const qt_head_form qt_llama_heads[] = {
     {0},
 };
 
-const char *const qt_llama_spare[] = {"*rotary_emb.inv_freq", QT_GGUF_ROPE_DIVISORS, QT_GGUF_SHORT_DIVISORS, QT_GGUF_LONG_DIVISORS, NULL};
+const char *const qt_llama_spare[] = {"*rotary_emb.inv_freq", QT_GGUF_ROPE_DIVISORS, QT_GGUF_SHORT_DIVISORS,
+                                      QT_GGUF_LONG_DIVISORS, NULL};
 
 static const qt_tie ties[] = {
     {"model.embed_tokens.weight", "lm_head.weight", .neighbour = "model.norm.weight"},

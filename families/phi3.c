@@ -1,5 +1,5 @@
-// Phi-3: Llama with one matrix for queries, keys and values, and one for the gate and the layer that it gates.
-// Part of a head may turn, and long contexts use LongRoPE.
+// Phi-3: Llama with one matrix for queries, keys and values, and one for the gate and the layer that it
+// gates. Part of a head may turn, and long contexts use LongRoPE.
 #include "families/llama.h"
 
 static const qt_setting own_settings[] = {
@@ -51,6 +51,6 @@ const qt_family qt_phi3 = {
              .harmless = "embd_pdrop full_attn_mod interpolate_factor"},
     .spare = qt_llama_spare,
     .tokenizer = {"TokenizersBackend", .overrules = true},
-    .gguf = {"phi3", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .rope_types = 1 << QT_ROPE_LONG, .has_window = true,
-             .objection = qt_gguf_needs_full_heads},
+    .gguf = {"phi3", qt_llama_gguf_keys, QT_GGUF_ASSUMES_SILU, .rope_types = 1 << QT_ROPE_LONG,
+             .has_window = true, .objection = qt_gguf_needs_full_heads},
 };

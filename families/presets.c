@@ -177,7 +177,8 @@ static qt_status set_by_flag(qt_state_dict *dict, const qt_family *family, const
         for (const qt_setting *row = family->body.settings[i]; row && row->hparam; row++)
             if (row->flag && strcmp(row->flag, flag) == 0) {
                 applies = true;
-                QT_TRY(qt_json_set(qt_body_config(family, dict->architecture), row->key, json_copy(value), err));
+                QT_TRY(
+                    qt_json_set(qt_body_config(family, dict->architecture), row->key, json_copy(value), err));
             }
     if (applies)
         return QT_OK;

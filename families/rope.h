@@ -30,7 +30,8 @@ typedef struct qt_rope {
     const json_t *divisors[2]; // LongRoPE's, for short and for long sequences; borrowed from the config
 } qt_rope;
 
-#define QT_ROPE_KEYS "rope_parameters rope_scaling rope_theta partial_rotary_factor original_max_position_embeddings"
+#define QT_ROPE_KEYS \
+    "rope_parameters rope_scaling rope_theta partial_rotary_factor original_max_position_embeddings"
 
 // Where a family reads its rotary positions unlike Llama.
 typedef struct qt_rope_form {

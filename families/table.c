@@ -16,10 +16,10 @@
     ROW(qt_mistral)                \
     ROW(qt_qwen2)                  \
     ROW(qt_qwen3)                  \
-    ROW(qt_gemma2) \
-    ROW(qt_gemma3_text) \
-    ROW(qt_gemma3) \
-    ROW(qt_phi3) \
+    ROW(qt_gemma2)                 \
+    ROW(qt_gemma3_text)            \
+    ROW(qt_gemma3)                 \
+    ROW(qt_phi3)                   \
     ROW(qt_bert)                   \
     ROW(qt_roberta)                \
     ROW(qt_xlm_roberta)            \

@@ -14,11 +14,11 @@ static bool contains_any(const char *name, const char *const *pieces) {
 
 // What its converter writes as F32 whatever the file's type. In a block, that is also all but the weights.
 bool qt_llama_cpp_needs_f32(const char *name) {
-    static const char *const PIECES[] = {"_norm.weight",       "ffn_gate_inp",        "position_embd.weight",
-                                         "token_types.weight", "ssm_conv1d",          "shortconv.conv.weight",
-                                         "time_mix_first.",    "time_mix_w1.",        "time_mix_w2.",
-                                         "time_mix_decay",     "_mix_lerp_",          "altup_correct_coef",
-                                         "altup_predict_coef", QT_GGUF_ROPE_DIVISORS, "rope_factors_", NULL};
+    static const char *const PIECES[] = {
+        "_norm.weight",       "ffn_gate_inp",          "position_embd.weight", "token_types.weight",
+        "ssm_conv1d",         "shortconv.conv.weight", "time_mix_first.",      "time_mix_w1.",
+        "time_mix_w2.",       "time_mix_decay",        "_mix_lerp_",           "altup_correct_coef",
+        "altup_predict_coef", QT_GGUF_ROPE_DIVISORS,   "rope_factors_",        NULL};
     return contains_any(name, PIECES) || (strncmp(name, "blk.", strlen("blk.")) == 0 &&
                                           !qt_ends_with(name, ".weight") && !strstr(name, ".lora_"));
 }

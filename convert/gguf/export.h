@@ -40,9 +40,10 @@ void qt_gguf_list_families(qt_buffer *names);
 // The `rotary_head` of a layer's tensors.
 int64_t qt_gguf_rotary_head(const qt_family *family, const qt_layer_row *row, const qt_hparams *hp);
 
-// Adds the keys of rotary positions and of the sliding window, and the tensors that those need. It may shorten
-// the positions, so it comes before their key.
-qt_status qt_gguf_describe_positions(qt_gguf_export *out, const qt_family *family, qt_hparams *hp, qt_error *err);
+// Adds the keys of rotary positions and of the sliding window, and the tensors that those need. It may
+// shorten the positions, so it comes before their key.
+qt_status qt_gguf_describe_positions(qt_gguf_export *out, const qt_family *family, qt_hparams *hp,
+                                     qt_error *err);
 
 // Whichever of the two below suits the model.
 qt_status qt_gguf_describe(qt_gguf_export *out, int64_t *file_type, qt_error *err);

@@ -61,11 +61,12 @@ static qt_status check_assumption(const json_t *config, struct qt_gguf_assumptio
 static qt_status check_settings(const qt_gguf_form *form, const qt_hparams *hp, qt_error *err) {
     const char *objection = form->objection ? form->objection(hp) : NULL;
     if (objection)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "config.json: llama.cpp's %s %s; " QT_GGUF_OTHER_FORMATS, form->name,
-                       objection);
+        return QT_FAIL(err, QT_ERR_UNSUPPORTED, "config.json: llama.cpp's %s %s; " QT_GGUF_OTHER_FORMATS,
+                       form->name, objection);
     if (form->query_scalar && form->query_scalar(hp) != hp->of[QT_HP_QUERY_SCALAR])
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "config.json: query_pre_attn_scalar is %g, and llama.cpp would compute this model as if it were %g; " QT_GGUF_OTHER_FORMATS,
+                       "config.json: query_pre_attn_scalar is %g, and llama.cpp would compute this model as "
+                       "if it were %g; " QT_GGUF_OTHER_FORMATS,
                        hp->of[QT_HP_QUERY_SCALAR], form->query_scalar(hp));
     return QT_OK;
 }
@@ -123,7 +124,8 @@ static qt_status take_layer(const exporter *model, const qt_layer *layer, const 
     qt_arena *arena = &model->out->made.arena;
     int64_t rotary_head = qt_gguf_rotary_head(model->family, layer->row, hp);
     qt_gguf_tensor weight = {qt_gguf_name_of(arena, layer->row, layer->block, "weight"),
-                             .transposes = qt_has_inputs_first(layer->row), .added = layer->gain_offset, .rotary_head = rotary_head};
+                             .transposes = qt_has_inputs_first(layer->row), .added = layer->gain_offset,
+                             .rotary_head = rotary_head};
     QT_TRY(take(model, layer->weight, layer->shape, weight, err));
     if (!layer->bias)
         return QT_OK;
@@ -172,16 +174,18 @@ static qt_status check_leftovers(const exporter *model, qt_error *err) {
         if (model->family->text_config && qt_is_spare(model->family, tensor->name))
             of_other_parts++;
         else if (!model->taken[i] && !qt_tensor_is_mask(tensor) &&
-            !qt_ends_with(tensor->name, ".attn.masked_bias") &&
-            !qt_ends_with(tensor->name, ".rotary_emb.inv_freq"))
-            return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                           "tensor %s: llama.cpp's %s language model has no place for it; " QT_GGUF_OTHER_FORMATS
-                           ", or drop it with `qtool convert --rename`",
-                           tensor->name, model->family->name);
+                 !qt_ends_with(tensor->name, ".attn.masked_bias") &&
+                 !qt_ends_with(tensor->name, ".rotary_emb.inv_freq"))
+            return QT_FAIL(
+                err, QT_ERR_UNSUPPORTED,
+                "tensor %s: llama.cpp's %s language model has no place for it; " QT_GGUF_OTHER_FORMATS
+                ", or drop it with `qtool convert --rename`",
+                tensor->name, model->family->name);
     }
     if (of_other_parts)
         qt_report(model->out->reporter, QT_LEVEL_NOTICE,
-                  "%s: holds only the language model, without the %zu tensors that read images, which llama.cpp takes from a file of their own",
+                  "%s: holds only the language model, without the %zu tensors that read images, which "
+                  "llama.cpp takes from a file of their own",
                   model->out->path, of_other_parts);
     return QT_OK;
 }

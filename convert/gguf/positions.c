@@ -5,11 +5,13 @@
 #include <inttypes.h>
 
 static qt_status refuse(const qt_family *family, const char *what, const char *name, qt_error *err) {
-    return QT_FAIL(err, QT_ERR_UNSUPPORTED, "config.json: llama.cpp lacks %s%s for %s; " QT_GGUF_OTHER_FORMATS, what, name,
+    return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                   "config.json: llama.cpp lacks %s%s for %s; " QT_GGUF_OTHER_FORMATS, what, name,
                    family->name);
 }
 
-static qt_status describe_window(qt_gguf_export *out, const qt_family *family, qt_hparams *hp, qt_error *err) {
+static qt_status describe_window(qt_gguf_export *out, const qt_family *family, qt_hparams *hp,
+                                 qt_error *err) {
     int period = family->gguf.window_period;
     for (int64_t i = 0; period && i < qt_hp_int(hp, QT_HP_LAYERS); i++)
         if (hp->slides[i] != qt_slides_periodically(i, period))
@@ -28,7 +30,8 @@ static qt_status describe_window(qt_gguf_export *out, const qt_family *family, q
     return QT_OK;
 }
 
-static qt_status add_divisors(qt_gguf_export *out, const char *name, const qt_rope *rope, bool is_long, qt_error *err) {
+static qt_status add_divisors(qt_gguf_export *out, const char *name, const qt_rope *rope, bool is_long,
+                              qt_error *err) {
     float *divisors = NULL;
     QT_TRY(QT_NEW(&out->made.arena, divisors, rope->pairs, err));
     for (int64_t i = 0; i < rope->pairs; i++)
@@ -48,8 +51,10 @@ static qt_status check_rotation(const qt_family *family, const qt_hparams *hp, q
         return QT_OK;
     if (hp->sliding_rope.pairs) // it would amplify those too
         return refuse(family, "a YaRN that leaves the sliding layers alone", "", err);
-    if (rope->beta_fast != QT_YARN_BETA_FAST || rope->beta_slow != QT_YARN_BETA_SLOW || !rope->truncates || rope->factor < 1)
-        return refuse(family, "YaRN with another beta_fast, beta_slow or truncate, or a factor below 1,", "", err);
+    if (rope->beta_fast != QT_YARN_BETA_FAST || rope->beta_slow != QT_YARN_BETA_SLOW || !rope->truncates ||
+        rope->factor < 1)
+        return refuse(family, "YaRN with another beta_fast, beta_slow or truncate, or a factor below 1,", "",
+                      err);
     return QT_OK;
 }
 
@@ -80,7 +85,8 @@ static qt_status describe_rotation(qt_gguf_export *out, const qt_hparams *hp, qt
     return add_divisors(out, QT_GGUF_SHORT_DIVISORS, rope, false, err);
 }
 
-qt_status qt_gguf_describe_positions(qt_gguf_export *out, const qt_family *family, qt_hparams *hp, qt_error *err) {
+qt_status qt_gguf_describe_positions(qt_gguf_export *out, const qt_family *family, qt_hparams *hp,
+                                     qt_error *err) {
     QT_TRY(describe_window(out, family, hp, err));
     if (!qt_hp_is(hp, QT_HP_ROTARY))
         return QT_OK;

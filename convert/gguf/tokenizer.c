@@ -84,7 +84,8 @@ static qt_status put_sentencepiece(const job *work, qt_error *err) {
             continue;
         scores[id] = -(float)rank;
         // As Gemma's runs of spaces. llama.cpp prints an added token as it is spelled, with its marks.
-        work->is_ordinary[id] = listing->tokens[id].kind == QT_TOKEN_ADDED && strstr(qt_buffer_text(&joined), QT_SPACE_MARK);
+        work->is_ordinary[id] =
+            listing->tokens[id].kind == QT_TOKEN_ADDED && strstr(qt_buffer_text(&joined), QT_SPACE_MARK);
     }
     qt_gguf_put_text(work->pairs, ".model", "llama");
     qt_gguf_put_bool(work->pairs, ".add_space_prefix", listing->adds_prefix_space);
@@ -114,7 +115,9 @@ static void put_tokens(const job *work) {
     for (int64_t id = 0; id < work->rows; id++) {
         const qt_token_entry *token = token_at(work, id);
         bool unknown = id == work->facts->unknown && !work->listing.byte_level;
-        int32_t type = !token ? QT_GGUF_UNUSED : unknown ? QT_GGUF_UNKNOWN : TYPES[work->is_ordinary[id] ? QT_TOKEN_PLAIN : token->kind];
+        int32_t type = !token    ? QT_GGUF_UNUSED
+                       : unknown ? QT_GGUF_UNKNOWN
+                                 : TYPES[work->is_ordinary[id] ? QT_TOKEN_PLAIN : token->kind];
         qt_append_integer(&work->pairs->bytes, (uint64_t)type, 4);
     }
 }

@@ -28,8 +28,8 @@ extern const qt_gguf_splitter qt_gguf_splitters[];
 enum { QT_GGUF_STOP_KEYS = 3 };
 extern const char *const qt_gguf_stop_keys[QT_GGUF_STOP_KEYS];
 
-// GGUF has no key for a token that takes the spaces after it (rstrip). llama.cpp does that to most added tokens
-// if the model has this in its name, and then needs the four tokens that it knows by their spelling.
+// GGUF has no key for a token that takes the spaces after it (rstrip). llama.cpp does that to most added
+// tokens if the model has this in its name, and then needs the four tokens that it knows by their spelling.
 #define QT_GGUF_STRIPPING_NAME "Phi-3"
 #define QT_GGUF_STRIPPING_NEEDS "</s> <unk> <s> <|endoftext|>"
 bool qt_gguf_name_strips(const char *model_name);

@@ -204,7 +204,7 @@ static void a_model_that_would_differ_is_refused(void **state) {
         {true, "\"n_layer\": 4000", "lacks tensor h.1.ln_1.weight"},
         {true, "\"n_head\": 0", "n_head must be"},
         {true, "\"tie_word_embeddings\": false", "lacks tensor lm_head.weight"},
-        {false, "\"rope_scaling\": {\"type\": \"dynamic\", \"factor\": 2}", "type is dynamic"},
+        {false, "\"rope_scaling\": {\"type\": \"dynamic\", \"factor\": 2}", "rope type dynamic"},
         {false, "\"rope_scaling\": {\"rope_type\": \"llama3\"}", "factor must be"},
         {false, "\"partial_rotary_factor\": 0.5", "partial_rotary_factor"},
         {false, "\"is_causal\": false", "is_causal false"},

@@ -492,7 +492,8 @@ static void open_family(subject *s, const char *name) {
 // Between them they use rotation, groups, gates, RMS norm, relative attention, pairs of rows and each loss.
 static void families_with_their_dropout(void **state) {
     (void)state;
-    static const char *const names[] = {"gpt2", "llama_biased", "roberta_number", "xlnet_full_squad", "gemma2", "phi3"};
+    static const char *const names[] = {"gpt2",   "llama_biased", "roberta_number", "xlnet_full_squad",
+                                        "gemma2", "phi3"};
     for (size_t i = 0; i < QT_COUNT(names); i++) {
         QT_AUTO(subject) s = {0};
         open_family(&s, names[i]);

@@ -47,8 +47,10 @@ static const char *sizes_of(const char *class_name) {
         {"GPT2", "\"model_type\": \"gpt2\", \"n_layer\": 1, \"n_embd\": 16, \"n_head\": 2, \"n_positions\""},
         {"Llama", "\"model_type\": \"llama\", \"num_key_value_heads\": 1, " USUAL_SIZES},
         {"Qwen2", "\"model_type\": \"qwen2\", \"num_key_value_heads\": 1, " USUAL_SIZES},
-        {"Gemma2", "\"model_type\": \"gemma2\", \"num_key_value_heads\": 1, \"head_dim\": 8, \"sliding_window\": 5, " USUAL_SIZES},
-        {"Phi3", "\"model_type\": \"phi3\", \"num_key_value_heads\": 1, \"partial_rotary_factor\": 0.5, " USUAL_SIZES},
+        {"Gemma2", "\"model_type\": \"gemma2\", \"num_key_value_heads\": 1, \"head_dim\": 8, "
+                   "\"sliding_window\": 5, " USUAL_SIZES},
+        {"Phi3", "\"model_type\": \"phi3\", \"num_key_value_heads\": 1, \"partial_rotary_factor\": "
+                 "0.5, " USUAL_SIZES},
         {"Roberta", "\"model_type\": \"roberta\", " USUAL_SIZES},
         {"DistilBert", "\"model_type\": \"distilbert\", \"n_layers\": 1, \"dim\": 16, \"n_heads\": 2, "
                        "\"hidden_dim\": 32, \"max_position_embeddings\""},

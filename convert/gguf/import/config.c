@@ -62,18 +62,24 @@ static qt_status read_listed_keys(reading *in) {
             return qt_gguf_refuse(in->keys, "a %s%s of its own (%g)", in->keys->section, row->key, value);
         seen[row->value] = true;
         in->hp.of[row->value] = value;
-        QT_TRY(set(in, row->value, is_size ? json_integer((json_int_t)value) : number_json(row->value, value)));
+        QT_TRY(
+            set(in, row->value, is_size ? json_integer((json_int_t)value) : number_json(row->value, value)));
     }
     return QT_OK;
 }
 
 static qt_status read_window(const reading *in) {
     const qt_gguf_form *form = &in->family->gguf;
-    int64_t window = form->has_window ? qt_gguf_take_size(in->keys, ".attention.sliding_window", form->window_period ? -1 : 0) : 0;
-    int64_t period = form->window_period ? qt_gguf_take_size(in->keys, ".attention.sliding_window_pattern", form->window_period) : 0;
+    int64_t window = form->has_window ? qt_gguf_take_size(in->keys, ".attention.sliding_window",
+                                                          form->window_period ? -1 : 0)
+                                      : 0;
+    int64_t period = form->window_period ? qt_gguf_take_size(in->keys, ".attention.sliding_window_pattern",
+                                                             form->window_period)
+                                         : 0;
     QT_TRY(in->keys->settings.status);
     if (window || in->family->window == QT_WINDOW_EVERY_LAYER) // which has one unless it says not
-        QT_TRY(qt_json_set(in->config, "sliding_window", window ? json_integer(window) : json_null(), in->err));
+        QT_TRY(
+            qt_json_set(in->config, "sliding_window", window ? json_integer(window) : json_null(), in->err));
     if (!form->window_period)
         return QT_OK;
     json_auto_t *types = json_array();

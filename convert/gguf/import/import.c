@@ -9,7 +9,8 @@
 #include <assert.h>
 
 static bool is_named(const qt_family *family, const char *name) {
-    return family && family->gguf.name && !family->text_config && name && strcmp(family->gguf.name, name) == 0;
+    return family && family->gguf.name && !family->text_config && name &&
+           strcmp(family->gguf.name, name) == 0;
 }
 
 static const qt_family *family_of(const qt_state_dict *dict) {

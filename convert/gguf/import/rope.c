@@ -59,12 +59,14 @@ static bool fit_llama3(const divisors *all, qt_rope *rope) {
     return gives_again(all, rope);
 }
 
-static qt_status read_list(qt_gguf_keys *keys, const qt_state_dict *dict, const char *name, int64_t pairs, float **values) {
+static qt_status read_list(qt_gguf_keys *keys, const qt_state_dict *dict, const char *name, int64_t pairs,
+                           float **values) {
     qt_error *err = keys->settings.err;
     const qt_tensor *tensor = qt_state_dict_find(dict, name);
     if (!tensor || !qt_shapes_equal(&tensor->shape, &QT_SHAPE(pairs)) || !qt_dtype_is_float(tensor->dtype))
         return QT_FAIL(err, QT_ERR_INPUT,
-                       "tensor %s: is not %" PRId64 " floats, one for each pair of a head; " QT_GGUF_GET_FRESH,
+                       "tensor %s: is not %" PRId64
+                       " floats, one for each pair of a head; " QT_GGUF_GET_FRESH,
                        name, pairs);
     QT_TRY(QT_NEW(&keys->read.arena, *values, pairs, err));
     return qt_tensor_read_f32(tensor, *values, err);
@@ -88,8 +90,10 @@ static qt_status read_llama3(qt_gguf_keys *keys, const qt_state_dict *dict, divi
     return *scaling ? QT_OK : QT_FAIL_MEMORY(err);
 }
 
-static qt_status add_longrope_lists(qt_gguf_keys *keys, const qt_state_dict *dict, int64_t pairs, json_t *scaling) {
-    static const char *const lists[][2] = {{QT_GGUF_SHORT_DIVISORS, "short_factor"}, {QT_GGUF_LONG_DIVISORS, "long_factor"}};
+static qt_status add_longrope_lists(qt_gguf_keys *keys, const qt_state_dict *dict, int64_t pairs,
+                                    json_t *scaling) {
+    static const char *const lists[][2] = {{QT_GGUF_SHORT_DIVISORS, "short_factor"},
+                                           {QT_GGUF_LONG_DIVISORS, "long_factor"}};
     qt_error *err = keys->settings.err;
     for (size_t i = 0; i < QT_COUNT(lists); i++) {
         float *values = NULL;
@@ -103,7 +107,8 @@ static qt_status add_longrope_lists(qt_gguf_keys *keys, const qt_state_dict *dic
 }
 
 // YaRN or LongRoPE.
-static qt_status read_stretching(qt_gguf_keys *keys, const qt_family *family, const qt_hparams *hp, qt_rope rope, json_t *config, json_t **scaling) {
+static qt_status read_stretching(qt_gguf_keys *keys, const qt_family *family, const qt_hparams *hp,
+                                 qt_rope rope, json_t *config, json_t **scaling) {
     static const char key[] = "original_max_position_embeddings";
     qt_error *err = keys->settings.err;
     int64_t original = qt_gguf_take_size(keys, ".rope.scaling.original_context_length", 0);
@@ -112,16 +117,19 @@ static qt_status read_stretching(qt_gguf_keys *keys, const qt_family *family, co
     original = original ? original : qt_hp_int(hp, QT_HP_POSITIONS);
     bool is_yarn = rope.type == QT_ROPE_YARN;
     *scaling = json_pack("{ss sf sI}", "rope_type", rope.type_name, "factor",
-                         is_yarn ? rope.factor : hp->of[QT_HP_POSITIONS] / (double)original, key, (json_int_t)original);
+                         is_yarn ? rope.factor : hp->of[QT_HP_POSITIONS] / (double)original, key,
+                         (json_int_t)original);
     if (!is_yarn || amplitude != 1)
-        QT_TRY(qt_json_set(*scaling, "attention_factor", json_real(is_yarn ? amplitude * qt_yarn_amplitude(rope.factor) : amplitude), err));
+        QT_TRY(qt_json_set(*scaling, "attention_factor",
+                           json_real(is_yarn ? amplitude * qt_yarn_amplitude(rope.factor) : amplitude), err));
     if (family->rope.as_phi3)
         QT_TRY(qt_json_set(config, key, json_integer(original), err));
     return *scaling ? QT_OK : QT_FAIL_MEMORY(err);
 }
 
 // Its type and factor, which the keys and the tensors must agree on.
-static qt_status read_type(qt_gguf_keys *keys, const qt_state_dict *dict, const qt_family *family, qt_rope *rope) {
+static qt_status read_type(qt_gguf_keys *keys, const qt_state_dict *dict, const qt_family *family,
+                           qt_rope *rope) {
     const char *name = qt_gguf_take_text(keys, ".rope.scaling.type", "linear");
     double older_factor = qt_gguf_take_number(keys, ".rope.scale_linear", 0);
     rope->factor = qt_gguf_take_number(keys, ".rope.scaling.factor", older_factor);
@@ -130,32 +138,37 @@ static qt_status read_type(qt_gguf_keys *keys, const qt_state_dict *dict, const 
     bool is_long = strcmp(name, "longrope") == 0;
     bool is_yarn = strcmp(name, "yarn") == 0 && rope->factor >= 1 && family->rope.sliding_theta == 0;
     if (!is_long && !is_yarn && !qt_is_among_words(qt_text_of(name), "none linear"))
-        return qt_gguf_refuse(keys, "the %s.rope.scaling.type '%.60s' with a factor of %g", keys->section, name, rope->factor);
+        return qt_gguf_refuse(keys, "the %s.rope.scaling.type '%.60s' with a factor of %g", keys->section,
+                              name, rope->factor);
     // Phi-3's files may show LongRoPE by its tensors alone.
-    bool has_lists = qt_state_dict_find(dict, QT_GGUF_LONG_DIVISORS) || qt_state_dict_find(dict, QT_GGUF_SHORT_DIVISORS);
+    bool has_lists =
+        qt_state_dict_find(dict, QT_GGUF_LONG_DIVISORS) || qt_state_dict_find(dict, QT_GGUF_SHORT_DIVISORS);
     if (has_lists && !is_long && !family->rope.as_phi3)
         return qt_gguf_refuse(keys, QT_GGUF_LONG_DIVISORS " without LongRoPE");
     const struct {
         bool holds;
         qt_rope_type type;
         const char *name;
-    } signs[] = {{is_yarn, QT_ROPE_YARN, "yarn"},
-                 {scales && !is_yarn, QT_ROPE_LINEAR, "linear"},
-                 {is_long || has_lists, QT_ROPE_LONG, "longrope"},
-                 {qt_state_dict_find(dict, QT_GGUF_ROPE_DIVISORS) != NULL, QT_ROPE_LLAMA3, QT_GGUF_ROPE_DIVISORS}};
+    } signs[] = {
+        {is_yarn, QT_ROPE_YARN, "yarn"},
+        {scales && !is_yarn, QT_ROPE_LINEAR, "linear"},
+        {is_long || has_lists, QT_ROPE_LONG, "longrope"},
+        {qt_state_dict_find(dict, QT_GGUF_ROPE_DIVISORS) != NULL, QT_ROPE_LLAMA3, QT_GGUF_ROPE_DIVISORS}};
     for (size_t i = 0; i < QT_COUNT(signs); i++) {
         if (!signs[i].holds)
             continue;
         bool is_had = (QT_GGUF_USUAL_ROPES | family->gguf.rope_types) >> signs[i].type & 1;
         if (rope->type_name || !is_had || (family->rope.as_phi3 && signs[i].type != QT_ROPE_LONG))
-            return qt_gguf_refuse(keys, "%s together with %s", signs[i].name, rope->type_name ? rope->type_name : keys->section);
+            return qt_gguf_refuse(keys, "%s together with %s", signs[i].name,
+                                  rope->type_name ? rope->type_name : keys->section);
         rope->type = signs[i].type;
         rope->type_name = signs[i].name;
     }
     return QT_OK;
 }
 
-static qt_status read_pairs(qt_gguf_keys *keys, const qt_family *family, int64_t head_width, json_t *config, qt_rope *rope) {
+static qt_status read_pairs(qt_gguf_keys *keys, const qt_family *family, int64_t head_width, json_t *config,
+                            qt_rope *rope) {
     int64_t turned = qt_gguf_take_size(keys, ".rope.dimension_count", head_width);
     rope->pairs = turned / 2;
     if (turned == head_width || keys->settings.status != QT_OK)
@@ -178,7 +191,8 @@ qt_status qt_gguf_read_rope(qt_gguf_keys *keys, const qt_state_dict *dict, const
     QT_TRY(read_type(keys, dict, family, &rope));
     QT_TRY(qt_json_set(config, "rope_theta", json_real(rope.theta), err));
     if (family->rope.sliding_theta > 0)
-        QT_TRY(qt_json_set(config, "rope_local_base_freq", json_real(qt_gguf_take_number(keys, ".rope.freq_base_swa", 1e4)), err));
+        QT_TRY(qt_json_set(config, "rope_local_base_freq",
+                           json_real(qt_gguf_take_number(keys, ".rope.freq_base_swa", 1e4)), err));
     if (rope.type == QT_ROPE_LINEAR)
         return qt_json_set(config, "rope_scaling",
                            json_pack("{ss sf}", "rope_type", "linear", "factor", rope.factor), err);

@@ -83,7 +83,8 @@ static qt_status list_tokens(const reading *in) {
             QT_TRY(qt_json_append(json_object_get(in->description, "added_tokens"),
                                   json_pack("{sI so sb sb sb sb sb}", "id", (json_int_t)id, "content",
                                             text_json(text), "single_word", false, "lstrip", false, "rstrip",
-                                            strips && qt_gguf_token_strips(text, true), "normalized", false, "special", is_special),
+                                            strips && qt_gguf_token_strips(text, true), "normalized", false,
+                                            "special", is_special),
                                   in->err));
     }
     return QT_OK;

@@ -19,7 +19,10 @@ ROOT = Path(__file__).resolve().parents[3]
 DRAWS = int(os.environ.get("QTOOL_DRAWS", "0"))
 DECODERS = ["GPT2", "Llama", "Mistral", "Qwen2", "Qwen3", "Gemma2", "Gemma3", "Phi3"]
 ENCODERS = ["Bert", "Roberta", "XLMRoberta", "DistilBert"]
-CLASSIFIERS = [f"{stem}ForSequenceClassification".replace("Gemma3", "Gemma3Text") for stem in [*DECODERS, *ENCODERS, "XLNet"]]
+CLASSIFIERS = [
+    f"{stem}ForSequenceClassification".replace("Gemma3", "Gemma3Text")
+    for stem in [*DECODERS, *ENCODERS, "XLNet"]
+]
 WRITERS = ["GPT2LMHeadModel", *(f"{stem}ForCausalLM" for stem in DECODERS[1:])]
 CLASSES = [
     *WRITERS * 3,
@@ -42,8 +45,21 @@ ROPES = [
     LLAMA3,
     {**LLAMA3, "original_max_position_embeddings": 16, "rope_theta": 20.0},
     {"rope_type": "yarn", "factor": 2.0},
-    {"rope_type": "yarn", "factor": 3.0, "beta_fast": 2, "beta_slow": 0.1, "truncate": False, "rope_theta": 9.0},
-    {"rope_type": "yarn", "factor": 4.0, "mscale": 3.0, "mscale_all_dim": 0.5, "original_max_position_embeddings": 16},
+    {
+        "rope_type": "yarn",
+        "factor": 3.0,
+        "beta_fast": 2,
+        "beta_slow": 0.1,
+        "truncate": False,
+        "rope_theta": 9.0,
+    },
+    {
+        "rope_type": "yarn",
+        "factor": 4.0,
+        "mscale": 3.0,
+        "mscale_all_dim": 0.5,
+        "original_max_position_embeddings": 16,
+    },
     {"rope_type": "yarn", "factor": None, "attention_factor": 0.8, "original_max_position_embeddings": 12},
     LONGROPE | {"original_max_position_embeddings": 7},
     LONGROPE | {"factor": 9.0},
@@ -71,10 +87,11 @@ OF_GEMMAS = OF_LLAMAS | {
     "hidden_activation": [ABSENT, *ACTIVATIONS],
     "query_pre_attn_scalar": [ABSENT, 1, 3],
     "final_logit_softcapping": [ABSENT, None, 1.5],
-    "sliding_window": [ABSENT, 1, 4],
+    "sliding_window": [ABSENT, 2, 4],
 }
 OF_GEMMA3 = OF_GEMMAS | {
-    "rope_parameters": [ABSENT] * 6 + [{"full_attention": a, "sliding_attention": b} for a, b in zip(ROPES, ROPES[::-1], strict=True)],
+    "rope_parameters": [ABSENT] * 6
+    + [{"full_attention": a, "sliding_attention": b} for a, b in zip(ROPES, ROPES[::-1], strict=True)],
     "rope_local_base_freq": [2.0],
     "sliding_window_pattern": [1, 2],
 }
@@ -260,7 +277,11 @@ def test_logits_and_gradients(qtool, peer, reference, tmp_path):
         with reference.torch.enable_grad():
             record(model, folder, [9, 4])
         checker = qtool.parent / "test_model_transformers"
-        result = subprocess.run([checker, folder, "1e-4" if model.config.model_type in ROTARY else "1e-3"], capture_output=True, text=True)
+        result = subprocess.run(
+            [checker, folder, "1e-4" if model.config.model_type in ROTARY else "1e-3"],
+            capture_output=True,
+            text=True,
+        )
         assert result.returncode == 0, result.stderr
         return True
 
@@ -395,7 +416,9 @@ def test_generation(qtool, peer, reference, tmp_path):
         edit(own if own.exists() else folder / "config.json", settings)
         prompts = [text_of(draw, most) for most in (0, 3, 6)]
         try:
-            model = reference.transformers.AutoModelForCausalLM.from_pretrained(folder, **eager_if_capped(folder))
+            model = reference.transformers.AutoModelForCausalLM.from_pretrained(
+                folder, **eager_if_capped(folder)
+            )
             outputs = [
                 model.generate(**tokenizer(prompt, return_tensors="pt"), tokenizer=tokenizer)[0]
                 for prompt in prompts

@@ -64,14 +64,18 @@ def test_a_file_runs_as_its_folder_and_becomes_it_again(run, peer, tiny, llama, 
     chat = ["--chat", "--prompt", "The quick", "--max-new-tokens", 12]
     assert run("generate", "a.gguf", *chat).stdout == run("generate", folder, *chat).stdout
     # The window of that one became the file's context length.
-    rounding = ["--atol=2e-7"] if "gemma" in name else []  # GGUF holds each gain with its 1 added
-    differences = json.loads(run("diff", folder, "a.gguf", "--json", *rounding, status=3 * (name == "mistral")).stdout)
+    rounding = ["--tolerance=2e-7"] if "gemma" in name else []  # GGUF holds each gain with its 1 added
+    differences = json.loads(
+        run("diff", folder, "a.gguf", "--json", *rounding, status=3 * (name == "mistral")).stdout
+    )
     assert not differences["mismatched"] + differences["missing"] + differences["unexpected"]
     assert differences["compared"] == len(model.state_dict())
 
     run("convert", "a.gguf", "--to", "hf", "-o", "back")
     transformers = peer("transformers")
-    back, report = transformers.AutoModelForCausalLM.from_pretrained("back", output_loading_info=True, attn_implementation="eager")
+    back, report = transformers.AutoModelForCausalLM.from_pretrained(
+        "back", output_loading_info=True, attn_implementation="eager"
+    )
     assert not any(report.values())
     assert loss_of(back, tokenizer) == pytest.approx(loss_of(model, tokenizer), abs=1e-4)
     text = ODD_TEXT + TEXT
