@@ -45,7 +45,10 @@ static bool is_long_integer(token word) {
     return word.size - sign > MAX_INTEGER_DIGITS;
 }
 
-static qt_status parse_mended(const char *text, size_t size, json_t **object, qt_error *err) {
+qt_status qt_python_json_load(const char *text, size_t size, json_t **value, json_error_t *fault, qt_error *err) {
+    QT_TRY(qt_json_load(text, size, JSON_ALLOW_NUL, value, fault, err));
+    if (*value) // most texts need no mending
+        return QT_OK;
     QT_AUTO(qt_buffer) strict = {0};
     const char *end = text + size;
     for (token word = next_token((token){text, 0}, end); word.size; word = next_token(word, end)) {
@@ -57,18 +60,15 @@ static qt_status parse_mended(const char *text, size_t size, json_t **object, qt
             qt_buffer_append_text(&strict, ".0");
     }
     QT_TRY(qt_buffer_check(&strict, err));
-    json_error_t fault;
-    QT_TRY(qt_json_load(strict.data, strict.size, JSON_ALLOW_NUL, object, &fault, err));
-    if (!*object)
-        return QT_FAIL(err, QT_ERR_INPUT, "line %d: not valid JSON (%s); mend it or download it again",
-                       fault.line, fault.text);
-    return QT_OK;
+    return qt_json_load(strict.data, strict.size, JSON_ALLOW_NUL, value, fault, err);
 }
 
 qt_status qt_python_json_parse(const char *text, size_t size, json_t **object, qt_error *err) {
-    QT_TRY(qt_json_load(text, size, JSON_ALLOW_NUL, object, NULL, err)); // most texts need no mending
+    json_error_t fault;
+    QT_TRY(qt_python_json_load(text, size, object, &fault, err));
     if (!*object)
-        QT_TRY(parse_mended(text, size, object, err));
+        return QT_FAIL(err, QT_ERR_INPUT, "line %d: not valid JSON (%s); mend it or download it again",
+                       fault.line, fault.text);
     return json_is_object(*object) ? QT_OK
                                    : QT_FAIL(err, QT_ERR_INPUT, "is not a JSON object; download it again");
 }

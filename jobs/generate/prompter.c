@@ -100,6 +100,7 @@ qt_status qt_prompter_open(qt_prompter *p, const qt_generate_options *options, c
 void qt_prompter_release(qt_prompter *p) {
     qt_line_encoder_release(&p->encoder);
     qt_codec_release(&p->codec);
+    qt_chat_release(&p->chat);
     json_decref(p->system);
     json_decref(p->chat_keywords);
 }

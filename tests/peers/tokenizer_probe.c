@@ -120,7 +120,7 @@ static json_t *take(json_t *object, const char *key) {
 static qt_status render(qt_tokenizer *tokenizer, qt_text record, qt_buffer *text, qt_error *err) {
     QT_AUTO(qt_state_dict) dict = {0};
     json_auto_t *request = NULL;
-    qt_chat chat = {0};
+    QT_AUTO(qt_chat) chat = {0};
     QT_AUTO(qt_conversation) conversation = {0};
     QT_TRY(qt_json_parse_with_nul(record.data, record.size, &request, err));
     const char *source = qt_json_get_string(request, "template");

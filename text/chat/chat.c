@@ -11,10 +11,9 @@ enum {
     FORMS = 4,           // the combinations of those two, which are tried in turn
     JOINS_PARTS = 4,     // parts become one text with line breaks between them, as in vLLM and llama.cpp
     MARKS_PARTS = 8,     // each part's text becomes a mark, to see what the template makes of it
-    ALTERS_SYSTEM = 16,  // and not drops it, since the template may have the same one as its default
-    DROPS_CALLS = 32,
-    DROPS_TOOLS = 64,
-    DROPS_DOCUMENTS = 128,
+    DROPS_CALLS = 16,
+    DROPS_TOOLS = 32,
+    DROPS_DOCUMENTS = 64,
 };
 
 #define MARK "qtoolpart%zux%zux"
@@ -23,10 +22,6 @@ static json_t *parts_of(const json_t *message) {
     json_t *content = json_object_get(message, "content");
     const char *type = qt_json_get_string(json_array_get(content, 0), "type");
     return type && strcmp(type, "text") == 0 ? content : NULL;
-}
-
-static bool is_system(const json_t *message) {
-    return strcmp(qt_json_get_string(message, "role"), "system") == 0;
 }
 
 static qt_status change_parts(json_t *message, size_t number, unsigned changes, qt_error *err) {
@@ -77,8 +72,6 @@ static qt_status render_changed(const qt_chat *chat, const qt_conversation *give
         if (!(changes & KEEPS_ARGUMENTS))
             QT_TRY(parse_arguments(json_object_get(message, "tool_calls"), err));
     }
-    if (changes & ALTERS_SYSTEM)
-        QT_TRY(qt_json_set(json_array_get(messages, 0), "content", json_string("qtoolsystem"), err));
     qt_conversation changed = {messages, changes & DROPS_TOOLS ? NULL : given->tools,
                                changes & DROPS_DOCUMENTS ? NULL : given->documents, given->keywords,
                                given->asks_for_reply};
@@ -138,8 +131,60 @@ static qt_status find_form(const qt_chat *chat, const qt_conversation *given, un
     return status;
 }
 
-static qt_status warn_of_omissions(qt_chat *chat, const qt_conversation *given, unsigned changes,
-                                   qt_text text, qt_error *err) {
+// A conversation that was rendered, to see what its text depends on.
+typedef struct rendering {
+    const qt_conversation *given;
+    unsigned changes;
+    qt_text text;
+} rendering;
+
+static qt_status stays_the_same(const qt_chat *chat, const rendering *made, const qt_conversation *other,
+                                unsigned more_changes, bool *same, qt_error *err) {
+    QT_AUTO(qt_buffer) text = {0};
+    QT_TRY(try_changes(chat, other, made->changes | more_changes, &text, err));
+    *same = qt_texts_equal(qt_text_in(&text), made->text);
+    return QT_OK;
+}
+
+// The content is changed and not dropped, since a template may have the same system message as its default.
+static qt_status leaves_out_message(const qt_chat *chat, const rendering *made, size_t index, bool *leaves_out,
+                                    qt_error *err) {
+    json_auto_t *messages = NULL;
+    QT_TRY(qt_json_copy(made->given->messages, &messages, err));
+    QT_TRY(qt_json_set(json_array_get(messages, index), "content", json_string("qtoolcontent"), err));
+    qt_conversation other = *made->given;
+    other.messages = messages;
+    return stays_the_same(chat, made, &other, 0, leaves_out, err);
+}
+
+static void warn(const qt_chat *chat, const char *things) {
+    qt_report(chat->reporter, QT_LEVEL_WARNING, "the model's chat template leaves out %s, so the model does not see them",
+              things);
+}
+
+// Many templates pass over a role that they do not know. For any but the usual ones, that means a slip.
+static qt_status check_roles(qt_chat *chat, const rendering *made, qt_error *err) {
+    for (size_t i = 0; i < json_array_size(made->given->messages); i++) {
+        const char *role = qt_json_get_string(json_array_get(made->given->messages, i), "role");
+        if (qt_is_among_words(qt_text_of(role), "user assistant") || json_object_get(chat->seen_roles, role))
+            continue;
+        bool leaves_out = false;
+        QT_TRY(leaves_out_message(chat, made, i, &leaves_out, err));
+        if (leaves_out && !qt_is_among_words(qt_text_of(role), "system tool"))
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "the chat template leaves out messages with the role '%.40s'; write user, assistant, "
+                           "system or tool",
+                           role);
+        if (leaves_out)
+            warn(chat, strcmp(role, "tool") == 0 ? "the results of tools" : "system messages");
+        chat->seen_roles = chat->seen_roles ? chat->seen_roles : json_object();
+        QT_TRY(qt_json_set(chat->seen_roles, role, json_true(), err));
+    }
+    return QT_OK;
+}
+
+static qt_status check_extras(qt_chat *chat, const rendering *made, qt_error *err) {
+    const qt_conversation *given = made->given;
     bool has_calls = false;
     for (size_t i = 0; i < json_array_size(given->messages); i++)
         has_calls |= json_object_get(json_array_get(given->messages, i), "tool_calls") != NULL;
@@ -147,24 +192,25 @@ static qt_status warn_of_omissions(qt_chat *chat, const qt_conversation *given, 
         unsigned change;
         bool is_there;
         const char *name;
-    } things[] = {
-        {ALTERS_SYSTEM, is_system(json_array_get(given->messages, 0)), "system messages"},
+    } extras[] = {
         {DROPS_CALLS, has_calls, "tool calls"},
         {DROPS_TOOLS, given->tools != NULL, "the descriptions of tools"},
         {DROPS_DOCUMENTS, json_array_size(given->documents) != 0, "documents"},
     };
-    for (size_t i = 0; i < QT_COUNT(things); i++) {
-        if (!things[i].is_there || chat->checked & things[i].change)
+    for (size_t i = 0; i < QT_COUNT(extras); i++) {
+        if (!extras[i].is_there || chat->seen_extras & extras[i].change)
             continue;
-        chat->checked |= things[i].change;
-        QT_AUTO(qt_buffer) without = {0};
-        QT_TRY(try_changes(chat, given, changes | things[i].change, &without, err));
-        if (qt_texts_equal(qt_text_in(&without), text))
-            qt_report(chat->reporter, QT_LEVEL_WARNING,
-                      "the model's chat template leaves out %s, so the model does not see them",
-                      things[i].name);
+        chat->seen_extras |= extras[i].change;
+        bool leaves_out = false;
+        QT_TRY(stays_the_same(chat, made, given, extras[i].change, &leaves_out, err));
+        if (leaves_out)
+            warn(chat, extras[i].name);
     }
     return QT_OK;
+}
+
+void qt_chat_release(qt_chat *chat) {
+    json_decref(chat->seen_roles);
 }
 
 qt_status qt_chat_text(qt_chat *chat, const qt_conversation *conversation, qt_buffer *text, qt_error *err) {
@@ -173,7 +219,9 @@ qt_status qt_chat_text(qt_chat *chat, const qt_conversation *conversation, qt_bu
     QT_TRY(find_form(chat, conversation, &changes, &made, err));
     if (!made.size)
         return QT_FAIL(err, QT_ERR_INPUT, "the chat template makes no text of this; check the template");
-    QT_TRY(warn_of_omissions(chat, conversation, changes, qt_text_in(&made), err));
+    rendering result = {conversation, changes, qt_text_in(&made)};
+    QT_TRY(check_roles(chat, &result, err));
+    QT_TRY(check_extras(chat, &result, err));
     qt_buffer_append(text, made.data, made.size);
     return qt_buffer_check(text, err);
 }

@@ -8,8 +8,11 @@
 typedef struct qt_chat {
     qt_chat_template template;
     const qt_reporter *reporter; // is warned, once for each, of what the template leaves out
-    unsigned checked;            // a bit for each of those things that a conversation has had
+    json_t *seen_roles;          // a set of those that were checked for that, or NULL
+    unsigned seen_extras;        // likewise, a bit for each of tools, their calls and documents
 } qt_chat;
+
+void qt_chat_release(qt_chat *chat);
 
 // Both append. The template is the whole frame, so the tokenizer adds none.
 qt_status qt_chat_text(qt_chat *chat, const qt_conversation *conversation, qt_buffer *text, qt_error *err);

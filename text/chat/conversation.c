@@ -34,11 +34,19 @@ bool qt_is_message_list(const json_t *value) {
     return is_message(json_array_get(value, 0));
 }
 
+// A first message that is faulty must not hide the others.
+static bool has_a_message(const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (is_message(json_array_get(list, i)))
+            return true;
+    return false;
+}
+
 // Tables keep a list as the text of its JSON.
 static bool holds_message_list(json_t *value) {
     json_auto_t *list = NULL;
     qt_error ignored;
-    return qt_json_unwrap(value, &list, &ignored) == QT_OK && qt_is_message_list(list);
+    return qt_json_unwrap(value, &list, &ignored) == QT_OK && has_a_message(list);
 }
 
 bool qt_looks_like_conversation(const json_t *record, const char *key) {
@@ -50,7 +58,7 @@ bool qt_looks_like_conversation(const json_t *record, const char *key) {
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach((json_t *)record, name, value) {
-        found = found || qt_is_message_list(value);
+        found = found || has_a_message(value);
     }
     return found;
 }
@@ -131,7 +139,9 @@ static qt_status add_tool_result(const draft *d, json_t *part, qt_error *err) {
 static qt_status add_part(const draft *d, json_t *part, qt_error *err) {
     if (json_is_string(part))
         return qt_json_append(d->parts, json_pack("{sssO}", "type", "text", "text", part), err);
-    if (has_text(part, "type", "text input_text output_text") && qt_json_get_string(part, "text")) {
+    if (has_text(part, "type", "text input_text output_text")) {
+        if (!qt_json_get_string(part, "text"))
+            return QT_FAIL(err, QT_ERR_INPUT, "has a part without its \"text\"; give it one, or remove the part");
         json_t *copy = json_copy(part);
         QT_TRY(qt_json_append(d->parts, copy, err));
         return qt_json_set(copy, "type", json_string("text"), err);
@@ -233,11 +243,10 @@ static qt_status add_messages(json_t *messages, json_t *given, qt_error *err) {
 static qt_status find_messages(json_t *messages, json_t *record, const char *key, qt_error *err) {
     json_t *prompt = qt_json_get(record, "prompt");
     json_t *list = key ? qt_json_get(record, key) : json_is_array(record) ? record : NULL;
-    for (size_t i = 0; i < QT_COUNT(LIST_KEYS) && !key && !json_is_array(list); i++)
-        if (json_is_array(json_object_get(record, LIST_KEYS[i])) ||
-            holds_message_list(json_object_get(record, LIST_KEYS[i])))
-            key = LIST_KEYS[i];
-    list = key ? qt_json_get(record, key) : list;
+    for (size_t i = 0; i < QT_COUNT(LIST_KEYS) && !key && !list; i++) {
+        json_t *value = json_object_get(record, LIST_KEYS[i]);
+        list = json_is_array(value) || holds_message_list(value) ? value : NULL;
+    }
     if (list != prompt && qt_is_message_list(prompt) &&
         has_text(json_array_get(list, 0), "role", "assistant"))
         QT_TRY(add_messages(messages, prompt, err));

@@ -1,6 +1,7 @@
 """Chat templates against Jinja as transformers runs it: the same text, or a refusal."""
 
 import json
+import math
 import os
 import random
 import unicodedata
@@ -293,6 +294,14 @@ def test_parts_and_arguments_take_the_templates_form(qtool, saved):
     assert our_texts(qtool, saved[0], cases) == list(templates.values())
 
 
+def test_a_role_that_the_template_passes_over_is_refused(qtool, saved):
+    record = {"record": [USER, {"role": "asistant", "content": "Hi"}]}
+    loop = "{% for m in messages if m.role != ROLE %}{{ m.content }}{% endfor %}"
+    kept, lost = our_answers(qtool, saved[0], [(loop.replace("ROLE", role), record) for role in ("1", "'asistant'")])
+    assert kept == (USER["content"] + "Hi", "")
+    assert "leaves out messages with the role 'asistant'" in lost[1]
+
+
 def test_python_chats_as_transformers_does(package, saved):
     folder, tokenizer = saved
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
@@ -325,6 +334,8 @@ def test_conversations_are_scored_one_by_one(run, peer, saved, tmp_path):
     forms = {
         "sharegpt.json": json.dumps([{"conversations": chat} for chat in shared], indent=2),
         "a.jsonl": "\n".join(json.dumps({"id": 1, "messages": chat}) for chat in chats),
+        "wrapped.json": json.dumps({"data": [{"messages": chat, "id": 2**64, "rank": math.nan} for chat in chats]}),
+        "table.csv": "id,messages\n" + "".join('1,"' + json.dumps(chat).replace('"', '""') + '"\n' for chat in chats),
         "lists.txt": "\n\n".join(map(json.dumps, chats)),
         "pairs.json": json.dumps([{"prompt": chat[:1], "completion": chat[1:]} for chat in chats], indent=1),
     }
@@ -360,6 +371,7 @@ def test_conversations_train_and_calibrate(run, saved, tmp_path):
         ({"messages": [USER, USER]}, "Take turns"),
         ({"messages": [USER, {"role": "assistant", "text": "Hi"}]}, "message 2: has no content"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "a part of the type 'image'"),
+        ({"id": 1, "messages": [{"content": "Hi"}, USER]}, "message 1: has no role"),
         ({"messages": [USER], "tools": "add"}, '"tools" is not a JSON list'),
     ],
 )
