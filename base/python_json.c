@@ -45,7 +45,8 @@ static bool is_long_integer(token word) {
     return word.size - sign > MAX_INTEGER_DIGITS;
 }
 
-qt_status qt_python_json_load(const char *text, size_t size, json_t **value, json_error_t *fault, qt_error *err) {
+qt_status qt_python_json_load(const char *text, size_t size, json_t **value, json_error_t *fault,
+                              qt_error *err) {
     QT_TRY(qt_json_load(text, size, JSON_ALLOW_NUL, value, fault, err));
     if (*value) // most texts need no mending
         return QT_OK;

@@ -65,16 +65,18 @@ static qt_status take_row(reading *state, const qt_table *table, size_t row, qt_
     qt_text cells = qt_table_row_cells(table, row);
     for (size_t column = 0; column < table->columns.count; column++) {
         qt_text cell = qt_next_cell(&cells);
-        if (qt_text_starts_with(cell, qt_text_of("[{'")) && memmem(cell.data, cell.size, "'role':", strlen("'role':")))
-            return QT_FAIL(err, QT_ERR_INPUT,
-                           "has messages as Python prints them, which is not JSON; save the data with to_json");
+        if (qt_text_starts_with(cell, qt_text_of("[{'")) &&
+            memmem(cell.data, cell.size, "'role':", strlen("'role':")))
+            return QT_FAIL(
+                err, QT_ERR_INPUT,
+                "has messages as Python prints them, which is not JSON; save the data with to_json");
         QT_TRY(qt_json_set(record, table->columns.items[column], json_stringn(cell.data, cell.size), err));
     }
     return state->take(state, record, err);
 }
 
-// A table such as CSV, with the JSON of the messages in a column. `lines` is past its header, and its first row
-// tells whether the table is worth reading.
+// A table such as CSV, with the JSON of the messages in a column. `lines` is past its header, and its first
+// row tells whether the table is worth reading.
 static qt_status read_rows(reading *state, qt_text_reader *lines, const char *path, qt_error *err) {
     static const char *const SIGNS[] = {"\"role\"", "\"from\"", "'role'"};
     qt_text line;
@@ -86,9 +88,11 @@ static qt_status read_rows(reading *state, qt_text_reader *lines, const char *pa
     if (!is_likely)
         return QT_OK;
     QT_AUTO(qt_table) table = {0};
-    QT_TRY(qt_table_read(&table, path, &(qt_table_options){.encoding = state->task->options.dataset.encoding}, err));
+    QT_TRY(qt_table_read(&table, path, &(qt_table_options){.encoding = state->task->options.dataset.encoding},
+                         err));
     for (size_t row = 0; row < table.rows.count && !state->done; row++)
-        QT_TRY_AT(take_row(state, &table, row, err), err, "%s: line %" PRId64, path, qt_table_line(&table, row));
+        QT_TRY_AT(take_row(state, &table, row, err), err, "%s: line %" PRId64, path,
+                  qt_table_line(&table, row));
     return QT_OK;
 }
 

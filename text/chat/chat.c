@@ -147,8 +147,8 @@ static qt_status stays_the_same(const qt_chat *chat, const rendering *made, cons
 }
 
 // The content is changed and not dropped, since a template may have the same system message as its default.
-static qt_status leaves_out_message(const qt_chat *chat, const rendering *made, size_t index, bool *leaves_out,
-                                    qt_error *err) {
+static qt_status leaves_out_message(const qt_chat *chat, const rendering *made, size_t index,
+                                    bool *leaves_out, qt_error *err) {
     json_auto_t *messages = NULL;
     QT_TRY(qt_json_copy(made->given->messages, &messages, err));
     QT_TRY(qt_json_set(json_array_get(messages, index), "content", json_string("qtoolcontent"), err));
@@ -158,8 +158,8 @@ static qt_status leaves_out_message(const qt_chat *chat, const rendering *made, 
 }
 
 static void warn(const qt_chat *chat, const char *things) {
-    qt_report(chat->reporter, QT_LEVEL_WARNING, "the model's chat template leaves out %s, so the model does not see them",
-              things);
+    qt_report(chat->reporter, QT_LEVEL_WARNING,
+              "the model's chat template leaves out %s, so the model does not see them", things);
 }
 
 // Many templates pass over a role that they do not know. For any but the usual ones, that means a slip.
@@ -171,10 +171,11 @@ static qt_status check_roles(qt_chat *chat, const rendering *made, qt_error *err
         bool leaves_out = false;
         QT_TRY(leaves_out_message(chat, made, i, &leaves_out, err));
         if (leaves_out && !qt_is_among_words(qt_text_of(role), "system tool"))
-            return QT_FAIL(err, QT_ERR_INPUT,
-                           "the chat template leaves out messages with the role '%.40s'; write user, assistant, "
-                           "system or tool",
-                           role);
+            return QT_FAIL(
+                err, QT_ERR_INPUT,
+                "the chat template leaves out messages with the role '%.40s'; write user, assistant, "
+                "system or tool",
+                role);
         if (leaves_out)
             warn(chat, strcmp(role, "tool") == 0 ? "the results of tools" : "system messages");
         chat->seen_roles = chat->seen_roles ? chat->seen_roles : json_object();

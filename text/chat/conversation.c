@@ -141,7 +141,8 @@ static qt_status add_part(const draft *d, json_t *part, qt_error *err) {
         return qt_json_append(d->parts, json_pack("{sssO}", "type", "text", "text", part), err);
     if (has_text(part, "type", "text input_text output_text")) {
         if (!qt_json_get_string(part, "text"))
-            return QT_FAIL(err, QT_ERR_INPUT, "has a part without its \"text\"; give it one, or remove the part");
+            return QT_FAIL(err, QT_ERR_INPUT,
+                           "has a part without its \"text\"; give it one, or remove the part");
         json_t *copy = json_copy(part);
         QT_TRY(qt_json_append(d->parts, copy, err));
         return qt_json_set(copy, "type", json_string("text"), err);

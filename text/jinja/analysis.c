@@ -104,7 +104,7 @@ static qt_status visit_head(frame *in, const node *holder, qt_error *err) {
     if (holder->kind == QT_NODE_FOR && in->scope == holder->children.items[3]) {
         // The condition has a frame apart, so its names do not count.
         json_auto_t *apart = json_object();
-        frame condition = {.mentioned = apart, .depth = in->depth, .arena = in->arena};
+        frame condition = {in->scope, .mentioned = apart, .depth = in->depth, .arena = in->arena};
         QT_TRY(visit(&condition, holder->children.items[2], err));
         return visit_target(in, holder->children.items[0], false, err);
     }

@@ -67,12 +67,13 @@ void qt_jinja_append(qt_jinja_run *run, qt_buffer *buffer, qt_text text) {
 }
 
 jinja_value qt_string_from(qt_jinja_run *run, qt_buffer *buffer) {
-    qt_text copy = {buffer->failed ? NULL : qt_arena_copy(&run->arena, qt_buffer_text(buffer), buffer->size),
+    bool is_whole = qt_jinja_spend(run, 1, 0) && !buffer->failed;
+    qt_text copy = {is_whole ? qt_arena_copy(&run->arena, qt_buffer_text(buffer), buffer->size) : NULL,
                     buffer->size};
     qt_buffer_release(buffer);
     if (!copy.data)
         run_out_of_memory(run);
-    return qt_string_value(qt_jinja_spend(run, 1, 0) ? copy : qt_text_of(""));
+    return qt_string_value(copy.data ? copy : qt_text_of(""));
 }
 
 void *qt_jinja_allocate(qt_jinja_run *run, size_t bytes) {

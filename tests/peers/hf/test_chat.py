@@ -297,7 +297,9 @@ def test_parts_and_arguments_take_the_templates_form(qtool, saved):
 def test_a_role_that_the_template_passes_over_is_refused(qtool, saved):
     record = {"record": [USER, {"role": "asistant", "content": "Hi"}]}
     loop = "{% for m in messages if m.role != ROLE %}{{ m.content }}{% endfor %}"
-    kept, lost = our_answers(qtool, saved[0], [(loop.replace("ROLE", role), record) for role in ("1", "'asistant'")])
+    kept, lost = our_answers(
+        qtool, saved[0], [(loop.replace("ROLE", role), record) for role in ("1", "'asistant'")]
+    )
     assert kept == (USER["content"] + "Hi", "")
     assert "leaves out messages with the role 'asistant'" in lost[1]
 
@@ -334,8 +336,11 @@ def test_conversations_are_scored_one_by_one(run, peer, saved, tmp_path):
     forms = {
         "sharegpt.json": json.dumps([{"conversations": chat} for chat in shared], indent=2),
         "a.jsonl": "\n".join(json.dumps({"id": 1, "messages": chat}) for chat in chats),
-        "wrapped.json": json.dumps({"data": [{"messages": chat, "id": 2**64, "rank": math.nan} for chat in chats]}),
-        "table.csv": "id,messages\n" + "".join('1,"' + json.dumps(chat).replace('"', '""') + '"\n' for chat in chats),
+        "wrapped.json": json.dumps(
+            {"data": [{"messages": chat, "id": 2**64, "rank": math.nan} for chat in chats]}
+        ),
+        "table.csv": "id,messages\n"
+        + "".join('1,"' + json.dumps(chat).replace('"', '""') + '"\n' for chat in chats),
         "lists.txt": "\n\n".join(map(json.dumps, chats)),
         "pairs.json": json.dumps([{"prompt": chat[:1], "completion": chat[1:]} for chat in chats], indent=1),
     }
