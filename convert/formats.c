@@ -6,6 +6,7 @@
 #include "ckpt/foreign_codes.h"
 #include "convert/adapter/adapter.h"
 #include "convert/distributed/distributed.h"
+#include "convert/experts.h"
 #include "convert/fairseq/fairseq.h"
 #include "convert/folder/files.h"
 #include "convert/folder/folder.h"
@@ -293,7 +294,8 @@ qt_status qt_open_checkpoint(qt_state_dict *dict, const char *path, const qt_ope
 qt_status qt_open_to_run(qt_state_dict *dict, const char *path, const qt_open_options *options,
                          qt_error *err) {
     QT_TRY(qt_open_checkpoint(dict, path, options, err));
-    return qt_gguf_recognise(dict, err);
+    QT_TRY(qt_gguf_recognise(dict, err));
+    return qt_split_experts(dict, NULL, err);
 }
 
 // Of a list that may end early, with NULL.

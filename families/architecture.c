@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "families/embedder.h"
+#include "families/experts.h"
 #include "regexes/families.h"
 
 #include <inttypes.h>
@@ -126,6 +127,7 @@ static void read_stack(qt_architecture *arch, const qt_stack_form *stack, qt_hpa
     if (arch->of_gguf) // its gains are whole
         hp->of[QT_HP_GAIN_OFFSET] = 0;
     qt_settle_heads(config, hp);
+    qt_check_experts(config, hp);
     if (arch->family->window)
         qt_read_window(config, arch->family->window, hp);
     if (qt_hp_is(hp, QT_HP_ROTARY))
@@ -312,6 +314,31 @@ static void add_layer(walk *at, const qt_layer_row *row, const char *prefix, int
         at->tokens = layer.weight;
 }
 
+static void add_experts(walk *at, const qt_layer_row *row, const char *prefix, int64_t block) {
+    qt_architecture *arch = at->arch;
+    qt_settings *settings = &arch->config.settings;
+    const char *stack = arch->of_gguf ? tensor_of(arch, prefix, row, block, "weight") : NULL;
+    const char *pattern = name_of(arch, prefix, row->name, "weight");
+    for (int64_t expert = 0; settings->status == QT_OK && expert < qt_hp_int(at->hp, QT_HP_EXPERTS);
+         expert++) {
+        qt_layer layer = {.row = row, .block = block, .expert = expert};
+        layer.weight = checked(arch, stack ? qt_name_in_stack(&arch->arena, stack, expert)
+                                           : qt_name_of_expert(&arch->arena, pattern, expert));
+        shape_tensors(at, &layer);
+        if (settings->status == QT_OK)
+            settings->status = QT_PUSH(&arch->arena, &arch->layers, layer, settings->err);
+    }
+}
+
+static void add_block_row(walk *at, const qt_layer_row *row, const char *prefix, int64_t block) {
+    if (!qt_block_has_place(at->hp, block, row->place))
+        return;
+    if (qt_is_expert_place(row->place))
+        add_experts(at, row, prefix, block);
+    else
+        add_layer(at, row, prefix, block);
+}
+
 static void add_stack(walk *at, const qt_stack_form *stack, const qt_hparams *hp) {
     qt_architecture *arch = at->arch;
     const char *prefix = prefix_of(arch, stack);
@@ -324,7 +351,7 @@ static void add_stack(walk *at, const qt_stack_form *stack, const qt_hparams *hp
         const char *name =
             checked(arch, qt_arena_format(&arch->arena, "%s%s.%" PRId64 ".", prefix, stack->blocks, block));
         for (const qt_layer_row *inner = row; is_in_block(inner); inner++)
-            add_layer(&in_block, inner, name, block);
+            add_block_row(&in_block, inner, name, block);
     }
     for (; row->name; row++)
         if (!is_in_block(row))

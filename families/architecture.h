@@ -8,6 +8,7 @@ typedef struct qt_layer {
     const qt_layer_row *row;
     bool in_encoder, in_head;
     int64_t block;             // -1 outside them
+    int64_t expert;            // whose matrix it is; else 0
     const char *module;        // the name of its sublayer, for messages; NULL outside the blocks
     const char *weight, *bias; // the tensors' whole names; the second may be NULL
     const char *tied_to;       // or NULL

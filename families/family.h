@@ -50,6 +50,10 @@ typedef enum qt_place {
     QT_AT_GATE,
     QT_AT_UP,
     QT_AT_DOWN,
+    QT_AT_ROUTER, // a block with experts has these four in place of the three above
+    QT_AT_EXPERT_GATE,
+    QT_AT_EXPERT_UP,
+    QT_AT_EXPERT_DOWN,
 
     // In the head.
     QT_AT_TRANSFORM,
@@ -82,9 +86,11 @@ struct qt_layer;
 // first that applies fills it.
 typedef struct qt_layer_row {
     qt_place place;
-    const char *name; // after the prefix of its stack and block. A * stands for "weight" and for "bias"
-    const char
-        *gguf; // llama.cpp's name, without its ending, and without its block unless a # stands for that
+    // After the prefix of its stack and block. A * stands for "weight" and for "bias", and a # for the number
+    // of an expert.
+    const char *name;
+    // llama.cpp's name, without its ending, and without its block unless a # stands for that.
+    const char *gguf;
     qt_hparam shape[3];
     qt_hparam bias;         // it has one if this holds. A norm has one unless it is an RMS norm
     qt_hparam when, unless; // the row applies if the first holds and the second does not

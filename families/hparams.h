@@ -24,8 +24,12 @@ typedef enum qt_hparam {
     QT_HP_POSITIONS,      // rows of their table, if there is one
     QT_HP_FIRST_POSITION, // the row of a sequence's first token
     QT_HP_SEGMENTS,
-    QT_HP_FARTHEST, // distances are clamped to this, if it is positive
-    QT_HP_BUCKETS,  // into which T5 sorts them
+    QT_HP_EXPERTS,
+    QT_HP_CHOSEN_EXPERTS, // for each token
+    QT_HP_EXPERT_WIDTH,
+    QT_HP_EXPERT_STEP, // the last block of every so many has experts
+    QT_HP_FARTHEST,    // distances are clamped to this, if it is positive
+    QT_HP_BUCKETS,     // into which T5 sorts them
     QT_HP_CLASSES,
     QT_HP_PADDING_ID, // that QT_POOL_LAST_UNPADDED passes over
     QT_HP_POOLING,
@@ -57,6 +61,8 @@ typedef enum qt_hparam {
 
     // Flags that transformers reads by Python's truth.
     QT_HP_QKV_BIAS,
+    QT_HP_NORMALISES_CHOSEN, // the weights of a token's experts add up to 1
+    QT_HP_BALANCES_EXPERTS,  // training adds the auxiliary loss
     QT_HP_OUT_BIAS,
     QT_HP_FFN_BIAS,
 
@@ -67,6 +73,7 @@ typedef enum qt_hparam {
     QT_HP_ATTENDED_DROPOUT,
     QT_HP_ACTIVATION_DROPOUT,
     QT_HP_FINAL_DROPOUT,
+    QT_HP_ROUTER_JITTER,
     QT_HP_CLASSIFIER_DROPOUT, // for a head's table to refer to
     QT_HP_HEAD_INPUT_DROPOUT,
     QT_HP_HEAD_OUTPUT_DROPOUT,
@@ -80,6 +87,7 @@ typedef enum qt_hparam {
     QT_HP_SCORE_CAP,    // soft-capping, of attention's scores...
     QT_HP_LOGIT_CAP,    // ...and of the logits. Each is 0 for none, which a null key means
     QT_HP_DEVIATION,    // of a fresh matrix
+    QT_HP_BALANCE,      // the factor of the experts' auxiliary loss
     QT_HP_REQUIRED,     // no value: the key must be absent, or hold the row's text
 
     // These follow from the others.
@@ -103,6 +111,7 @@ typedef enum qt_hparam {
 
 typedef struct qt_hparams {
     double of[QT_HP_COUNT];
+    const json_t *dense_blocks; // borrowed: the numbers of further blocks without experts; or NULL
     qt_rope rope;
     qt_rope sliding_rope; // no pairs unless the layers that slide have their own
     int64_t window;       // in tokens; 0 if no layer slides

@@ -15,12 +15,14 @@ extern const qt_gguf_key qt_llama_gguf_keys[];
 const char *qt_gguf_needs_full_heads(const qt_hparams *hp);
 
 // The keys of biases are harmless to a relative whose table does not read them.
-#define QT_LLAMA_KEYS                                                                        \
+#define QT_LLAMA_KEYS_AND(also_read)                                                         \
     {                                                                                        \
         .read = QT_ROPE_KEYS " sliding_window use_sliding_window max_window_layers "         \
-                             "layer_types",                                                  \
+                             "layer_types " also_read,                                       \
         .harmless = "pretraining_tp attention_bias mlp_bias", .refused = "rope_interleaved", \
     }
+
+#define QT_LLAMA_KEYS QT_LLAMA_KEYS_AND("")
 
 // The rows of qt_llama_gguf_keys, for a relative that has more.
 #define QT_LLAMA_GGUF_KEYS                                                                            \

@@ -15,6 +15,8 @@
     ROW(qt_llama)                  \
     ROW(qt_mistral)                \
     ROW(qt_qwen2)                  \
+    ROW(qt_mixtral)                \
+    ROW(qt_qwen3_moe)              \
     ROW(qt_qwen3)                  \
     ROW(qt_gemma2)                 \
     ROW(qt_gemma3_text)            \

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/numbers.h"
 #include "ckpt/encodings/traits.h"
+#include "convert/experts.h"
 #include "convert/formats.h"
 #include "convert/gguf/import/import.h"
 #include "convert/history/recorded.h"
@@ -244,8 +245,12 @@ static qt_status try_binding(qt_inspection *inspection, qt_error *err) {
     if (!qt_json_get_string(dict->architecture, "model_type") || qt_is_fairseq_model(dict))
         return QT_OK;
     QT_AUTO(qt_backend) backend = {.kernels = qt_kernels_available(0), .threads = 1};
+    QT_AUTO(qt_state_dict) split = {0};
+    QT_TRY(qt_state_dict_derive(&split, dict, err));
+    split.path = dict->path;
+    QT_TRY(qt_split_experts(&split, NULL, err));
     QT_AUTO(qt_model) model = {0};
-    if (qt_model_bind(&model, dict, &backend, &reason) != QT_OK)
+    if (qt_model_bind(&model, &split, &backend, &reason) != QT_OK)
         return note_obstacle(inspection, &reason, err);
     inspection->head = qt_head_purpose(model.head_kind);
     return QT_OK;

@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "ckpt/foreign_codes.h"
+#include "convert/experts.h"
 #include "convert/export.h"
 #include "convert/gguf/import/import.h"
 #include "convert/standardisation.h"
@@ -77,6 +78,7 @@ static qt_status open_input(qt_quantize_run *run, qt_error *err) {
     opening.for_output = true;
     QT_TRY(qt_open_checkpoint(&run->in, result->input, &opening, err));
     QT_TRY(describe_gguf(run, err));
+    QT_TRY(qt_split_experts(&run->in, options->reporter, err));
     QT_TRY(qt_torch_check_no_other_weights(&run->in, err));
     QT_TRY(qt_refuse_foreign_codes(&run->in, "quantized again", err));
     if (qt_rounds_values(&run->in))

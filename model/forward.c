@@ -79,6 +79,12 @@ const qt_weight *qt_model_step_output_projection(const qt_model *model, int64_t 
                : NULL;
 }
 
+const qt_experts *qt_model_step_experts(const qt_model *model, int64_t step) {
+    step -= qt_model_encoder_steps(model);
+    bool is_in_body = !model->recurrent && step >= 0 && step < qt_stack_step_count(&model->body);
+    return is_in_body ? qt_stack_step_experts(&model->body, step) : NULL;
+}
+
 qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,
                         qt_value *x, qt_value *memory) {
     if (model->recurrent)
@@ -233,6 +239,8 @@ qt_value *qt_model_loss_of_features(const qt_model *model, qt_tape *tape, const 
         return number_loss(tape, input, QT_LOSS_BINARY, qt_model_logits(model, tape, features));
     if (model->embedding)
         return embedding_loss(model, tape, input, features);
+    // The auxiliary loss is added to the mean loss, and these losses are summed.
+    qt_op_balance(tape, model->balance * (float)features->rows);
     qt_linear output = qt_model_output_layer(model, tape);
     return qt_op_output_loss(tape, features, &output, qt_tape_upload(tape, input->labels, features->rows),
                              smoothing, input->teaching);

@@ -33,6 +33,7 @@ typedef struct qt_model {
     bool has_encoder; // it translates
     qt_stack encoder;
     qt_stack body; // what the head reads: a decoder, or the only stack
+    float balance; // the factor of the experts' auxiliary loss in training; or 0
     qt_head_kind head_kind;
     qt_head head;
     qt_linear output;
@@ -135,6 +136,9 @@ qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_inp
                         qt_value *x, qt_value *memory);
 const qt_weight *qt_model_step_output_projection(const qt_model *model,
                                                  int64_t step); // as qt_stack_step_output_projection
+
+// Those that the step runs, or NULL.
+const qt_experts *qt_model_step_experts(const qt_model *model, int64_t step);
 
 // XLNet's full SQuAD head scores ends only once a start is chosen, so its logits have column 0 alone.
 bool qt_model_ends_follow_starts(const qt_model *model);

@@ -7,6 +7,11 @@
 typedef struct qt_llama_cpp_model {
     const char **names; // for each tensor of the dict; NULL for one that its GGUF file lacks
     bool *transposed;   // likewise: the dict has it as [inputs, outputs]
+    // Likewise. The experts of a stack all have its name.
+    struct qt_stacked {
+        int64_t matrix, matrices; // both 0 outside a stack
+        size_t first;             // the tensor that is the stack's matrix 0, or else this one
+    } * stacked;
     size_t count;
 
     int64_t blocks, heads, key_heads, experts; // 0 if it does not say

@@ -13,9 +13,10 @@ typedef struct qt_gguf_tensor {
     const qt_tensor *source;
     bool transposes; // the source is [inputs, outputs]
     bool needs_f32;
-    bool keeps_dtype;    // as an F64 vector or an F8 matrix, which is how a GGUF file had it
-    float added;         // to each value of a vector
-    int64_t rotary_head; // if not 0, the halves of each run of so many rows are interleaved
+    bool keeps_dtype;         // as an F64 vector or an F8 matrix, which is how a GGUF file had it
+    float added;              // to each value of a vector
+    int64_t rotary_head;      // if not 0, the halves of each run of so many rows are interleaved
+    int64_t matrix, matrices; // its place in a stack of experts and their number, or both 0
     // Set by qt_gguf_choose_type().
     qt_shape shape;
     const qt_ggml_type *blocks; // or NULL
@@ -57,6 +58,15 @@ qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error
 // For that: adds the ids of the tokens that frame a text or end it. `tokens` is the tokenizer's listing.
 qt_status qt_gguf_put_special_tokens(qt_gguf_export *out, const qt_tokenizer *tokenizer,
                                      const qt_token_entry *tokens, int64_t rows, qt_error *err);
+
+// Gives experts' matrices, which are named as by qt_name_in_stack, their stack's name and their place in it.
+qt_status qt_gguf_find_stacks(qt_gguf_export *out, qt_error *err);
+// Fails unless it has the type of the first of its stack.
+qt_status qt_gguf_check_stack(const qt_gguf_tensor *tensor, qt_error *err);
+
+static inline const char *qt_gguf_type_name(const qt_gguf_tensor *tensor) {
+    return tensor->blocks ? tensor->blocks->name : qt_dtype_name(tensor->dtype);
+}
 
 qt_status qt_gguf_choose_type(qt_gguf_tensor *tensor, qt_error *err);
 // Its bytes as the file holds them.

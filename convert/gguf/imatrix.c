@@ -14,6 +14,9 @@
 
 enum { MAX_NAME_BYTES = 255 };
 
+// An expert's means count as if it had also met this many of its stack's average tokens.
+static const double POOLED_TOKENS = 16;
+
 bool qt_is_imatrix(const qt_state_dict *dict) {
     const char *type = qt_json_get_string(dict->metadata, TYPE_KEY);
     return type && strcmp(type, TYPE) == 0;
@@ -48,24 +51,36 @@ qt_status qt_imatrix_means(const qt_state_dict *dict, const char *weight, float 
     if (values % matrices)
         return QT_FAIL(err, QT_ERR_INPUT, "%s: %s: has %" PRId64 " counts for %" PRId64 " sums" REMEDY,
                        dict->path, weight, matrices, values);
-    for (int64_t i = 0; i < values; i++) {
-        float count = counts[i / (values / matrices)];
-        means[i] = count >= 1 ? sums[i] / count : 1;
-    }
+    int64_t inputs = values / matrices;
+    double tokens = 0;
+    for (int64_t matrix = 0; matrix < matrices; matrix++)
+        tokens += counts[matrix];
+    double *pooled = NULL;
+    QT_TRY(QT_NEW(&scratch, pooled, inputs, err));
+    for (int64_t i = 0; tokens >= 1 && i < values; i++)
+        pooled[i % inputs] += sums[i] / tokens;
+    double prior = matrices > 1 ? POOLED_TOKENS : 0;
+    for (int64_t i = 0; i < values; i++)
+        means[i] =
+            tokens >= 1 ? (float)((sums[i] + prior * pooled[i % inputs]) / (counts[i / inputs] + prior)) : 1;
     return QT_OK;
 }
 
-qt_status qt_imatrix_add(qt_state_dict *dict, const char *weight, qt_source sums, int64_t count,
-                         qt_error *err) {
+qt_status qt_imatrix_add(qt_state_dict *dict, const char *weight, qt_source sums, const int64_t *counts,
+                         int64_t matrices, qt_error *err) {
     const char *sums_name = qt_arena_format(&dict->arena, "%s" QT_IMATRIX_SUMS, weight);
     const char *counts_name = qt_arena_format(&dict->arena, "%s" COUNTS, weight);
-    float *counts = qt_arena_alloc(&dict->arena, 1, sizeof *counts);
-    if (!sums_name || !counts_name || !counts)
+    float *stored = qt_arena_alloc(&dict->arena, (size_t)matrices, sizeof *stored);
+    if (!sums_name || !counts_name || !stored)
         return QT_FAIL_MEMORY(err);
-    *counts = (float)count;
-    QT_TRY(qt_state_dict_add_dense(dict, sums_name, QT_SHAPE((int64_t)(sums.size / sizeof(float))), QT_F32,
-                                   sums, err));
-    return qt_state_dict_add_f32(dict, counts_name, QT_SHAPE(1), counts, err);
+    for (int64_t i = 0; i < matrices; i++)
+        stored[i] = (float)counts[i];
+    int64_t inputs = (int64_t)(sums.size / sizeof(float)) / matrices;
+    bool is_stack = matrices > 1;
+    QT_TRY(qt_state_dict_add_dense(dict, sums_name, is_stack ? QT_SHAPE(matrices, inputs) : QT_SHAPE(inputs),
+                                   QT_F32, sums, err));
+    return qt_state_dict_add_f32(dict, counts_name, is_stack ? QT_SHAPE(matrices, 1) : QT_SHAPE(1), stored,
+                                 err);
 }
 
 qt_status qt_imatrix_describe(qt_state_dict *dict, const char *data, int64_t chunks, int64_t chunk_tokens,
@@ -128,7 +143,8 @@ static qt_status read_entry(qt_state_dict *dict, const qt_mapped_file *file, qt_
         return QT_FAIL(err, QT_ERR_INPUT, "byte %zu: an entry is damaged" REMEDY, start);
     const char *weight = qt_arena_copy(&dict->arena, name.data, name.size);
     // Without calls, the floats are the means themselves.
-    return weight ? qt_imatrix_add(dict, weight, sums, calls ? calls : 1, err) : QT_FAIL_MEMORY(err);
+    return weight ? qt_imatrix_add(dict, weight, sums, &(int64_t){calls ? calls : 1}, 1, err)
+                  : QT_FAIL_MEMORY(err);
 }
 
 qt_status qt_old_imatrix_read(qt_state_dict *dict, const qt_mapped_file *file, const qt_open_options *options,

@@ -12,11 +12,12 @@ qt_status qt_old_imatrix_read(qt_state_dict *dict, const qt_mapped_file *file, c
                               qt_error *err);
 
 bool qt_is_imatrix(const qt_state_dict *dict);
-// `means` gets as many values as the weight's sums have; all 1 for a matrix that no token reached.
+// `means` gets as many values as the weight's sums have; all 1 if no token reached it. Those of an expert
+// that few tokens reached, or none, are drawn towards the means of its whole stack.
 qt_status qt_imatrix_means(const qt_state_dict *dict, const char *weight, float *means, qt_error *err);
 
 // These two make a dict that the GGUF writer turns into such a file. `sums` are F32.
-qt_status qt_imatrix_add(qt_state_dict *dict, const char *weight, qt_source sums, int64_t count,
-                         qt_error *err);
+qt_status qt_imatrix_add(qt_state_dict *dict, const char *weight, qt_source sums, const int64_t *counts,
+                         int64_t matrices, qt_error *err);
 qt_status qt_imatrix_describe(qt_state_dict *dict, const char *data, int64_t chunks, int64_t chunk_tokens,
                               qt_error *err);

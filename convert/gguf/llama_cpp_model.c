@@ -37,12 +37,16 @@ qt_status qt_gguf_llama_cpp_model(const qt_state_dict *dict, qt_arena *owner, qt
     model->count = dict->tensors.count;
     QT_TRY(QT_NEW(owner, model->names, model->count, err));
     QT_TRY(QT_NEW(owner, model->transposed, model->count, err));
+    QT_TRY(QT_NEW(owner, model->stacked, model->count, err));
     for (size_t i = 0; i < out.tensors.count; i++) {
         const qt_gguf_tensor *tensor = &out.tensors.items[i];
         int64_t index = qt_state_dict_index(dict, qt_tensor_owner(tensor->source)->name);
         if (index < 0)
             continue;
         model->transposed[index] = tensor->transposes;
+        const qt_tensor *first = qt_tensor_owner((tensor - tensor->matrix)->source);
+        model->stacked[index] = (struct qt_stacked){tensor->matrix, tensor->matrices,
+                                                    (size_t)qt_state_dict_index(dict, first->name)};
         model->names[index] = qt_arena_string(owner, tensor->name);
         if (!model->names[index])
             return QT_FAIL_MEMORY(err);

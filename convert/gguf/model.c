@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "convert/gguf/export.h"
 #include "families/architecture.h"
+#include "families/experts.h"
 #include "regexes/families.h"
 #include "text/words.h"
 
@@ -126,6 +127,8 @@ static qt_status take_layer(const exporter *model, const qt_layer *layer, const 
     qt_gguf_tensor weight = {qt_gguf_name_of(arena, layer->row, layer->block, "weight"),
                              .transposes = qt_has_inputs_first(layer->row), .added = layer->gain_offset,
                              .rotary_head = rotary_head};
+    if (weight.name && qt_is_expert_place(layer->row->place))
+        weight.name = qt_name_in_stack(arena, weight.name, layer->expert);
     QT_TRY(take(model, layer->weight, layer->shape, weight, err));
     if (!layer->bias)
         return QT_OK;
@@ -148,11 +151,12 @@ static bool skip_tied_output(const exporter *model, const qt_layer *output) {
 
 // What lies outside the blocks comes first, and the head last.
 static int64_t rank_in_file(const qt_layer *layer) {
-    return (layer->in_head ? QT_MAX_LAYERS : layer->block) * QT_PLACE_COUNT + layer->row->place;
+    int64_t rank = (layer->in_head ? QT_MAX_LAYERS : layer->block) * QT_PLACE_COUNT + layer->row->place;
+    return rank * QT_MAX_EXPERTS + layer->expert;
 }
 
 static int compare_layers(const void *a, const void *b) {
-    return (int)(rank_in_file(a) - rank_in_file(b));
+    return (rank_in_file(a) > rank_in_file(b)) - (rank_in_file(a) < rank_in_file(b));
 }
 
 static qt_status take_layers(const exporter *model, qt_architecture *arch, qt_error *err) {

@@ -44,8 +44,7 @@ static int64_t choose_file_type(const qt_gguf_export *out, int64_t earlier) {
             const qt_gguf_tensor *tensor = &out->tensors.items[i];
             if (FILE_TYPES[row].number == earlier && has_fallen_back(tensor, FILE_TYPES[row].type))
                 return earlier;
-            if (strcmp(tensor->blocks ? tensor->blocks->name : qt_dtype_name(tensor->dtype),
-                       FILE_TYPES[row].type) != 0)
+            if (strcmp(qt_gguf_type_name(tensor), FILE_TYPES[row].type) != 0)
                 continue;
             if (tensor->blocks && FILE_TYPES[row].number == earlier)
                 return earlier;
@@ -62,6 +61,7 @@ qt_status qt_gguf_describe(qt_gguf_export *out, int64_t *file_type, qt_error *er
     *file_type = -1;
     QT_TRY(header ? qt_gguf_describe_from_header(out, header, file_type, err)
                   : qt_gguf_describe_model(out, err));
+    QT_TRY(qt_gguf_find_stacks(out, err));
     const char *of_mix = qt_json_get_string(out->dict->metadata, QT_GGUF_FILE_TYPE_KEY);
     *file_type = of_mix ? strtoll(of_mix, NULL, 10) : *file_type;
     return qt_buffer_check(&out->pairs.bytes, err);
@@ -76,9 +76,11 @@ qt_status qt_gguf_name_mix(qt_state_dict *dict, const qt_mix *mix, qt_error *err
 static qt_status plan_export(qt_gguf_export *out, qt_error *err) {
     int64_t file_type = -1;
     QT_TRY(qt_gguf_describe(out, &file_type, err));
-    for (size_t i = 0; i < out->tensors.count; i++)
-        QT_TRY_AT(qt_gguf_choose_type(&out->tensors.items[i], err), err, "tensor %s",
-                  out->tensors.items[i].source->name);
+    for (size_t i = 0; i < out->tensors.count; i++) {
+        qt_gguf_tensor *tensor = &out->tensors.items[i];
+        QT_TRY_AT(qt_gguf_choose_type(tensor, err), err, "tensor %s", tensor->source->name);
+        QT_TRY_AT(qt_gguf_check_stack(tensor, err), err, "tensor %s", tensor->source->name);
+    }
     qt_gguf_put_u32(&out->pairs, QT_GGUF_FILE_TYPE_KEY, choose_file_type(out, file_type));
     return qt_buffer_check(&out->pairs.bytes, err);
 }
@@ -90,18 +92,25 @@ static uint64_t padded(const qt_gguf_export *out, size_t size) {
 // Gives the size of the whole file too.
 static qt_status make_header(const qt_gguf_export *out, qt_buffer *header, uint64_t *file_bytes,
                              qt_error *err) {
-    qt_gguf_append_header(header, out->tensors.count, &out->pairs);
+    size_t count = 0;
+    for (size_t i = 0; i < out->tensors.count; i++)
+        count += out->tensors.items[i].matrix == 0;
+    qt_gguf_append_header(header, count, &out->pairs);
     uint64_t offset = 0;
     for (size_t i = 0; i < out->tensors.count; i++) {
         const qt_gguf_tensor *tensor = &out->tensors.items[i];
+        if (tensor->matrix)
+            continue;
         qt_gguf_append_string(header, (qt_text){tensor->name, strlen(tensor->name)});
-        qt_append_integer(header, (uint64_t)tensor->shape.rank, 4);
+        qt_append_integer(header, (uint64_t)tensor->shape.rank + (tensor->matrices > 0), 4);
         for (int axis = tensor->shape.rank - 1; axis >= 0; axis--)
             qt_append_integer(header, (uint64_t)tensor->shape.dims[axis], 8);
+        if (tensor->matrices)
+            qt_append_integer(header, (uint64_t)tensor->matrices, 8);
         qt_append_integer(
             header, tensor->blocks ? tensor->blocks->id : (uint32_t)qt_gguf_plain_type(tensor->dtype), 4);
         qt_append_integer(header, offset, 8);
-        offset += padded(out, tensor->bytes);
+        offset += padded(out, tensor->bytes * (size_t)qt_max(tensor->matrices, 1));
     }
     *file_bytes = padded(out, header->size) + offset;
     return qt_buffer_check(header, err);
@@ -175,8 +184,10 @@ qt_status qt_gguf_write(const qt_state_dict *dict, const char *path, const qt_wr
     for (size_t i = 0; i < out.tensors.count; i++) {
         QT_TRY(qt_check_stop(options->reporter, err));
         QT_AUTO(qt_bytes) bytes = {0};
-        QT_TRY(qt_gguf_open_tensor(&out.tensors.items[i], &bytes, err));
-        QT_TRY(append_padded(&out, &file, &bytes, err));
+        const qt_gguf_tensor *tensor = &out.tensors.items[i];
+        QT_TRY(qt_gguf_open_tensor(tensor, &bytes, err));
+        QT_TRY(tensor->matrix + 1 < tensor->matrices ? qt_bytes_write(&bytes, &file, err)
+                                                     : append_padded(&out, &file, &bytes, err));
         qt_report_progress(options->reporter, "writing", (int64_t)i + 1, (int64_t)out.tensors.count,
                            "tensors");
     }

@@ -62,6 +62,23 @@ qt_status qt_quantize_measure(void *run, uint64_t *file_bytes, qt_error *err) {
     return qt_quantize_preview(run, &preview, file_bytes, err);
 }
 
+// A GGUF file has one type for a stack of experts, so a budget makes one choice for it.
+static qt_status chain_stacks(qt_quantize_run *run, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    qt_llama_cpp_model model = {0};
+    QT_TRY_AT(qt_gguf_llama_cpp_model(&run->in, &scratch, &model, err), err, "%s", run->output);
+    for (size_t i = 0; i < model.count; i++) {
+        qt_plan_entry *entry = &run->plan.entries[i];
+        qt_plan_entry *first = &run->plan.entries[model.stacked[i].first];
+        if (!model.stacked[i].matrix || !entry->budgeted || !first->budgeted)
+            continue;
+        entry->follows = true;
+        entry->follower = first->follower;
+        first->follower = entry;
+    }
+    return QT_OK;
+}
+
 static qt_status open_budget(qt_quantize_run *run, qt_error *err) {
     const qt_quantize_options *options = run->options;
     double parameters = (double)run->result->parameters;
@@ -75,6 +92,8 @@ static qt_status open_budget(qt_quantize_run *run, qt_error *err) {
                               run->format->target,  &run->in,
                               &run->plan,           &run->quantizer,
                               qt_quantize_measure,  .user = run};
+    if (run->budget.is_listed && !run->format->target)
+        QT_TRY(chain_stacks(run, err));
     uint64_t smallest = 0;
     QT_TRY(qt_budget_open(&run->budget, &smallest, err));
     if (smallest <= bytes)

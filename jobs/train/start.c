@@ -1,6 +1,7 @@
 #include "jobs/train/start.h"
 
 #include "base/path.h"
+#include "convert/experts.h"
 #include "convert/gguf/import/import.h"
 
 #include <string.h>
@@ -32,7 +33,8 @@ qt_status qt_train_open_start(const qt_train_job *job, const char *path, const q
     if (path != job->finetune_from && path != job->restore_file)
         opening.select = NULL; // a repeated command resumes from qtool's own file
     QT_TRY(qt_open_checkpoint(dict, path, &opening, err));
-    return qt_gguf_restore(dict, NULL, err);
+    QT_TRY(qt_gguf_restore(dict, NULL, err));
+    return qt_split_experts(dict, reporter, err);
 }
 
 qt_status qt_find_earlier_run(const qt_train_job *job, qt_earlier_run *run, qt_error *err) {

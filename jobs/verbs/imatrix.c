@@ -60,7 +60,7 @@ static qt_status measure(qt_request *request, qt_state_dict *imatrix, qt_imatrix
                        job->output);
     const qt_batches *batches = &samples.batches;
     qt_quantizer quantizer = {&backend, request->common.seed, request->reporter};
-    QT_TRY(qt_imatrix_measure(&dict, theirs.names, batches, &quantizer, imatrix, err));
+    QT_TRY(qt_imatrix_measure(&dict, &theirs, batches, &quantizer, imatrix, err));
     *result = (qt_imatrix_result){job->output, (int64_t)imatrix->tensors.count / 2, batches->tokens};
     int64_t chunks = 0;
     for (size_t i = 0; i < batches->count; i++)

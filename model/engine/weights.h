@@ -18,6 +18,7 @@ typedef struct qt_weight {
     const qt_tensor *tensor;    // never a tied one; NULL for a constant that no checkpoint holds
     int64_t rows, columns;      // a vector is one row
     bool looked_up, multiplied; // its uses; a tied embedding has both
+    bool routed;                // it is an expert's, so it meets only some tokens, and perhaps none
     bool frozen;
     bool running;      // a statistic that its layer keeps; it is frozen too
     bool derived;      // its layer reads the values and makes another weight of them, so it is never packed

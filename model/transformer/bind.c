@@ -3,6 +3,7 @@
 #include "model/binder.h"
 
 #include "base/numbers.h"
+#include "families/experts.h"
 
 #include <math.h>
 
@@ -142,6 +143,7 @@ static slot slot_in_block(qt_block *block, qt_place place) {
         [QT_AT_GATE].linear = &block->gate,
         [QT_AT_UP].linear = &block->up,
         [QT_AT_DOWN].linear = &block->down,
+        [QT_AT_ROUTER].linear = &block->experts.router,
     };
     return slots[place];
 }
@@ -205,6 +207,21 @@ static void fill_slot(slot at, const qt_layer *layer, const qt_hparams *hp, qt_w
     }
 }
 
+static void configure_experts(qt_experts *experts, qt_binder *binder, const qt_hparams *hp) {
+    experts->chosen = qt_hp_int(hp, QT_HP_CHOSEN_EXPERTS);
+    experts->normalises = qt_hp_is(hp, QT_HP_NORMALISES_CHOSEN);
+    experts->jitter = qt_hp_float(hp, QT_HP_ROUTER_JITTER);
+    experts->activation = qt_hp_int(hp, QT_HP_ACTIVATION);
+    experts->count = qt_hp_int(hp, QT_HP_EXPERTS);
+    experts->each = qt_binder_alloc(binder, experts->count, sizeof *experts->each);
+}
+
+static void bind_expert(qt_expert *expert, qt_place place, qt_weight *weight) {
+    weight->multiplied = weight->routed = true;
+    qt_linear *const layers[] = {&expert->gate, &expert->up, &expert->down};
+    layers[place - QT_AT_EXPERT_GATE]->weight = weight;
+}
+
 static void bind_layer(qt_model *model, qt_binder *binder, const qt_layer *layer) {
     const qt_hparams *hp = layer->in_encoder ? &binder->arch.encoder : &binder->arch.body;
     qt_stack *stack = layer->in_encoder ? &model->encoder : &model->body;
@@ -228,7 +245,13 @@ static void bind_layer(qt_model *model, qt_binder *binder, const qt_layer *layer
         return;
     }
     qt_block *block = &stack->blocks[layer->block];
+    if (qt_is_expert_place(place)) {
+        bind_expert(&block->experts.each[layer->expert], place, weight);
+        return;
+    }
     fill_slot(slot_in_block(block, place), layer, hp, weight, bias);
+    if (place == QT_AT_ROUTER) // its row comes before those of the experts
+        configure_experts(&block->experts, binder, hp);
     if (place == QT_AT_OUT)
         block->self.name = qt_binder_name(binder, "%s", layer->module);
     if (place == QT_AT_CROSS_OUT)
@@ -246,6 +269,8 @@ void qt_bind_transformer(qt_model *model, qt_binder *binder) {
         configure_stack(&model->encoder, binder, &arch->encoder);
     configure_stack(&model->body, binder, hp);
     model->head_kind = arch->head_kind;
+    if (arch->head_kind == QT_HEAD_NEXT_TOKEN && qt_hp_is(hp, QT_HP_BALANCES_EXPERTS))
+        model->balance = qt_hp_float(hp, QT_HP_BALANCE);
     model->head = (qt_head){.pooling = qt_hp_int(hp, QT_HP_POOLING),
                             .padding = (int32_t)qt_hp_int(hp, QT_HP_PADDING_ID),
                             .input_dropout = qt_hp_float(hp, QT_HP_HEAD_INPUT_DROPOUT),

@@ -131,7 +131,7 @@ static qt_value *leave_sublayer(qt_tape *tape, const qt_stack *stack, residual_s
         return qt_op_norm(tape, qt_op_norm(tape, project(tape, inner, out), NULL, 0, result_norm), x.value,
                           dropout, norm);
     qt_value *sum = NULL;
-    if (x.may_change && qt_op_fused(tape, inner, &(qt_fusion){{out}, .onto = x.value}, &sum))
+    if (x.may_change && out->weight && qt_op_fused(tape, inner, &(qt_fusion){{out}, .onto = x.value}, &sum))
         return qt_op_norm(tape, sum, NULL, 0, norm);
     // A norm adds the residual in its own pass.
     if (!norm && out->weight)
@@ -255,21 +255,15 @@ static qt_value *expand(qt_tape *tape, const qt_stack *stack, const qt_block *bl
         qt_value *product = qt_op_activate(tape, qt_op_columns(tape, both, 0, width), stack->activation, up);
         return qt_op_dropout(tape, product, stack->activation_dropout);
     }
-    bool gated = block->gate.weight != NULL;
-    const qt_linear *activated = gated ? &block->gate : &block->up;
-    qt_value *fused = NULL;
-    if (qt_op_fused(tape, x,
-                    &(qt_fusion){{activated, gated ? &block->up : NULL}, stack->activation, .gated = gated},
-                    &fused))
-        return fused;
-    qt_value *factor = gated ? project(tape, x, &block->up) : NULL;
-    return qt_op_gated_linear(tape, x, activated, stack->activation, factor, stack->activation_dropout);
+    return qt_expand(tape, &block->gate, &block->up, stack->activation, stack->activation_dropout, x);
 }
 
 static qt_value *feed_forward(qt_tape *tape, const qt_stack *stack, const qt_block *block,
                               residual_stream x) {
-    tape->layer = block->down.weight->name;
-    qt_value *inner = expand(tape, stack, block, enter_sublayer(tape, stack, x, &block->feed_forward_norm));
+    const qt_weight *router = block->experts.router.weight;
+    tape->layer = router ? router->name : block->down.weight->name;
+    qt_value *inner = enter_sublayer(tape, stack, x, &block->feed_forward_norm);
+    inner = router ? qt_experts_forward(tape, &block->experts, inner) : expand(tape, stack, block, inner);
     return leave_sublayer(tape, stack, x, inner, &block->down, stack->dropout, &block->feed_forward_norm,
                           &block->feed_forward_result_norm);
 }
@@ -313,6 +307,12 @@ const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t 
     default:
         return NULL;
     }
+}
+
+const qt_experts *qt_stack_step_experts(const qt_stack *stack, int64_t step) {
+    step_place place = place_of(stack, step);
+    const qt_experts *experts = place.kind == FEED_FORWARD ? &stack->blocks[place.block].experts : NULL;
+    return experts && experts->router.weight ? experts : NULL;
 }
 
 static qt_value *run_step(qt_tape *tape, const qt_stack *stack, const qt_stack_input *input,

@@ -2,7 +2,7 @@
 // A layer whose weight is NULL is left out.
 #pragma once
 
-#include "model/engine/ops.h"
+#include "model/transformer/experts.h"
 
 // Rotary positions: queries and keys turn by their position.
 typedef struct qt_rotary {
@@ -27,6 +27,7 @@ typedef struct qt_block {
     qt_attention_layer self, cross;
     qt_linear gate, up, down; // with a gate, the activation applies to that and multiplies `up`
     qt_linear gate_and_up;    // in their place, one below the other
+    qt_experts experts;       // in place of all those, if it has a router
     qt_layer_norm feed_forward_norm, feed_forward_result_norm;
 } qt_block;
 
@@ -110,5 +111,6 @@ qt_value *qt_stack_step(qt_tape *tape, const qt_stack *stack, const qt_stack_inp
                         qt_value *x);
 // A sublayer's output projection, if the step adds its result as it is to the residual stream `x`; or NULL.
 const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t step);
+const qt_experts *qt_stack_step_experts(const qt_stack *stack, int64_t step); // or NULL
 
 qt_keys_and_values qt_project_keys_and_values(qt_tape *tape, const qt_attention_layer *layer, qt_value *x);

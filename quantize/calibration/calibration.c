@@ -1,6 +1,7 @@
 #include "quantize/calibration/calibration.h"
 
 #include "base/numbers.h"
+#include "quantize/calibration/experts.h"
 #include "quantize/calibration/group_statistics.h"
 
 #include <stdio.h>
@@ -125,6 +126,33 @@ static qt_status visit_group(walk *w, int64_t step, const qt_layer_group *group,
     return QT_OK;
 }
 
+static qt_status visit_expert(void *user, size_t tensor, const qt_layer_statistics *statistics,
+                              qt_error *err) {
+    return visit(user, tensor, has_statistics(user, tensor) ? statistics : NULL, err);
+}
+
+static qt_status visit_experts(walk *w, int64_t step, const qt_experts *experts, qt_error *err) {
+    qt_calibration *calibration = w->calibration;
+    qt_expert_walk each = {&calibration->dense.model, experts,
+                           &calibration->sensitivity, calibration->quantizer,
+                           .batches = w->dense.count, .wanted = w->visitor->wanted,
+                           .visit = visit_expert,     .user = w};
+    if (!qt_wants_experts(&each))
+        return QT_OK;
+    QT_AUTO(qt_stream) exact = {0};
+    QT_AUTO(qt_stream) drifted = {0};
+    int64_t router = (int64_t)index_of(w, experts->router.weight);
+    QT_TRY(qt_stream_catch(&w->dense, step, router, &exact, err));
+    QT_TRY(qt_stream_catch(&w->quantized, step, router, &drifted, err));
+    each.exact = exact.x;
+    each.drifted = drifted.x;
+    each.quantized = drifted.count ? w->quantized_model.model.dict : NULL;
+    QT_TRY(qt_visit_experts(&each, err));
+    if (w->quantized.count)
+        qt_hooked_model_unload(&w->quantized_model);
+    return QT_OK;
+}
+
 static qt_status advance(const walk *w, qt_stream *stream, int64_t step, qt_error *err) {
     QT_AUTO(qt_activations) result = {0};
     for (size_t batch = 0; batch < stream->count; batch++) {
@@ -154,6 +182,9 @@ static qt_status take_step(walk *w, int64_t step, qt_error *err) {
         dense_moved = group->layers[0] == qt_model_step_output_projection(model, step);
         QT_TRY(visit_group(w, step, group, dense_moved, err));
     }
+    const qt_experts *experts = qt_model_step_experts(model, step);
+    if (experts)
+        QT_TRY(visit_experts(w, step, experts, err));
     if (step + 1 < qt_model_step_count(model) && wants_more(w)) {
         if (!dense_moved)
             QT_TRY(advance(w, &w->dense, step, err));

@@ -149,8 +149,10 @@ qt_status qt_collected_of_layer(const qt_collected *collected, size_t tensor, co
     *statistics = (qt_layer_statistics){0};
     if (!name || encoding->transposed != collected->hints[tensor].input_major)
         return QT_OK;
-    if (collected->is_imatrix)
-        return qt_imatrix_of_layer(collected, tensor, encoding, owner, statistics, err);
+    if (collected->is_imatrix) {
+        *statistics = qt_imatrix_of_layer(collected, tensor, encoding);
+        return QT_OK;
+    }
     qt_matrix_size size = size_of(collected, tensor);
     float facts[FACTS];
     float *hessian = NULL;

@@ -12,6 +12,7 @@ typedef struct qt_collected {
     const qt_state_dict *model;
     qt_layer_hint *hints;     // for each tensor of the model
     const char **names;       // likewise: its name in the file, which may be that of a tie; or NULL
+    const float **importance; // likewise, from an importance matrix
     size_t layers, strangers; // of its layers, those that the model has and lacks
 } qt_collected;
 

@@ -58,6 +58,8 @@ static bool add_layer(qt_sensitivity *sensitivity, const qt_weight *weight, int6
     qt_layer_sensitivity *layer = &sensitivity->layers[tensor];
     layer->weight = weight;
     layer->row_weights = qt_arena_alloc(&sensitivity->arena, (size_t)weight->rows, sizeof(float));
+    if (weight->routed)
+        return layer->row_weights != NULL;
     int64_t count = weight->looked_up ? weight->columns * weight->columns : energy_count(samples);
     float *array = qt_arena_alloc(&sensitivity->arena, (size_t)count, sizeof(float));
     if (weight->looked_up)
@@ -158,6 +160,11 @@ static qt_status measure(qt_sensitivity *sensitivity, qt_hooked_model *dense, co
     QT_AUTO(meter) m = {sensitivity, &dense->model, .samples = samples};
     size_t tensors = dense->model.dict->tensors.count;
     QT_TRY(QT_NEW(&m.arena, m.tables, tensors, err));
+    for (size_t i = 0; i < dense->model.weights.all.count; i++) { // no token may reach an expert
+        const qt_weight *weight = dense->model.weights.all.items[i];
+        if (weight->routed && !prepare(&m, weight, qt_tensor_index_of(&dense->model, weight)))
+            return QT_FAIL_MEMORY(err);
+    }
     int64_t predictions = 0;
     for (int64_t done = 0; m.batch < samples->batches.count; m.batch++) {
         QT_TRY(qt_check_stop(reporter, err));
@@ -171,7 +178,7 @@ static qt_status measure(qt_sensitivity *sensitivity, qt_hooked_model *dense, co
         qt_layer_sensitivity *layer = &sensitivity->layers[i];
         if (layer->hessian)
             finish_table(&m, layer, &m.tables[i], (double)predictions);
-        for (int64_t row = 0; layer->energies && row < layer->weight->rows; row++)
+        for (int64_t row = 0; layer->weight && !layer->hessian && row < layer->weight->rows; row++)
             layer->row_weights[row] /= (float)predictions;
     }
     qt_pool_release(&dense->tape.memory);
@@ -208,6 +215,8 @@ static qt_status exchange_layer(qt_layer_sensitivity *layer, int64_t tensor, con
     const qt_weight *weight = layer->weight;
     QT_TRY(exchange(spool, "rows", tensor, layer->row_weights, weight->rows, sizeof(float), err));
     QT_TRY(exchange(spool, "energy", tensor, &layer->energy, 1, sizeof layer->energy, err));
+    if (weight->routed)
+        return QT_OK;
     if (layer->energies)
         return exchange(spool, "energies", tensor, layer->energies, energy_count(samples), sizeof(float),
                         err);

@@ -80,6 +80,13 @@ qt_status qt_stream_run(qt_stream *stream, const qt_stream_pass *pass, qt_error 
     return c.status;
 }
 
+qt_status qt_stream_catch(qt_stream *stream, int64_t step, int64_t tensor, qt_stream *inputs, qt_error *err) {
+    QT_TRY(qt_stream_open(inputs, stream->hooked, stream->batches, stream->count, err));
+    for (size_t batch = 0; batch < stream->count; batch++)
+        QT_TRY(qt_stream_run(stream, &(qt_stream_pass){step, batch, tensor, &inputs->x[batch], NULL}, err));
+    return QT_OK;
+}
+
 void qt_stream_advance(qt_stream *stream, int64_t step, size_t batch, qt_activations *result) {
     bool ends_encoder = step + 1 == qt_model_encoder_steps(&stream->hooked->model);
     qt_activations *place = ends_encoder ? &stream->memory[batch] : &stream->x[batch];
@@ -98,7 +105,7 @@ static void note_group(void *user, qt_tape *tape, const qt_use *use) {
     const finder *f = user;
     if (use->weight == f->hooked->model.output.weight && use->inputs)
         qt_hooked_model_halt(f->hooked);
-    if (!use->inputs || !use->weight->tensor || use->first_output)
+    if (!use->inputs || !use->weight->tensor || use->first_output || use->weight->routed)
         return;
     qt_layer_group *group = f->groups->items;
     qt_layer_group *end = group + f->groups->count;

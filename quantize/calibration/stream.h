@@ -33,6 +33,8 @@ typedef struct qt_stream_pass {
 } qt_stream_pass;
 
 qt_status qt_stream_run(qt_stream *stream, const qt_stream_pass *pass, qt_error *err);
+// Fills the `x` of an empty stream with that tensor's inputs in every batch.
+qt_status qt_stream_catch(qt_stream *stream, int64_t step, int64_t tensor, qt_stream *inputs, qt_error *err);
 // Takes over the result of `step`, for the next to start from.
 void qt_stream_advance(qt_stream *stream, int64_t step, size_t batch, qt_activations *result);
 

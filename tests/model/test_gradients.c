@@ -493,7 +493,7 @@ static void open_family(subject *s, const char *name) {
 static void families_with_their_dropout(void **state) {
     (void)state;
     static const char *const names[] = {"gpt2",   "llama_biased", "roberta_number", "xlnet_full_squad",
-                                        "gemma2", "phi3"};
+                                        "gemma2", "phi3",         "mixtral"};
     for (size_t i = 0; i < QT_COUNT(names); i++) {
         QT_AUTO(subject) s = {0};
         open_family(&s, names[i]);

@@ -51,6 +51,8 @@ static const char *sizes_of(const char *class_name) {
                    "\"sliding_window\": 5, " USUAL_SIZES},
         {"Phi3", "\"model_type\": \"phi3\", \"num_key_value_heads\": 1, \"partial_rotary_factor\": "
                  "0.5, " USUAL_SIZES},
+        {"Mixtral",
+         "\"model_type\": \"mixtral\", \"num_key_value_heads\": 1, \"num_local_experts\": 6, " USUAL_SIZES},
         {"Roberta", "\"model_type\": \"roberta\", " USUAL_SIZES},
         {"DistilBert", "\"model_type\": \"distilbert\", \"n_layers\": 1, \"dim\": 16, \"n_heads\": 2, "
                        "\"hidden_dim\": 32, \"max_position_embeddings\""},

@@ -27,6 +27,7 @@ static const toy_architecture zoo[] = {
     {"qwen2", .command = "train text" TUNE("qwen2")},
     {"gemma2", .command = "train text" TUNE("gemma2")},
     {"phi3", .command = "train text" TUNE("phi3")},
+    {"mixtral", .command = "train text" TUNE("mixtral")},
     {"bert", .command = "train questions" TUNE("bert")},
     {"roberta", .command = "train reviews --label label" TUNE("roberta")},
     {"distilbert", .command = "train reviews --label stars" TUNE("distilbert")},
@@ -52,6 +53,7 @@ const toy_architecture *write_toy_zoo(void) {
     write_toy_pretrained("qwen2", "Qwen2ForCausalLM", NULL);
     write_toy_pretrained("gemma2", "Gemma2ForCausalLM", NULL);
     write_toy_pretrained("phi3", "Phi3ForCausalLM", NULL);
+    write_toy_pretrained("mixtral", "MixtralForCausalLM", "\"output_router_logits\": true");
     write_toy_pretrained("bert", "BertForMaskedLM", NULL);
     write_toy_pretrained("roberta", "RobertaForMaskedLM", NULL);
     write_toy_pretrained("distilbert", "DistilBertForMaskedLM", NULL);

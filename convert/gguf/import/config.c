@@ -161,6 +161,7 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     QT_TRY(read_listed_keys(&in));
     QT_TRY(read_tensors(&in));
     QT_TRY(read_window(&in));
+    QT_TRY(set(&in, QT_HP_NORMALISES_CHOSEN, json_true())); // as llama.cpp always does
     qt_hparams hp = {0};
     QT_TRY(read_hparams(&in, &hp));
     drop_derived_sizes(&in, &hp);

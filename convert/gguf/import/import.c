@@ -1,9 +1,11 @@
 #include "convert/gguf/import/import.h"
 
+#include "convert/experts.h"
 #include "convert/gguf/export.h"
 #include "convert/gguf/import/keys.h"
 #include "convert/view.h"
 #include "families/architecture.h"
+#include "families/experts.h"
 #include "regexes/families.h"
 
 #include <assert.h>
@@ -11,6 +13,10 @@
 static bool is_named(const qt_family *family, const char *name) {
     return family && family->gguf.name && !family->text_config && name &&
            strcmp(family->gguf.name, name) == 0;
+}
+
+static bool fits(const qt_family *family, const char *name, bool has_experts) {
+    return is_named(family, name) && qt_family_has_experts(family) == has_experts;
 }
 
 static const qt_family *family_of(const qt_state_dict *dict) {
@@ -21,10 +27,19 @@ static const qt_family *family_of(const qt_state_dict *dict) {
 static qt_status find_family(qt_gguf_keys *keys, const qt_family **family) {
     const char *name = qt_gguf_take_text(keys, "general.architecture", NULL);
     QT_TRY(keys->settings.status);
-    for (size_t i = 0; qt_families[i] && !is_named(*family, name); i++)
+    keys->section = name;
+    bool has_experts = qt_gguf_take_size(keys, ".expert_count", 0) > 0;
+    QT_TRY(keys->settings.status);
+    bool is_known = false;
+    for (size_t i = 0; qt_families[i] && !fits(*family, name, has_experts); i++) {
         *family = qt_families[i];
-    if (is_named(*family, name))
+        is_known |= is_named(*family, name);
+    }
+    if (fits(*family, name, has_experts))
         return QT_OK;
+    if (is_known)
+        return qt_gguf_refuse(keys, "the architecture '%s' with%s experts (expert_count)", name,
+                              has_experts ? "" : "out");
     QT_AUTO(qt_buffer) known = {0};
     qt_gguf_list_families(&known);
     return qt_gguf_refuse(keys, "the architecture '%.100s' (and not one of %s)", name,
@@ -48,6 +63,17 @@ static qt_status check_tensor(const qt_state_dict *dict, const char *name, const
     return QT_OK;
 }
 
+// Its stack may not have been split yet.
+static qt_status check_expert(const qt_state_dict *dict, qt_architecture *arch, const qt_layer *layer,
+                              bool *placed, qt_error *err) {
+    if (qt_state_dict_find(dict, layer->weight))
+        return check_tensor(dict, layer->weight, &layer->shape, placed, err);
+    const char *name = qt_gguf_name_of(&arch->arena, layer->row, layer->block, "weight");
+    qt_shape shape =
+        QT_SHAPE(qt_hp_int(&arch->body, QT_HP_EXPERTS), layer->shape.dims[0], layer->shape.dims[1]);
+    return name ? check_tensor(dict, name, &shape, placed, err) : QT_FAIL_MEMORY(err);
+}
+
 // Every layer has its tensors, and every tensor its layer. `arch` gets those layers.
 static qt_status check_tensors(qt_gguf_keys *keys, const qt_state_dict *dict, qt_architecture *arch) {
     qt_error *err = keys->settings.err;
@@ -56,7 +82,9 @@ static qt_status check_tensors(qt_gguf_keys *keys, const qt_state_dict *dict, qt
     QT_TRY(QT_NEW(&arch->arena, placed, dict->tensors.count, err));
     for (size_t i = 0; i < arch->layers.count; i++) {
         const qt_layer *layer = &arch->layers.items[i];
-        QT_TRY(check_tensor(dict, layer->weight, &layer->shape, placed, err));
+        QT_TRY(qt_is_expert_place(layer->row->place)
+                   ? check_expert(dict, arch, layer, placed, err)
+                   : check_tensor(dict, layer->weight, &layer->shape, placed, err));
         if (layer->bias)
             QT_TRY(check_tensor(dict, layer->bias, &layer->bias_shape, placed, err));
     }
@@ -197,6 +225,7 @@ qt_status qt_gguf_restore(qt_state_dict *dict, const qt_state_dict *like, qt_err
         return QT_OK;
     QT_AUTO(qt_architecture) stored = {family_of(like), QT_TO_RUN, .existing = dict};
     QT_TRY(recognise(dict, &stored, err));
+    QT_TRY(qt_split_experts(dict, NULL, err));
     QT_AUTO(qt_state_dict) out = {.path = dict->path, .format = dict->format, .file_bytes = dict->file_bytes};
     QT_TRY(qt_state_dict_copy_description(&out, dict, err));
     qt_state_dict_detach(&out, QT_GGUF_HEADER_ATTACHMENT);

@@ -11,7 +11,7 @@ from test_gguf import CONTEXT, MODELS, ODD_TEXT, TEXT, llama, loss_of, their_los
 # ruff: noqa: F811
 
 CHANGES = {
-    "llama.expert_count": 8,
+    "llama.expert_used_count": 2,
     "llama.attention.value_length": 32,
     "llama.rope.dimension_count": 32,
     "llama.rope.scaling.type": "yarn",
