@@ -1,4 +1,4 @@
-// Products and the Cholesky factorisation, by OpenBLAS.
+// Products by OpenBLAS.
 #include "base/numbers.h"
 #include "base/threads.h"
 #include "kernels/host.h"
@@ -17,9 +17,6 @@ static struct {
     // Only where it was built on OpenMP, which keeps a count for each calling thread.
     int (*get_openmp_threads)(void);
     void (*set_openmp_threads)(int);
-    // LAPACK's, for column-major matrices. Each ends with the lengths of its strings.
-    void (*potrf)(const char *, const int *, float *, const int *, int *, size_t);
-    void (*trtri)(const char *, const char *, const int *, float *, const int *, int *, size_t, size_t);
 } blas;
 
 static const char *const places[] = {
@@ -54,8 +51,6 @@ static void load(void) {
     *(void **)&blas.sgemm = dlsym(library, "cblas_sgemm");
     *(void **)&blas.get_threads = dlsym(library, "openblas_get_num_threads");
     *(void **)&blas.set_threads = dlsym(library, "openblas_set_num_threads");
-    *(void **)&blas.potrf = dlsym(library, "spotrf_");
-    *(void **)&blas.trtri = dlsym(library, "strtri_");
     *(void **)&blas.get_openmp_threads = dlsym(library, "omp_get_max_threads");
     *(void **)&blas.set_openmp_threads = dlsym(library, "omp_set_num_threads");
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
@@ -134,19 +129,4 @@ static void multiply_block(void *context, int64_t block, int thread) {
 void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm) {
     int64_t blocks = qt_ceil_div(gemm->m, BLOCK_ROWS) * qt_ceil_div(gemm->n, BLOCK_COLUMNS);
     qt_parallel(backend->threads, blocks, multiply_block, (void *)gemm);
-}
-
-qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err) {
-    if (!qt_blas_load() || !blas.potrf || !blas.trtri)
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "calibration needs OpenBLAS with LAPACK; install it, or pass --no-calibration");
-    int before = enter();
-    int order = (int)size;
-    int failure = 0;
-    blas.potrf("U", &order, matrix, &order, &failure, 1);
-    if (!failure)
-        blas.trtri("U", "N", &order, matrix, &order, &failure, 1, 1);
-    leave(before);
-    *positive = !failure;
-    return QT_OK;
 }

@@ -30,8 +30,6 @@ bool qt_blas_load(void);
 // OpenBLAS on our threads, once it is loaded, for float32 without an epilogue. Its packed form is the
 // reference's.
 void qt_blas_gemm(qt_backend *backend, const qt_gemm *gemm);
-// The lower triangle of a symmetric L L^T becomes that of the inverse of L, unless it is not `positive`.
-qt_status qt_blas_invert_factor(float *matrix, int64_t size, bool *positive, qt_error *err);
 
 extern const qt_kernels qt_avx512_bf16_products; // it has only the dense products
 void qt_avx512_vnni_gemm(qt_backend *backend, const qt_gemm *gemm);

@@ -7,26 +7,24 @@
 // diagonal, and the weights follow from the sizes of W's own rows and columns.
 #pragma once
 
-#include "quantize/tensor.h"
-
-// H, damped and factored: with its columns in `order`, H = (I - U)^-1 D (I - U)^-T. It comes from the
-// Cholesky factor, and a step is a place in that order.
-typedef struct qt_factored_hessian {
-    int64_t size;
-    int64_t *order;  // the matrix's column at each step
-    float *diagonal; // D, by step
-    float *upper;    // U [size, size] by step, above the diagonal; NULL if nothing is known of the inputs
-} qt_factored_hessian;
+#include "quantize/hessian_factor.h"
+#include "quantize/row_chunks.h"
 
 typedef struct qt_objective {
     qt_matrix_size size;
-    bool measured;         // it has statistics, and more than an importance matrix
-    const float *original; // where this is zero, a method keeps the zero if its encoding can
-    const float *matrix;   // corrected for drift
+    bool measured;           // it has statistics, and more than an importance matrix
+    qt_row_chunks *original; // where this is zero, a method keeps the zero if its encoding can
+    const float *matrix;     // corrected for drift; NULL if it is the original, and that is read singly
     const float *row_weights;
-    qt_factored_hessian hessian;
+    qt_hessian_factor hessian; // its arena is empty if the statistics keep it
     qt_arena arena;
 } qt_objective;
+
+// Until the next call.
+static inline const float *qt_objective_row(const qt_objective *objective, int64_t row) {
+    return objective->matrix ? objective->matrix + row * objective->size.columns
+                             : qt_chunk_row(objective->original, row);
+}
 
 // Whether the encoding's columns are the tensor's outputs.
 static inline bool qt_is_coded_across(const qt_tensor *tensor, const qt_encoding *encoding) {
@@ -34,9 +32,9 @@ static inline bool qt_is_coded_across(const qt_tensor *tensor, const qt_encoding
     return (tensor->role.input_axes ^ qt_encoding_input_axes(encoding, rank)) == qt_axes_from(0, rank);
 }
 
-// Fills a zeroed objective, which borrows `values`, a matrix row by row. Without `statistics`, each output's
-// error counts against its own size.
-qt_status qt_objective_make(qt_objective *objective, qt_backend *backend, bool sorts_columns,
-                            qt_matrix_size size, bool across, const float *values,
-                            const qt_layer_statistics *statistics, qt_error *err);
+// Fills a zeroed objective for the current chunk, which it borrows. Without `statistics`, each output's error
+// counts against its own size. A chunk that is coded `across` is not read singly.
+qt_status qt_objective_make(qt_objective *objective, const qt_quantizer *quantizer, qt_factor_needs needs,
+                            qt_row_chunks *chunk, bool across, const qt_layer_statistics *statistics,
+                            qt_error *err);
 void qt_objective_release(qt_objective *objective);

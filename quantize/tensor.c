@@ -23,6 +23,12 @@ const qt_method *qt_method_of(const qt_encoding *encoding) {
     return METHODS[encoding->kind];
 }
 
+qt_factor_needs qt_factor_needs_of(const qt_encoding *encoding) {
+    const qt_method *method = qt_method_of(encoding);
+    return (qt_factor_needs){method->sorts_columns,
+                             .joint = method->joint_columns ? method->joint_columns(encoding) : 1};
+}
+
 typedef struct error_sums {
     double error, norm;
 } error_sums;
@@ -87,10 +93,17 @@ static int64_t split_rows(const job *work, qt_encoding *of_chunk) {
     return most == QT_SMALL_CHUNKS && each && each % 8 == 0 ? each : most;
 }
 
-// Those of a chunk that is one matrix of a stack, or else those of the whole.
+// Those of the chunk's rows. An importance matrix has its own for each matrix of a stack.
 static const qt_layer_statistics *statistics_of(const job *work, const qt_row_chunks *chunks,
                                                 qt_layer_statistics *room) {
     const qt_layer_statistics *whole = work->statistics;
+    if (whole && whole->hessian) {
+        *room = *whole;
+        room->row_weights = whole->row_weights ? whole->row_weights + chunks->first : NULL;
+        for (int half = 0; half < 2 && whole->drift[half] && !whole->drift_of_inputs; half++)
+            room->drift[half] += chunks->first * chunks->view.size.columns;
+        return room;
+    }
     if (!whole || whole->matrices * chunks->rows != chunks->view.size.rows || chunks->first % chunks->rows)
         return whole;
     *room = (qt_layer_statistics){.importance = whole->importance +
@@ -100,22 +113,20 @@ static const qt_layer_statistics *statistics_of(const job *work, const qt_row_ch
 }
 
 static qt_status choose_codes(job *work, qt_state_dict *dict, qt_tensor *chunk, const qt_encoding *encoding,
-                              const qt_row_chunks *chunks, qt_error *err) {
-    const float *values = chunks->values;
+                              qt_row_chunks *chunks, qt_error *err) {
     qt_layer_statistics room;
     const qt_method *method = qt_method_of(encoding);
     bool uses_statistics =
         work->statistics && (!method->takes_statistics || method->takes_statistics(encoding));
     if (method->plain && !uses_statistics)
-        return method->plain(work->quantizer, dict, chunk, encoding, values, err);
+        return method->plain(work->quantizer, dict, chunk, encoding, chunks->values, err);
     QT_AUTO(qt_objective) objective = {0};
     double loss = 0;
-    QT_TRY(qt_objective_make(&objective, work->quantizer->backend, method->sorts_columns,
-                             qt_encoding_matrix(encoding, &chunk->shape),
-                             qt_is_coded_across(work->tensor, &work->encoding), values,
+    QT_TRY(qt_objective_make(&objective, work->quantizer, qt_factor_needs_of(encoding), chunks,
+                             qt_is_coded_across(work->tensor, &work->encoding),
                              statistics_of(work, chunks, &room), err));
     QT_TRY(method->with_feedback(work->quantizer, dict, chunk, encoding, &objective, &loss, err));
-    work->expected_kl = objective.measured ? loss / 2 : 0;
+    work->expected_kl += objective.measured ? loss / 2 : 0;
     return QT_OK;
 }
 
@@ -138,7 +149,37 @@ static qt_status append_parts(job *work, const qt_tensor *chunk, qt_error *err) 
     return QT_OK;
 }
 
-static qt_status code_chunk(job *work, const qt_row_chunks *chunks, qt_encoding *asked, qt_error *err) {
+typedef struct row_comparison {
+    qt_row_chunks *exact;
+    error_sums *sums;
+} row_comparison;
+
+static void compare_row(void *user, int64_t row, const float *values) {
+    const row_comparison *c = user;
+    add_errors(c->sums, qt_chunk_row(c->exact, row), values, c->exact->view.size.columns);
+}
+
+static qt_status compare_chunk(job *work, qt_row_chunks *chunks, const qt_tensor *chunk, qt_error *err) {
+    const qt_method *method = qt_method_of(&chunk->encoding);
+    QT_AUTO(qt_bytes) bytes = {0};
+    if (method->decode_rows) {
+        QT_TRY(qt_tensor_open_part(chunk, 0, &bytes, err));
+        return method->decode_rows(&chunk->encoding,
+                                   (qt_matrix_size){chunks->rows, chunks->view.size.columns}, bytes.data,
+                                   compare_row, &(row_comparison){chunks, &work->sums}, err);
+    }
+    QT_TRY(qt_bytes_allocate(&bytes, (size_t)qt_tensor_elements(chunk) * sizeof(float), err));
+    QT_TRY(qt_tensor_read_f32(chunk, bytes.owned, err));
+    comparison c = {chunks->values, bytes.owned, .count = qt_tensor_elements(chunk)};
+    qt_parallel(work->quantizer->backend->threads, COMPARED_PARTS, compare_part, &c);
+    for (int part = 0; part < COMPARED_PARTS; part++) {
+        work->sums.error += c.parts[part].error;
+        work->sums.norm += c.parts[part].norm;
+    }
+    return QT_OK;
+}
+
+static qt_status code_chunk(job *work, qt_row_chunks *chunks, qt_encoding *asked, qt_error *err) {
     QT_AUTO(qt_state_dict) scratch = {0};
     qt_tensor chunk = {work->tensor->name, QT_SHAPE(chunks->rows, chunks->view.size.columns),
                        work->tensor->dtype, .origin = work->tensor->origin};
@@ -149,24 +190,18 @@ static qt_status code_chunk(job *work, const qt_row_chunks *chunks, qt_encoding 
     if (work->start_again)
         return QT_OK;
     QT_TRY(append_parts(work, &chunk, err));
-    QT_AUTO(qt_bytes) decoded = {0};
-    QT_TRY(qt_bytes_allocate(&decoded, (size_t)qt_tensor_elements(&chunk) * sizeof(float), err));
-    QT_TRY(qt_tensor_read_f32(&chunk, decoded.owned, err));
-    comparison c = {chunks->values, decoded.owned, .count = qt_tensor_elements(&chunk)};
-    qt_parallel(work->quantizer->backend->threads, COMPARED_PARTS, compare_part, &c);
-    for (int part = 0; part < COMPARED_PARTS; part++) {
-        work->sums.error += c.parts[part].error;
-        work->sums.norm += c.parts[part].norm;
-    }
-    return QT_OK;
+    return compare_chunk(work, chunks, &chunk, err);
 }
 
 static qt_status code_chunks(job *work, qt_error *err) {
     qt_encoding of_chunk;
     QT_AUTO(qt_row_chunks) chunks = {0};
-    QT_TRY(qt_row_chunks_open(&chunks, work->tensor,
-                              qt_encoding_input_axes(&work->encoding, work->tensor->shape.rank),
-                              split_rows(work, &of_chunk), err));
+    qt_axes axes = qt_encoding_input_axes(&work->encoding, work->tensor->shape.rank);
+    int64_t rows = split_rows(work, &of_chunk);
+    if (qt_method_of(&of_chunk)->decode_rows && !qt_is_coded_across(work->tensor, &work->encoding))
+        QT_TRY(qt_row_chunks_open_singly(&chunks, work->tensor, axes, rows, err));
+    else
+        QT_TRY(qt_row_chunks_open(&chunks, work->tensor, axes, rows, err));
     while (!work->start_again && qt_row_chunks_next(&chunks)) {
         if (chunks.first)
             QT_TRY(qt_check_stop(work->quantizer->reporter, err));
@@ -181,12 +216,17 @@ qt_status qt_quantize_tensor(const qt_quantizer *quantizer, qt_state_dict *dict,
     *loss = (qt_tensor_loss){0};
     QT_TRY_AT(qt_encoding_check(encoding, &tensor->shape, tensor->dtype, err), err, "tensor %s",
               tensor->name);
-    // A Hessian is of a matrix whose inputs are axis 0, or all the others.
+    QT_AUTO(qt_hessian_factor) factor = {0}; // for all chunks
+    qt_layer_statistics kept;
+    if (statistics && statistics->hessian) {
+        kept = *statistics;
+        kept.factor = kept.factor ? kept.factor : &factor;
+        // A Hessian is of a matrix whose inputs are axis 0, or all the others.
+        statistics = encoding->input_axes ? NULL : &kept;
+    }
     job work = {.encoding = *encoding};
     do {
-        work = (job){quantizer, dict, tensor,
-                     encoding->input_axes && statistics && statistics->hessian ? NULL : statistics,
-                     .encoding = work.encoding};
+        work = (job){quantizer, dict, tensor, statistics, .encoding = work.encoding};
         QT_TRY(code_chunks(&work, err));
     } while (work.start_again);
     *loss = (qt_tensor_loss){relative_error(work.sums), work.expected_kl};

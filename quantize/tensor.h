@@ -11,10 +11,12 @@ typedef struct qt_quantizer {
     const qt_reporter *reporter;
 } qt_quantizer;
 
+typedef struct qt_hessian_factor qt_hessian_factor;
+
 // What calibration has learned about one layer, as its encoding sees the matrix. With errors E[r] in its
 // rows, the model's predictions move by about half the sum of row_weights[r] * E[r] H E[r]^T, in nats of KL.
 typedef struct qt_layer_statistics {
-    const float *hessian; // H [columns, columns]: the mean of x x^T over the inputs x
+    const float *hessian; // H [columns, columns]: the mean of x x^T over the inputs x, up to the diagonal
     double samples;       // how many evenly weighted inputs that is worth
     const float *row_weights;
     // [rows, columns], or NULL: what each half of the data adds to the mean of d x^T, where d is how far the
@@ -24,6 +26,9 @@ typedef struct qt_layer_statistics {
     // of the matrices of a stack.
     const float *importance;
     int64_t matrices;
+    bool drift_of_inputs; // the drifts are [columns, columns], with d as the inputs' own, and lack a factor W
+    // Optional: where the Hessian's factor is kept, for the next layer that has it. See hessian_factor.h.
+    qt_hessian_factor *factor;
 } qt_layer_statistics;
 
 typedef struct qt_tensor_loss {

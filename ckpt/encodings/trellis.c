@@ -125,6 +125,10 @@ typedef struct decoder {
     qt_matrix_size matrix;
     int64_t position; // of the next stream
     float *block;     // [QT_TRELLIS_BAND_ROWS, COLUMNS_AT_ONCE]
+    // With a reader, `values` has room for a band, which it gets. Else it is the whole matrix.
+    float *values;
+    qt_row_reader *read;
+    void *user;
 } decoder;
 
 typedef struct band {
@@ -172,7 +176,7 @@ static bool decode_stream(decoder *in, const band *rows, int64_t column, float *
     return true;
 }
 
-static qt_status decode_band(decoder *in, const band *rows, float *values, qt_error *err) {
+static qt_status decode_band(decoder *in, const band *rows, qt_error *err) {
     for (int64_t left = 0; left < in->matrix.columns; left += COLUMNS_AT_ONCE) {
         int64_t width = qt_min(COLUMNS_AT_ONCE, in->matrix.columns - left);
         for (int64_t i = 0; i < width; i++)
@@ -184,36 +188,46 @@ static qt_status decode_band(decoder *in, const band *rows, float *values, qt_er
         const float *means = in->source.means + rows->first_column + left;
         for (int64_t row = 0; row < rows->rows; row++) {
             float scale = in->source.row_scales[rows->first + row];
-            float *out = values + in->source.order[rows->first + row] * in->matrix.columns + left;
+            int64_t place = in->read ? row : in->source.order[rows->first + row];
+            float *out = in->values + place * in->matrix.columns + left;
 #pragma omp simd
             for (int64_t i = 0; i < width; i++)
                 out[i] = scale * in->block[row * COLUMNS_AT_ONCE + i] + means[i];
         }
     }
+    for (int64_t row = 0; in->read && row < rows->rows; row++)
+        in->read(in->user, in->source.order[rows->first + row], in->values + row * in->matrix.columns);
     return QT_OK;
 }
 
-static qt_status decode_matrix(const qt_encoding *encoding, qt_matrix_size matrix, const uint8_t *bytes,
-                               float *values, qt_error *err) {
+static qt_status decode_matrix(const qt_encoding *encoding, const uint8_t *bytes, decoder in, qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
-    decoder in = {.matrix = matrix};
+    qt_matrix_size matrix = in.matrix;
     QT_TRY(unpack(encoding, matrix, bytes, &scratch, &in.source, err));
     QT_TRY(QT_NEW(&scratch, in.block, QT_TRELLIS_BAND_ROWS * COLUMNS_AT_ONCE, err));
     for (int64_t first = 0; first < matrix.rows; first += QT_TRELLIS_BAND_ROWS) {
         int64_t count = qt_min(QT_TRELLIS_BAND_ROWS, matrix.rows - first);
         band rows = {first, count, qt_ceil_div(count, GROUP),
                      first / QT_TRELLIS_SECTION_ROWS * matrix.columns};
-        QT_TRY(decode_band(&in, &rows, values, err));
+        QT_TRY(decode_band(&in, &rows, err));
     }
     return QT_OK;
+}
+
+qt_status qt_trellis_decode_rows(const qt_encoding *encoding, qt_matrix_size matrix, const uint8_t *bytes,
+                                 qt_row_reader *read, void *user, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
+    decoder in = {.matrix = matrix, .read = read, .user = user};
+    QT_TRY(QT_NEW(&scratch, in.values, qt_min(matrix.rows, QT_TRELLIS_BAND_ROWS) * matrix.columns, err));
+    return decode_matrix(encoding, bytes, in, err);
 }
 
 static qt_status decode(const qt_encoding *encoding, qt_matrix_size matrix, const qt_bytes *parts,
                         float *values, qt_error *err) {
     qt_matrix_size one = one_matrix(encoding, matrix);
     for (int64_t i = 0; i < matrix_count(encoding); i++)
-        QT_TRY(decode_matrix(encoding, one, parts[0].data + i * bytes_of_one(encoding, matrix),
-                             values + i * one.rows * one.columns, err));
+        QT_TRY(decode_matrix(encoding, parts[0].data + i * bytes_of_one(encoding, matrix),
+                             (decoder){.matrix = one, .values = values + i * one.rows * one.columns}, err));
     return QT_OK;
 }
 

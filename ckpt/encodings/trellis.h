@@ -31,6 +31,11 @@ typedef struct qt_trellis_map {
 // Of an encoding that has one matrix.
 qt_trellis_map qt_trellis_map_of(const qt_encoding *encoding, qt_matrix_size matrix);
 
+// Decodes such a matrix a band at a time, and hands over each row, in no particular order.
+typedef void qt_row_reader(void *user, int64_t row, const float *values);
+qt_status qt_trellis_decode_rows(const qt_encoding *encoding, qt_matrix_size matrix, const uint8_t *bytes,
+                                 qt_row_reader *read, void *user, qt_error *err);
+
 // For each rate, up to QT_TRELLIS_MOST_RATE. Its gain suits weights with a mean square of 1.
 const qt_trellis_rate *qt_trellis_rates(const qt_trellis_parameters *trellis);
 

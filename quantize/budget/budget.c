@@ -99,8 +99,8 @@ qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
 static qt_status forecast_tensor(void *user, size_t index, const qt_encoding *encoding,
                                  const qt_layer_statistics *statistics, qt_error *err) {
     qt_budget *budget = user;
-    return qt_forecast_make(&budget->forecasts[index], budget->quantizer->backend,
-                            budget->dict->tensors.items[index], encoding, statistics, err);
+    return qt_forecast_make(&budget->forecasts[index], budget->quantizer, budget->dict->tensors.items[index],
+                            encoding, statistics, err);
 }
 
 // A tensor without statistics counts like the typical one that has some.

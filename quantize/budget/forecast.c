@@ -28,17 +28,22 @@ static double sort_into_bins(const double *values, int64_t count, double *top, d
     return sum;
 }
 
-qt_status qt_forecast_make(qt_forecast *forecast, qt_backend *backend, const qt_tensor *tensor,
+qt_status qt_forecast_make(qt_forecast *forecast, const qt_quantizer *quantizer, const qt_tensor *tensor,
                            const qt_encoding *encoding, const qt_layer_statistics *statistics,
                            qt_error *err) {
     QT_AUTO(qt_row_chunks) matrix = {0};
     QT_AUTO(qt_objective) objective = {0};
     QT_AUTO(qt_importance) importance = {0};
-    QT_TRY(qt_row_chunks_open(&matrix, tensor, qt_encoding_input_axes(encoding, tensor->shape.rank),
-                              QT_ONE_CHUNK, err));
+    qt_axes axes = qt_encoding_input_axes(encoding, tensor->shape.rank);
+    bool across = qt_is_coded_across(tensor, encoding);
+    if (across)
+        QT_TRY(qt_row_chunks_open(&matrix, tensor, axes, QT_ONE_CHUNK, err));
+    else
+        QT_TRY(qt_row_chunks_open_singly(&matrix, tensor, axes, QT_ONE_CHUNK, err));
     qt_row_chunks_next(&matrix);
-    QT_TRY(qt_objective_make(&objective, backend, qt_method_of(encoding)->sorts_columns, matrix.view.size,
-                             qt_is_coded_across(tensor, encoding), matrix.values, statistics, err));
+    qt_factor_needs needs = qt_factor_needs_of(encoding);
+    needs.only_diagonal = true;
+    QT_TRY(qt_objective_make(&objective, quantizer, needs, &matrix, across, statistics, err));
     bool centred = qt_as_trellis(encoding) && encoding->trellis.centred;
     QT_TRY(qt_importance_measure(&importance, &objective, centred, err));
     double *columns = importance.column_powers;

@@ -16,7 +16,7 @@ typedef struct qt_forecast {
 } qt_forecast;
 
 // `statistics` may be NULL. The forecast then has errors count against the tensor's own power.
-qt_status qt_forecast_make(qt_forecast *forecast, qt_backend *backend, const qt_tensor *tensor,
+qt_status qt_forecast_make(qt_forecast *forecast, const qt_quantizer *quantizer, const qt_tensor *tensor,
                            const qt_encoding *encoding, const qt_layer_statistics *statistics, qt_error *err);
 void qt_forecast_scale(qt_forecast *forecast, double factor);
 

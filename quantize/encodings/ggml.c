@@ -119,19 +119,19 @@ static qt_status search_with_feedback(const qt_quantizer *quantizer, qt_state_di
         return round_matrix(quantizer, dict, tensor, encoding, objective->matrix, objective->hessian.diagonal,
                             err);
     QT_AUTO(qt_arena) scratch = {0};
-    coder c = {encoding->ggml, .original = objective->original};
+    coder c = {encoding->ggml, .original = objective->original->values};
     size_t bytes = qt_encoding_bytes(encoding, &tensor->shape, tensor->dtype);
     QT_TRY(QT_NEW(&dict->arena, c.blocks, bytes, err));
     QT_TRY(QT_NEW(&scratch, c.open, objective->size.rows, err));
-    qt_feedback feedback = {.lookahead = c.type->block_values, .code = code_column, .user = &c};
+    qt_feedback feedback = {.code = code_column, .user = &c};
     QT_TRY(qt_feed_back_matrix(quantizer, objective, feedback, loss, err));
     qt_source part = qt_source_borrowed(c.blocks, bytes);
     return qt_tensor_set_parts(tensor, encoding, &part, err);
 }
 
 static int64_t split_rows(qt_encoding *encoding, int64_t rows, bool has_statistics) {
-    (void)encoding;
-    return has_statistics ? rows : QT_SMALL_CHUNKS;
+    (void)encoding, (void)rows;
+    return has_statistics ? QT_FEEDBACK_ROWS : QT_SMALL_CHUNKS;
 }
 
 static double bits_of(const qt_ggml_type *type) {

@@ -1,7 +1,7 @@
 // The search for the codes of `int`. Each block gets a grid from int_grid.h. Without statistics each weight
 // is then rounded to nearest (RTN). With them this is GPTQ (Frantar et al., 2022): the weightiest columns go
-// first, and a small group's grid is chosen when error feedback reaches it. That order is stored only with
-// act order, whose groups are runs of it.
+// first. That order is stored only with act order, whose groups are runs of it, and whose grids are chosen
+// again when error feedback reaches them.
 #include "ckpt/encodings/int.h"
 
 #include "base/half.h"
@@ -185,7 +185,7 @@ static qt_status search_plainly(const qt_quantizer *quantizer, qt_state_dict *di
 // A pruned weight stays zero.
 static float target_at(const qt_feedback *feedback, int64_t row, int64_t place) {
     const coder *c = feedback->user;
-    bool is_zero = c->objective->original[row * c->blocks.size.columns + column_at(c, place)] == 0;
+    bool is_zero = c->objective->original->values[row * c->blocks.size.columns + column_at(c, place)] == 0;
     return is_zero && !c->encoding.integer.offsets
                ? 0
                : feedback->targets[c->steps[place] * feedback->rows + row];
@@ -204,7 +204,7 @@ static void search_group_in_rows(const void *context, int64_t top, int64_t end, 
     int64_t left = open->group * c->blocks.width;
     int64_t count = qt_min(c->blocks.width, c->blocks.size.columns - left);
     for (int64_t row = top; row < end; row++) {
-        float targets[QT_MAX_LOOKAHEAD];
+        float targets[QT_PANEL_STEPS];
         for (int64_t i = 0; i < count; i++)
             targets[i] = target_at(feedback, row, left + i);
         qt_int_block block = {targets, 1, count, count, c->importance ? c->importance + left : NULL};
@@ -234,7 +234,7 @@ static void code_column(const qt_feedback *feedback, int64_t step) {
 // The residual of a step counts by its entry of D. Only their ratios matter, which are kept within f32's
 // sums.
 static qt_status weigh_places(coder *c, qt_error *err) {
-    const qt_factored_hessian *hessian = &c->objective->hessian;
+    const qt_hessian_factor *hessian = &c->objective->hessian;
     QT_TRY(QT_NEW(&c->arena, c->steps, hessian->size, err));
     QT_TRY(QT_NEW(&c->arena, c->importance, hessian->size, err));
     float largest = peak_of(hessian->diagonal, hessian->size);
@@ -256,22 +256,22 @@ static qt_status search_with_feedback(const qt_quantizer *quantizer, qt_state_di
     QT_TRY(weigh_places(&c, err));
     search_grids(&c);
     QT_TRY(settle_grids(&c, tensor, err));
-    if (encoding->integer.scope == QT_INT_PER_GROUP && c.blocks.height == 1 &&
-        c.blocks.width <= QT_MAX_LOOKAHEAD)
+    if (encoding->integer.act_order && objective->hessian.within && c.blocks.height == 1 &&
+        c.blocks.width <= QT_PANEL_STEPS)
         QT_TRY(QT_NEW(&c.arena, c.is_final, c.blocks.across, err));
-    qt_feedback feedback = {.lookahead = c.is_final ? c.blocks.width : 1, .code = code_column, .user = &c};
+    qt_feedback feedback = {.code = code_column, .user = &c};
     QT_TRY(qt_feed_back_matrix(quantizer, objective, feedback, loss, err));
     return store(&c, dict, tensor, err);
 }
 
 // ---- The row
 
-// Rows can be coded apart where they share nothing, and no errors are fed back.
+// Rows can be coded apart where they share nothing.
 static int64_t split_rows(qt_encoding *encoding, int64_t rows, bool has_statistics) {
     const unsigned shared = QT_INT_HAS_BLOCK_ROWS | QT_INT_HAS_ACT_ORDER | QT_INT_HAS_GLOBAL;
     bool are_apart =
         encoding->integer.scope != QT_INT_PER_TENSOR && !(qt_int_features(&encoding->integer) & shared);
-    return are_apart && !has_statistics ? QT_SMALL_CHUNKS : rows;
+    return !are_apart ? rows : has_statistics ? QT_FEEDBACK_ROWS : QT_SMALL_CHUNKS;
 }
 
 // Only a grid with an offset has no level at zero.

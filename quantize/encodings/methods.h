@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ckpt/encodings/ggml.h"
+#include "ckpt/encodings/trellis.h"
 #include "quantize/error_feedback.h"
 #include "quantize/value_summary.h"
 #include "regexes/plan.h"
@@ -35,6 +36,12 @@ typedef struct qt_method {
     // How many of the matrix's rows to code at a time, as qt_row_chunks_open() takes it; else all. It turns
     // the encoding into that of one chunk.
     int64_t (*split_rows)(qt_encoding *encoding, int64_t rows, bool has_statistics);
+    // How many neighbouring columns it codes at once; else 1.
+    int64_t (*joint_columns)(const qt_encoding *encoding);
+    // Decodes what it has coded, row by row. A method that has this reads its objective only by
+    // qt_objective_row(), so that the matrix is never held whole.
+    qt_status (*decode_rows)(const qt_encoding *encoding, qt_matrix_size size, const uint8_t *bytes,
+                             qt_row_reader *read, void *user, qt_error *err);
     // Whether a pruned tensor's zeros will stay, for which it may change the entry; else they would not.
     bool (*keep_zeros)(const qt_adaptation *a);
     // Changes the entry where small rows or extreme values would come to harm, perhaps to another encoding.
@@ -47,6 +54,8 @@ extern const qt_method qt_pq_method, qt_int_method, qt_ggml_method, qt_trellis_m
 
 // That of a dense encoding is empty.
 const qt_method *qt_method_of(const qt_encoding *encoding);
+
+qt_factor_needs qt_factor_needs_of(const qt_encoding *encoding);
 
 // ---- What the methods take from one another
 

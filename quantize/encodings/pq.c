@@ -164,7 +164,11 @@ qt_status qt_quantize_pq(const qt_quantizer *quantizer, qt_state_dict *dict, qt_
 
 // Error feedback sees only so far ahead.
 static bool takes_statistics(const qt_encoding *encoding) {
-    return encoding->pq.block_size <= QT_MAX_LOOKAHEAD;
+    return encoding->pq.block_size <= QT_PANEL_STEPS;
+}
+
+static int64_t joint_columns(const qt_encoding *encoding) {
+    return takes_statistics(encoding) ? encoding->pq.block_size : 1;
 }
 
 // With `fallback: trellis`, a tensor that has small rows gets a trellis code of as many bits.
@@ -184,5 +188,6 @@ const qt_method qt_pq_method = {
     .with_feedback = qt_quantize_pq_with_feedback,
     .plain = qt_quantize_pq,
     .takes_statistics = takes_statistics,
+    .joint_columns = joint_columns,
     .adapt = adapt,
 };

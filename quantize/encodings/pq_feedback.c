@@ -22,15 +22,15 @@ typedef struct coder {
 } coder;
 
 // Turns each vector into the residuals that it would leave, weighted, so that distance becomes loss.
-static void move_to_metric(const qt_factored_hessian *hessian, int64_t first, int64_t width, double unit,
+static void move_to_metric(const qt_hessian_factor *hessian, int64_t first, int64_t width, double unit,
                            float *vectors, int64_t count) {
-    float roots[QT_MAX_LOOKAHEAD];
+    float roots[QT_PANEL_STEPS];
     for (int64_t j = 0; j < width; j++)
         roots[j] = (float)(sqrt((double)hessian->diagonal[first + j] / hessian->diagonal[first]) * unit);
     for (float *vector = vectors; vector < vectors + count * width; vector += width) {
-        for (int64_t j = 0; hessian->upper && j < width; j++)
+        for (int64_t j = 0; hessian->within && j < width; j++)
             for (int64_t k = j + 1; k < width; k++)
-                vector[k] += vector[j] * hessian->upper[(first + j) * hessian->size + first + k];
+                vector[k] += vector[j] * qt_within_panel(hessian, first + j, first)[k];
         for (int64_t j = 0; j < width; j++)
             vector[j] *= roots[j];
     }
@@ -97,7 +97,7 @@ qt_status qt_quantize_pq_with_feedback(const qt_quantizer *quantizer, qt_state_d
     qt_matrix_size size = objective->size;
     coder c = {encoding->pq.block_size, encoding->pq.centroids,
                qt_ceil_div(size.columns, encoding->pq.block_size), .err = err};
-    qt_feedback feedback = {.lookahead = c.block, .code = code_column, .user = &c};
+    qt_feedback feedback = {.code = code_column, .user = &c};
     QT_TRY(allocate(&c, size.rows, &scratch, err));
 
     // Trials are kept out of `dict`, which would hold each one's bytes for good.

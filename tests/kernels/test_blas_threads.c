@@ -6,14 +6,16 @@
 
 enum { SIZE = 48, CALLERS = 4, HOSTS_COUNT = 2 };
 
-static void *factorise(void *failed) {
+static void *multiply(void *failed) {
     for (int round = 0; round < 500; round++) {
         float matrix[SIZE * SIZE] = {0};
         for (int i = 0; i < SIZE; i++)
             matrix[i * SIZE + i] = 4;
-        bool positive = false;
-        qt_error err;
-        *(bool *)failed |= qt_blas_invert_factor(matrix, SIZE, &positive, &err) != QT_OK || matrix[0] != 0.5F;
+        float square[SIZE * SIZE];
+        qt_blas_gemm(&(qt_backend){.threads = 1},
+                     &(qt_gemm){SIZE, SIZE, SIZE, qt_rows(matrix, SIZE), qt_rows(matrix, SIZE), .c = square,
+                                .c_stride = SIZE});
+        *(bool *)failed |= square[0] != 16;
     }
     return NULL;
 }
@@ -32,7 +34,7 @@ static void the_hosts_thread_count_survives_parallel_calls(void **state) {
     pthread_t callers[CALLERS];
     bool failed[CALLERS] = {false};
     for (int i = 0; i < CALLERS; i++)
-        assert_int_equal(pthread_create(&callers[i], NULL, factorise, &failed[i]), 0);
+        assert_int_equal(pthread_create(&callers[i], NULL, multiply, &failed[i]), 0);
     for (int i = 0; i < CALLERS; i++)
         assert_true(pthread_join(callers[i], NULL) == 0 && !failed[i]);
     assert_int_equal(get_threads(), before);

@@ -15,8 +15,12 @@ static const double LEAST_POWER = 1e-20, LEAST_UNMEASURED_POWER = 1e-60;
 
 static float unit_of(const qt_objective *objective) {
     float largest = 0;
-    for (int64_t i = 0; i < objective->size.rows * objective->size.columns; i++)
-        largest = fabsf(objective->matrix[i]) > largest ? fabsf(objective->matrix[i]) : largest;
+    for (int64_t row = 0; row < objective->size.rows; row++) {
+        const float *values = qt_objective_row(objective, row);
+#pragma omp simd reduction(max : largest)
+        for (int64_t j = 0; j < objective->size.columns; j++)
+            largest = fabsf(values[j]) > largest ? fabsf(values[j]) : largest;
+    }
     int exponent = 0;
     frexpf(largest, &exponent);
     return ldexpf(1, (int)qt_min(-exponent, FLT_MAX_EXP - 1));
@@ -27,7 +31,7 @@ void qt_mean_of_rows(const qt_importance *found, const int64_t *rows, int64_t co
     float share = found->unit / (float)count;
     memset(means, 0, (size_t)columns * sizeof *means);
     for (int64_t i = 0; i < count; i++) {
-        const float *row = found->objective->matrix + (rows ? rows[i] : i) * columns;
+        const float *row = qt_objective_row(found->objective, rows ? rows[i] : i);
 #pragma omp simd
         for (int64_t j = 0; j < columns; j++)
             means[j] += row[j] * share;
@@ -36,12 +40,12 @@ void qt_mean_of_rows(const qt_importance *found, const int64_t *rows, int64_t co
 
 double qt_row_energy(const qt_importance *found, int64_t row, const float *means) {
     int64_t columns = found->objective->size.columns;
-    const float *values = found->objective->matrix + row * columns;
+    const float *values = qt_objective_row(found->objective, row);
     double sum = 0;
 #pragma omp simd reduction(+ : sum)
     for (int64_t j = 0; j < columns; j++) {
         double value = values[j] * found->unit - means[j];
-        sum += value * value / found->column_powers[j];
+        sum += value * value * found->inverse_powers[j];
     }
     return sum / (double)columns;
 }
@@ -52,18 +56,21 @@ static void measure_columns(const qt_importance *found) {
     qt_matrix_size size = objective->size;
     for (int64_t row = 0; row < size.rows; row++) {
         double weight = objective->measured ? 1 : objective->row_weights[row];
+        const float *values = qt_objective_row(objective, row);
 #pragma omp simd
         for (int64_t j = 0; j < size.columns; j++) {
-            double value = objective->matrix[row * size.columns + j] * found->unit - found->means[j];
+            double value = values[j] * found->unit - found->means[j];
             found->column_powers[j] += weight * value * value;
         }
     }
     double divisor = objective->measured ? (double)size.rows : DBL_MIN;
     for (int64_t j = 0; !objective->measured && j < size.columns; j++)
         divisor = fmax(divisor, found->column_powers[j]);
-    for (int64_t j = 0; j < size.columns; j++)
+    for (int64_t j = 0; j < size.columns; j++) {
         found->column_powers[j] = fmax(found->column_powers[j] / divisor,
                                        objective->measured ? LEAST_POWER : LEAST_UNMEASURED_POWER);
+        found->inverse_powers[j] = 1 / found->column_powers[j];
+    }
 }
 
 // With the best scales, which trellis.c gives them, rows of importance I cost as if each had mean(√I)². That
@@ -87,6 +94,7 @@ qt_status qt_importance_measure(qt_importance *found, const qt_objective *object
     double *rows = NULL;
     QT_TRY(QT_NEW(&found->arena, found->means, size.columns, err));
     QT_TRY(QT_NEW(&found->arena, found->column_powers, size.columns, err));
+    QT_TRY(QT_NEW(&found->arena, found->inverse_powers, size.columns, err));
     QT_TRY(QT_NEW(&found->arena, found->row_energies, size.rows, err));
     QT_TRY(QT_NEW(&found->arena, found->ranking, size.rows, err));
     QT_TRY(QT_NEW(&found->arena, found->groups, found->group_count, err));

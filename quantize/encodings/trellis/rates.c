@@ -11,6 +11,7 @@
 #include "quantize/encodings/trellis/search.h"
 
 #include "base/numbers.h"
+#include "base/random.h"
 #include "kernels/coded/coded.h"
 
 #include <math.h>
@@ -20,7 +21,9 @@ enum {
     SHARES = QT_TRELLIS_RATE_SHARES,
     SECTION_GROUPS = QT_TRELLIS_SECTION_ROWS / QT_TRELLIS_GROUP_ROWS,
     BISECTIONS = 56,
-    FEEDBACK_ROUNDS = 3,
+    ROUGH_BISECTIONS = 16,
+    FEEDBACK_ROUNDS = 2,
+    PROBES = 32,  // rows of random residuals, for each section
     HEADROOM = 8, // by which rows' shares exceed their rates, so that columns can go well above the usual
 };
 
@@ -32,7 +35,8 @@ static double ideal_rate(double importance) {
 }
 
 static uint8_t nearest_share(double share) {
-    return (uint8_t)fmin(fmax(rint(share), 0), SHARES - 1);
+    share = share > 0 ? share : 0;
+    return (uint8_t)((share < SHARES - 1 ? share : SHARES - 1) + 0.5);
 }
 
 // The level at which typical columns would take the bytes.
@@ -103,10 +107,12 @@ typedef struct solver {
 static int64_t set_level(const solver *s, double level) {
     int64_t columns = s->problem->hessian->size;
     int64_t bytes = 0;
-    for (int64_t i = 0; i < s->problem->sections * columns; i++) {
-        s->shares[i] = nearest_share(s->ideals[i] + level);
-        bytes += s->sections[i / columns].bytes[s->shares[i]];
-    }
+    for (int64_t index = 0; index < s->problem->sections; index++)
+        for (int64_t i = index * columns; i < (index + 1) * columns; i++) {
+            uint8_t share = nearest_share(s->ideals[i] + level);
+            s->shares[i] = share;
+            bytes += s->sections[index].bytes[share];
+        }
     return bytes;
 }
 
@@ -137,18 +143,18 @@ static void even_out_steps(const solver *s, double *ideals) {
 }
 
 // False if even the least shares take too much.
-static bool fill(const solver *s) {
+static bool fill(const solver *s, bool is_last) {
     int64_t columns = s->problem->hessian->size;
     int64_t count = s->problem->sections * columns;
     // The last term parts columns that are exactly alike.
     for (int64_t i = 0; i < count; i++)
         s->ideals[i] = ideal_rate(s->powers[i] * s->problem->hessian->diagonal[i % columns]) +
                        s->sections[i / columns].offset + 1e-3 * (double)i / (double)count;
-    for (int64_t first = 0; first < count; first += columns)
+    for (int64_t first = 0; is_last && first < count; first += columns)
         even_out_steps(s, s->ideals + first);
     double low = -WIDEST_LEVEL;
     double high = WIDEST_LEVEL;
-    for (int i = 0; i < BISECTIONS; i++) {
+    for (int i = 0; i < (is_last ? BISECTIONS : ROUGH_BISECTIONS); i++) {
         double level = (low + high) / 2;
         if (set_level(s, level) <= s->problem->bytes)
             low = level;
@@ -158,19 +164,30 @@ static bool fill(const solver *s) {
     return set_level(s, low) <= s->problem->bytes;
 }
 
-// A column's targets are its weights plus the errors that are fed back into it.
-static void add_fed_back_errors(const solver *s, int64_t index) {
-    int64_t columns = s->problem->hessian->size;
+// A column's targets are its weights plus the errors that are fed back into it. Residuals r feed back
+// r - r M^-1, whose power some rows of random signs tell well enough.
+static qt_status add_fed_back_errors(const solver *s, int64_t index, float *probes, qt_error *err) {
+    const qt_rate_problem *problem = s->problem;
+    int64_t columns = problem->hessian->size;
     double *powers = s->powers + index * columns;
-    for (int64_t step = 0; step < columns; step++)
-        powers[step] = s->problem->powers[index * columns + step];
+    float *residuals = probes + PROBES * columns;
     for (int64_t step = 0; step < columns; step++) {
-        double error = powers[step] * s->sections[index].distortion[s->shares[index * columns + step]];
-        const float *upper = s->problem->hessian->upper + step * columns;
-#pragma omp simd
-        for (int64_t later = step + 1; later < columns; later++)
-            powers[later] += error * upper[later] * upper[later];
+        double distortion = s->sections[index].distortion[s->shares[index * columns + step]];
+        float size = (float)sqrt(powers[step] * distortion);
+        uint32_t signs = qt_random_bits(0, (uint32_t)step);
+        for (int64_t i = 0; i < PROBES; i++)
+            residuals[i * columns + step] = probes[i * columns + step] =
+                size * (float)((int)(signs >> i & 1) * 2 - 1);
+        powers[step] = problem->powers[index * columns + step];
     }
+    QT_TRY(qt_divide_by_factor(problem->hessian, problem->backend, probes, PROBES, err));
+    for (int64_t i = 0; i < PROBES * columns; i += columns)
+#pragma omp simd
+        for (int64_t step = 0; step < columns; step++) {
+            double fed = residuals[i + step] - probes[i + step];
+            powers[step] += fed * fed / PROBES;
+        }
+    return QT_OK;
 }
 
 qt_status qt_choose_column_shares(const qt_rate_problem *problem, uint8_t *shares, qt_error *err) {
@@ -185,11 +202,13 @@ qt_status qt_choose_column_shares(const qt_rate_problem *problem, uint8_t *share
         s.sections[index] = describe_section(problem, index);
     for (int64_t i = 0; i < count; i++)
         s.powers[i] = problem->powers[i];
-    bool fits = fill(&s);
-    for (int round = 0; problem->hessian->upper && round < FEEDBACK_ROUNDS; round++) {
+    float *probes = NULL;
+    QT_TRY(QT_NEW(&scratch, probes, 2L * PROBES * problem->hessian->size, err));
+    for (int round = 0; problem->hessian->within && round < FEEDBACK_ROUNDS; round++) {
+        fill(&s, false);
         for (int64_t index = 0; index < problem->sections; index++)
-            add_fed_back_errors(&s, index);
-        fits = fill(&s);
+            QT_TRY(add_fed_back_errors(&s, index, probes, err));
     }
+    bool fits = fill(&s, true);
     return fits ? QT_OK : QT_FAIL(err, QT_ERR_NUMERIC, "its rates do not fit its bits; give it more");
 }

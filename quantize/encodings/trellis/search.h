@@ -13,8 +13,9 @@ typedef struct qt_importance {
     float unit;
     float *means;          // [columns]; zeros unless it is centred
     double *column_powers; // mean squares
-    double *row_energies;  // mean squares, once each column is divided by its root mean square
-    int64_t *ranking;      // rows by falling weight * energy
+    double *inverse_powers;
+    double *row_energies; // mean squares, once each column is divided by its root mean square
+    int64_t *ranking;     // rows by falling weight * energy
     int64_t group_count;
     double *groups; // weight * energy of each 32 rows of `ranking`, as their rotation evens it out
     qt_arena arena;
@@ -40,7 +41,8 @@ double qt_trellis_distortion(double rate);
 void qt_choose_row_shares(const qt_importance *importance, int64_t bytes, uint8_t *shares);
 
 typedef struct qt_rate_problem {
-    const qt_factored_hessian *hessian;
+    qt_backend *backend;
+    const qt_hessian_factor *hessian;
     int64_t bytes, groups, sections;
     const uint8_t *group_shares;
     const double *group_importances;

@@ -16,6 +16,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 enum { GROUP = QT_TRELLIS_GROUP_ROWS, SECTION = QT_TRELLIS_SECTION_ROWS, BAND = QT_TRELLIS_BAND_ROWS };
 
@@ -34,6 +35,7 @@ typedef struct encoder {
     bool wide_scales;
     uint8_t *bytes;
     int64_t *order; // the sorted rows
+    int64_t *steps; // of each column
     // In the units of `importance`.
     double gain;
     float *means;   // [sections, columns]
@@ -41,12 +43,14 @@ typedef struct encoder {
     double *powers; // [sections, columns] by step
     double *group_importances;
     uint8_t *group_shares, *column_shares;
-    int64_t written; // of the streams
+    int64_t written;  // of the streams
+    qt_bytes targets; // of a section
     qt_arena arena;
 } encoder;
 
 static void encoder_release(encoder *e) {
     qt_importance_release(&e->importance);
+    qt_bytes_release(&e->targets);
     qt_arena_release(&e->arena);
 }
 
@@ -78,14 +82,15 @@ static qt_status sort_rows(encoder *e, bool centred, qt_error *err) {
 
 // The rotation gives a group's rows equal errors. By Cauchy and Schwarz they cost least when a scaled row's
 // power goes with the root of its importance.
-static void scale_group(encoder *e, int64_t first) {
+static void scale_group(encoder *e, int64_t first, bool centred) {
     int64_t count = qt_min(GROUP, e->objective->size.rows - first);
     double energies[GROUP];
     double roots[GROUP];
     double mean_root = 0;
     for (int64_t i = 0; i < count; i++) {
         int64_t row = e->order[first + i];
-        energies[i] = qt_row_energy(&e->importance, row, means_at(e, first));
+        energies[i] = centred ? qt_row_energy(&e->importance, row, means_at(e, first))
+                              : e->importance.row_energies[row];
         roots[i] = sqrt(energies[i] * e->objective->row_weights[row]);
         mean_root += roots[i] / GROUP;
     }
@@ -94,26 +99,39 @@ static void scale_group(encoder *e, int64_t first) {
     e->group_importances[first / GROUP] = qt_group_importance(e->objective, roots, count);
 }
 
-static double scaled_weight(const encoder *e, int64_t sorted_row, int64_t column) {
-    float value = e->objective->matrix[e->order[sorted_row] * e->objective->size.columns + column];
-    double scale = e->scales[sorted_row];
-    return scale > 0 ? (value * e->importance.unit - means_at(e, sorted_row)[column]) / scale : 0;
+static void scale_row(const encoder *e, int64_t sorted_row, float *out) {
+    const float *values = qt_objective_row(e->objective, e->order[sorted_row]);
+    const float *means = means_at(e, sorted_row);
+    float unit = e->importance.unit;
+    double inverse = e->scales[sorted_row] > 0 ? 1 / e->scales[sorted_row] : 0;
+#pragma omp simd
+    for (int64_t j = 0; j < e->objective->size.columns; j++)
+        out[j] = (float)((values[j] * unit - means[j]) * inverse);
 }
 
-static double measure_powers(encoder *e) {
+static qt_status measure_powers(encoder *e, double *widest, qt_error *err) {
+    QT_AUTO(qt_arena) scratch = {0};
     qt_matrix_size size = e->objective->size;
-    for (int64_t row = 0; row < size.rows; row++) {
-        double *powers = e->powers + row / SECTION * size.columns;
-        double share = 1 / (double)qt_min(SECTION, qt_round_up(size.rows, GROUP) - row / SECTION * SECTION);
-        for (int64_t step = 0; step < size.columns; step++) {
-            double value = scaled_weight(e, row, e->objective->hessian.order[step]);
-            powers[step] += share * value * value;
+    float *scaled = NULL;
+    double *sums = NULL;
+    QT_TRY(QT_NEW(&scratch, scaled, size.columns, err));
+    QT_TRY(QT_NEW(&scratch, sums, size.columns, err));
+    for (int64_t first = 0; first < size.rows; first += SECTION) {
+        int64_t count = qt_min(SECTION, size.rows - first);
+        for (int64_t row = first; row < first + count; row++) {
+            scale_row(e, row, scaled);
+#pragma omp simd
+            for (int64_t j = 0; j < size.columns; j++)
+                sums[j] += (double)scaled[j] * scaled[j];
+        }
+        for (int64_t j = 0; j < size.columns; j++) {
+            double power = sums[j] / (double)qt_round_up(count, GROUP);
+            e->powers[first / SECTION * size.columns + e->steps[j]] = power;
+            *widest = fmax(*widest, sqrt(power));
+            sums[j] = 0;
         }
     }
-    double widest = 0;
-    for (int64_t i = 0; i < e->map.sections * size.columns; i++)
-        widest = fmax(widest, e->powers[i]);
-    return sqrt(widest);
+    return QT_OK;
 }
 
 // Leaves `scales` as the file will give them, gain included.
@@ -121,10 +139,12 @@ static qt_status choose_scales(encoder *e, bool centred, qt_error *err) {
     qt_matrix_size size = e->objective->size;
     double largest = DBL_MIN;
     for (int64_t first = 0; first < size.rows; first += GROUP)
-        scale_group(e, first);
+        scale_group(e, first, centred);
     for (int64_t row = 0; row < size.rows; row++)
         largest = fmax(largest, e->scales[row]);
-    double needed = largest * COLUMN_HEADROOM * measure_powers(e);
+    double widest = 0;
+    QT_TRY(measure_powers(e, &widest, err));
+    double needed = largest * COLUMN_HEADROOM * widest;
     e->gain = exp2(ceil(log2(fmax(needed, centred ? LEAST_GAIN_BESIDE_MEANS : FLT_MIN))));
     for (int64_t row = 0; row < size.rows; row++) {
         uint8_t code = qt_trellis_scale_code((float)(e->scales[row] / largest), e->wide_scales);
@@ -143,24 +163,32 @@ static qt_status choose_scales(encoder *e, bool centred, qt_error *err) {
     return QT_OK;
 }
 
-// `block` is [GROUP, columns].
+// An odd number of cache lines, so that a group's rows fall on different sets.
+static int64_t block_stride(const encoder *e) {
+    return qt_round_up(e->objective->size.columns, 16) | 16;
+}
+
+// `block` has room for a group.
 static void load_section(const encoder *e, int64_t first, const qt_feedback *feedback, float *block,
                          float *weights) {
     qt_matrix_size size = e->objective->size;
+    int64_t stride = block_stride(e);
     for (int64_t top = 0; top < feedback->rows; top += GROUP) {
         double weight = 0;
         for (int64_t i = 0, row = first + top; i < GROUP; i++, row++) {
-            for (int64_t column = 0; column < size.columns; column++)
-                block[i * size.columns + column] = row < size.rows ? (float)scaled_weight(e, row, column) : 0;
-            if (row < size.rows)
-                weight +=
-                    e->objective->row_weights[e->order[row]] * pow(e->scales[row] / e->importance.unit, 2);
+            if (row >= size.rows) {
+                memset(block + i * stride, 0, (size_t)size.columns * sizeof *block);
+                continue;
+            }
+            scale_row(e, row, block + i * stride);
+            weight += e->objective->row_weights[e->order[row]] * pow(e->scales[row] / e->importance.unit, 2);
         }
-        qt_trellis_rotate(block, size.columns, size.columns);
-        for (int64_t step = 0; step < size.columns; step++)
+        qt_trellis_rotate(block, stride, size.columns);
+        for (int64_t column = 0; column < size.columns; column++) {
+            float *targets = feedback->targets + e->steps[column] * feedback->rows + top;
             for (int64_t i = 0; i < GROUP; i++)
-                feedback->targets[step * feedback->rows + top + i] =
-                    block[i * size.columns + feedback->hessian->order[step]];
+                targets[i] = block[i * stride + column];
+        }
         for (int64_t i = 0; i < GROUP; i++)
             weights[top + i] = (float)(weight / GROUP);
     }
@@ -186,7 +214,7 @@ static qt_status code_section(encoder *e, int64_t section, double *loss, qt_erro
     qt_matrix_size size = e->objective->size;
     int64_t first = section * SECTION;
     qt_feedback feedback = {e->quantizer, &e->objective->hessian,
-                            qt_min(SECTION, qt_round_up(size.rows, GROUP) - first), .lookahead = 1,
+                            qt_min(SECTION, qt_round_up(size.rows, GROUP) - first),
                             .code = qt_code_trellis_column};
     qt_section_coder *coder = NULL;
     int64_t *starts = NULL;
@@ -194,9 +222,9 @@ static qt_status code_section(encoder *e, int64_t section, double *loss, qt_erro
     float *weights = NULL;
     QT_TRY(QT_NEW(&scratch, coder, 1, err));
     QT_TRY(QT_NEW(&scratch, starts, QT_SECTION_BANDS * size.columns, err));
-    QT_TRY(QT_NEW(&scratch, block, GROUP * size.columns, err));
+    QT_TRY(QT_NEW(&scratch, block, GROUP * block_stride(e), err));
     QT_TRY(QT_NEW(&scratch, weights, feedback.rows, err));
-    QT_TRY(QT_NEW(&scratch, feedback.targets, feedback.rows * size.columns, err));
+    feedback.targets = e->targets.owned;
     load_section(e, first, &feedback, block, weights);
     place_streams(e, section, feedback.rows, starts);
     coder->group_shares = e->group_shares + first / GROUP;
@@ -214,6 +242,11 @@ static qt_status code_section(encoder *e, int64_t section, double *loss, qt_erro
 static qt_status allocate(encoder *e, qt_error *err) {
     qt_matrix_size size = e->objective->size;
     QT_TRY(QT_NEW(&e->arena, e->order, size.rows, err));
+    QT_TRY(QT_NEW(&e->arena, e->steps, size.columns, err));
+    for (int64_t step = 0; step < size.columns; step++)
+        e->steps[e->objective->hessian.order[step]] = step;
+    int64_t section_rows = qt_min(SECTION, qt_round_up(size.rows, GROUP));
+    QT_TRY(qt_bytes_allocate(&e->targets, (size_t)(section_rows * size.columns) * sizeof(float), err));
     QT_TRY(QT_NEW(&e->arena, e->scales, size.rows, err));
     QT_TRY(QT_NEW(&e->arena, e->group_shares, e->importance.group_count, err));
     QT_TRY(QT_NEW(&e->arena, e->group_importances, e->importance.group_count, err));
@@ -233,13 +266,9 @@ static qt_status search(const qt_quantizer *quantizer, qt_state_dict *dict, qt_t
     QT_TRY(allocate(&e, err));
     QT_TRY(sort_rows(&e, encoding->trellis.centred, err));
     QT_TRY_AT(choose_scales(&e, encoding->trellis.centred, err), err, "tensor %s", tensor->name);
-    qt_rate_problem problem = {&objective->hessian,
-                               e.map.stream_bytes,
-                               e.importance.group_count,
-                               e.map.sections,
-                               e.group_shares,
-                               e.group_importances,
-                               e.powers};
+    qt_rate_problem problem = {
+        quantizer->backend, &objective->hessian, e.map.stream_bytes,  e.importance.group_count,
+        e.map.sections,     e.group_shares,      e.group_importances, e.powers};
     QT_TRY_AT(qt_choose_column_shares(&problem, e.column_shares, err), err, "tensor %s", tensor->name);
     for (int64_t section = 0; section < e.map.sections; section++)
         QT_TRY(code_section(&e, section, loss, err));
@@ -279,6 +308,7 @@ static void adapt(const qt_adaptation *a) {
 const qt_method qt_trellis_method = {
     .with_feedback = search,
     .split_rows = split_rows,
+    .decode_rows = qt_trellis_decode_rows,
     .keep_zeros = keep_zeros,
     .adapt = adapt,
     .sorts_columns = true,
