@@ -6,6 +6,7 @@
 #include "ckpt/foreign_codes.h"
 #include "convert/experts.h"
 #include "convert/export.h"
+#include "convert/gguf/gguf.h"
 #include "convert/gguf/import/import.h"
 #include "convert/standardisation.h"
 #include "convert/torch/torch.h"
@@ -54,6 +55,8 @@ static uint64_t bytes_of_model(const qt_state_dict *dict) {
 static qt_status describe_gguf(qt_quantize_run *run, qt_error *err) {
     if (run->format->has_shards)
         return qt_gguf_restore(&run->in, NULL, err);
+    if (run->format->write == qt_gguf_write)
+        QT_TRY(qt_gguf_keep_language_model(&run->in, run->output, run->options->reporter, err));
     qt_status status = qt_gguf_recognise(&run->in, err);
     if ((status != QT_ERR_UNSUPPORTED && status != QT_ERR_INPUT) || run->options->tuning)
         return status;

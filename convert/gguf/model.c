@@ -1,6 +1,7 @@
 // Describes a model from transformers to llama.cpp, by its family's tables.
 #include "base/path.h"
 #include "convert/gguf/export.h"
+#include "convert/gguf/gguf.h"
 #include "families/architecture.h"
 #include "families/experts.h"
 #include "regexes/families.h"
@@ -169,13 +170,39 @@ static qt_status take_layers(const exporter *model, qt_architecture *arch, qt_er
     return QT_OK;
 }
 
+static bool is_of_other_part(const qt_family *family, const qt_tensor *tensor) {
+    return family->text_config && qt_is_spare(family, tensor->name);
+}
+
+static void report_other_parts(const qt_reporter *reporter, const char *path, size_t count) {
+    if (count)
+        qt_report(reporter, QT_LEVEL_NOTICE,
+                  "%s: holds only the language model, without the %zu tensors that read images, which llama.cpp takes from a file of their own",
+                  path, count);
+}
+
+qt_status qt_gguf_keep_language_model(qt_state_dict *dict, const char *path, const qt_reporter *reporter, qt_error *err) {
+    const qt_family *family = qt_family_named(qt_json_get_string(dict->architecture, "name"));
+    if (!family || !family->text_config)
+        return QT_OK;
+    QT_VECTOR(const qt_tensor *) kept = {0};
+    for (size_t i = 0; i < dict->tensors.count; i++)
+        if (!is_of_other_part(family, dict->tensors.items[i]))
+            QT_TRY(QT_PUSH(&dict->arena, &kept, dict->tensors.items[i], err));
+    report_other_parts(reporter, path, dict->tensors.count - kept.count);
+    qt_state_dict_clear_tensors(dict);
+    for (size_t i = 0; i < kept.count; i++)
+        QT_TRY(qt_state_dict_add_like(dict, kept.items[i], err));
+    return QT_OK;
+}
+
 // llama.cpp makes masks and frequencies itself, and refuses tensors that it has no use for.
 static qt_status check_leftovers(const exporter *model, qt_error *err) {
     const qt_state_dict *dict = model->out->dict;
     size_t of_other_parts = 0;
     for (size_t i = 0; i < dict->tensors.count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
-        if (model->family->text_config && qt_is_spare(model->family, tensor->name))
+        if (is_of_other_part(model->family, tensor))
             of_other_parts++;
         else if (!model->taken[i] && !qt_tensor_is_mask(tensor) &&
                  !qt_ends_with(tensor->name, ".attn.masked_bias") &&
@@ -186,11 +213,7 @@ static qt_status check_leftovers(const exporter *model, qt_error *err) {
                 ", or drop it with `qtool convert --rename`",
                 tensor->name, model->family->name);
     }
-    if (of_other_parts)
-        qt_report(model->out->reporter, QT_LEVEL_NOTICE,
-                  "%s: holds only the language model, without the %zu tensors that read images, which "
-                  "llama.cpp takes from a file of their own",
-                  model->out->path, of_other_parts);
+    report_other_parts(model->out->reporter, model->out->path, of_other_parts);
     return QT_OK;
 }
 

@@ -62,7 +62,9 @@ MODELS = {
     ),
     "llama2": ("llama", "sentencepiece", {**LLAMA, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
     "mistral": ("mistral", "tekken", {**LLAMA, "sliding_window": 96}),
-    "yarn": ("qwen2", "qwen2", {**LLAMA, "rope_scaling": YARN}),
+    # llama.cpp's context is short for this one, and long for Phi-3.
+    "longrope": ("llama", "smollm", {**LLAMA, "max_position_embeddings": 2048, "rope_scaling": longrope(32) | {"original_max_position_embeddings": 512}}),
+    "yarn": ("qwen2", "qwen2", {**LLAMA, "rope_scaling": YARN | {"attention_factor": 1.25}}),
     "gemma2": (
         "gemma2",
         "sentencepiece",
@@ -234,7 +236,7 @@ def test_llama_cpp_computes_and_tokenizes_as_transformers(run, tiny, llama, tmp_
 
 @pytest.mark.parametrize(
     ("name", "preset"),
-    [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4"), ("qwen3", "q8_0")],
+    [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4"), ("qwen3", "q8_0"), ("phi3", "int4")],
 )
 def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset):
     folder, _, tokenizer = tiny(name)
@@ -245,7 +247,7 @@ def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset
     assert their_loss(llama, tmp_path / "a.gguf") == pytest.approx(loss_of(decoded, tokenizer), abs=0.02)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "smollm", "qwen3"])
+@pytest.mark.parametrize("name", ["gpt2", "smollm", "qwen3", "gemma2"])
 def test_llama_cpp_runs_what_a_budget_chooses(run, peer, tiny, llama, tmp_path, name):
     folder, model, tokenizer = tiny(name)
     output = tmp_path / "a.gguf"

@@ -98,9 +98,7 @@ def test_a_conversion_runs_as_its_folder(
     check_conversion(run, folder, dtype, divergence)
 
 
-def test_a_conversion_from_sentencepiece_runs_as_its_folder(run, peer, tmp_path):
-    folder = tmp_path / "model"
-    save_model(peer, folder, "llama", vocab_size=340, **MODELS["llama2"][2])
+def train_sentencepiece(peer: Any, folder: Path) -> None:
     peer("sentencepiece").SentencePieceTrainer.train(
         sentence_iterator=iter([TEXT, ODD_TEXT]),
         model_prefix=str(folder / "tokenizer"),
@@ -111,6 +109,12 @@ def test_a_conversion_from_sentencepiece_runs_as_its_folder(run, peer, tmp_path)
         remove_extra_whitespaces=False,
         minloglevel=2,
     )
+
+
+def test_a_conversion_from_sentencepiece_runs_as_its_folder(run, peer, tmp_path):
+    folder = tmp_path / "model"
+    save_model(peer, folder, "llama", vocab_size=340, **MODELS["llama2"][2])
+    train_sentencepiece(peer, folder)
     peer("transformers").LlamaTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
     # Around special tokens and leading spaces, llama.cpp and transformers differ from each other.
     check_conversion(run, folder, "f32", 1e-6, TEXT)
