@@ -15,8 +15,10 @@ bool qt_gguf_is_later_part(const char *path);
 qt_status qt_gguf_settings(const qt_state_dict *dict, json_t **settings, qt_error *err);
 // Whether the writer would widen the tensor again after a cast.
 bool qt_gguf_stays_f32(const qt_state_dict *dict, const qt_tensor *tensor);
-// Takes out the tensors that read images, as the writer of `path` would, so that a budget does not count them.
-qt_status qt_gguf_keep_language_model(qt_state_dict *dict, const char *path, const qt_reporter *reporter, qt_error *err);
+// Takes out the tensors that read images, as the writer of `path` would, so that a budget does not count
+// them.
+qt_status qt_gguf_keep_language_model(qt_state_dict *dict, const char *path, const qt_reporter *reporter,
+                                      qt_error *err);
 // Fails for a model that cannot be written as GGUF.
 qt_status qt_gguf_llama_cpp_model(const qt_state_dict *dict, qt_arena *owner, qt_llama_cpp_model *model,
                                   qt_error *err);

@@ -177,11 +177,13 @@ static bool is_of_other_part(const qt_family *family, const qt_tensor *tensor) {
 static void report_other_parts(const qt_reporter *reporter, const char *path, size_t count) {
     if (count)
         qt_report(reporter, QT_LEVEL_NOTICE,
-                  "%s: holds only the language model, without the %zu tensors that read images, which llama.cpp takes from a file of their own",
+                  "%s: holds only the language model, without the %zu tensors that read images, which "
+                  "llama.cpp takes from a file of their own",
                   path, count);
 }
 
-qt_status qt_gguf_keep_language_model(qt_state_dict *dict, const char *path, const qt_reporter *reporter, qt_error *err) {
+qt_status qt_gguf_keep_language_model(qt_state_dict *dict, const char *path, const qt_reporter *reporter,
+                                      qt_error *err) {
     const qt_family *family = qt_family_named(qt_json_get_string(dict->architecture, "name"));
     if (!family || !family->text_config)
         return QT_OK;

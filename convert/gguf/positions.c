@@ -13,6 +13,8 @@ static qt_status refuse(const qt_family *family, const char *what, const char *n
 static qt_status describe_window(qt_gguf_export *out, const qt_family *family, qt_hparams *hp,
                                  qt_error *err) {
     int period = family->gguf.window_period;
+    if (qt_hp_int(hp, QT_HP_LAYERS) < period) // it aborts
+        return refuse(family, "models without a layer of full attention", "", err);
     for (int64_t i = 0; period && i < qt_hp_int(hp, QT_HP_LAYERS); i++)
         if (hp->slides[i] != qt_slides_periodically(i, period))
             return refuse(family, "layer_types other than the usual ones", "", err);

@@ -63,7 +63,15 @@ MODELS = {
     "llama2": ("llama", "sentencepiece", {**LLAMA, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
     "mistral": ("mistral", "tekken", {**LLAMA, "sliding_window": 96}),
     # llama.cpp's context is short for this one, and long for Phi-3.
-    "longrope": ("llama", "smollm", {**LLAMA, "max_position_embeddings": 2048, "rope_scaling": longrope(32) | {"original_max_position_embeddings": 512}}),
+    "longrope": (
+        "llama",
+        "smollm",
+        {
+            **LLAMA,
+            "max_position_embeddings": 2048,
+            "rope_scaling": longrope(32) | {"original_max_position_embeddings": 512},
+        },
+    ),
     "yarn": ("qwen2", "qwen2", {**LLAMA, "rope_scaling": YARN | {"attention_factor": 1.25}}),
     "gemma2": (
         "gemma2",
@@ -236,7 +244,14 @@ def test_llama_cpp_computes_and_tokenizes_as_transformers(run, tiny, llama, tmp_
 
 @pytest.mark.parametrize(
     ("name", "preset"),
-    [("gpt2", "q4_k"), ("gpt2", "int8"), ("llama3", "q6_k"), ("qwen2", "int4"), ("qwen3", "q8_0"), ("phi3", "int4")],
+    [
+        ("gpt2", "q4_k"),
+        ("gpt2", "int8"),
+        ("llama3", "q6_k"),
+        ("qwen2", "int4"),
+        ("qwen3", "q8_0"),
+        ("phi3", "int4"),
+    ],
 )
 def test_llama_cpp_runs_our_codes(run, peer, tiny, llama, tmp_path, name, preset):
     folder, _, tokenizer = tiny(name)

@@ -1,4 +1,4 @@
-"""What is particular to Gemma and Phi-3 in GGUF: their tokenizers, images, and llama.cpp's own conversions."""
+"""Gemma and Phi-3 in GGUF: their tokenizers, images, and llama.cpp's own conversions."""
 
 import json
 import shutil
@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from test_gguf import GEMMA, MODELS, TEXT, YARN, llama, loss_of, save_tokenizer, their_loss, tiny  # noqa: F401
+from test_gguf import (  # noqa: F401
+    GEMMA,
+    MODELS,
+    TEXT,
+    YARN,
+    llama,
+    loss_of,
+    save_tokenizer,
+    their_loss,
+    tiny,
+)
 from test_gguf_conversions import SOURCE, check_conversion, save_model, train_sentencepiece
 from test_gguf_running import in_an_empty_folder, score  # noqa: F401
 
@@ -46,7 +56,9 @@ def test_phi_3_s_tokens_take_the_spaces_after_them(run, peer, tiny, llama, tmp_p
     stripping = ["</s>", "<extra>", "<|user|>"]
     tokenizer.add_special_tokens([tk.AddedToken(name, rstrip=True, normalized=False) for name in stripping])
     tokenizer.save(str(folder / "tokenizer.json"))
-    ours, theirs, back = ids_three_ways(run, peer, llama, folder, "<|user|>\nThe</s>  lazy<|endoftext|>\n dogs")
+    ours, theirs, back = ids_three_ways(
+        run, peer, llama, folder, "<|user|>\nThe</s>  lazy<|endoftext|>\n dogs"
+    )
     assert ours == theirs == back
     tokenizer.add_special_tokens(["<|end|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -57,7 +69,7 @@ def test_a_gemma_3_that_reads_images_goes_as_its_language_model(run, peer, llama
     transformers, folder = peer("transformers"), tmp_path / "model"
     vision = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.Gemma3Config(
-        text_config={**GEMMA, "vocab_size": 384, "initializer_range": 0.1},
+        text_config={**GEMMA, "num_hidden_layers": 6, "vocab_size": 384, "initializer_range": 0.1},
         vision_config={**vision, "image_size": 4, "patch_size": 2},
         mm_tokens_per_image=1,
     )
