@@ -88,6 +88,12 @@ const char *qt_gguf_name_of(qt_arena *arena, const qt_layer_row *row, int64_t bl
     return qt_arena_format(arena, "blk.%" PRId64 ".%s.%s", block, row->gguf, part);
 }
 
+float qt_gguf_gain_factor(const qt_architecture *arch, const qt_layer *layer) {
+    const qt_hparams *hp = layer->in_encoder ? &arch->encoder : &arch->body;
+    bool scales = layer->row->place == QT_AT_FINAL_NORM && qt_hp_is(hp, QT_HP_SCALES_OUTPUT);
+    return scales ? 1 / sqrtf(qt_hp_float(hp, QT_HP_WIDTH)) : 0;
+}
+
 static const char *tensor_of(qt_architecture *arch, const char *prefix, const qt_layer_row *row,
                              int64_t block, const char *part) {
     return arch->of_gguf && row->gguf ? checked(arch, qt_gguf_name_of(&arch->arena, row, block, part))

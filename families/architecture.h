@@ -48,6 +48,10 @@ const qt_tensor *qt_architecture_find(const qt_architecture *arch, const char *n
 // llama.cpp's name for a row's "weight" or "bias". `block` is -1 outside them. NULL when memory runs out.
 const char *qt_gguf_name_of(qt_arena *arena, const qt_layer_row *row, int64_t block, const char *part);
 
+// llama.cpp does not scale a stack's output, so in GGUF the gains of its last norm hold that factor. It is 0
+// for any other layer.
+float qt_gguf_gain_factor(const qt_architecture *arch, const qt_layer *layer);
+
 // The class that config.json names, or "".
 const char *qt_recorded_class(const json_t *config);
 // Its problem_type, for a head that scores whole sequences.

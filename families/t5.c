@@ -62,6 +62,8 @@ static void read_feed_forward(qt_config *config, qt_hparams *hp) {
 static void adjust(qt_architecture *arch, qt_hparams *hp) {
     qt_check_translator_class(arch, hp);
     read_feed_forward(&arch->config, hp);
+    if (arch->of_gguf) // where the last norm's gains hold that scale
+        hp->of[QT_HP_SCALES_OUTPUT] = false;
     if (qt_hp_int(hp, QT_HP_FARTHEST) <= qt_hp_int(hp, QT_HP_BUCKETS) / 2)
         qt_settings_expect(&arch->config.settings, "relative_attention_max_distance",
                            "over half of relative_attention_num_buckets");
@@ -126,6 +128,23 @@ static const qt_head_form heads[] = {
 static const char *const spare[] = {"shared.weight", "*.EncDecAttention.relative_attention_bias.weight",
                                     "*.cross_attn_rel_b.weight", NULL};
 
+static const qt_gguf_key gguf_keys[] = {
+    {".embedding_length", QT_HP_WIDTH},
+    {".feed_forward_length", QT_HP_FFN_WIDTH},
+    {".attention.head_count", QT_HP_HEADS},
+    {".attention.key_length", QT_HP_HEAD_WIDTH},
+    {".attention.value_length", QT_HP_HEAD_WIDTH},
+    {".attention.relative_buckets_count", QT_HP_BUCKETS},
+    {".attention.layer_norm_rms_epsilon", QT_HP_EPSILON},
+    {0},
+};
+
+static const char *gguf_objection(const qt_hparams *hp) {
+    if (qt_hp_int(hp, QT_HP_ACTIVATION) != (qt_hp_is(hp, QT_HP_GATED) ? QT_GELU_TANH : QT_RELU))
+        return "needs a feed_forward_proj of relu or gated-gelu";
+    return qt_hp_int(hp, QT_HP_FARTHEST) == 128 ? NULL : "needs a relative_attention_max_distance of 128";
+}
+
 const qt_family qt_t5 = {
     .name = "t5",
     .class_stem = "T5",
@@ -139,4 +158,5 @@ const qt_family qt_t5 = {
              .refused = QT_TRANSLATOR_REFUSED},
     .spare = spare,
     .tokenizer.class = "T5Tokenizer",
+    .gguf = {"t5", gguf_keys, .objection = gguf_objection},
 };

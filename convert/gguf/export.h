@@ -15,6 +15,7 @@ typedef struct qt_gguf_tensor {
     bool needs_f32;
     bool keeps_dtype;         // as an F64 vector or an F8 matrix, which is how a GGUF file had it
     float added;              // to each value of a vector
+    float factor;             // of each, before that; 0 for none
     int64_t rotary_head;      // if not 0, the halves of each run of so many rows are interleaved
     int64_t matrix, matrices; // its place in a stack of experts and their number, or both 0
     // Set by qt_gguf_choose_type().

@@ -12,6 +12,8 @@ enum { QT_GGUF_DEFAULT_ALIGNMENT = 32 };
 
 // The numbers of the value types that qtool writes.
 typedef enum qt_gguf_value {
+    QT_GGUF_U8 = 0,
+    QT_GGUF_I8 = 1,
     QT_GGUF_U32 = 4,
     QT_GGUF_I32 = 5,
     QT_GGUF_F32 = 6,

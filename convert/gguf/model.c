@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "convert/gguf/export.h"
 #include "convert/gguf/gguf.h"
+#include "convert/gguf/t5.h"
 #include "families/architecture.h"
 #include "families/experts.h"
 #include "regexes/families.h"
@@ -121,8 +122,9 @@ int64_t qt_gguf_rotary_head(const qt_family *family, const qt_layer_row *row, co
     return turns && family->gguf.interleaves_rotary_rows ? qt_hp_int(hp, QT_HP_HEAD_WIDTH) : 0;
 }
 
-static qt_status take_layer(const exporter *model, const qt_layer *layer, const qt_hparams *hp,
+static qt_status take_layer(const exporter *model, const qt_layer *layer, const qt_architecture *arch,
                             qt_error *err) {
+    const qt_hparams *hp = &arch->body;
     qt_arena *arena = &model->out->made.arena;
     int64_t rotary_head = qt_gguf_rotary_head(model->family, layer->row, hp);
     qt_gguf_tensor weight = {qt_gguf_name_of(arena, layer->row, layer->block, "weight"),
@@ -130,7 +132,11 @@ static qt_status take_layer(const exporter *model, const qt_layer *layer, const 
                              .rotary_head = rotary_head};
     if (weight.name && qt_is_expert_place(layer->row->place))
         weight.name = qt_name_in_stack(arena, weight.name, layer->expert);
-    QT_TRY(take(model, layer->weight, layer->shape, weight, err));
+    weight.factor = qt_gguf_gain_factor(arch, layer);
+    const char *name = layer->row->place == QT_AT_TOKENS
+                           ? qt_stored_tokens_name(model->family, model->out->dict, layer->weight)
+                           : layer->weight;
+    QT_TRY(take(model, name, layer->shape, weight, err));
     if (!layer->bias)
         return QT_OK;
     qt_gguf_tensor bias = {qt_gguf_name_of(arena, layer->row, layer->block, "bias"),
@@ -138,7 +144,8 @@ static qt_status take_layer(const exporter *model, const qt_layer *layer, const 
     return take(model, layer->bias, layer->bias_shape, bias, err);
 }
 
-// llama.cpp uses the token table, which was taken first, where a file has no output layer.
+// llama.cpp uses the token table, which was taken first, where a file has no output layer, and in both
+// stacks of a translator.
 static bool skip_tied_output(const exporter *model, const qt_layer *output) {
     const qt_gguf_export *out = model->out;
     int64_t index = qt_state_dict_index(out->dict, output->weight);
@@ -150,13 +157,15 @@ static bool skip_tied_output(const exporter *model, const qt_layer *output) {
     return true;
 }
 
-// What lies outside the blocks comes first, and the head last.
+// Within a stack, what lies outside the blocks comes first, and the head last.
 static int64_t rank_in_file(const qt_layer *layer) {
     int64_t rank = (layer->in_head ? QT_MAX_LAYERS : layer->block) * QT_PLACE_COUNT + layer->row->place;
     return rank * QT_MAX_EXPERTS + layer->expert;
 }
 
 static int compare_layers(const void *a, const void *b) {
+    if (((const qt_layer *)a)->in_encoder != ((const qt_layer *)b)->in_encoder)
+        return ((const qt_layer *)a)->in_encoder ? -1 : 1;
     return (rank_in_file(a) > rank_in_file(b)) - (rank_in_file(a) < rank_in_file(b));
 }
 
@@ -164,8 +173,15 @@ static qt_status take_layers(const exporter *model, qt_architecture *arch, qt_er
     qsort(arch->layers.items, arch->layers.count, sizeof(qt_layer), compare_layers);
     for (size_t i = 0; i < arch->layers.count; i++) {
         const qt_layer *layer = &arch->layers.items[i];
-        if (layer->row->place != QT_AT_OUTPUT || !skip_tied_output(model, layer))
-            QT_TRY(take_layer(model, layer, &arch->body, err));
+        bool shares_tokens = layer->row->place == QT_AT_TOKENS && layer->tied_to;
+        if ((layer->row->place == QT_AT_OUTPUT || shares_tokens) && skip_tied_output(model, layer))
+            continue;
+        if (shares_tokens)
+            return QT_FAIL(err, QT_ERR_UNSUPPORTED,
+                           "tensor %s: is not tied to the encoder's, and llama.cpp has one table for "
+                           "both; " QT_GGUF_OTHER_FORMATS,
+                           layer->weight);
+        QT_TRY(take_layer(model, layer, arch, err));
     }
     return QT_OK;
 }
@@ -204,6 +220,8 @@ static qt_status check_leftovers(const exporter *model, qt_error *err) {
     size_t of_other_parts = 0;
     for (size_t i = 0; i < dict->tensors.count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
+        if (model->family->encoder.layers && qt_is_spare(model->family, tensor->name))
+            continue;
         if (is_of_other_part(model->family, tensor))
             of_other_parts++;
         else if (!model->taken[i] && !qt_tensor_is_mask(tensor) &&
@@ -233,6 +251,8 @@ qt_status qt_gguf_describe_model(qt_gguf_export *out, qt_error *err) {
     QT_TRY(QT_NEW(&out->made.arena, model.taken, out->dict->tensors.count, err));
     QT_TRY(take_layers(&model, &arch, err));
     QT_TRY(put_settings(&model, hp, err));
+    if (model.family->encoder.layers)
+        QT_TRY(qt_gguf_put_t5_keys(out, &arch, err));
     QT_TRY(check_leftovers(&model, err));
     qt_gguf_put_u32(&out->pairs, ".vocab_size", qt_hp_int(hp, QT_HP_VOCABULARY));
     return qt_gguf_describe_tokenizer(out, qt_hp_int(hp, QT_HP_VOCABULARY), err);

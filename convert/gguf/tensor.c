@@ -21,6 +21,10 @@ static const qt_ggml_type *exact_blocks(const qt_gguf_tensor *tensor) {
     return fits ? type : NULL;
 }
 
+static bool changes_values(const qt_gguf_tensor *tensor) {
+    return tensor->added != 0 || tensor->factor != 0;
+}
+
 qt_status qt_gguf_choose_type(qt_gguf_tensor *tensor, qt_error *err) {
     const qt_tensor *source = qt_tensor_owner(tensor->source);
     tensor->shape =
@@ -29,7 +33,7 @@ qt_status qt_gguf_choose_type(qt_gguf_tensor *tensor, qt_error *err) {
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "GGUF allows names of %d bytes and %d dimensions; use another format", MAX_NAME_BYTES,
                        MAX_RANK);
-    tensor->blocks = tensor->added != 0 ? NULL : exact_blocks(tensor);
+    tensor->blocks = changes_values(tensor) ? NULL : exact_blocks(tensor);
     if (tensor->blocks) {
         tensor->bytes =
             (size_t)(qt_tensor_elements(source) / tensor->blocks->block_values * tensor->blocks->block_bytes);
@@ -119,18 +123,18 @@ static qt_status interleave_rows(const qt_gguf_tensor *tensor, const qt_bytes *r
     return QT_OK;
 }
 
-static qt_status open_with_addition(const qt_gguf_tensor *tensor, qt_bytes *bytes, qt_error *err) {
+static qt_status open_changed(const qt_gguf_tensor *tensor, qt_bytes *bytes, qt_error *err) {
     QT_TRY(qt_bytes_allocate(bytes, tensor->bytes, err));
     float *values = bytes->owned;
     QT_TRY(qt_tensor_read_f32(tensor->source, values, err));
     for (int64_t i = 0; i < qt_tensor_elements(tensor->source); i++)
-        values[i] += tensor->added;
+        values[i] = values[i] * (tensor->factor != 0 ? tensor->factor : 1) + tensor->added;
     return QT_OK;
 }
 
 static qt_status open_rows(const qt_gguf_tensor *tensor, qt_bytes *bytes, qt_error *err) {
-    if (tensor->added != 0)
-        return open_with_addition(tensor, bytes, err);
+    if (changes_values(tensor))
+        return open_changed(tensor, bytes, err);
     if (!tensor->blocks)
         return open_dense(tensor, bytes, err);
     if (qt_as_int(&qt_tensor_owner(tensor->source)->encoding))

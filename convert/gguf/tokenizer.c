@@ -94,6 +94,25 @@ static qt_status put_sentencepiece(const job *work, qt_error *err) {
     return qt_buffer_check(&joined, err);
 }
 
+static void put_unigram(const job *work) {
+    const qt_tokenizer_listing *listing = &work->listing;
+    qt_gguf_put_text(work->pairs, ".model", "t5");
+    qt_gguf_put_bool(work->pairs, ".add_space_prefix", true);
+    qt_gguf_put_bool(work->pairs, ".remove_extra_whitespaces", true);
+    qt_gguf_put_array(work->pairs, ".precompiled_charsmap", QT_GGUF_U8, listing->charsmap.size);
+    qt_buffer_append(&work->pairs->bytes, listing->charsmap.data, listing->charsmap.size);
+    qt_gguf_put_array(work->pairs, ".scores", QT_GGUF_F32, (size_t)work->rows);
+    for (size_t id = 0; id < (size_t)work->rows; id++)
+        qt_buffer_append(&work->pairs->bytes,
+                         &(float){id < listing->score_count ? (float)listing->scores[id] : 0}, sizeof(float));
+}
+
+static qt_status put_merges(job *work, qt_error *err) {
+    QT_TRY(qt_tokenizer_find_unmerged(work->tokenizer, &work->has_unmerged_pair, &work->has_unmerged_token,
+                                      err));
+    return work->listing.byte_level ? put_byte_level(work, err) : put_sentencepiece(work, err);
+}
+
 static const qt_token_entry *token_at(const job *work, int64_t id) {
     return id < work->facts->size && work->listing.tokens[id].text.data ? &work->listing.tokens[id] : NULL;
 }
@@ -222,11 +241,12 @@ qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error
     QT_TRY(check_size(&work, err));
     if (work.listing.oddity)
         return refuse(&work, work.listing.oddity, err);
-    QT_TRY(
-        qt_tokenizer_find_unmerged(work.tokenizer, &work.has_unmerged_pair, &work.has_unmerged_token, err));
     QT_TRY(put_stripping(&work, err));
     QT_TRY(QT_NEW(work.arena, work.is_ordinary, rows, err));
-    QT_TRY(work.listing.byte_level ? put_byte_level(&work, err) : put_sentencepiece(&work, err));
+    if (work.listing.scores)
+        put_unigram(&work);
+    else
+        QT_TRY(put_merges(&work, err));
     put_tokens(&work);
     QT_TRY(qt_gguf_put_special_tokens(out, work.tokenizer, work.listing.tokens, rows, err));
     return put_chat_templates(&work, err);

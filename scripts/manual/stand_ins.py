@@ -117,7 +117,12 @@ def write_pretrained() -> None:
     save_model("bert", "BertForSequenceClassification", words, intermediate_size=32)
     save_model("distilbert-base-uncased", "DistilBertForMaskedLM", words, hidden_dim=32)
     save_model("distilbert-squad", "DistilBertForQuestionAnswering", words, hidden_dim=32)
-    save_model("t5-small", "T5ForConditionalGeneration", words, d_ff=32, d_kv=16, num_decoder_layers=1)
+
+    scored = [(piece, 0.0) for piece in ["<pad>", "</s>", "<unk>", *(f"▁{word}" for word in ENGLISH)]]
+    tasks = {name: {"prefix": "the ", "max_length": 9} for name in ["translation_en_to_de", "summarization"]}
+    t5 = {"d_ff": 1024, "d_kv": 16, "num_decoder_layers": 1, "decoder_start_token_id": 0}
+    unigram = transformers.T5Tokenizer(scored, extra_ids=0)
+    save_model("t5-small", "T5ForConditionalGeneration", unigram, task_specific_params=tasks, **t5)
 
 
 def write_onnx() -> None:

@@ -53,6 +53,11 @@ static const char *sizes_of(const char *class_name) {
                  "0.5, " USUAL_SIZES},
         {"Mixtral",
          "\"model_type\": \"mixtral\", \"num_key_value_heads\": 1, \"num_local_experts\": 6, " USUAL_SIZES},
+        {"T5", "\"model_type\": \"t5\", \"num_layers\": 1, \"d_model\": 16, \"num_heads\": 2, \"d_kv\": 4, "
+               "\"d_ff\": 32, \"decoder_start_token_id\": 0, \"eos_token_id\": 3, \"n_positions\""},
+        {"Bart", "\"model_type\": \"bart\", \"d_model\": 16, \"encoder_layers\": 1, \"decoder_layers\": 1, "
+                 "\"encoder_ffn_dim\": 32, \"decoder_ffn_dim\": 32, \"decoder_start_token_id\": 3, "
+                 "\"eos_token_id\": 3, \"max_position_embeddings\""},
         {"Roberta", "\"model_type\": \"roberta\", " USUAL_SIZES},
         {"DistilBert", "\"model_type\": \"distilbert\", \"n_layers\": 1, \"dim\": 16, \"n_heads\": 2, "
                        "\"hidden_dim\": 32, \"max_position_embeddings\""},
@@ -82,6 +87,8 @@ void write_toy_pretrained(const char *folder, const char *class_name, const char
     assert_ok(qt_model_initialise(&dict, 1, &test_error));
     assert_ok(qt_save_checkpoint(&dict, test_format("%s/model.safetensors", folder), NULL,
                                  &(qt_write_options){0}, &test_error));
+    if (strstr(sizes, "decoder_start_token_id"))
+        write_text(test_format("%s/tokenizer_config.json", folder), "{\"eos_token\": \"[SEP]\"}");
     if (strncmp(class_name, "Qwen2", 5) == 0)
         write_letters(folder);
     else

@@ -32,6 +32,7 @@ static const toy_architecture zoo[] = {
     {"roberta", .command = "train reviews --label label" TUNE("roberta")},
     {"distilbert", .command = "train reviews --label stars" TUNE("distilbert")},
     {"xlnet", .command = "train reviews --label label" TUNE("xlnet")},
+    {"t5", .command = "train reviews --text text --text-pair label" TUNE("t5")},
     {"lstm", .command = SERIES "lstm"},
     {"quant_lstm", .command = SERIES "quant_lstm --weight-bits 4"},
     {"awd_lstm", "train text --tokens-per-sample 8" AWD, .carries_state = true},
@@ -58,6 +59,7 @@ const toy_architecture *write_toy_zoo(void) {
     write_toy_pretrained("roberta", "RobertaForMaskedLM", NULL);
     write_toy_pretrained("distilbert", "DistilBertForMaskedLM", NULL);
     write_toy_pretrained("xlnet", "XLNetForSequenceClassification", NULL);
+    write_toy_pretrained("t5", "T5ForConditionalGeneration", NULL);
     return zoo;
 }
 

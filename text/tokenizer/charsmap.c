@@ -99,8 +99,19 @@ static qt_status apply_charsmap(const qt_step *step, qt_stretch in, qt_aligned *
     return QT_OK;
 }
 
+static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+void qt_charsmap_spell(qt_text table, qt_buffer *text) {
+    for (size_t at = 0; at < table.size; at += 3) {
+        uint32_t bits = 0;
+        for (size_t i = at; i < at + 3; i++)
+            bits = bits << 8 | (i < table.size ? (uint8_t)table.data[i] : 0U);
+        for (size_t i = 0; i < 4; i++)
+            qt_buffer_append(text, at + i <= table.size ? &DIGITS[bits >> (18 - 6 * i) & 63] : "=", 1);
+    }
+}
+
 static bool decode_base64(qt_text encoded, uint8_t *bytes, size_t *size) {
-    static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     while (encoded.size && encoded.data[encoded.size - 1] == '=')
         encoded.size--;
     uint32_t bits = 0;
@@ -130,4 +141,12 @@ qt_status qt_charsmap_step(qt_step *step, qt_text encoded, qt_arena *arena, qt_e
     if (qt_valid_utf8_prefix(map->replacements) < map->replacements.size)
         return QT_DAMAGED(err, "precompiled_charsmap has replacements that are not UTF-8");
     return QT_OK;
+}
+
+qt_text qt_charsmap_of(const qt_step *step) {
+    if (step->rewrite != apply_charsmap)
+        return (qt_text){0};
+    const qt_charsmap *map = &step->charsmap;
+    return (qt_text){map->trie.data - sizeof(uint32_t),
+                     sizeof(uint32_t) + map->trie.size + map->replacements.size};
 }

@@ -17,6 +17,9 @@ typedef struct qt_charsmap {
 // Borrows the table. False if it is too short for the trie that it announces.
 bool qt_charsmap_split(qt_text table, qt_charsmap *charsmap);
 
+// Appends a table as tokenizer.json holds it, in base 64.
+void qt_charsmap_spell(qt_text table, qt_buffer *text);
+
 // A key's way through the trie, a byte at a time.
 typedef struct qt_charsmap_walk {
     qt_text trie;

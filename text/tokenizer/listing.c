@@ -110,10 +110,32 @@ static const char *describe_marks(step_cursor *steps, const qt_subwords *model,
     return spells_every_byte(model) ? NULL : "lacks a token to fall back on for each byte";
 }
 
+static bool has_charsmap(const qt_step *step) {
+    return qt_charsmap_of(step).data != NULL;
+}
+
+static bool removes_white_space(const qt_step *step) {
+    return !step->rewrite && step->pattern.is_member == qt_is_white_space && step->cut.kind == QT_CUT_REMOVED;
+}
+
+static const char *describe_unigram(step_cursor *steps, const qt_subwords *model,
+                                    qt_tokenizer_listing *listing) {
+    const qt_step *first = next_step(steps);
+    if (model->byte_fallback || !take(steps, has_charsmap) || !take(steps, removes_white_space) ||
+        !take(steps, marks_spaces) || !take(steps, prepends_mark) || !take(steps, cuts_before_marks) ||
+        next_step(steps))
+        return "is a unigram model that prepares text otherwise than T5's does";
+    listing->charsmap = qt_charsmap_of(first);
+    listing->scores = model->unigram.scores;
+    listing->score_count = model->own_count;
+    listing->adds_prefix_space = true;
+    return NULL;
+}
+
 static const char *describe(const qt_tokenizer *tokenizer, qt_tokenizer_listing *listing) {
     const qt_preparation *preparation = &tokenizer->preparation;
     const qt_subwords *model = &tokenizer->model;
-    if (!model->bpe.is_used || model->prefix.size || model->suffix.size)
+    if ((!model->bpe.is_used && !model->unigram.scores) || model->prefix.size || model->suffix.size)
         return "is neither byte-level BPE nor BPE with byte fallback";
     for (size_t i = 0; i < tokenizer->added.count; i++) {
         const qt_added_token *token = &tokenizer->added.items[i];
@@ -123,6 +145,8 @@ static const char *describe(const qt_tokenizer *tokenizer, qt_tokenizer_listing 
     for (size_t i = 0; i < preparation->pre_tokenizer.count; i++)
         listing->byte_level |= spells_bytes(&preparation->pre_tokenizer.items[i]);
     step_cursor steps = {preparation, 0};
+    if (model->unigram.scores)
+        return describe_unigram(&steps, model, listing);
     take(&steps, composes); // it leaves ordinary text alone
     const char *oddity =
         listing->byte_level ? describe_bytes(&steps, listing) : describe_marks(&steps, model, listing);

@@ -56,6 +56,9 @@ qt_step qt_map_step(qt_character_map function);
 // SentencePiece's table of replacements, from base 64.
 qt_status qt_charsmap_step(qt_step *step, qt_text encoded, qt_arena *arena, qt_error *err);
 
+// The table of such a step. Its `data` is NULL for any other step.
+qt_text qt_charsmap_of(const qt_step *step);
+
 // All that happens to text before its words are looked up.
 typedef struct qt_preparation {
     qt_arena *arena;

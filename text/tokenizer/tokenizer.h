@@ -77,6 +77,7 @@ typedef struct qt_token_entry {
 
 // A BPE tokenizer of one of two kinds. One spells bytes in GPT-2's alphabet, and cuts words by one pattern.
 // The other is SentencePiece's: it marks spaces, cuts no words, and has <0xNN> for what has no token.
+// Or else T5's unigram model, which has scores in place of merges, and no bytes.
 typedef struct qt_tokenizer_listing {
     const qt_token_entry *tokens; // by id
     const qt_text (*merges)[2];   // by rank
@@ -86,8 +87,11 @@ typedef struct qt_tokenizer_listing {
     bool adds_prefix_space;
     bool splits_digits;        // each digit is a word of its own, before the pattern applies
     const char *split_pattern; // NULL unless it is byte-level
-    bool ignores_merges;       // for a word that is a token
-    const bool *strips_right;  // by id: the token takes the spaces after it (rstrip); NULL if none does
+    const double *scores;      // of a unigram model's own tokens; else NULL
+    size_t score_count;
+    qt_text charsmap;         // with them: the whole table of its normalizer
+    bool ignores_merges;      // for a word that is a token
+    const bool *strips_right; // by id: the token takes the spaces after it (rstrip); NULL if none does
 } qt_tokenizer_listing;
 
 qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_tokenizer_listing *listing,

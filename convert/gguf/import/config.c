@@ -1,6 +1,7 @@
 // From a GGUF file's keys to a config.json. A family's tables give each key a hyperparameter, and each
 // hyperparameter a key of the config. Biases and the tie show in the tensors alone.
 #include "convert/gguf/import/keys.h"
+#include "convert/gguf/t5.h"
 #include "families/architecture.h"
 #include "regexes/families.h"
 
@@ -160,6 +161,8 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     reading in = {keys, dict, family, .config = *config, .err = err};
     QT_TRY(read_listed_keys(&in));
     QT_TRY(read_tensors(&in));
+    if (family->encoder.layers)
+        QT_TRY(qt_gguf_read_t5_keys(keys, dict, *config));
     QT_TRY(read_window(&in));
     QT_TRY(set(&in, QT_HP_NORMALISES_CHOSEN, json_true())); // as llama.cpp always does
     qt_hparams hp = {0};

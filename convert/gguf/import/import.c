@@ -163,12 +163,13 @@ static qt_status part_rows(qt_state_dict *dict, qt_tensor *tensor, int64_t head,
     return rearrange(dict, tensor, view, err);
 }
 
-static qt_status subtract(qt_state_dict *dict, qt_tensor *tensor, float number, qt_error *err) {
+static qt_status undo_change(qt_state_dict *dict, qt_tensor *tensor, float factor, float added,
+                             qt_error *err) {
     float *values = NULL;
     QT_TRY(QT_NEW(&dict->arena, values, qt_tensor_elements(tensor), err));
     QT_TRY(qt_tensor_read_f32(tensor, values, err));
     for (int64_t i = 0; i < qt_tensor_elements(tensor); i++)
-        values[i] -= number;
+        values[i] = (values[i] - added) / factor;
     qt_tensor_set_f32(dict, tensor, values);
     return QT_OK;
 }
@@ -189,7 +190,7 @@ static qt_status move_tensor(const restoring *job, const qt_layer *layer, const 
     QT_TRY(qt_state_dict_add_copy(job->out, name, qt_state_dict_find(job->stored->existing, from), job->err));
     qt_tensor *tensor = qt_state_dict_find(job->out, name);
     if (layer->gain_offset != 0)
-        return subtract(job->out, tensor, layer->gain_offset, job->err);
+        return undo_change(job->out, tensor, 1, layer->gain_offset, job->err);
     if (qt_has_inputs_first(layer->row) && tensor->shape.rank == 2)
         return transpose(job->out, tensor, job->err);
     int64_t head = qt_gguf_rotary_head(job->stored->family, layer->row, &job->stored->body);
@@ -202,9 +203,13 @@ static qt_status move_tensors(const restoring *job) {
     for (size_t i = 0; i < wanted.layers.count; i++) {
         const qt_layer *to = &wanted.layers.items[i];
         const qt_layer *from = &job->stored->layers.items[i];
-        if (to->tied_to && !*job->prefix) // a body that is saved alone
+        if (to->tied_to && !*job->prefix) // a body that is saved alone, or a translator
             continue;
-        QT_TRY(move_tensor(job, to, from->weight, to->weight));
+        bool is_shared = to->in_encoder && to->row->place == QT_AT_TOKENS;
+        QT_TRY(move_tensor(job, to, from->weight, is_shared ? wanted.family->token_tables[0] : to->weight));
+        float factor = qt_gguf_gain_factor(&wanted, to);
+        if (factor != 0)
+            QT_TRY(undo_change(job->out, qt_state_dict_find(job->out, to->weight), factor, 0, job->err));
         if (to->bias)
             QT_TRY(move_tensor(job, to, from->bias, to->bias));
     }
@@ -232,7 +237,8 @@ qt_status qt_gguf_restore(qt_state_dict *dict, const qt_state_dict *like, qt_err
     json_object_clear(out.metadata);
     QT_TRY(attach_config(&out, err));
     const qt_stack_form *body = &stored.family->body;
-    bool is_bare = like && qt_state_dict_find(like, qt_tokens_name(body));
+    // A translator's layers have their whole names already.
+    bool is_bare = stored.family->encoder.layers || (like && qt_state_dict_find(like, qt_tokens_name(body)));
     QT_TRY(move_tensors(&(restoring){&stored, is_bare ? "" : body->prefix, &out, err}));
     qt_state_dict *owner_of_bytes = NULL;
     QT_TRY(qt_state_dict_make_inner(&out, &owner_of_bytes, err));

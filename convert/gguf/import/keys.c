@@ -83,8 +83,13 @@ const char *qt_gguf_take_text(qt_gguf_keys *keys, const char *key, const char *f
     return qt_settings_string(&keys->settings, take(keys, key, true), fallback);
 }
 
+typedef struct item_kind {
+    qt_gguf_value first, last;
+    const char *name;
+} item_kind;
+
 // Leaves the cursor at the first item. The header's reader has seen that all of them lie within it.
-static qt_status open_array(qt_gguf_keys *keys, const char *key, bool of_texts, qt_gguf_value *type,
+static qt_status open_array(qt_gguf_keys *keys, const char *key, item_kind kind, qt_gguf_value *type,
                             size_t *count) {
     const char *whole = whole_key(keys, key);
     const json_t *place = json_object_get(keys->arrays, whole);
@@ -94,11 +99,8 @@ static qt_status open_array(qt_gguf_keys *keys, const char *key, bool of_texts, 
     keys->in.cursor.at = (size_t)json_integer_value(place);
     uint64_t stored_type = qt_gguf_integer(&keys->in, 4);
     uint64_t stored_count = qt_gguf_integer(&keys->in, 8);
-    bool fits =
-        of_texts ? stored_type == QT_GGUF_STRING : stored_type >= QT_GGUF_U32 && stored_type <= QT_GGUF_F32;
-    if (!fits || stored_count > QT_MAX_TOKENS) {
-        qt_settings_expect(&keys->settings, whole, "a list of at most %d %s", QT_MAX_TOKENS,
-                           of_texts ? "texts" : "32-bit numbers");
+    if (stored_type < kind.first || stored_type > kind.last || stored_count > QT_MAX_TOKENS) {
+        qt_settings_expect(&keys->settings, whole, "a list of at most %d %s", QT_MAX_TOKENS, kind.name);
         return keys->settings.status;
     }
     *type = (qt_gguf_value)stored_type;
@@ -107,7 +109,8 @@ static qt_status open_array(qt_gguf_keys *keys, const char *key, bool of_texts, 
 }
 
 qt_status qt_gguf_take_texts(qt_gguf_keys *keys, const char *key, qt_text **items, size_t *count) {
-    QT_TRY(open_array(keys, key, true, &(qt_gguf_value){QT_GGUF_STRING}, count));
+    QT_TRY(open_array(keys, key, (item_kind){QT_GGUF_STRING, QT_GGUF_STRING, "texts"},
+                      &(qt_gguf_value){QT_GGUF_STRING}, count));
     QT_TRY(QT_NEW(&keys->read.arena, *items, *count, keys->settings.err));
     for (size_t i = 0; i < *count; i++) {
         size_t size = qt_gguf_integer(&keys->in, 8);
@@ -118,13 +121,20 @@ qt_status qt_gguf_take_texts(qt_gguf_keys *keys, const char *key, qt_text **item
 
 qt_status qt_gguf_take_numbers(qt_gguf_keys *keys, const char *key, double **items, size_t *count) {
     qt_gguf_value type = QT_GGUF_I32;
-    QT_TRY(open_array(keys, key, false, &type, count));
+    QT_TRY(open_array(keys, key, (item_kind){QT_GGUF_U32, QT_GGUF_F32, "32-bit numbers"}, &type, count));
     QT_TRY(QT_NEW(&keys->read.arena, *items, *count, keys->settings.err));
     for (size_t i = 0; i < *count; i++) {
         uint64_t bits = qt_gguf_integer(&keys->in, 4);
         qt_dtype_to_f64(type == QT_GGUF_F32 ? QT_F32 : QT_I32, &bits, 0, 1, &(*items)[i]);
     }
     return QT_OK;
+}
+
+qt_status qt_gguf_take_bytes(qt_gguf_keys *keys, const char *key, qt_text *bytes) {
+    QT_TRY(open_array(keys, key, (item_kind){QT_GGUF_U8, QT_GGUF_I8, "bytes"}, &(qt_gguf_value){QT_GGUF_U8},
+                      &bytes->size));
+    bytes->data = (const char *)qt_cursor_take(&keys->in.cursor, bytes->size);
+    return keys->in.cursor.overrun ? QT_GGUF_FAIL_TRUNCATED(keys->settings.err) : QT_OK;
 }
 
 qt_status qt_gguf_check_section(qt_gguf_keys *keys, bool (*harmless)(const char *key, const char *value)) {

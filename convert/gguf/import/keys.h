@@ -31,6 +31,8 @@ const char *qt_gguf_take_text(qt_gguf_keys *keys, const char *key, const char *f
 qt_status qt_gguf_take_texts(qt_gguf_keys *keys, const char *key, qt_text **items, size_t *count);
 // Of 32-bit integers or floats.
 qt_status qt_gguf_take_numbers(qt_gguf_keys *keys, const char *key, double **items, size_t *count);
+// Of 8-bit integers.
+qt_status qt_gguf_take_bytes(qt_gguf_keys *keys, const char *key, qt_text *bytes);
 
 // Fails, saying that the model uses what the format describes.
 qt_status qt_gguf_refuse(qt_gguf_keys *keys, const char *format, ...) QT_PRINTF(2);

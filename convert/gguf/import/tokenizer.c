@@ -4,6 +4,7 @@
 #include "ckpt/json_attachment.h"
 #include "convert/gguf/import/keys.h"
 #include "convert/gguf/vocabulary.h"
+#include "text/tokenizer/charsmap.h"
 #include "text/tokenizer/description.h"
 
 #include <inttypes.h>
@@ -22,7 +23,7 @@ typedef struct reading {
     double *types; // a qt_gguf_token_type each
     size_t count;
     int64_t bos, eos, unknown, pad; // -1 for none; a kind of tokenizer sets its usual ones first
-    bool adds_bos;
+    bool adds_bos, adds_eos;
     json_t *description, *model; // tokenizer.json, and its part
 } reading;
 
@@ -201,14 +202,19 @@ static json_t *replacement_json(const char *from, const char *to) {
     return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "String", from, "content", to);
 }
 
-static qt_status read_sentencepiece(reading *in) {
-    double *scores = NULL;
+static qt_status take_scores(const reading *in, double **scores) {
     size_t count = 0;
-    QT_TRY(qt_gguf_take_numbers(in->keys, ".scores", &scores, &count));
+    QT_TRY(qt_gguf_take_numbers(in->keys, ".scores", scores, &count));
     if (count < in->count)
         return QT_FAIL(in->err, QT_ERR_INPUT,
                        SECTION ".scores has %zu items for %zu tokens; export the model again", count,
                        in->count);
+    return QT_OK;
+}
+
+static qt_status read_sentencepiece(reading *in) {
+    double *scores = NULL;
+    QT_TRY(take_scores(in, &scores));
     QT_TRY(derive_merges(in, scores));
     in->unknown = 0;
     in->bos = 1;
@@ -233,7 +239,45 @@ static qt_status read_sentencepiece(reading *in) {
                        json_pack("{ss sO}", "type", "Sequence", "decoders", decoding), in->err);
 }
 
-// ---- What the two kinds share
+// ---- T5's unigram model
+
+static json_t *metaspace_json(void) {
+    return json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", QT_SPACE_MARK, "prepend_scheme",
+                     "always", "split", true);
+}
+
+static qt_status read_unigram(reading *in) {
+    double *scores = NULL;
+    qt_text table = {0};
+    QT_TRY(take_scores(in, &scores));
+    QT_TRY(qt_gguf_take_bytes(in->keys, ".precompiled_charsmap", &table));
+    if (!table.size || !qt_gguf_take_bool(in->keys, ".add_space_prefix", false) ||
+        !qt_gguf_take_bool(in->keys, ".remove_extra_whitespaces", false))
+        return qt_gguf_refuse(in->keys,
+                              "the tokenizer 't5' (" SECTION ".model) without all of "
+                              "precompiled_charsmap, add_space_prefix and remove_extra_whitespaces");
+    in->pad = 0;
+    in->eos = 1;
+    in->unknown = take_id(in, ".unknown_token_id", 2);
+    in->adds_eos = true;
+    json_auto_t *vocabulary = json_array();
+    for (size_t id = 0; id < in->count; id++) {
+        if (!isfinite(scores[id]))
+            return qt_gguf_refuse(in->keys, "a piece without a score");
+        QT_TRY(qt_json_append(vocabulary, json_pack("[of]", text_json(in->tokens[id]), scores[id]), in->err));
+    }
+    QT_AUTO(qt_buffer) spelled = {0};
+    qt_charsmap_spell(table, &spelled);
+    QT_TRY(qt_buffer_check(&spelled, in->err));
+    json_auto_t *parts =
+        json_pack("{s{ss sI sO} s{ss ss} s{ss s[{ss} o]} so}", "model", "type", "Unigram", "unk_id",
+                  (json_int_t)in->unknown, "vocab", vocabulary, "normalizer", "type", "Precompiled",
+                  "precompiled_charsmap", spelled.data, "pre_tokenizer", "type", "Sequence", "pretokenizers",
+                  "type", "WhitespaceSplit", metaspace_json(), "decoder", metaspace_json());
+    return parts && json_object_update(in->description, parts) == 0 ? QT_OK : QT_FAIL_MEMORY(in->err);
+}
+
+// ---- What all kinds share
 
 static qt_status add_frame_token(const reading *in, int64_t id, json_t *pieces, json_t *named) {
     if (id < 0)
@@ -251,7 +295,7 @@ static qt_status add_frame_token(const reading *in, int64_t id, json_t *pieces, 
 
 static qt_status describe_frame(const reading *in) {
     bool adds_bos = qt_gguf_take_bool(in->keys, ".add_bos_token", in->adds_bos);
-    bool adds_eos = qt_gguf_take_bool(in->keys, ".add_eos_token", false);
+    bool adds_eos = qt_gguf_take_bool(in->keys, ".add_eos_token", in->adds_eos);
     json_auto_t *named = json_object();
     json_auto_t *pair = json_array();
     json_auto_t *single = NULL;
@@ -288,6 +332,9 @@ static qt_status attach_stops(const reading *in, qt_state_dict *dict) {
     json_auto_t *generation =
         json_pack("{so sO}", "bos_token_id", in->bos < 0 ? json_null() : json_integer(in->bos),
                   "eos_token_id", json_array_size(stops) ? stops : json_null());
+    json_t *start = json_object_get(dict->architecture, "decoder_start_token_id");
+    if (generation && start)
+        QT_TRY(qt_json_set(generation, "decoder_start_token_id", json_incref(start), in->err));
     return generation ? qt_state_dict_attach_json(dict, QT_FOLDER_PREFIX "generation_config.json", generation,
                                                   in->err)
                       : QT_FAIL_MEMORY(in->err);
@@ -340,7 +387,7 @@ static bool is_harmless(const char *key, const char *value) {
 static const struct {
     const char *name;
     qt_status (*read)(reading *in);
-} KINDS[] = {{"gpt2", read_byte_level}, {"llama", read_sentencepiece}};
+} KINDS[] = {{"gpt2", read_byte_level}, {"llama", read_sentencepiece}, {"t5", read_unigram}};
 
 qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict) {
     keys->section = SECTION;
@@ -352,7 +399,7 @@ qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict) {
         row++;
     if (row == QT_COUNT(KINDS))
         return qt_gguf_refuse(keys, "the tokenizer '%.60s' (" SECTION ".model)", kind);
-    QT_AUTO(reading) in = {keys, keys->settings.err, .bos = -1, .eos = -1, .unknown = -1};
+    QT_AUTO(reading) in = {keys, keys->settings.err, .bos = -1, .eos = -1, .unknown = -1, .pad = -1};
     in.model = json_pack("{ss s{} s[]}", "type", "BPE", "vocab", "merges");
     in.description = json_pack("{ss s[] sO}", "version", "1.0", "added_tokens", "model", in.model);
     QT_TRY(in.description ? read_lists(&in) : QT_FAIL_MEMORY(in.err));
@@ -361,7 +408,7 @@ qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict) {
     in.bos = take_id(&in, ".bos_token_id", in.bos);
     in.eos = take_id(&in, qt_gguf_stop_keys[0], in.eos);
     in.unknown = take_id(&in, ".unknown_token_id", in.unknown);
-    in.pad = take_id(&in, ".padding_token_id", -1);
+    in.pad = take_id(&in, ".padding_token_id", in.pad);
     QT_TRY(keys->settings.status);
     QT_TRY(describe_frame(&in));
     QT_TRY(attach_stops(&in, dict));

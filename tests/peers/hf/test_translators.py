@@ -7,8 +7,11 @@ import json
 import math
 import os
 import random
+import re
+import subprocess
 
 import pytest
+from conftest import ENVIRONMENTS
 
 DRAWS = int(os.environ.get("QTOOL_DRAWS", "4"))
 ENGLISH = [f"The {n * 37} quick foxes can't jump over {n} lazy dogs, said Zoë." for n in range(14)]
@@ -61,11 +64,18 @@ def tokenizers(peer, tmp_path_factory):
     names = ["</s>", "<unk>", *sorted(pieces)[1:], ">>deu<<", "<pad>"]
     (folder / "vocab.json").write_text(json.dumps({name: i for i, name in enumerate(names)}))
     files = [str(folder / name) for name in ("source.spm", "target.spm", "vocab.json")]
+    proto = peer("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(
+        (folder / "source.spm").read_bytes()
+    )
     letters = sorted(peer("tokenizers").pre_tokenizers.ByteLevel.alphabet())
     letters = ["<s>", "<pad>", "</s>", "<unk>", *letters, "Ġd", "er", "<mask>"]
     return {
         "marian": transformers.MarianTokenizer(*files, source_lang="en", target_lang="de"),
-        "t5": transformers.T5Tokenizer([("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *scored], extra_ids=2),
+        "t5": transformers.T5Tokenizer(
+            [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *scored],
+            _spm_precompiled_charsmap=proto.normalizer_spec.precompiled_charsmap,
+            extra_ids=2,
+        ),
         "bart": transformers.BartTokenizer({x: i for i, x in enumerate(letters)}, [("Ġ", "d"), ("e", "r")]),
     }
 
@@ -202,3 +212,43 @@ def test_a_task_gives_its_prefix_and_its_search(run, peer, tokenizers, tmp_path)
     assert generated(run, folder, "--prefix", prefix) == their_texts(model, tokenizer, prefix)
     ours = scores(run, folder, write_pairs(tmp_path / "data"), "--no-bleu")
     assert (ours["loss"], ours["tokens"]) == pytest.approx(their_loss(model, tokenizer, prefix), rel=1e-5)
+
+
+def llama_cpp(program, *arguments):
+    path = ENVIRONMENTS / "llama.cpp" / "bin" / f"llama-{program}"
+    if not path.is_file():
+        pytest.skip("llama.cpp is not installed; run scripts/peers llama.cpp")
+    return subprocess.run([path, *arguments], capture_output=True, text=True, check=True, timeout=300).stdout
+
+
+@pytest.mark.parametrize("kind", ["relu", "gated-gelu"])
+def test_t5_is_the_same_in_gguf(run, peer, tokenizers, tmp_path, kind):
+    folder, path, data = tmp_path / "model", tmp_path / "t5.gguf", write_pairs(tmp_path / "data")
+    fixed = {"feed_forward_proj": kind, "tie_word_embeddings": kind == "relu", "d_model": 32, "d_kv": 8}
+    fixed |= {"relative_attention_max_distance": 128, "num_layers": 2, "num_decoder_layers": 1}
+    model, tokenizer = save_drawn(peer, tokenizers, "t5", 0, folder, **fixed)
+    run("convert", folder, "-o", path)
+    run("convert", path, "--to=hf", "-o", tmp_path / "back")
+    expected = pytest.approx(their_loss(model, tokenizer)[0], rel=1e-5)
+    assert scores(run, path, data, "-s", "en", "--no-bleu")["loss"] == expected
+    again = peer("transformers").AutoTokenizer.from_pretrained(tmp_path / "back")
+    assert their_loss(type(model).from_pretrained(tmp_path / "back"), again)[0] == expected
+    for source in SOURCES[:2]:
+        ids = llama_cpp("tokenize", "-m", path, "-p", source, "--ids", "--log-disable")
+        assert json.loads(ids) == tokenizer(source, add_special_tokens=False).input_ids
+    plain = peer("transformers").GenerationConfig(decoder_start_token_id=0, eos_token_id=1, max_new_tokens=12)
+    model.generation_config = plain
+    text = llama_cpp("simple", "-m", path, "-n", "12", SOURCES[0]).split("</s>")[1]  # after the source
+    theirs = their_texts(model, tokenizer)[0].strip()
+    assert theirs
+    assert re.sub("<.*?>", "", text).strip().startswith(theirs)
+
+
+def test_t5_small_translates_as_in_transformers(run, peer, pretrained):
+    folder, transformers = pretrained("google-t5/t5-small"), peer("transformers")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    search = dict(model.config.task_specific_params["translation_en_to_de"])
+    source = tokenizer(search.pop("prefix") + SOURCES[0], return_tensors="pt")
+    expected = tokenizer.decode(model.generate(**source, **search)[0], skip_special_tokens=True)
+    assert run("generate", folder, "-s", "en", "-t", "de", "--prompt", SOURCES[0]).stdout == expected + "\n"
