@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/python_json.h"
+#include "convert/experts.h"
 #include "convert/gguf/gguf.h"
 #include "convert/gguf/import/import.h"
 #include "convert/torch/torch.h"
@@ -434,8 +435,22 @@ static qt_status compare_tokens(const comparison *c) {
     return note(c, QT_IN_VOCABULARY, "tokenizer", qt_arena_format(c->arena, "id %d is another token", id));
 }
 
+// A file that qtool cannot run keeps its stacks.
+static qt_status split_experts(qt_state_dict *dict, qt_error *err) {
+    qt_status status = qt_gguf_recognise(dict, err);
+    if (status != QT_OK)
+        return status == QT_ERR_MEMORY ? status : QT_OK;
+    QT_TRY(qt_split_experts(dict, NULL, err));
+    qt_gguf_forget(dict);
+    return QT_OK;
+}
+
 qt_status qt_align_with_gguf(qt_state_dict *first, qt_state_dict *second, qt_arena *arena,
                              qt_disagreements *found, qt_error *err) {
+    if (first->tensors.count != second->tensors.count) {
+        QT_TRY(split_experts(first, err));
+        QT_TRY(split_experts(second, err));
+    }
     qt_state_dict *gguf = qt_gguf_could_be_of(first, second) ? first : second;
     qt_state_dict *other = gguf == first ? second : first;
     if (!qt_gguf_could_be_of(gguf, other))

@@ -29,7 +29,7 @@ qt_status qt_compare_descriptions(const qt_state_dict *first, const qt_state_dic
 
 // If one is a GGUF file and the other a model of its family from transformers, gives the first that model's
 // names. Their tokenizers are described in different terms, so this compares the tokens, unless `found` is
-// NULL, and drops those files.
+// NULL, and drops those files. Stacks of experts are split unless both have as many tensors.
 qt_status qt_align_with_gguf(qt_state_dict *first, qt_state_dict *second, qt_arena *arena,
                              qt_disagreements *found, qt_error *err);
 

@@ -37,8 +37,18 @@ def train(setup: Setup) -> Path:
     random.Random(0).shuffle(passages)
     text, fresh = text_file(setup.scratch / "text" / "train.txt", passages), setup.scratch / "fresh"
     run([peer("hf"), reference.ROOT / "bench" / "peers" / "small_mixture.py", text, fresh])
-    flags = ["--lr=0.004", "--max-tokens=1024", "--max-epoch=2", "--warmup-updates=50", "--disable-validation"]
-    run(setup.command("train", text.parent, "--finetune-from-model", fresh, *flags, "--save-dir", setup.scratch))
+    flags = [
+        "--lr=0.004",
+        "--max-tokens=1024",
+        "--max-epoch=2",
+        "--warmup-updates=50",
+        "--disable-validation",
+    ]
+    run(
+        setup.command(
+            "train", text.parent, "--finetune-from-model", fresh, *flags, "--save-dir", setup.scratch
+        )
+    )
     return setup.scratch / "checkpoint_last.bin"
 
 

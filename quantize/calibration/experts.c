@@ -242,7 +242,7 @@ static double damp(float *hessian, int64_t width, bool is_inner) {
     double root = 0;
     for (int64_t i = 0; i < width; i++) {
         mean += hessian[i * width + i] / (double)width;
-        root += sqrt(hessian[i * width + i]) / (double)width;
+        root += sqrt((double)hessian[i * width + i]) / (double)width;
     }
     double added = DAMPING * (is_inner ? mean : root * root);
     for (int64_t i = 0; i < width; i++)

@@ -51,7 +51,8 @@ static void calibration_helps_and_starves_no_expert(void **state) {
     write_text("seen.txt", walk(4, 0, 5, 1500));
     write_text("usual.txt", walk(5, 0, 5, 500));
     write_text("other.txt", walk(6, 5, 4, 500));
-    assert_exit(QTOOL_LINE("train data --finetune-from-model fresh --lr 0.003 --max-epoch 2 --save-dir run"), 0);
+    assert_exit(QTOOL_LINE("train data --finetune-from-model fresh --lr 0.003 --max-epoch 2 --save-dir run"),
+                0);
     write_text("r.yaml", "rules: [{match: '.*experts.*', encoding: int, bits: 3}]\n");
     static const char *const sizes[] = {"--config r.yaml", "--bits 5"};
     for (size_t i = 0; i < QT_COUNT(sizes); i++) {
@@ -75,6 +76,7 @@ static void stacks_are_split_and_joined_without_a_change(void **state) {
     const char *flags = "--preset q8_0 --no-calibration";
     assert_exit(QTOOL_LINE("quantize dense.gguf %s -o stacked.gguf", flags), 0);
     assert_exit(QTOOL_LINE("quantize dense.gguf %s -o split.bin", flags), 0);
+    assert_exit(QTOOL_LINE("diff stacked.gguf split.bin"), 0);
     assert_exit(QTOOL_LINE("convert split.bin -o joined.gguf"), 0);
     assert_exit(QTOOL_LINE("diff stacked.gguf joined.gguf"), 0);
     // In qtool's own file a stack has a checksum, so its matrices are read in another way.

@@ -102,7 +102,13 @@ def test_a_conversion_of_experts_runs_as_its_folder(run, peer, folder_with, tmp_
     donor, folder = folder_with("qwen2"), tmp_path / "model"
     settings = LLAMA | {"hidden_size": 16, "num_local_experts": 5, "num_experts_per_tok": 3}
     settings |= {"moe_intermediate_size": 8, "norm_topk_prob": True}
-    save_model(peer, folder, "qwen3_moe", vocab_size=json.loads((donor / "config.json").read_text())["vocab_size"], **settings)
+    save_model(
+        peer,
+        folder,
+        "qwen3_moe",
+        vocab_size=json.loads((donor / "config.json").read_text())["vocab_size"],
+        **settings,
+    )
     for path in donor.glob("tokenizer*"):
         (folder / path.name).write_bytes(path.read_bytes())
     check_conversion(run, folder, "f32", 1e-6)
