@@ -36,7 +36,7 @@ static void read_numbers(const char *folder, const char *name, int64_t numbers[2
     numbers[1] = strtoll(rest, NULL, 10);
 }
 
-static int quota_of_group(const char *folder, bool is_v2) {
+static int cores_of_group(const char *folder, bool is_v2) {
     int64_t quota[2];
     int64_t period[2];
     read_numbers(folder, is_v2 ? "cpu.max" : "cpu.cfs_quota_us", quota);
@@ -46,13 +46,24 @@ static int quota_of_group(const char *folder, bool is_v2) {
     return quota[0] > 0 && period[0] > 0 ? (int)qt_min((quota[0] - 1) / period[0] + 1, INT_MAX) : 0;
 }
 
+static int mebibytes_of_group(const char *folder, bool is_v2) {
+    int64_t bytes[2];
+    read_numbers(folder, is_v2 ? "memory.max" : "memory.limit_in_bytes", bytes);
+    return (int)qt_min(qt_max(bytes[0], 0) >> 20, INT_MAX);
+}
+
+typedef struct controller {
+    const char *name;
+    int (*quota_of_group)(const char *folder, bool is_v2);
+} controller;
+
 static int tighter(int a, int b) {
     return a && (!b || a < b) ? a : b;
 }
 
-static bool lists_cpu(char *names) {
+static bool lists(controller c, char *names) {
     for (const char *name; (name = strsep(&names, ","));)
-        if (!strcmp(name, "cpu"))
+        if (!strcmp(name, c.name))
             return true;
     return false;
 }
@@ -71,7 +82,7 @@ static char *next_field(char **line) {
 
 // `mount` is a line of mountinfo: ID PARENT DEVICE TOP POINT OPTIONS... - TYPE SOURCE CONTROLLERS. It shows
 // the groups from TOP down, and the quota of each binds all below it.
-static int quota_in_mount(const char *root, char *mount, const char *group, bool is_v2) {
+static int quota_in_mount(controller c, const char *root, char *mount, const char *group, bool is_v2) {
     char *tail = strstr(mount, " - ");
     if (!tail)
         return 0;
@@ -79,7 +90,7 @@ static int quota_in_mount(const char *root, char *mount, const char *group, bool
     tail += strlen(" - ");
     const char *type = next_field(&tail);
     next_field(&tail);
-    if (strcmp(type, is_v2 ? "cgroup2" : "cgroup") != 0 || (!is_v2 && !lists_cpu(next_field(&tail))))
+    if (strcmp(type, is_v2 ? "cgroup2" : "cgroup") != 0 || (!is_v2 && !lists(c, next_field(&tail))))
         return 0;
     for (int i = 0; i < 3; i++)
         next_field(&mount);
@@ -94,32 +105,32 @@ static int quota_in_mount(const char *root, char *mount, const char *group, bool
     if (snprintf(folder, sizeof folder, "%s%s%s", root, point, group + hidden) >= (int)sizeof folder)
         return 0;
     char *below_point = folder + strlen(root) + strlen(point);
-    int cores = quota_of_group(folder, is_v2);
+    int quota = c.quota_of_group(folder, is_v2);
     for (char *slash; (slash = strrchr(below_point, '/'));) {
         *slash = '\0';
-        cores = tighter(cores, quota_of_group(folder, is_v2));
+        quota = tighter(quota, c.quota_of_group(folder, is_v2));
     }
-    return cores;
+    return quota;
 }
 
-static int quota_in_hierarchy(const char *root, const char *group, bool is_v2) {
+static int quota_in_hierarchy(controller c, const char *root, const char *group, bool is_v2) {
     FILE *mounts = open_in(root, "proc/self/mountinfo");
     if (!mounts)
         return 0;
-    int cores = 0;
+    int quota = 0;
     char *line = NULL;
     for (size_t room = 0; getline(&line, &room, mounts) > 0;)
-        cores = tighter(cores, quota_in_mount(root, line, group, is_v2));
+        quota = tighter(quota, quota_in_mount(c, root, line, group, is_v2));
     free(line);
     fclose(mounts);
-    return cores;
+    return quota;
 }
 
-int qt_quota_cores(const char *root) {
+static int quota_of(controller c, const char *root) {
     FILE *groups = open_in(root, "proc/self/cgroup");
     if (!groups)
         return 0;
-    int cores = 0;
+    int quota = 0;
     char *line = NULL;
     for (size_t room = 0; getline(&line, &room, groups) > 0;) {
         char *rest = line; // ID:CONTROLLERS:GROUP, with no controllers for v2
@@ -127,10 +138,21 @@ int qt_quota_cores(const char *root) {
         char *controllers = strsep(&rest, ":");
         const char *group = strsep(&rest, "\n");
         bool is_v2 = group && !*controllers;
-        if (is_v2 || (group && lists_cpu(controllers)))
-            cores = tighter(cores, quota_in_hierarchy(root, group, is_v2));
+        if (is_v2 || (group && lists(c, controllers)))
+            quota = tighter(quota, quota_in_hierarchy(c, root, group, is_v2));
     }
     free(line);
     fclose(groups);
-    return cores;
+    return quota;
+}
+
+int qt_quota_cores(const char *root) {
+    return quota_of((controller){"cpu", cores_of_group}, root);
+}
+
+uint64_t qt_allowed_memory(const char *root) {
+    int64_t physical = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20;
+    int mebibytes = tighter(quota_of((controller){"memory", mebibytes_of_group}, root),
+                            (int)qt_min(qt_max(physical, 0), INT_MAX));
+    return (uint64_t)(mebibytes ? mebibytes : INT_MAX) << 20;
 }

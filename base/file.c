@@ -150,6 +150,28 @@ qt_status qt_atomic_file_patch(qt_atomic_file *file, uint64_t offset, const void
     return write_at(file, offset, bytes, size, err);
 }
 
+bool qt_read_at(int descriptor, uint64_t offset, void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count == 0)
+            errno = ENODATA;
+        if (count <= 0 && errno != EINTR)
+            return false;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+bool qt_write_at(int descriptor, uint64_t offset, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pwrite(descriptor, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return false;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
 bool qt_sync(int descriptor) {
     int result = fsync(descriptor);
     while (result != 0 && errno == EINTR)

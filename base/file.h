@@ -37,6 +37,10 @@ qt_status qt_atomic_file_patch(qt_atomic_file *file, uint64_t offset, const void
 qt_status qt_atomic_file_commit(qt_atomic_file *file, qt_error *err);
 void qt_atomic_file_release(qt_atomic_file *file);
 
+// All of the bytes, at that place in a file. False sets errno, to ENODATA at the file's end.
+bool qt_read_at(int descriptor, uint64_t offset, void *bytes, size_t size);
+bool qt_write_at(int descriptor, uint64_t offset, const void *bytes, size_t size);
+
 // fsync. A file system that has no such call is no failure. False sets errno.
 bool qt_sync(int descriptor);
 // Makes renames in it last.

@@ -41,7 +41,13 @@ static qt_status read_f32(const qt_tensor *tensor, float *values, qt_error *err)
     QT_TRY(open_all(tensor, &parts, err));
     if (!dense)
         return qt_encoding_decode(tensor, parts.bytes, values, err);
-    qt_dtype_to_f32(tensor->dtype, parts.bytes[0].data, 0, (size_t)qt_tensor_elements(tensor), values);
+    if (tensor->dtype != QT_F16 && tensor->dtype != QT_BF16) {
+        qt_dtype_to_f32(tensor->dtype, parts.bytes[0].data, 0, (size_t)qt_tensor_elements(tensor), values);
+        return QT_OK;
+    }
+    // These can be gigabytes, which need not be in memory twice.
+    for (qt_byte_piece piece = {0}; qt_bytes_next_piece(&parts.bytes[0], &piece); values += piece.size / 2)
+        qt_dtype_to_f32(tensor->dtype, piece.data, 0, piece.size / 2, values);
     return QT_OK;
 }
 

@@ -148,21 +148,25 @@ static qt_status write_output(qt_quantize_run *run, qt_error *err) {
 static qt_status take_steps(qt_quantize_run *run, qt_error *err) {
     QT_TRY(open_input(run, err));
     QT_TRY(qt_quantize_start_in_pytorch(run, err));
+    if (qt_comm_any(run->comm, run->pytorch.judge != NULL)) { // only the first rank has what PyTorch found
+        if (qt_comm_rank(run->comm))
+            return QT_OK;
+        run->comm = NULL;
+    }
     QT_TRY(qt_quantize_plan(run, err));
     if (run->options->dry_run)
         return preview(run, err);
     QT_TRY(qt_quantize_calibrate(run, err));
     QT_TRY(choose_codes(run, err));
-    if (qt_comm_rank(run->comm) > 0) // the others were there to fine-tune
-        return QT_OK;
     QT_TRY(qt_quantize_check(run, err));
+    if (qt_comm_rank(run->comm))
+        return QT_OK;
     return run->options->sweep.count ? qt_sweep_forecast(run, err) : write_output(run, err);
 }
 
 qt_status qt_quantize(const qt_quantize_options *options, qt_quantize_result *result, qt_error *err) {
     double start = qt_seconds();
-    qt_communicator *comm = options->tuning ? options->tuning->training.comm : NULL;
-    QT_AUTO(qt_quantize_run) run = {options, result, comm, .recipe = *options->recipe};
+    QT_AUTO(qt_quantize_run) run = {options, result, options->comm, .recipe = *options->recipe};
     qt_status status = take_steps(&run, err);
     result->seconds = qt_seconds() - start;
     return status;

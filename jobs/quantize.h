@@ -27,6 +27,8 @@ typedef struct qt_quantize_options {
     bool overwrite;
     bool dry_run; // reads no tensor and writes nothing, so it needs no output
     qt_compute compute;
+    qt_communicator *comm; // the ranks that share the work, of which only the first gets a result; or NULL
+    uint64_t max_memory;   // of each; 0 for the machine's
     uint64_t seed;
     // The most that the whole file may take, as one of the two; or neither. The recipe may then have no
     // rules.
@@ -34,7 +36,7 @@ typedef struct qt_quantize_options {
     uint64_t target_bytes;
     qt_sweep_sizes sweep; // budgets to forecast instead. No model is then written, and none is fine-tuned
     qt_calibration_options calibration;
-    const qt_tuning_options *tuning;    // NULL for no fine-tuning. Of its ranks, only the first gets a result
+    const qt_tuning_options *tuning;    // NULL for no fine-tuning
     const char *recipe_path;            // NULL unless the recipe is the user's own
     const char *report, *recipe_output; // what the caller will write of the result; or NULL
     bool allow_collapse;
@@ -78,6 +80,12 @@ typedef struct qt_sweep_point {
     bool is_measured; // its codes were chosen; the others are forecast
 } qt_sweep_point;
 
+// What a run was expected to take, apart from fine-tuning and PyTorch.
+typedef struct qt_estimate {
+    double seconds; // NaN for a short job
+    uint64_t memory_bytes, disk_bytes;
+} qt_estimate;
+
 typedef struct qt_quantize_result {
     qt_arena arena;
     const char *input, *output; // the paths that were used; a dry run may have no output
@@ -101,6 +109,7 @@ typedef struct qt_quantize_result {
     uint64_t
         file_bytes; // in a dry run, of GGUF or else of qtool's own format, and right to a few dozen bytes
     double seconds;
+    qt_estimate estimate; // zeroed in a dry run
 } qt_quantize_result;
 
 // Fills a zeroed result. Whatever can be refused is refused before the long work starts. After

@@ -85,6 +85,13 @@ const qt_experts *qt_model_step_experts(const qt_model *model, int64_t step) {
     return is_in_body ? qt_stack_step_experts(&model->body, step) : NULL;
 }
 
+qt_value *qt_model_finish_step(const qt_model *model, qt_tape *tape, int64_t step, qt_value *x,
+                               qt_value *inner) {
+    int64_t within_body = step - qt_model_encoder_steps(model);
+    return within_body < 0 ? qt_stack_finish_step(tape, &model->encoder, step, x, inner)
+                           : qt_stack_finish_step(tape, &model->body, within_body, x, inner);
+}
+
 qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_input *input, int64_t step,
                         qt_value *x, qt_value *memory) {
     if (model->recurrent)

@@ -136,6 +136,8 @@ qt_value *qt_model_step(const qt_model *model, qt_tape *tape, const qt_model_inp
                         qt_value *x, qt_value *memory);
 const qt_weight *qt_model_step_output_projection(const qt_model *model,
                                                  int64_t step); // as qt_stack_step_output_projection
+qt_value *qt_model_finish_step(const qt_model *model, qt_tape *tape, int64_t step, qt_value *x,
+                               qt_value *inner);
 
 // Those that the step runs, or NULL.
 const qt_experts *qt_model_step_experts(const qt_model *model, int64_t step);

@@ -82,24 +82,39 @@ static void mix_tuning(uint64_t *hash, const qt_tuning_options *tuning) {
     mix_validation(hash, &t->validation);
 }
 
-qt_status qt_input_fingerprint(const qt_state_dict *dict, const qt_samples *samples, uint64_t seed,
-                               uint64_t *hash, qt_error *err) {
-    *hash = qt_random_key_named(seed, QTOOL_VERSION);
-    for (size_t i = 0; i < dict->tensors.count; i++)
-        QT_TRY(mix_tensor(hash, dict->tensors.items[i], err));
-    for (size_t i = 0; i < samples->batches.count; i++) {
-        const float *series = samples->batches.items[i].series;
+static void mix_batches(uint64_t *hash, const qt_state_dict *dict, const qt_batches *batches) {
+    for (size_t i = 0; i < batches->count; i++) {
+        const float *series = batches->items[i].series;
         if (series)
             mix_bytes(hash, series,
-                      (size_t)(qt_token_count(samples->batches.items[i].target) *
+                      (size_t)(qt_token_count(batches->items[i].target) *
                                json_integer_value(json_object_get(dict->architecture, "input_size"))) *
                           sizeof *series);
-        const qt_sequences sides[] = {samples->batches.items[i].source, samples->batches.items[i].target};
+        const qt_sequences sides[] = {batches->items[i].source, batches->items[i].target};
         for (size_t side = 0; side < QT_COUNT(sides); side++) {
             mix_bytes(hash, sides[side].ids, (size_t)qt_token_count(sides[side]) * sizeof(int32_t));
             mix_bytes(hash, sides[side].offsets, (size_t)(sides[side].count + 1) * sizeof(int32_t));
         }
     }
+}
+
+uint64_t qt_judges_fingerprint(const qt_model *model, const qt_batches *judges) {
+    uint64_t hash = 0;
+    mix_batches(&hash, model->dict, judges);
+    for (const qt_model_input *input = judges->items; input < judges->items + judges->count; input++) {
+        mix_bytes(&hash, input->labels, (size_t)qt_label_count(model, input) * sizeof *input->labels);
+        if (input->numbers)
+            mix_bytes(&hash, input->numbers, (size_t)qt_number_count(model, input) * sizeof *input->numbers);
+    }
+    return hash;
+}
+
+qt_status qt_input_fingerprint(const qt_state_dict *dict, const qt_samples *samples, uint64_t seed,
+                               uint64_t *hash, qt_error *err) {
+    *hash = qt_random_key_named(seed, QTOOL_VERSION);
+    for (size_t i = 0; i < dict->tensors.count; i++)
+        QT_TRY(mix_tensor(hash, dict->tensors.items[i], err));
+    mix_batches(hash, dict, &samples->batches);
     return QT_OK;
 }
 

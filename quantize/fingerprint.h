@@ -11,6 +11,9 @@ qt_status qt_input_fingerprint(const qt_state_dict *dict, const qt_samples *samp
 uint64_t qt_self_calibration_fingerprint(uint64_t of_input, const qt_state_dict *dict,
                                          const qt_sample_order *order);
 
+// A hash of those that judge a result, with their labels.
+uint64_t qt_judges_fingerprint(const qt_model *model, const qt_batches *judges);
+
 // What a run was asked for, beside its plan.
 typedef struct qt_run_choices {
     double bits_per_weight;

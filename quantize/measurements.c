@@ -45,7 +45,7 @@ qt_status qt_measurements_save(const qt_measurements *measurements, const qt_spo
         return QT_OK;
     QT_AUTO(qt_state_dict) file = {0};
     QT_TRY(qt_state_dict_copy_description(&file, &spool->notes, err));
-    qt_state_dict_detach(&file, QT_SPOOL_TENSORS);
+    qt_state_dict_detach(&file, QT_SPOOL_PASSING);
     QT_TRY(qt_state_dict_attach_copy(&file, FINGERPRINT, &measurements->fingerprint,
                                      sizeof measurements->fingerprint, err));
     if (file.attachments.count == measurements->earlier.attachments.count)

@@ -37,36 +37,21 @@ typedef struct place {
     uint64_t offset;
 } place;
 
-// False sets errno, to ENODATA at the file's end.
-static bool read_at(int descriptor, uint64_t offset, void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
-        if (count == 0)
-            errno = ENODATA;
-        if (count <= 0 && errno != EINTR)
-            return false;
-        done += (size_t)qt_max(count, 0);
-    }
-    return true;
+// The first rank keeps the spool. The others read it, and write only a temporary file.
+static bool is_follower(const qt_spool *spool) {
+    return qt_comm_rank(spool->options.comm) > 0;
 }
 
 static qt_status append(qt_spool *spool, const void *bytes, size_t size, qt_error *err) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count =
-            pwrite(spool->descriptor, (const char *)bytes + done, size - done, (off_t)spool->size);
-        if (count < 0 && errno == EINTR)
-            continue;
-        if (count <= 0)
-            return QT_FAIL_ERRNO(err, spool->path, "write");
-        done += (size_t)count;
-        spool->size += (uint64_t)count;
-    }
+    if (!qt_write_at(spool->descriptor, spool->size, bytes, size))
+        return QT_FAIL_ERRNO(err, spool->path, "write");
+    spool->size += size;
     return QT_OK;
 }
 
 static qt_status read_back(void *user, void *out, size_t size, qt_error *err) {
     const place *at = user;
-    return read_at(at->descriptor, at->offset, out, size) ? QT_OK : QT_FAIL_ERRNO(err, at->path, "read");
+    return qt_read_at(at->descriptor, at->offset, out, size) ? QT_OK : QT_FAIL_ERRNO(err, at->path, "read");
 }
 
 static qt_status enter(qt_spool *spool, const char *name, const note_header *header, place at,
@@ -84,8 +69,8 @@ static qt_status enter(qt_spool *spool, const char *name, const note_header *hea
 
 // Damage is found now, while doing the work again is still a remedy.
 static bool read_sound_note(int descriptor, uint64_t offset, note_header *header, char *name) {
-    if (!read_at(descriptor, offset, header, sizeof *header) || header->name_size - 1 >= NAME_BYTES - 1 ||
-        !read_at(descriptor, offset + sizeof *header, name, header->name_size) ||
+    if (!qt_read_at(descriptor, offset, header, sizeof *header) || header->name_size - 1 >= NAME_BYTES - 1 ||
+        !qt_read_at(descriptor, offset + sizeof *header, name, header->name_size) ||
         qt_crc32(0, name, header->name_size) != header->name_crc)
         return false;
     name[header->name_size] = '\0';
@@ -94,7 +79,7 @@ static bool read_sound_note(int descriptor, uint64_t offset, note_header *header
     for (uint64_t done = 0; done < header->size; done += SCAN_BYTES) {
         char piece[SCAN_BYTES];
         size_t size = header->size - done < SCAN_BYTES ? header->size - done : SCAN_BYTES;
-        if (!read_at(descriptor, offset + done, piece, size))
+        if (!qt_read_at(descriptor, offset + done, piece, size))
             return false;
         crc = qt_crc32(crc, piece, size);
     }
@@ -110,7 +95,7 @@ static qt_status read_earlier_notes(qt_spool *spool, qt_error *err) {
         QT_TRY(enter(spool, name, &header, (place){spool->path, spool->earlier, offset}, err));
         spool->size = offset + header.size;
     }
-    bool is_torn = read_at(spool->earlier, spool->size, name, 1);
+    bool is_torn = qt_read_at(spool->earlier, spool->size, name, 1);
     qt_report(spool->options.reporter, is_torn ? QT_LEVEL_NOTICE : QT_LEVEL_INFO, "resuming from %s%s",
               spool->path, is_torn ? ", whose end is cut off or damaged; that part is done anew" : "");
     return QT_OK;
@@ -119,21 +104,21 @@ static qt_status read_earlier_notes(qt_spool *spool, qt_error *err) {
 static qt_status resume(qt_spool *spool, qt_error *err) {
     const qt_spool_options *options = &spool->options;
     spool->earlier =
-        open(spool->path, (options->is_follower ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+        open(spool->path, (is_follower(spool) ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (spool->earlier < 0)
         return qt_path_exists(spool->path) ? QT_FAIL_ERRNO(err, spool->path, "open") : QT_OK;
-    if (!options->is_follower && qt_lock_try(spool->earlier, AT_FDCWD, spool->path) == QT_LOCK_BUSY)
+    if (!is_follower(spool) && qt_lock_try(spool->earlier, AT_FDCWD, spool->path) == QT_LOCK_BUSY)
         return QT_FAIL(err, QT_ERR_IO, "%s: is in use by another run; wait for it, or name another output",
                        spool->path);
     file_header header;
-    if (!read_at(spool->earlier, 0, &header, sizeof header) ||
+    if (!qt_read_at(spool->earlier, 0, &header, sizeof header) ||
         memcmp(header.magic, MAGIC, sizeof header.magic) != 0 || header.fingerprint != options->fingerprint) {
         qt_report(options->reporter, QT_LEVEL_NOTICE,
                   "%s: is of a run with another model, data or flags; starting anew", spool->path);
         return QT_OK;
     }
     QT_TRY(read_earlier_notes(spool, err));
-    if (options->is_follower)
+    if (is_follower(spool))
         return QT_OK;
     spool->descriptor = spool->earlier;
     spool->is_kept = true;
@@ -167,7 +152,8 @@ const char *qt_spool_path(qt_arena *arena, const char *output) {
 }
 
 qt_status qt_spool_open(qt_spool *spool, const char *output, const qt_spool_options *options, qt_error *err) {
-    *spool = (qt_spool){.options = *options, .opened = qt_seconds(), .earlier = -1, .descriptor = -1};
+    *spool = (qt_spool){
+        .options = *options, .keep_at = qt_seconds() + options->keep_after, .earlier = -1, .descriptor = -1};
     spool->path = qt_spool_path(&spool->notes.arena, output);
     if (!spool->path)
         return QT_FAIL_MEMORY(err);
@@ -186,9 +172,9 @@ void qt_spool_release(qt_spool *spool) {
 }
 
 bool qt_spool_keep(qt_spool *spool) {
-    if (spool->is_kept || spool->options.is_follower)
+    if (spool->is_kept || is_follower(spool))
         return true;
-    spool->options.keep_after = INFINITY;
+    spool->keep_at = INFINITY;
     spool->is_kept = qt_temporary_rename(&spool->temporary, spool->path);
     if (spool->is_kept)
         qt_lock_try(spool->descriptor, AT_FDCWD, spool->path);
@@ -214,9 +200,40 @@ qt_status qt_spool_put(qt_spool *spool, const char *name, const void *bytes, siz
     QT_TRY(append(spool, opening, sizeof header + strlen(opening + sizeof header), err));
     place at = {spool->path, spool->descriptor, spool->size};
     QT_TRY(append(spool, bytes, size, err));
-    if (qt_seconds() - spool->opened >= spool->options.keep_after)
+    if (qt_seconds() >= spool->keep_at)
         qt_spool_keep(spool);
-    return enter(spool, name, &header, at, err);
+    QT_TRY(enter(spool, name, &header, at, err));
+    return QT_PUSH(&spool->notes.arena, &spool->put, qt_spool_find(spool, name), err);
+}
+
+static qt_status pass_note(qt_spool *spool, int from, size_t index, qt_error *err) {
+    qt_communicator *comm = spool->options.comm;
+    struct {
+        char name[NAME_BYTES];
+        size_t size;
+    } head = {0};
+    QT_AUTO(qt_bytes) bytes = {0};
+    if (from == comm->rank) {
+        QT_TRY(qt_attachment_open(spool->put.items[index], &bytes, err));
+        snprintf(head.name, sizeof head.name, "%s", spool->put.items[index]->name);
+        head.size = bytes.size;
+    }
+    qt_comm_broadcast_from(comm, from, &head, sizeof head);
+    if (from != comm->rank)
+        QT_TRY(qt_bytes_allocate(&bytes, head.size, err));
+    qt_comm_broadcast_from(comm, from, bytes.owned, head.size);
+    return from == comm->rank ? QT_OK : qt_spool_put(spool, head.name, bytes.data, bytes.size, err);
+}
+
+qt_status qt_spool_share(qt_spool *spool, size_t mark, qt_error *err) {
+    size_t own = qt_spool_mark(spool) - mark;
+    for (int from = 0; spool && spool->options.comm && from < spool->options.comm->size; from++) {
+        size_t count = own;
+        qt_comm_broadcast_from(spool->options.comm, from, &count, sizeof count);
+        for (size_t i = 0; i < count; i++)
+            QT_TRY(pass_note(spool, from, mark + i, err));
+    }
+    return QT_OK;
 }
 
 const qt_attachment *qt_spool_find(const qt_spool *spool, const char *name) {
@@ -245,7 +262,7 @@ typedef struct note_name {
 
 static note_name name_of(const char *key, int piece) {
     note_name name;
-    snprintf(name.text, sizeof name.text, QT_SPOOL_TENSORS "%s/%d", key, piece);
+    snprintf(name.text, sizeof name.text, QT_SPOOL_PASSING "%s/%d", key, piece);
     return name;
 }
 

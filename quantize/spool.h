@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/reporter.h"
+#include "kernels/ranks/communicator.h"
 #include "quantize/tensor.h"
 
 #define QT_SPOOL_ENDING ".qtool-resume"
@@ -11,16 +12,17 @@
 typedef struct qt_spool_options {
     uint64_t fingerprint; // of all that decides the result. An earlier spool with another is set aside
     double keep_after;    // until that many seconds have passed it is a temporary file, and no run can resume
-    bool is_follower;     // another rank keeps the spool; this one reads it, and writes only a temporary file
+    qt_communicator *comm; // the ranks that share the run, of which the first keeps the spool; or NULL
     const qt_reporter *reporter;
 } qt_spool_options;
 
 typedef struct qt_spool {
     const char *path;    // NULL unless it is open
     qt_state_dict notes; // as attachments, which are read when they are asked for
-    // Private.
     qt_spool_options options;
-    double opened;
+    // Private.
+    QT_VECTOR(const qt_attachment *) put; // by this run, in order
+    double keep_at;
     qt_temporary temporary;
     int earlier, descriptor; // an earlier run's file, and the one that grows; or -1. They may be one
     uint64_t size;
@@ -40,14 +42,22 @@ void qt_spool_remove(const qt_spool *spool);
 
 // ---- Notes. Putting a name again replaces it.
 
+// The start of the names of those that are of no use to a run with another budget.
+#define QT_SPOOL_PASSING "tensors/"
+
 qt_status qt_spool_put(qt_spool *spool, const char *name, const void *bytes, size_t size, qt_error *err);
 const qt_attachment *qt_spool_find(const qt_spool *spool, const char *name); // or NULL; so may `spool` be
 // Fills the bytes from the note, or puts them if there is none. A NULL spool does neither.
 qt_status qt_spool_exchange(qt_spool *spool, const char *name, void *bytes, size_t size, qt_error *err);
 
-// ---- Tensors. Each is a few notes, whose names start with this.
+// Each rank gives the others the notes that it has put since its mark. A NULL spool has none.
+static inline size_t qt_spool_mark(const qt_spool *spool) {
+    return spool ? spool->put.count : 0;
+}
 
-#define QT_SPOOL_TENSORS "tensors/"
+qt_status qt_spool_share(qt_spool *spool, size_t mark, qt_error *err);
+
+// ---- Tensors. Each is a few notes.
 
 qt_status qt_spool_put_tensor(qt_spool *spool, const char *key, const qt_tensor *tensor,
                               const qt_tensor_loss *loss, qt_error *err);

@@ -62,7 +62,6 @@ static qt_status quantize_one(void *user, size_t index, const qt_encoding *encod
     QT_AUTO(qt_state_dict) scratch = {0};
     qt_tensor coded = *work->dict->tensors.items[index];
     qt_tensor_loss loss;
-    bool found = false;
     qt_encoding of_weights = *encoding;
     bool has_input_scale = qt_as_int(encoding) && encoding->integer.inputs.is_static;
     if (has_input_scale)
@@ -70,24 +69,25 @@ static qt_status quantize_one(void *user, size_t index, const qt_encoding *encod
     QT_TRY(qt_quantize_tensor(work->quantizer, &scratch, &coded, &of_weights, statistics, &loss, err));
     if (has_input_scale)
         QT_TRY(qt_add_input_scale(&scratch, &coded, &work->plan->entries[index], err));
-    QT_TRY(qt_spool_put_tensor(work->spool, key_of("coded", work->tuned, index).text, &coded, &loss, err));
-    return recall(work, "coded", index, &found, err);
+    return qt_spool_put_tensor(work->spool, key_of("coded", work->tuned, index).text, &coded, &loss, err);
+}
+
+static qt_status recall_coded(void *user, size_t index, bool *found, qt_error *err) {
+    return recall(user, "coded", index, found, err);
 }
 
 static qt_status quantize_stages(const job *work, int first, int last, qt_calibration *calibration,
                                  qt_error *err) {
     QT_AUTO(qt_arena) scratch = {0};
     char task[64] = "quantizing";
-    qt_layer_visitor visitor = {NULL,       work->plan->count,         quantize_one, (void *)work,
-                                work->dict, work->quantizer->reporter, task};
+    qt_layer_visitor visitor = {NULL,         work->plan->count, quantize_one, recall_coded,
+                                (void *)work, work->spool,       work->dict,   work->quantizer->reporter,
+                                task};
     QT_TRY(QT_NEW(&scratch, visitor.wanted, visitor.count, err));
     for (size_t i = 0; i < visitor.count; i++) {
         const qt_plan_entry *entry = &work->plan->entries[i];
-        if (entry->stage < first || entry->stage > last || !needs_codes(work->dict->tensors.items[i], entry))
-            continue;
-        bool found = false;
-        QT_TRY(recall(work, "coded", i, &found, err));
-        visitor.wanted[i] = found ? NULL : &entry->encoding;
+        if (entry->stage >= first && entry->stage <= last && needs_codes(work->dict->tensors.items[i], entry))
+            visitor.wanted[i] = &entry->encoding;
     }
     if (work->plan->stage_count > 1 && first == last)
         snprintf(task, sizeof task, "quantizing, stage %d of %d", first, work->plan->stage_count);
@@ -107,7 +107,7 @@ static qt_status quantize_tuned_stage(const job *work, int stage, qt_calibration
 
 // The note that ends a stage of fine-tuning, and holds the tuner's state.
 static spool_key end_of_stage(int stage) {
-    return key_of(QT_SPOOL_TENSORS "end", stage, 0);
+    return key_of(QT_SPOOL_PASSING "end", stage, 0);
 }
 
 static qt_status spool_tuned(const job *work, const qt_state_dict *tuned, qt_error *err) {
@@ -142,7 +142,12 @@ static qt_status recall_tuned(const job *work, qt_error *err) {
 static qt_status tune_next_stage(job *work, const qt_tuner *tuner, qt_error *err) {
     QT_AUTO(qt_state_dict) tuned = {0};
     int stage = ++work->tuned;
-    QT_TRY(tuner->tune(tuner->user, stage, work->plan->stage_count, work->dict, &tuned, err));
+    qt_backend *backend = work->quantizer->backend;
+    bool fixed_point = backend->fixed_point;
+    backend->fixed_point = false; // training has its own flags for precision
+    qt_status status = tuner->tune(tuner->user, stage, work->plan->stage_count, work->dict, &tuned, err);
+    backend->fixed_point = fixed_point;
+    QT_TRY(status);
     QT_TRY(spool_tuned(work, &tuned, err));
     QT_TRY_AT(recall_tuned(work, err), err, "after fine-tuning stage %d", stage);
     return qt_spool_put(work->spool, end_of_stage(stage).text, tuner->state, tuner->state_bytes, err);

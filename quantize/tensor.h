@@ -5,10 +5,16 @@
 #include "ckpt/state_dict.h"
 #include "kernels/kernels.h"
 
+#define QT_USUAL_MEMORY ((size_t)2 << 30)
+
 typedef struct qt_quantizer {
     qt_backend *backend; // on host memory
     uint64_t seed;       // a tensor's codes follow from it, the tensor's name and its values
     const qt_reporter *reporter;
+    // Calibration takes up to that much memory where it saves time, and keeps further activations in that
+    // folder. Neither changes a result.
+    size_t memory;
+    const char *folder;
 } qt_quantizer;
 
 typedef struct qt_hessian_factor qt_hessian_factor;

@@ -1,6 +1,5 @@
 #include "quantize/tuning.h"
 
-#include "base/deflate.h"
 #include "base/numbers.h"
 #include "ckpt/encodings/pq.h"
 #include "families/presets.h"
@@ -83,24 +82,6 @@ static bool trains_little_but_scales(const qt_model *model) {
     return trained < all / 100;
 }
 
-// Each rank chooses the codes for itself, and other kernels would round their way to others.
-static qt_status check_same_codes(qt_communicator *comm, const qt_state_dict *dict, qt_error *err) {
-    uint32_t mine = 0;
-    for (size_t i = 0; comm && i < dict->tensors.count; i++) {
-        const qt_tensor *tensor = dict->tensors.items[i];
-        QT_AUTO(qt_bytes) codes = {0};
-        if (!tensor->tied_to && !qt_is_dense(&tensor->encoding))
-            QT_TRY(qt_source_open(&tensor->parts[0], &codes, err));
-        mine = qt_crc32(mine, codes.data, codes.size);
-    }
-    uint32_t first = mine;
-    qt_comm_broadcast(comm, &first, sizeof first);
-    if (qt_comm_any(comm, first != mine))
-        return QT_FAIL(err, QT_ERR_UNSUPPORTED,
-                       "the ranks chose different codes; give them machines of one kind, or one QTOOL_CPU");
-    return QT_OK;
-}
-
 // Scores count from the last stage alone: an earlier model is better only because less of it is quantized.
 static qt_status tune(void *user, int stage, int stage_count, const qt_state_dict *in, qt_state_dict *out,
                       qt_error *err) {
@@ -120,7 +101,6 @@ static qt_status tune(void *user, int stage, int stage_count, const qt_state_dic
     model.weights.trains_scales = true;
     if (tuning->rate_is_open && trains_little_but_scales(&model))
         options.schedule.lr = RATE_OF_SCALES;
-    QT_TRY(check_same_codes(options.comm, in, err));
     QT_TRY(qt_trainer_start(&trainer, &model, &tuning->data, &options, tuning->plan, err));
     if (tuning->imitates)
         QT_TRY(prepare_imitation(tuning, &model, err));

@@ -112,13 +112,20 @@ static qt_status open_spool(qt_quantize_run *run, qt_error *err) {
     qt_run_choices choices = {options->bits_per_weight, options->target_bytes,
                               options->calibration.task.tokens_per_sample, options->tuning};
     qt_spool_options spooling = {qt_run_fingerprint(of_input, &run->in, &run->plan, &choices),
-                                 options->keep_after, qt_comm_rank(run->comm) > 0, options->reporter};
+                                 options->keep_after, run->comm, options->reporter};
     QT_TRY(qt_spool_open(&run->spool, run->result->output, &spooling, err));
     if (measurements)
         QT_TRY(qt_measurements_open(&run->measurements, measurements, of_input, &run->spool,
                                     options->reporter, err));
-    // All ranks read them before the first may write.
-    qt_comm_any(run->comm, false);
+    // All ranks also read them before the first may write.
+    uint64_t own[2] = {spooling.fingerprint, run->spool.notes.attachments.count};
+    uint64_t first[2] = {own[0], own[1]};
+    qt_comm_broadcast(run->comm, first, sizeof first);
+    if (qt_comm_any(run->comm, first[0] != own[0] || first[1] != own[1]))
+        return QT_FAIL(
+            err, QT_ERR_INPUT,
+            "%s: the ranks see different models, data or earlier work; give them folders that they share",
+            run->spool.path);
     return QT_OK;
 }
 
@@ -133,13 +140,14 @@ qt_status qt_quantize_calibrate(qt_quantize_run *run, qt_error *err) {
     QT_TRY(refuse_unchecked_run(run, err));
     QT_TRY(qt_check_values(&run->in, &run->plan, options->reporter, err));
     QT_TRY(open_spool(run, err));
+    QT_TRY(qt_quantize_estimate(run, err));
     // The long work starts here.
     QT_TRY(qt_complete_samples(&run->sources, &run->in, &run->spool, err));
     run->calibration.collected = run->collected.layers ? &run->collected : NULL;
     if (samples->batches.count)
         QT_TRY(qt_calibration_open(&run->calibration, &run->in, samples, &run->quantizer, &run->spool, err));
     if (qt_first_with_static_inputs(&run->plan, &run->in) >= 0)
-        QT_TRY(qt_measure_input_peaks(&run->calibration, &run->plan, err));
+        QT_TRY(qt_measure_input_peaks(&run->calibration, &run->plan, &run->spool, err));
     if (qt_has_budget(options)) {
         QT_TRY(qt_budget_forecast(&run->budget, &run->calibration, &run->spool, err));
         QT_TRY(qt_budget_spend(&run->budget, err));

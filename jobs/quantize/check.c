@@ -158,14 +158,16 @@ static qt_status compare(qt_quantize_run *run, qt_error *err) {
     result->check = qt_arena_string(&result->arena, check);
     if (!result->check)
         return QT_FAIL_MEMORY(err);
-    return qt_quality_measure(&result->quality, &run->in, &run->out, samples, &run->backend,
-                              run->options->reporter, err);
+    return qt_quality_measure(&result->quality, &run->in, &run->out, samples, &run->quantizer, &run->spool,
+                              err);
 }
 
 qt_status qt_quantize_check(qt_quantize_run *run, qt_error *err) {
     qt_quantize_result *result = run->result;
     QT_TRY(qt_quantize_describe(run, err));
     QT_TRY(run->pytorch.judge ? qt_quantize_check_in_pytorch(run, err) : compare(run, err));
+    if (qt_comm_rank(run->comm))
+        return QT_OK;
     QT_TRY(qt_quantize_complete_costs(run, err));
     QT_TRY(qt_quantize_rank_costs(run, err));
     if (!has_collapsed(result) || run->options->allow_collapse || result->point_count)

@@ -17,8 +17,7 @@ void qt_quantize_reserve_costs(const qt_quantize_run *run, qt_state_dict *previe
 qt_status qt_quantize_complete_costs(qt_quantize_run *run, qt_error *err) {
     const qt_batches *judges = qt_judges_of(&run->sources.samples);
     // Fine-tuning moves the weights, so their distance from the original's is no error.
-    if (run->keeps_costs && run->result->check && !run->options->tuning &&
-        (run->result->calibration || qt_fits_in_memory(&run->in)))
+    if (run->keeps_costs && run->result->check && !run->options->tuning)
         QT_TRY(qt_measure_missing_costs(&run->in, &run->out, judges, &run->quantizer, run->losses, err));
     double nats_per_bit = M_LN2 * (run->result->check ? run->result->quality.label_variance : 1);
     for (size_t i = 0; i < run->plan.count; i++) {
@@ -43,8 +42,6 @@ static const char *why_unmeasured(const qt_quantize_run *run) {
         return result->unchecked;
     if (result->is_tuned)
         return "they were not calibrated, and fine-tuning has moved them";
-    if (!result->calibration && !qt_fits_in_memory(&run->in))
-        return "the model is too large to measure without calibration";
     return "they have no effect on the samples";
 }
 

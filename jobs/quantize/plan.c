@@ -153,7 +153,9 @@ qt_status qt_quantize_plan(qt_quantize_run *run, qt_error *err) {
         QT_TRY(qt_fit_plan_to_target(&run->plan, &run->in, &targeting, err));
     warn_of_growth(options, &run->in, &run->plan);
     QT_TRY(qt_backend_open_on_host(&run->backend, &options->compute, err));
-    run->quantizer = (qt_quantizer){&run->backend, options->seed, options->reporter};
+    run->quantizer =
+        (qt_quantizer){&run->backend, options->seed, options->reporter, .memory = QT_USUAL_MEMORY};
+    run->backend.fixed_point = true;
     if (tuning && qt_has_budget(options))
         QT_TRY(qt_spread_over_rounds(&run->plan, &run->in, tuning->rounds, err));
     if (!options->dry_run)

@@ -8,7 +8,7 @@
 typedef struct qt_quantize_run {
     const qt_quantize_options *options;
     qt_quantize_result *result;
-    qt_communicator *comm; // of the ranks that fine-tune; or NULL
+    qt_communicator *comm; // or NULL
     // Opened.
     const char *output;   // for messages
     qt_temporary scratch; // the folder of a sweep's spool
@@ -74,6 +74,12 @@ qt_status qt_quantize_measure(void *run, uint64_t *file_bytes, qt_error *err);
 // ---- calibrate.c
 
 qt_status qt_quantize_calibrate(qt_quantize_run *run, qt_error *err);
+
+// ---- estimate.c
+
+// Fills in the result's estimate, announces it if the job is long, and refuses one that cannot fit. It sets
+// the quantizer's memory.
+qt_status qt_quantize_estimate(qt_quantize_run *run, qt_error *err);
 
 // ---- history.c
 

@@ -51,8 +51,8 @@ static qt_status forecast(qt_quantize_run *run, const double *distortions, qt_sw
     QT_TRY(qt_budget_spend(&run->budget, err));
     QT_TRY(qt_quantize_measure(run, &point->file_bytes, err));
     QT_TRY(qt_scale_errors(&model, &run->budget, &run->out, distortions, err));
-    QT_TRY(qt_quality_measure(&point->quality, &run->in, &model.dict, &run->sources.samples, &run->backend,
-                              run->options->reporter, err));
+    QT_TRY(qt_quality_measure(&point->quality, &run->in, &model.dict, &run->sources.samples, &run->quantizer,
+                              NULL, err));
     point->quality.divergence += model.missing_kl / M_LN2 / point->quality.label_variance;
     return QT_OK;
 }

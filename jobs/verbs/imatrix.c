@@ -59,7 +59,7 @@ static qt_status measure(qt_request *request, qt_state_dict *imatrix, qt_imatrix
                        "%s: is one of the inputs, which are never written over; give -o another name",
                        job->output);
     const qt_batches *batches = &samples.batches;
-    qt_quantizer quantizer = {&backend, request->common.seed, request->reporter};
+    qt_quantizer quantizer = {&backend, request->common.seed, request->reporter, .memory = QT_USUAL_MEMORY};
     QT_TRY(qt_imatrix_measure(&dict, &theirs, batches, &quantizer, imatrix, err));
     *result = (qt_imatrix_result){job->output, (int64_t)imatrix->tensors.count / 2, batches->tokens};
     int64_t chunks = 0;

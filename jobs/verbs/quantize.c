@@ -62,6 +62,8 @@ static const qt_option own[] = {
     {"report", FIELD(report), "FILE", "also write a page of HTML on size, quality and layers"},
     {"write-recipe", FIELD(recipe_output), "FILE", "also write each tensor's encoding as a recipe"},
     {"allow-collapse", FIELD(allow_collapse), NULL, "write the result even if its quality has collapsed"},
+    {"max-memory", QT_SIZE_FIELD(quantize_job, options.max_memory), "SIZE",
+     "take at most this much memory, such as 4GB; more than the usual 2 GiB makes a large model faster"},
     {"dry-run", FIELD(dry_run), NULL, "show what each rule takes and its size, and write nothing"},
 };
 static const qt_option_group group = QT_GROUP("Options", own);
@@ -151,7 +153,13 @@ json_t *qt_quantized_json(const qt_request *request, const void *answer) {
         result->budget_bytes ? json_integer((json_int_t)result->budget_bytes) : json_null(), "calibration",
         calibration_json(result), "check", qt_check_to_json(result), "costs", costs_json(result), "tensors",
         qt_json_list(result->tensors, result->tensor_count, sizeof *result->tensors, tensor_json));
-    return dry_run ? qt_json_with_rules(record, result) : record;
+    const qt_estimate *estimate = &result->estimate;
+    if (dry_run)
+        return qt_json_with_rules(record, result);
+    return qt_json_with(record, "estimate",
+                        json_pack("{s:o, s:I, s:I}", "seconds", qt_json_number(estimate->seconds),
+                                  "memory_bytes", (json_int_t)estimate->memory_bytes, "disk_bytes",
+                                  (json_int_t)estimate->disk_bytes));
 }
 
 qt_status qt_answer_quantized(qt_request *request, const qt_quantize_result *result, qt_status status,
@@ -327,6 +335,7 @@ static qt_status settle(qt_request *request, qt_recipe *recipe, json_t *settings
     job->input = request->operands.count ? request->operands.items[0] : NULL;
     job->overwrite = request->common.force;
     job->compute = qt_request_compute(request);
+    job->comm = job->dry_run || job->sweep.count ? NULL : request->comm;
     job->seed = request->common.seed;
     job->calibration.task = tuning->task;
     job->output_is_piped = request->output_is_piped;
@@ -358,10 +367,9 @@ static qt_status run(qt_request *request, qt_error *err) {
     ((quantize_job *)request->arguments)->options.step = step;
     if (request->batch.out_folder)
         return qt_quantize_many(request, err);
-    // Only fine-tuning is shared, and only the first rank has a result.
     bool is_first = !request->ranks.rank;
     QT_AUTO(qt_quantize_result) result = {0};
-    qt_status status = job->tuning || is_first ? qt_quantize(job, &result, err) : QT_OK;
+    qt_status status = job->comm || is_first ? qt_quantize(job, &result, err) : QT_OK;
     result.is_dry_run = job->dry_run;
     if (status == QT_OK && is_first && job->recipe_output)
         QT_TRY(qt_write_chosen_recipe(job->recipe_output, &result, job->overwrite, err));

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { STAGED_FLOATS = 1 << 15 };
+enum { STAGED_FLOATS = 1 << 15, MESSAGE_BYTES = 16 << 20 };
 
 static int variable(const char *name, int otherwise) {
     const char *text = getenv(name);
@@ -31,9 +31,14 @@ void qt_comm_leave(qt_communicator *comm) {
     comm->mpi = NULL;
 }
 
+void qt_comm_broadcast_from(qt_communicator *comm, int rank, void *bytes, size_t size) {
+    for (size_t done = 0; comm && done < size; done += MESSAGE_BYTES)
+        qt_mpi_broadcast(comm->mpi, rank, (char *)bytes + done,
+                         (int)qt_min(MESSAGE_BYTES, (int64_t)(size - done)));
+}
+
 void qt_comm_broadcast(qt_communicator *comm, void *bytes, size_t size) {
-    if (comm)
-        qt_mpi_broadcast(comm->mpi, bytes, (int)size);
+    qt_comm_broadcast_from(comm, 0, bytes, size);
 }
 
 void qt_comm_sum(qt_communicator *comm, double *values, int count) {
@@ -91,4 +96,12 @@ void qt_comm_finish_sums(qt_communicator *comm, qt_backend *backend) {
         qt_cuda_finish_sums(backend);
     else
         qt_mpi_wait(comm->mpi);
+}
+
+void qt_comm_sum_floats(qt_communicator *comm, qt_backend *backend, float *values, int64_t count) {
+    const int64_t most = MESSAGE_BYTES / sizeof(float);
+    for (int64_t first = 0; comm && first < count; first += most) {
+        qt_comm_start_sum(comm, backend, values + first, qt_min(most, count - first));
+        qt_comm_finish_sums(comm, backend);
+    }
 }

@@ -27,6 +27,7 @@ static inline int qt_comm_rank(const qt_communicator *comm) {
 
 // In host memory: rank 0's bytes go to all, and all get the sums.
 void qt_comm_broadcast(qt_communicator *comm, void *bytes, size_t size);
+void qt_comm_broadcast_from(qt_communicator *comm, int rank, void *bytes, size_t size);
 void qt_comm_sum(qt_communicator *comm, double *values, int count);
 bool qt_comm_any(qt_communicator *comm, bool mine);
 
@@ -34,3 +35,5 @@ bool qt_comm_any(qt_communicator *comm, bool mine);
 void qt_comm_start_sum(qt_communicator *comm, qt_backend *backend, float *values, int64_t count);
 void qt_comm_poll(qt_communicator *comm);
 void qt_comm_finish_sums(qt_communicator *comm, qt_backend *backend);
+// The same at once, for any count.
+void qt_comm_sum_floats(qt_communicator *comm, qt_backend *backend, float *values, int64_t count);

@@ -61,8 +61,8 @@ void qt_mpi_end(qt_mpi *mpi) {
     free(mpi);
 }
 
-void qt_mpi_broadcast(qt_mpi *mpi, void *bytes, int size) {
-    mpi->MPI_Bcast(bytes, size, mpi->bytes, 0, mpi->world);
+void qt_mpi_broadcast(qt_mpi *mpi, int from, void *bytes, int size) {
+    mpi->MPI_Bcast(bytes, size, mpi->bytes, from, mpi->world);
 }
 
 void qt_mpi_add(qt_mpi *mpi, double *values, int count) {

@@ -17,7 +17,8 @@ void qt_mpi_end(qt_mpi *mpi) {
     (void)mpi;
 }
 
-void qt_mpi_broadcast(qt_mpi *mpi, void *bytes, int size) {
+void qt_mpi_broadcast(qt_mpi *mpi, int from, void *bytes, int size) {
+    (void)from;
     (void)mpi, (void)bytes, (void)size;
 }
 

@@ -292,21 +292,35 @@ static step_place place_of(const qt_stack *stack, int64_t step) {
     return (step_place){within == per_block - 1 ? FEED_FORWARD : CROSS, block};
 }
 
-const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t step) {
+typedef struct sublayer_end {
+    const qt_linear *out; // NULL unless the step is a sublayer
+    float dropout;
+    const qt_layer_norm *norm, *result_norm;
+} sublayer_end;
+
+static sublayer_end end_of(const qt_stack *stack, int64_t step) {
     step_place place = place_of(stack, step);
-    switch (place.kind) {
-    case SELF:
-        return stack->blocks[place.block].self.result_norm.gain ? NULL
-                                                                : stack->blocks[place.block].self.out.weight;
-    case CROSS:
-        return stack->blocks[place.block].cross.out.weight;
-    case FEED_FORWARD:
-        return stack->blocks[place.block].feed_forward_result_norm.gain
-                   ? NULL
-                   : stack->blocks[place.block].down.weight;
-    default:
-        return NULL;
-    }
+    if (place.kind == EMBEDDING || place.kind == FINISH)
+        return (sublayer_end){0};
+    const qt_block *block = &stack->blocks[place.block];
+    if (place.kind == FEED_FORWARD)
+        return (sublayer_end){&block->down, stack->dropout, &block->feed_forward_norm,
+                              &block->feed_forward_result_norm};
+    const qt_attention_layer *layer = place.kind == SELF ? &block->self : &block->cross;
+    return (sublayer_end){&layer->out, stack->attended_dropout, &layer->norm, &layer->result_norm};
+}
+
+const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t step) {
+    sublayer_end end = end_of(stack, step);
+    return end.out && !end.result_norm->gain ? end.out->weight : NULL;
+}
+
+qt_value *qt_stack_finish_step(qt_tape *tape, const qt_stack *stack, int64_t step, qt_value *x,
+                               qt_value *inner) {
+    sublayer_end end = end_of(stack, step);
+    return end.out ? leave_sublayer(tape, stack, (residual_stream){x, false}, inner, end.out, end.dropout,
+                                    end.norm, end.result_norm)
+                   : NULL;
 }
 
 const qt_experts *qt_stack_step_experts(const qt_stack *stack, int64_t step) {

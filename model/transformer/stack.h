@@ -111,6 +111,9 @@ qt_value *qt_stack_step(qt_tape *tape, const qt_stack *stack, const qt_stack_inp
                         qt_value *x);
 // A sublayer's output projection, if the step adds its result as it is to the residual stream `x`; or NULL.
 const qt_weight *qt_stack_step_output_projection(const qt_stack *stack, int64_t step);
+// The rest of such a step, given the inputs of that projection.
+qt_value *qt_stack_finish_step(qt_tape *tape, const qt_stack *stack, int64_t step, qt_value *x,
+                               qt_value *inner);
 const qt_experts *qt_stack_step_experts(const qt_stack *stack, int64_t step); // or NULL
 
 qt_keys_and_values qt_project_keys_and_values(qt_tape *tape, const qt_attention_layer *layer, qt_value *x);

@@ -132,6 +132,7 @@ class QuantizeOptions(TypedDict, total=False):
     report: Path | None
     write_recipe: Path | None
     allow_collapse: bool | None
+    max_memory: float | str | None
     dry_run: bool | None
     calibration: Path | None
     calibration_tokens: int | None

@@ -96,11 +96,37 @@ qt_status qt_budget_open(qt_budget *budget, uint64_t *smallest, qt_error *err) {
     return QT_OK;
 }
 
+typedef struct forecaster {
+    qt_budget *budget;
+    qt_spool *spool;
+    char note[32];
+} forecaster;
+
+typedef struct note_name {
+    char text[64];
+} note_name;
+
+static note_name name_of(const forecaster *f, size_t index) {
+    note_name name;
+    snprintf(name.text, sizeof name.text, QT_SPOOL_PASSING "%s/%zu", f->note, index);
+    return name;
+}
+
 static qt_status forecast_tensor(void *user, size_t index, const qt_encoding *encoding,
                                  const qt_layer_statistics *statistics, qt_error *err) {
-    qt_budget *budget = user;
-    return qt_forecast_make(&budget->forecasts[index], budget->quantizer, budget->dict->tensors.items[index],
-                            encoding, statistics, err);
+    const forecaster *f = user;
+    const qt_budget *budget = f->budget;
+    qt_forecast forecast = {0};
+    QT_TRY(qt_forecast_make(&forecast, budget->quantizer, budget->dict->tensors.items[index], encoding,
+                            statistics, err));
+    return qt_spool_put(f->spool, name_of(f, index).text, &forecast, sizeof forecast, err);
+}
+
+static qt_status recall_forecast(void *user, size_t index, bool *found, qt_error *err) {
+    const forecaster *f = user;
+    const qt_attachment *note = qt_spool_find(f->spool, name_of(f, index).text);
+    *found = note != NULL;
+    return note ? qt_attachment_read(note, &f->budget->forecasts[index], sizeof(qt_forecast), err) : QT_OK;
 }
 
 // A tensor without statistics counts like the typical one that has some.
@@ -140,16 +166,18 @@ static uint64_t forecast_key(const qt_budget *budget) {
 
 qt_status qt_budget_forecast(qt_budget *budget, qt_calibration *calibration, qt_spool *spool, qt_error *err) {
     size_t size = budget->plan->count * sizeof *budget->forecasts;
-    char note[32];
-    snprintf(note, sizeof note, "forecasts/%" PRIx64, forecast_key(budget));
+    forecaster f = {budget, .spool = spool};
+    const char *note = f.note;
+    snprintf(f.note, sizeof f.note, "forecasts/%" PRIx64, forecast_key(budget));
     if (qt_spool_find(spool, note))
         return qt_spool_exchange(spool, note, budget->forecasts, size, err);
     const qt_encoding **wanted = NULL;
     QT_TRY(QT_NEW(&budget->arena, wanted, budget->plan->count, err));
     for (size_t i = 0; i < budget->plan->count; i++)
         wanted[i] = is_open(budget, i) ? &budget->shares[i].claimant.stand_in : NULL;
-    qt_layer_visitor visitor = {wanted,       budget->plan->count,         forecast_tensor,      budget,
-                                budget->dict, budget->quantizer->reporter, "dividing the budget"};
+    qt_layer_visitor visitor = {
+        wanted,       budget->plan->count,         forecast_tensor,      recall_forecast, &f, spool,
+        budget->dict, budget->quantizer->reporter, "dividing the budget"};
     QT_TRY(qt_calibration_walk(calibration, NULL, &visitor, err));
     align_units(budget);
     favour_small_tables(budget);

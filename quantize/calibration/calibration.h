@@ -13,6 +13,7 @@
 #pragma once
 
 #include "quantize/calibration/collected.h"
+#include "quantize/calibration/footprint.h"
 #include "quantize/calibration/sensitivity.h"
 
 // A zeroed one, like NULL, has nothing to tell.
@@ -20,7 +21,7 @@ typedef struct qt_calibration {
     const qt_collected *collected; // measured elsewhere. With them, all the rest stays zeroed
     const qt_samples *samples;
     const qt_quantizer *quantizer;
-    qt_hooked_model dense;
+    qt_model model; // only bound
     qt_sensitivity sensitivity;
 } qt_calibration;
 
@@ -36,16 +37,20 @@ typedef struct qt_layer_visitor {
     const qt_encoding **wanted;
     size_t count;
     // `statistics` is NULL where there are none: the model does not use the tensor, or not along that axis.
+    // It puts its result in the spool, and one rank is called for each tensor.
     qt_status (*visit)(void *user, size_t tensor, const qt_encoding *encoding,
                        const qt_layer_statistics *statistics, qt_error *err);
+    // Takes that result from the spool, if this rank, another or an earlier run has put it there.
+    qt_status (*recall)(void *user, size_t tensor, bool *found, qt_error *err);
     void *user;
-    const qt_state_dict *dict; // these three are for progress
+    qt_spool *spool;
+    const qt_state_dict *dict;
     const qt_reporter *reporter;
-    const char *task;
+    const char *task; // for progress; it differs between a run's walks
 } qt_layer_visitor;
 
 // Visits the wanted tensors in the order in which the model runs. `quantized` has the dense model's tensors,
 // and visits are to change them there: later statistics then include the drift. With NULL, the statistics are
 // rough ones from fewer samples. Without a `calibration` there are none, and the order is the dict's.
-qt_status qt_calibration_walk(qt_calibration *calibration, const qt_state_dict *quantized,
+qt_status qt_calibration_walk(const qt_calibration *calibration, const qt_state_dict *quantized,
                               const qt_layer_visitor *visitor, qt_error *err);

@@ -75,7 +75,7 @@ static qt_status route_batch(layer *l, const qt_activations *x, const float *rou
     QT_TRY(QT_NEW(&scratch, logits, x->rows * experts->count, err));
     QT_TRY(QT_NEW(&scratch, weights, experts->chosen, err));
     QT_TRY(QT_NEW(&scratch, picked, experts->chosen, err));
-    multiply(l->backend, x->bytes.owned, x->rows, experts->router.weight, router, logits);
+    multiply(l->backend, x->data, x->rows, experts->router.weight, router, logits);
     for (int64_t row = 0; row < x->rows; row++) {
         qt_choose_experts(logits + row * experts->count, experts->count, experts->chosen, experts->normalises,
                           picked, weights);
@@ -230,8 +230,7 @@ static void take_row(expert_job *job, size_t batch, int64_t row, float emphasis)
     int64_t width = job->l->width;
     const qt_activations *from[2] = {&served(walk)[batch], &walk->exact[batch]};
     for (int i = 0; i < (walk->quantized ? 2 : 1); i++)
-        memcpy(job->x[i] + job->rows * width, (const float *)from[i]->bytes.owned + row * width,
-               (size_t)width * sizeof(float));
+        memcpy(job->x[i] + job->rows * width, from[i]->data + row * width, (size_t)width * sizeof(float));
     job->roots[job->rows++] = sqrtf(emphasis);
 }
 
@@ -337,7 +336,8 @@ qt_status qt_visit_experts(const qt_expert_walk *walk, qt_error *err) {
     QT_TRY(route(&l, err));
     for (int which = 0; which < MATRICES; which++)
         QT_TRY(average_rows(&l, which, err));
-    for (int64_t expert = 0; expert < walk->experts->count; expert++)
+    for (int64_t expert = qt_comm_rank(walk->comm); expert < walk->experts->count;
+         expert += qt_comm_size(walk->comm))
         if (wants_expert(walk, expert))
             QT_TRY(visit_expert(&l, expert, err));
     return QT_OK;

@@ -22,6 +22,7 @@ typedef struct qt_expert_walk {
     const qt_activations *exact, *drifted;
     size_t batches;
     const qt_state_dict *quantized;
+    const qt_communicator *comm; // its ranks take the experts in turn
 
     const qt_encoding *const *wanted; // for each tensor; NULL for one that is not to be visited
     qt_status (*visit)(void *user, size_t tensor, const qt_layer_statistics *statistics, qt_error *err);

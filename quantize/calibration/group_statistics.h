@@ -5,12 +5,13 @@
 //
 // x comes from the model as quantized so far, and d is the dense model's value less that model's. A token's
 // weight w is the root of its share of the gradient's energy, much as GuidedQuant (Kim et al., 2025) weighs
-// tokens by their gradients. Even and odd batches keep their drift apart, so that its noise can be told.
+// tokens by their gradients. One that was not probed gets the mean of those. Even and odd batches keep their
+// drift apart, so that its noise can be told.
 #pragma once
 
 #include "quantize/calibration/sensitivity.h"
 #include "quantize/calibration/stream.h"
-#include "quantize/tensor.h"
+#include "quantize/hessian_factor.h"
 
 typedef struct qt_group_statistics {
     const qt_layer_group *group;
@@ -21,17 +22,19 @@ typedef struct qt_group_statistics {
     // The group's one layer ends the step. It then also answers for the drift of the residual stream, and
     // gathering moves the dense stream on.
     bool ends_step;
-    // Results.
+    qt_status (*on_batch)(void *user, double share, qt_error *err); // with the share that is done
+    void *user;
+    // Results, in host memory and summed over the ranks.
     float *hessian;
     float *drift[2]; // [the layer's outputs if it ends the step, else inputs; inputs]
     double samples;
+    qt_hessian_factor factor;
     qt_arena arena;
 } qt_group_statistics;
 
-qt_status qt_group_statistics_gather(qt_group_statistics *gathered, const qt_reporter *reporter,
-                                     qt_error *err);
+// It leaves both streams' models at rest.
+qt_status qt_group_statistics_gather(qt_group_statistics *gathered, qt_error *err);
 void qt_group_statistics_release(qt_group_statistics *gathered);
 
-// For one of the group's layers. It borrows from the statistics and from `arena`.
-qt_status qt_group_layer_statistics(const qt_group_statistics *gathered, const qt_weight *layer,
-                                    qt_arena *arena, qt_layer_statistics *statistics, qt_error *err);
+// For one of the group's layers, which share the Hessian's factor.
+qt_layer_statistics qt_group_layer_statistics(qt_group_statistics *gathered, const qt_weight *layer);

@@ -1,41 +1,31 @@
 #include "quantize/calibration/hooked_model.h"
 
 #include "base/numbers.h"
-#include "quantize/calibration/predictions.h"
-
-static const size_t MOST_LOADED_BYTES = (size_t)1 << 30;
-
-static bool is_announced(const qt_weight *weight) {
-    return weight->multiplied || weight->looked_up;
-}
-
-static qt_status load(qt_hooked_model *hooked, size_t index, qt_error *err) {
-    qt_weight *weight = hooked->model.weights.all.items[index];
-    size_t bytes = (size_t)(weight->rows * weight->columns) * sizeof(float);
-    if (hooked->loaded_bytes + bytes > MOST_LOADED_BYTES)
-        qt_hooked_model_unload(hooked);
-    qt_bytes_release(&hooked->loaded[index]);
-    QT_TRY(qt_bytes_allocate(&hooked->loaded[index], bytes, err));
-    QT_TRY(qt_weight_read(weight, hooked->loaded[index].owned, err));
-    weight->values = hooked->loaded[index].owned;
-    hooked->loaded_bytes += bytes;
-    return QT_OK;
-}
+#include "kernels/cuda/cuda.h"
 
 qt_status qt_hooked_model_load(qt_hooked_model *hooked, const qt_weight *weight, qt_error *err) {
-    for (size_t i = 0; !weight->values && i < hooked->model.weights.all.count; i++)
-        if (hooked->model.weights.all.items[i] == weight)
-            return load(hooked, i, err);
-    return QT_OK;
+    if (weight->values || !weight->tensor)
+        return QT_OK;
+    size_t bytes = (size_t)(weight->rows * weight->columns) * sizeof(float);
+    if (hooked->loaded_bytes + bytes > hooked->room)
+        qt_hooked_model_unload(hooked);
+    qt_weight *own = (qt_weight *)weight; // a hook only reads it, but it is this model's
+    QT_TRY(QT_PUSH(&hooked->of_loaded, &hooked->loaded, own, err));
+    hooked->loaded_bytes += bytes;
+    return qt_weight_load_decoded(&hooked->model.weights, own, &hooked->of_loaded, err);
 }
 
 void qt_hooked_model_unload(qt_hooked_model *hooked) {
-    for (size_t i = 0; i < hooked->model.weights.all.count; i++)
-        if (is_announced(hooked->model.weights.all.items[i])) {
-            hooked->model.weights.all.items[i]->values = NULL;
-            qt_bytes_release(&hooked->loaded[i]);
-        }
-    hooked->loaded_bytes = 0;
+    for (size_t i = 0; i < hooked->loaded.count; i++)
+        hooked->loaded.items[i]->values = NULL;
+    qt_arena_release(&hooked->of_loaded);
+    hooked->loaded.count = hooked->loaded.capacity = hooked->loaded_bytes = 0;
+}
+
+void qt_hooked_model_rest(qt_hooked_model *hooked) {
+    qt_hooked_model_unload(hooked);
+    qt_pool_release(&hooked->tape.memory);
+    qt_return_freed_memory();
 }
 
 static void observe(void *user, qt_tape *tape, const qt_use *use) {
@@ -48,21 +38,21 @@ static void observe(void *user, qt_tape *tape, const qt_use *use) {
     tape->failed |= hooked->status != QT_OK;
 }
 
-qt_status qt_hooked_model_open(qt_hooked_model *hooked, const qt_state_dict *dict, qt_backend *backend,
-                               qt_error *err) {
+qt_status qt_hooked_model_open(qt_hooked_model *hooked, const qt_state_dict *dict,
+                               const qt_quantizer *quantizer, qt_error *err) {
+    qt_backend *backend = qt_cuda_unstaged(quantizer->backend);
+    hooked->host = quantizer->backend;
     hooked->tape = (qt_tape){.backend = backend, .observer = observe, .observer_user = hooked};
     QT_TRY(qt_model_bind(&hooked->model, dict, backend, err));
     qt_weights *weights = &hooked->model.weights;
-    QT_TRY(QT_NEW(&weights->arena, hooked->loaded, weights->all.count, err));
     for (size_t i = 0; i < weights->all.count; i++)
-        if (!is_announced(weights->all.items[i]))
-            QT_TRY(load(hooked, i, err));
+        if (!qt_is_announced(weights->all.items[i]))
+            QT_TRY(qt_weight_load_decoded(weights, weights->all.items[i], &weights->arena, err));
     return QT_OK;
 }
 
 void qt_hooked_model_release(qt_hooked_model *hooked) {
-    for (size_t i = 0; hooked->loaded && i < hooked->model.weights.all.count; i++)
-        qt_bytes_release(&hooked->loaded[i]);
+    qt_hooked_model_rest(hooked);
     qt_tape_release(&hooked->tape);
     qt_model_release(&hooked->model);
     *hooked = (qt_hooked_model){0};
@@ -89,17 +79,14 @@ qt_status qt_hooked_model_check(const qt_hooked_model *hooked, qt_error *err) {
     return qt_backend_check(hooked->tape.backend, err);
 }
 
-qt_status qt_hooked_model_probe(qt_hooked_model *hooked, const qt_model_input *input, uint64_t key,
-                                qt_observer *observer, void *user, int64_t *predictions, qt_error *err) {
-    const qt_model *model = &hooked->model;
-    qt_hooked_model_start(hooked, true, observer, user);
-    qt_value *logits = qt_model_logits(model, &hooked->tape, qt_model_features(model, &hooked->tape, input));
-    if (logits) {
-        *predictions += qt_probe_logits(model, input, logits, key);
-        logits->gradient = logits->data;
-        qt_tape_backward(&hooked->tape);
-    }
-    return qt_hooked_model_check(hooked, err);
+void *qt_on_host(qt_tape *tape, const void *data, int64_t count, qt_bytes *copy) {
+    if (tape->backend->kernels->host_memory)
+        return (void *)data;
+    qt_error ignored;
+    if (qt_bytes_allocate(copy, (size_t)count * sizeof(float), &ignored) == QT_OK)
+        QT_RUN(tape->backend, download, copy->owned, data, copy->size);
+    tape->failed |= !copy->owned;
+    return copy->owned;
 }
 
 int64_t qt_widest_layer(const qt_model *model) {

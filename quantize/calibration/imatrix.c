@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "convert/gguf/gguf.h"
 #include "convert/gguf/imatrix.h"
+#include "quantize/calibration/footprint.h"
 #include "quantize/calibration/hooked_model.h"
 #include "regexes/families.h"
 
@@ -132,8 +133,10 @@ static void observe(void *user, qt_tape *tape, const qt_use *use) {
     if (tape->failed)
         return;
     double *squares = sums->squares + at->matrix * sums->inputs;
-    for (int64_t row = 0; row < use->rows; row++) {
-        const float *x = use->inputs + row * sums->inputs;
+    QT_AUTO(qt_bytes) copy = {0};
+    const float *inputs = qt_on_host(tape, use->inputs, use->rows * sums->inputs, &copy);
+    for (int64_t row = 0; inputs && row < use->rows; row++) {
+        const float *x = inputs + row * sums->inputs;
         for (int64_t i = 0; i < sums->inputs; i++)
             squares[i] += (double)x[i] * x[i];
     }
@@ -160,7 +163,8 @@ qt_status qt_imatrix_measure(const qt_state_dict *dict, const qt_llama_cpp_model
                              qt_error *err) {
     QT_AUTO(meter) m = {.theirs = theirs};
     QT_TRY(QT_NEW(&m.arena, m.sums, dict->tensors.count, err));
-    QT_TRY(qt_hooked_model_open(&m.dense, dict, quantizer->backend, err));
+    QT_TRY(qt_hooked_model_open(&m.dense, dict, quantizer, err));
+    m.dense.room = qt_footprint_of_runs(&m.dense.model, batches, 1, quantizer->memory).weights;
     const qt_model *model = &m.dense.model;
     for (size_t i = 0; i < batches->count; i++) {
         QT_TRY(qt_check_stop(quantizer->reporter, err));

@@ -3,11 +3,21 @@
 #include "ckpt/encodings/int.h"
 #include "ckpt/minifloat.h"
 #include "model/engine/rounded_inputs.h"
+#include "quantize/calibration/footprint.h"
+#include "quantize/pieces.h"
+
+#include <string.h>
 
 typedef struct watcher {
-    const qt_model *model;
+    qt_hooked_model dense;
+    const qt_batches *batches;
     qt_plan *plan;
+    float *peaks; // of the batch at hand, for each tensor
 } watcher;
+
+static void watcher_release(watcher *w) {
+    qt_hooked_model_release(&w->dense);
+}
 
 static bool has_static_inputs(const qt_plan_entry *entry) {
     return entry->stage && qt_as_int(&entry->encoding) && entry->encoding.integer.inputs.is_static;
@@ -22,34 +32,56 @@ int64_t qt_first_with_static_inputs(const qt_plan *plan, const qt_state_dict *di
 }
 
 static void watch(void *user, qt_tape *tape, const qt_use *use) {
-    (void)tape;
     const watcher *w = user;
-    int64_t index = use->inputs ? qt_tensor_index_of(w->model, use->weight) : -1;
+    int64_t index = use->inputs ? qt_tensor_index_of(&w->dense.model, use->weight) : -1;
     if (index < 0 || !has_static_inputs(&w->plan->entries[index]))
         return;
-    float peak = w->plan->entries[index].input_peak;
+    QT_AUTO(qt_bytes) copy = {0};
+    const float *inputs = qt_on_host(tape, use->inputs, use->rows * use->weight->columns, &copy);
+    int64_t count = inputs ? use->rows * use->weight->columns : 0;
+    float peak = w->peaks[index];
 #pragma omp simd reduction(max : peak)
-    for (int64_t i = 0; i < use->rows * use->weight->columns; i++)
-        peak = fabsf(use->inputs[i]) > peak ? fabsf(use->inputs[i]) : peak;
-    w->plan->entries[index].input_peak = peak;
+    for (int64_t i = 0; i < count; i++)
+        peak = fabsf(inputs[i]) > peak ? fabsf(inputs[i]) : peak;
+    w->peaks[index] = peak;
 }
 
-qt_status qt_measure_input_peaks(qt_calibration *calibration, qt_plan *plan, qt_error *err) {
-    qt_hooked_model *dense = &calibration->dense;
-    const qt_batches *batches = &calibration->samples->batches;
-    const qt_reporter *reporter = calibration->quantizer->reporter;
-    watcher w = {&dense->model, plan};
-    for (size_t batch = 0; batch < batches->count; batch++) {
-        QT_TRY(qt_check_stop(reporter, err));
-        qt_hooked_model_start(dense, false, watch, &w);
-        qt_model_logits(w.model, &dense->tape,
-                        qt_model_features(w.model, &dense->tape, &batches->items[batch]));
-        QT_TRY(qt_hooked_model_check(dense, err));
-        qt_report_progress(reporter, "measuring the layers' inputs", (int64_t)batch + 1,
-                           (int64_t)batches->count, "batches");
-    }
-    qt_hooked_model_unload(dense);
+static qt_status watch_batch(void *user, int64_t batch, qt_buffer *result, qt_error *err) {
+    watcher *w = user;
+    w->peaks = qt_buffer_extend(result, w->plan->count * sizeof *w->peaks);
+    if (!w->peaks)
+        return QT_FAIL_MEMORY(err);
+    memset(w->peaks, 0, result->size);
+    qt_hooked_model_start(&w->dense, false, watch, w);
+    qt_model_logits(&w->dense.model, &w->dense.tape,
+                    qt_model_features(&w->dense.model, &w->dense.tape, &w->batches->items[batch]));
+    return qt_hooked_model_check(&w->dense, err);
+}
+
+static qt_status add_peaks(void *user, int64_t batch, const qt_bytes *result, qt_error *err) {
+    (void)batch;
+    qt_plan *plan = ((watcher *)user)->plan;
+    const float *peaks = (const void *)result->data;
+    QT_TRY(qt_check_piece(result, plan->count * sizeof *peaks, err));
+    for (size_t i = 0; i < plan->count; i++)
+        plan->entries[i].input_peak = fmaxf(plan->entries[i].input_peak, peaks[i]);
     return QT_OK;
+}
+
+qt_status qt_measure_input_peaks(const qt_calibration *calibration, qt_plan *plan, qt_spool *spool,
+                                 qt_error *err) {
+    const qt_quantizer *quantizer = calibration->quantizer;
+    QT_AUTO(watcher) w = {.batches = &calibration->samples->batches, .plan = plan};
+    QT_TRY(qt_hooked_model_open(&w.dense, calibration->model.dict, quantizer, err));
+    w.dense.room = qt_footprint_of_runs(&w.dense.model, w.batches, 1, quantizer->memory).weights;
+    qt_pieces batches = {"peaks",
+                         (int64_t)w.batches->count,
+                         watch_batch,
+                         add_peaks,
+                         &w,
+                         quantizer->reporter,
+                         "measuring the layers' inputs"};
+    return qt_work_through(&batches, spool, err);
 }
 
 // In groups it is the factor that gives the largest group the largest E4M3 scale.

@@ -24,9 +24,10 @@ static prediction prediction_at(const qt_model *model, const qt_model_input *inp
     return (prediction){offsets[0] * width + index % width, offsets[1] - offsets[0], width};
 }
 
-static void take_log_softmax(const qt_model *model, const qt_model_input *input, qt_value *logits) {
+static void take_log_softmax(qt_backend *host, const qt_model *model, const qt_model_input *input,
+                             qt_value *logits) {
     if (model->head_kind != QT_HEAD_SPAN) {
-        QT_RUN(model->weights.backend, log_softmax, logits->rows, logits->width, 1, logits->data);
+        QT_RUN(host, log_softmax, logits->rows, logits->width, 1, logits->data);
         return;
     }
     for (int64_t index = 0; index < prediction_count(model, input, logits); index++) {
@@ -78,7 +79,8 @@ static bool is_gaussian(const qt_model *model) {
     return model->head_kind == QT_HEAD_NUMBER || model->head_kind == QT_HEAD_EMBEDDING;
 }
 
-int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_value *logits, uint64_t key) {
+int64_t qt_probe_logits(qt_backend *host, const qt_model *model, const qt_model_input *input,
+                        qt_value *logits, uint64_t key) {
     int64_t count = prediction_count(model, input, logits);
     if (is_gaussian(model) || model->head_kind == QT_HEAD_LABELS) {
         for (int64_t i = 0; i < logits->rows * logits->width; i++) {
@@ -88,20 +90,19 @@ int64_t qt_probe_logits(const qt_model *model, const qt_model_input *input, qt_v
         }
         return count;
     }
-    take_log_softmax(model, input, logits);
-    qt_parallel(model->weights.backend->threads, count, probe_prediction,
-                &(probing){model, input, logits, key});
+    take_log_softmax(host, model, input, logits);
+    qt_parallel(host->threads, count, probe_prediction, &(probing){model, input, logits, key});
     return count;
 }
 
-double qt_logits_divergence(const qt_model *model, const qt_model_input *input, qt_value *dense,
-                            qt_value *other, int64_t *predictions) {
+double qt_logits_divergence(qt_backend *host, const qt_model *model, const qt_model_input *input,
+                            qt_value *dense, qt_value *other, int64_t *predictions) {
     *predictions = prediction_count(model, input, dense);
     bool is_number = is_gaussian(model);
     bool are_labels = model->head_kind == QT_HEAD_LABELS;
     if (!is_number && !are_labels) {
-        take_log_softmax(model, input, dense);
-        take_log_softmax(model, input, other);
+        take_log_softmax(host, model, input, dense);
+        take_log_softmax(host, model, input, other);
     }
     double sum = 0;
     for (int64_t i = 0; i < dense->rows * dense->width; i++) {

@@ -1,32 +1,80 @@
 #include "quantize/calibration/quality.h"
 
+#include "quantize/calibration/footprint.h"
 #include "quantize/calibration/hooked_model.h"
 #include "quantize/calibration/predictions.h"
+#include "quantize/fingerprint.h"
+#include "quantize/pieces.h"
 #include "tasks/evaluate.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
-typedef struct contender {
-    qt_hooked_model hooked;
-    double loss, scored;
-    qt_value *logits;
-} contender;
+typedef struct sums {
+    double losses[2], scored, nats, agreement, predictions;
+} sums;
 
-static void contender_release(contender *c) {
-    qt_hooked_model_release(&c->hooked);
+typedef struct contest {
+    qt_hooked_model models[2]; // the dense one, and the quantized one
+    const qt_batches *judges;
+    sums totals;
+} contest;
+
+static void contest_release(contest *c) {
+    qt_hooked_model_release(&c->models[0]);
+    qt_hooked_model_release(&c->models[1]);
 }
 
-static qt_status run(contender *c, const qt_model_input *input, qt_error *err) {
-    const qt_model *model = &c->hooked.model;
-    qt_tape *tape = &c->hooked.tape;
-    qt_hooked_model_start(&c->hooked, false, NULL, NULL);
+// The logits are on the host, in the tape's memory or in `copy`.
+static qt_status run(qt_hooked_model *hooked, const qt_model_input *input, double *loss, double *scored,
+                     qt_value *logits, qt_bytes *copy, qt_error *err) {
+    const qt_model *model = &hooked->model;
+    qt_tape *tape = &hooked->tape;
+    qt_hooked_model_start(hooked, false, NULL, NULL);
     qt_value *features = qt_model_features(model, tape, input);
     const qt_value *losses = qt_model_loss_of_features(model, tape, input, features, 0);
-    c->logits = qt_model_logits(model, tape, features);
-    QT_TRY(qt_hooked_model_check(&c->hooked, err));
-    for (int64_t row = 0; row < losses->rows; row++)
-        c->loss += input->unlabelled ? NAN : losses->data[2 * row + 1];
-    c->scored += (double)losses->rows;
+    const qt_value *found = qt_model_logits(model, tape, features);
+    QT_TRY(qt_hooked_model_check(hooked, err));
+    const float *each = qt_on_host(tape, losses->data, 2 * losses->rows, copy);
+    for (int64_t row = 0; each && row < losses->rows; row++)
+        *loss += input->unlabelled ? NAN : each[2 * row + 1];
+    *scored = (double)losses->rows;
+    *logits = *found;
+    logits->data = qt_on_host(tape, found->data, found->rows * found->width, copy);
+    if (!hooked->room)
+        qt_hooked_model_unload(hooked);
+    return qt_hooked_model_check(hooked, err);
+}
+
+static qt_status compare_batch(void *user, int64_t batch, qt_buffer *result, qt_error *err) {
+    contest *c = user;
+    const qt_model_input *input = &c->judges->items[batch];
+    const qt_model *model = &c->models[0].model;
+    QT_AUTO(qt_bytes) first = {0};
+    QT_AUTO(qt_bytes) second = {0};
+    qt_value logits[2];
+    sums own = {0};
+    int64_t predictions = 0;
+    for (int i = 0; i < 2; i++)
+        QT_TRY(run(&c->models[i], input, &own.losses[i], &own.scored, &logits[i], i ? &second : &first, err));
+    own.agreement = qt_logits_agreement(model, &logits[0], &logits[1]);
+    own.nats = qt_logits_divergence(c->models[0].host, model, input, &logits[0], &logits[1], &predictions);
+    own.predictions = (double)predictions;
+    qt_buffer_append(result, &own, sizeof own);
+    return QT_OK;
+}
+
+static qt_status add_batch(void *user, int64_t batch, const qt_bytes *result, qt_error *err) {
+    (void)batch;
+    sums *totals = &((contest *)user)->totals;
+    const sums *own = (const void *)result->data;
+    QT_TRY(qt_check_piece(result, sizeof *own, err));
+    *totals = (sums){{totals->losses[0] + own->losses[0], totals->losses[1] + own->losses[1]},
+                     totals->scored + own->scored,
+                     totals->nats + own->nats,
+                     totals->agreement + own->agreement,
+                     totals->predictions + own->predictions};
     return QT_OK;
 }
 
@@ -45,40 +93,40 @@ static double variance_of_numbers(const qt_batches *batches) {
 }
 
 qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, const qt_state_dict *quantized,
-                             const qt_samples *samples, qt_backend *backend, const qt_reporter *reporter,
+                             const qt_samples *samples, const qt_quantizer *quantizer, qt_spool *spool,
                              qt_error *err) {
-    QT_AUTO(contender) before = {0};
-    QT_AUTO(contender) after = {0};
-    QT_TRY(qt_hooked_model_open(&before.hooked, dense, backend, err));
-    QT_TRY(qt_hooked_model_open(&after.hooked, quantized, backend, err));
-    const qt_model *model = &before.hooked.model;
-    *quality = (qt_quality){.held_out = samples->held_out.count > 0,
-                            .predicts_tokens = model->head_kind <= QT_HEAD_MASKED_TOKEN};
     const qt_batches *judges = qt_judges_of(samples);
-    const qt_model_input *batches = judges->items;
-    size_t count = judges->count;
-    quality->on_own_text = judges->is_own_text;
-    quality->translates = model->has_encoder;
-    double nats = 0;
-    for (size_t batch = 0; batch < count; batch++) {
-        int64_t predictions = 0;
-        QT_TRY(qt_check_stop(reporter, err));
-        QT_TRY(run(&before, &batches[batch], err));
-        QT_TRY(run(&after, &batches[batch], err));
-        quality->agreement += qt_logits_agreement(model, before.logits, after.logits);
-        nats += qt_logits_divergence(model, &batches[batch], before.logits, after.logits, &predictions);
-        quality->predictions += predictions;
-        qt_report_progress(reporter, "comparing with the dense model", (int64_t)batch + 1, (int64_t)count,
-                           "batches");
-    }
+    QT_AUTO(contest) c = {.judges = judges};
+    QT_TRY(qt_hooked_model_open(&c.models[0], dense, quantizer, err));
+    QT_TRY(qt_hooked_model_open(&c.models[1], quantized, quantizer, err));
+    const qt_model *model = &c.models[0].model;
+    c.models[0].room = c.models[1].room = qt_footprint_of_runs(model, judges, 2, quantizer->memory).weights;
+    char name[32]; // the spool may be of a run with other judges
+    snprintf(name, sizeof name, "check/%" PRIx64, qt_judges_fingerprint(model, judges));
+    qt_pieces batches = {name,
+                         (int64_t)judges->count,
+                         compare_batch,
+                         add_batch,
+                         &c,
+                         quantizer->reporter,
+                         "comparing with the dense model"};
+    QT_TRY(qt_work_through(&batches, spool, err));
+    const sums *all = &c.totals;
     bool of_numbers = model->head_kind == QT_HEAD_NUMBER;
     double variance = of_numbers ? variance_of_numbers(judges) : 1;
-    quality->agreement /= (double)quality->predictions;
-    quality->embeds = model->head_kind == QT_HEAD_EMBEDDING;
-    quality->label_variance = variance;
-    quality->divergence = (nats < 0 ? 0 : nats) / variance / M_LN2 / (double)quality->predictions;
-    quality->loss_rise = (after.loss - before.loss) / before.scored / (of_numbers ? 2 * variance : 1) / M_LN2;
-    quality->losses[0] = before.loss / before.scored / qt_loss_unit(model);
-    quality->losses[1] = after.loss / after.scored / qt_loss_unit(model);
+    double unit = all->scored * qt_loss_unit(model);
+    *quality =
+        (qt_quality){.predictions = (int64_t)all->predictions,
+                     .held_out = samples->held_out.count > 0,
+                     .divergence = (all->nats < 0 ? 0 : all->nats) / variance / M_LN2 / all->predictions,
+                     .label_variance = variance,
+                     .losses = {all->losses[0] / unit, all->losses[1] / unit},
+                     .loss_rise = (all->losses[1] - all->losses[0]) / all->scored /
+                                  (of_numbers ? 2 * variance : 1) / M_LN2,
+                     .agreement = all->agreement / all->predictions,
+                     .embeds = model->head_kind == QT_HEAD_EMBEDDING,
+                     .predicts_tokens = model->head_kind <= QT_HEAD_MASKED_TOKEN,
+                     .on_own_text = judges->is_own_text,
+                     .translates = model->has_encoder};
     return QT_OK;
 }

@@ -16,8 +16,9 @@ typedef struct qt_quality {
     bool embeds, predicts_tokens, on_own_text, translates;
 } qt_quality;
 
+// `spool` may be NULL. Else `quantized` is its run's result, and all its ranks call.
 qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, const qt_state_dict *quantized,
-                             const qt_samples *samples, qt_backend *backend, const qt_reporter *reporter,
+                             const qt_samples *samples, const qt_quantizer *quantizer, qt_spool *spool,
                              qt_error *err);
 
 // ---- What the two models make of a few samples, as text: examples.c

@@ -21,13 +21,13 @@ static qt_status copy_sequences(qt_arena *arena, qt_sequences *sequences, qt_err
     return copy_integers(arena, &sequences->offsets, sequences->count + 1, err);
 }
 
-static int64_t label_count(const qt_model *model, const qt_model_input *input) {
+int64_t qt_label_count(const qt_model *model, const qt_model_input *input) {
     if (model->head_kind <= QT_HEAD_MASKED_TOKEN || model->head_kind == QT_HEAD_TAGS)
         return input->scored ? input->scored_count : qt_token_count(input->target);
     return (int64_t)input->target.count * (model->head_kind == QT_HEAD_SPAN ? 2 : 1);
 }
 
-static int64_t number_count(const qt_model *model, const qt_model_input *input) {
+int64_t qt_number_count(const qt_model *model, const qt_model_input *input) {
     return model->embedding ? input->target.count / input->texts
                             : input->target.count * qt_model_classes(model);
 }
@@ -61,7 +61,7 @@ static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_inp
     if (input->numbers) {
         input->labels = NULL;
         input->numbers = (const void *)qt_arena_copy(arena, input->numbers,
-                                                     (size_t)number_count(model, input) * sizeof(float));
+                                                     (size_t)qt_number_count(model, input) * sizeof(float));
         if (!input->numbers)
             return QT_FAIL_MEMORY(err);
     }
@@ -70,7 +70,7 @@ static qt_status copy_input(qt_arena *arena, const qt_model *model, qt_model_inp
     QT_TRY(copy_sequences(arena, &input->target, err));
     QT_TRY(copy_integers(arena, &input->segments, qt_token_count(input->target), err));
     QT_TRY(copy_integers(arena, &input->scored, input->scored_count, err));
-    return copy_integers(arena, &input->labels, label_count(model, input), err);
+    return copy_integers(arena, &input->labels, qt_label_count(model, input), err);
 }
 
 static void count_ids(int64_t *occurrences, qt_sequences sequences) {
@@ -149,7 +149,7 @@ static qt_status draw(qt_samples *samples, qt_task *task, const qt_model *model,
     int64_t most = order.calibration ? qt_max(MOST_COUNTED_TOKENS, 2 * order.calibration) : order.held_out;
     for (int64_t i = 0, seen = 0; i < (int64_t)split.plan.batches && seen < most; i++) {
         QT_TRY(qt_batch_fill(&batch, &split, 1, i, err));
-        if (!label_count(model, &batch.input))
+        if (!qt_label_count(model, &batch.input))
             continue;
         qt_batches *batches = samples->batches.tokens < order.calibration ? &samples->batches
                               : samples->held_out.tokens < order.held_out ? &samples->held_out

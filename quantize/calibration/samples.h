@@ -43,9 +43,15 @@ void qt_samples_release(qt_samples *samples);
 
 // Whether it translates, or is a language model.
 bool qt_model_generates_text(const qt_model *model);
+// The memory that it takes to do so.
+size_t qt_writing_bytes(const qt_model *model);
 // Has the model of `dict` write that many or just over, unless the spool has them already.
 qt_status qt_samples_generate(qt_samples *samples, const qt_state_dict *dict, qt_backend *backend,
                               const qt_sample_order *order, qt_spool *spool, qt_error *err);
+
+// The lengths of a batch's `labels` and `numbers`, where it has them.
+int64_t qt_label_count(const qt_model *model, const qt_model_input *input);
+int64_t qt_number_count(const qt_model *model, const qt_model_input *input);
 
 // For the two sources. It copies the batch into one of the samples' two lists.
 qt_status qt_samples_add(qt_samples *samples, qt_batches *batches, const qt_model *model,

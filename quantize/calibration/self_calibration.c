@@ -8,17 +8,32 @@
 #include "model/decoding/search.h"
 #include "model/recurrent/recurrent.h"
 #include "quantize/calibration/samples.h"
+#include "quantize/pieces.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
 enum { SHORTEST_TEXT = 32, LONGEST_TEXT = 128, SHORTEST_SOURCE = 4, LONGEST_SOURCE = 30 };
+enum { SMALL_MODEL_WEIGHTS = 1 << 25, SMALL_MODEL_BATCHES = 32 };
 
 bool qt_model_generates_text(const qt_model *model) {
     return model->head_kind == QT_HEAD_NEXT_TOKEN && model->body.tokens && model->body.max_positions > 1 &&
            !(model->recurrent && model->recurrent->reads_spelling) &&
            !(model->has_encoder && model->encoder.tokens->rows <= QT_SPECIAL_SYMBOLS);
+}
+
+// The weights in float32, a tied table twice, and the keys and values of a batch.
+size_t qt_writing_bytes(const qt_model *model) {
+    const qt_stack *body = &model->body;
+    int64_t texts = QT_DEFAULT_SEARCH_BATCH;
+    int64_t floats = texts * (qt_model_classes(model) +
+                              LONGEST_TEXT * body->layers * 2 * body->key_heads * body->head_width);
+    for (size_t i = 0; i < model->weights.all.count; i++) {
+        const qt_weight *weight = model->weights.all.items[i];
+        floats += weight->rows * weight->columns * (weight->looked_up && weight->multiplied ? 2 : 1);
+    }
+    return (size_t)floats * sizeof(float);
 }
 
 // ---- Writing. The script is a list of ids, in which END closes each text: a source and its translation in
@@ -90,34 +105,77 @@ static int64_t window_of(const qt_model *model, const qt_sample_order *order) {
     return qt_min(asked ? asked : QT_SAMPLE_BATCH_TOKENS, model->body.max_positions);
 }
 
-static qt_status write_round(qt_ids *script, qt_searcher *searcher, uint64_t key, int64_t *left,
-                             qt_error *err) {
-    const qt_model *model = searcher->model;
+// One round of texts, in pieces. A piece's result is its script, and then how many tokens that counts for.
+typedef struct writer {
+    qt_model *model;
+    bool is_loaded;
+    qt_searcher searcher;
+    QT_VECTOR(qt_search_input) inputs;
+    int64_t piece_texts;
+    qt_ids *script;
+    int64_t left;
+} writer;
+
+static qt_status write_piece(void *user, int64_t index, qt_buffer *result, qt_error *err) {
+    writer *w = user;
+    if (!w->is_loaded)
+        QT_TRY(qt_weights_load_for_inference(&w->model->weights, err));
+    w->is_loaded = true;
     QT_AUTO(qt_arena) scratch = {0};
-    QT_VECTOR(qt_search_input) inputs = {0};
-    for (int64_t planned = 0; planned < *left;) {
-        qt_search_input input = {&searcher->special.start, 0, qt_random_key(key, inputs.count)};
-        if (model->has_encoder)
-            QT_TRY(draw_source(searcher, input.number, &scratch, &input, err));
-        QT_TRY(QT_PUSH(&scratch, &inputs, input, err));
-        planned += model->has_encoder ? input.length : searcher->options.max_len_b;
-    }
+    QT_AUTO(qt_ids) script = {0};
+    const qt_search_input *inputs = w->inputs.items + index * w->piece_texts;
+    int64_t count = qt_min(w->piece_texts, (int64_t)w->inputs.count - index * w->piece_texts);
     qt_search_output *outputs = NULL;
-    QT_TRY(QT_NEW(&scratch, outputs, inputs.count, err));
-    searcher->progress = (qt_search_progress){"writing text", 0, (int64_t)inputs.count};
-    QT_TRY(qt_search(searcher, inputs.items, inputs.count, &scratch, outputs, err));
-    for (size_t i = 0; i < inputs.count; i++) {
-        QT_TRY(record(script, searcher, &inputs.items[i], &outputs[i], err));
-        *left -= qt_max(outputs[i].length + model->has_encoder, 1);
+    int32_t tokens = 0;
+    QT_TRY(QT_NEW(&scratch, outputs, count, err));
+    QT_TRY(qt_search(&w->searcher, inputs, (size_t)count, &scratch, outputs, err));
+    for (int64_t i = 0; i < count; i++) {
+        QT_TRY(record(&script, &w->searcher, &inputs[i], &outputs[i], err));
+        tokens += (int32_t)qt_max(outputs[i].length + w->model->has_encoder, 1);
     }
+    qt_buffer_append(result, script.items, script.count * sizeof *script.items);
+    qt_buffer_append(result, &tokens, sizeof tokens);
     return QT_OK;
 }
 
-static qt_status write_script(qt_ids *script, const qt_model *model, const qt_sample_order *order,
-                              int64_t tokens, uint64_t key, qt_error *err) {
-    QT_AUTO(qt_tape) tape = {.backend = model->weights.backend};
+static qt_status add_piece(void *user, int64_t index, const qt_bytes *result, qt_error *err) {
+    (void)index;
+    writer *w = user;
+    const int32_t *ids = (const void *)result->data;
+    int64_t count = qt_max((int64_t)(result->size / sizeof *ids), 1);
+    QT_TRY(qt_check_piece(result, (size_t)count * sizeof *ids, err));
+    w->left -= qt_max(ids[count - 1], 1);
+    return qt_ids_append(w->script, (qt_id_run){ids, (size_t)count - 1}, err);
+}
+
+static qt_status write_round(writer *w, uint64_t key, qt_spool *spool, qt_error *err) {
+    const qt_searcher *searcher = &w->searcher;
+    QT_AUTO(qt_arena) scratch = {0};
+    w->inputs.count = w->inputs.capacity = 0;
+    for (int64_t planned = 0; planned < w->left;) {
+        qt_search_input input = {&searcher->special.start, 0, qt_random_key(key, w->inputs.count)};
+        if (w->model->has_encoder)
+            QT_TRY(draw_source(searcher, input.number, &scratch, &input, err));
+        QT_TRY(QT_PUSH(&scratch, &w->inputs, input, err));
+        planned += w->model->has_encoder ? input.length : searcher->options.max_len_b;
+    }
+    char name[64];
+    snprintf(name, sizeof name, "own text/%" PRIx64 "/%" PRId64, key, w->left);
+    qt_pieces pieces = {name,
+                        qt_ceil_div((int64_t)w->inputs.count, w->piece_texts),
+                        write_piece,
+                        add_piece,
+                        w,
+                        searcher->reporter,
+                        "writing text"};
+    return qt_work_through(&pieces, spool, err);
+}
+
+static qt_status write_script(writer *w, const qt_sample_order *order, int64_t tokens, uint64_t key,
+                              qt_spool *spool, qt_error *err) {
+    const qt_model *model = w->model;
     qt_searcher searcher = {
-        .model = model, .tape = &tape, .options = QT_SEARCH_DEFAULTS, .reporter = order->reporter};
+        .model = model, .tape = w->searcher.tape, .options = QT_SEARCH_DEFAULTS, .reporter = order->reporter};
     QT_TRY(find_special_ids(model, &searcher.special, err));
     searcher.options.sampling = searcher.options.stops_at_limit = true;
     // A step reads all the weights however few texts share it, so they are short enough to fill a batch.
@@ -129,9 +187,13 @@ static qt_status write_script(qt_ids *script, const qt_model *model, const qt_sa
     } else {
         searcher.options.max_len_b = (int)length;
     }
+    w->searcher = searcher;
+    // A small model's threads each take whole batches.
+    bool is_small = qt_state_dict_parameters(model->dict) < SMALL_MODEL_WEIGHTS;
+    w->piece_texts = (int64_t)QT_DEFAULT_SEARCH_BATCH * (is_small ? SMALL_MODEL_BATCHES : 1);
     // Translations may be shorter than their sources, and then take a further round.
-    for (int64_t left = tokens; left > 0; key = qt_random_key_named(key, "next round"))
-        QT_TRY(write_round(script, &searcher, key, &left, err));
+    for (w->left = tokens; w->left > 0; key = qt_random_key_named(key, "next round"))
+        QT_TRY(write_round(w, key, spool, err));
     return QT_OK;
 }
 
@@ -216,7 +278,8 @@ qt_status qt_samples_generate(qt_samples *samples, const qt_state_dict *dict, qt
                  {"held out", order->held_out, &samples->held_out}};
     QT_AUTO(qt_model) model = {0};
     QT_TRY(qt_model_bind(&model, dict, backend, err));
-    bool is_loaded = false;
+    QT_AUTO(qt_tape) tape = {.backend = backend};
+    writer w = {&model, .searcher.tape = &tape};
     for (size_t i = 0; i < QT_COUNT(parts); i++) {
         if (!parts[i].tokens)
             continue;
@@ -224,11 +287,9 @@ qt_status qt_samples_generate(qt_samples *samples, const qt_state_dict *dict, qt
         snprintf(name, sizeof name, "own text/%s/%" PRId64, parts[i].purpose, parts[i].tokens);
         if (!qt_spool_find(spool, name)) {
             QT_AUTO(qt_ids) script = {0};
-            if (!is_loaded)
-                QT_TRY(qt_weights_load_for_inference(&model.weights, err));
-            is_loaded = true;
-            QT_TRY(write_script(&script, &model, order, parts[i].tokens,
-                                qt_random_key_named(order->seed, parts[i].purpose), err));
+            w.script = &script;
+            QT_TRY(write_script(&w, order, parts[i].tokens,
+                                qt_random_key_named(order->seed, parts[i].purpose), spool, err));
             QT_TRY(qt_spool_put(spool, name, script.items, script.count * sizeof *script.items, err));
         }
         QT_TRY(add_script(samples, parts[i].batches, &model, window_of(&model, order),

@@ -1,4 +1,4 @@
-// How much each layer's outputs matter, from one backward pass over the samples. The pass starts from a
+// How much each layer's outputs matter, from one backward pass over the first samples. The pass starts from a
 // random gradient whose covariance is the Fisher information of the predictions (predictions.h). With g
 // [tokens, rows] the gradient that reaches a layer's outputs,
 //
@@ -28,15 +28,18 @@ typedef struct qt_layer_sensitivity {
 
 typedef struct qt_sensitivity {
     qt_layer_sensitivity *layers; // for each tensor of the model's dict
+    size_t probed;                // how many batches have energies
     qt_arena arena;
 } qt_sensitivity;
 
-// Fills a zeroed value from the spool, or else measures it and puts it there. `spool` may be NULL.
-qt_status qt_sensitivity_find(qt_sensitivity *sensitivity, qt_hooked_model *dense, const qt_samples *samples,
+// Fills a zeroed value from the spool, or else measures it and puts it there. `spool` may be NULL. The model
+// is bound, and must outlive the value.
+qt_status qt_sensitivity_find(qt_sensitivity *sensitivity, const qt_model *model, const qt_samples *samples,
                               const qt_quantizer *quantizer, qt_spool *spool, qt_error *err);
 void qt_sensitivity_release(qt_sensitivity *sensitivity);
 
-// Those of one batch's inputs.
-// NULL if the layer has none, or more inputs than there is room for.
+// How many inputs of a batch have room for an energy, be they source or target tokens.
+int64_t qt_energy_room(const qt_model_input *batch);
+// Those of one batch's inputs. NULL if the layer has none, or more inputs than there is room for.
 float *qt_energies_of(const qt_layer_sensitivity *layer, const qt_samples *samples, size_t batch,
                       int64_t inputs);

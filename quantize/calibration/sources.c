@@ -1,5 +1,6 @@
 #include "quantize/calibration/sources.h"
 
+#include "base/cores.h"
 #include "base/numbers.h"
 #include "families/family.h"
 #include "quantize/calibration/hooked_model.h"
@@ -8,7 +9,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { LEAST_USUAL_TOKENS = 32768, MOST_USUAL_TOKENS = 131072, SCANT_TOKENS_PER_INPUT = 2 };
 enum { WEIGHTS_PER_OWN_TOKEN = 128, MOST_OWN_HELD_OUT_TOKENS = 2048, FINE_BITS = 6, FINE_SAVING = 8 };
@@ -36,10 +36,11 @@ static int64_t usual_own_tokens(const qt_sample_sources *sources, const qt_state
                   qt_max(SCANT_TOKENS_PER_INPUT * sources->widest, QT_SAMPLE_BATCH_TOKENS / 2));
 }
 
-bool qt_fits_in_memory(const qt_state_dict *dict) {
+// Writing text holds all the weights at once, in f32, where calibration takes a layer at a time.
+static bool fits_in_memory(const qt_state_dict *dict) {
     const double usable_share = 0.7;
-    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    return memory <= 0 || sizeof(float) * (double)qt_state_dict_parameters(dict) < usable_share * memory;
+    return sizeof(float) * (double)qt_state_dict_parameters(dict) <
+           usable_share * (double)qt_allowed_memory("");
 }
 
 // Statistics may have been given as the data.
@@ -108,7 +109,7 @@ qt_status qt_find_samples(qt_sample_sources *sources, const qt_state_dict *dict,
     QT_TRY(
         load_data(&sources->samples, data, sources->can_run ? judge_of(sources) : NULL, &model, order, err));
 
-    bool generates = qt_model_generates_text(&model) && (must_generate || qt_fits_in_memory(dict));
+    bool generates = qt_model_generates_text(&model) && (must_generate || fits_in_memory(dict));
     if (!options->tokens)
         tokens = usual_own_tokens(sources, dict, !options->measurements && has_only_fine_codes(dict, plan));
     order.calibration = generates && calibrates && !data ? tokens : 0;

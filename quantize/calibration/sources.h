@@ -34,9 +34,6 @@ qt_status qt_store_data_vocabularies(const qt_sample_sources *sources, qt_state_
 // Whether the run is likely to have any, as far as can be told without reading the data.
 qt_status qt_expects_samples(const qt_sample_sources *sources, const qt_state_dict *dict, bool *expects,
                              qt_error *err);
-// Whether all the weights do at once, in f32. Writing text needs that, where calibration takes a layer at a
-// time.
-bool qt_fits_in_memory(const qt_state_dict *dict);
 
 // Loads what comes from data.
 qt_status qt_find_samples(qt_sample_sources *sources, const qt_state_dict *dict, const qt_plan *plan,

@@ -46,8 +46,9 @@ typedef struct qt_method {
     bool (*keep_zeros)(const qt_adaptation *a);
     // Changes the entry where small rows or extreme values would come to harm, perhaps to another encoding.
     void (*adapt)(const qt_adaptation *a);
-    bool sorts_columns;     // they can be coded in any order, so the weightiest go first
-    bool needs_calibration; // it gains so much that a run without is worth a notice
+    bool sorts_columns;        // they can be coded in any order, so the weightiest go first
+    int operations_per_weight; // of a matrix product that takes as long as its search; see effort.h
+    bool needs_calibration;    // it gains so much that a run without is worth a notice
 } qt_method;
 
 extern const qt_method qt_pq_method, qt_int_method, qt_ggml_method, qt_trellis_method;

@@ -185,6 +185,7 @@ static void adapt(const qt_adaptation *a) {
 }
 
 const qt_method qt_pq_method = {
+    .operations_per_weight = 6000,
     .with_feedback = qt_quantize_pq_with_feedback,
     .plain = qt_quantize_pq,
     .takes_statistics = takes_statistics,

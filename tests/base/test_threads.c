@@ -216,6 +216,9 @@ static void the_tightest_quota_of_version_2_binds(void **state) {
     assert_int_equal(qt_quota_cores("."), 8);
     write_text("all groups/pod/cpu.max", "250000 100000\n");
     assert_int_equal(qt_quota_cores("."), 3);
+    write_text("all groups/pod/job:1/memory.max", "max\n");
+    write_text("all groups/pod/memory.max", "104857600\n");
+    assert_int_equal(qt_allowed_memory("."), 100 << 20);
     write_text("proc/self/cgroup", "0::/\n");
     write_text("all groups/cpu.max", "1000 100000\n");
     assert_int_equal(qt_quota_cores("."), 1);

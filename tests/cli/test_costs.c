@@ -109,6 +109,21 @@ static double least_size(void) {
     return strtod(strstr(refusal, "--target-size ") + strlen("--target-size "), NULL);
 }
 
+static void too_little_memory_is_refused_with_the_least_that_does(void **state) {
+    (void)state;
+    train();
+    run_result refused = QUANTIZE("--preset int8 -o out.bin --max-memory 1MB");
+    assert_exit(refused, 2);
+    assert_contains(refused.err, "of memory for", "allows 1.00 MB");
+    assert_lacks(refused.err, "calibrating on");
+    double least = strtod(strstr(refused.err, "give --max-memory ") + strlen("give --max-memory "), NULL);
+    run_result done = QUANTIZE("--preset int8 -o out.bin --json --max-memory %.0fMB", least);
+    assert_exit(done, 0);
+    const json_t *estimate = json_object_get(only_json_line(done), "estimate");
+    assert_true(number(estimate, "memory_bytes") <= least * 1e6);
+    assert_true(number(estimate, "disk_bytes") > number(only_json_line(done), "file_bytes"));
+}
+
 static void a_sweep_forecasts_what_each_size_then_gives(void **state) {
     (void)state;
     train();
@@ -179,6 +194,7 @@ int main(void) {
         TEST(the_coarse_tensor_is_ranked_first_and_the_file_keeps_every_cost),
         TEST(a_cost_lasts_as_long_as_its_codes),
         TEST(what_nothing_can_run_has_no_costs_and_no_sweep),
+        TEST(too_little_memory_is_refused_with_the_least_that_does),
         TEST(a_sweep_forecasts_what_each_size_then_gives),
         TEST(a_sweep_refuses_what_it_would_ignore),
         TEST(the_optimizer_is_no_part_of_the_original_size),

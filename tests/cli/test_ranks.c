@@ -1,4 +1,4 @@
-// Training under mpirun.
+// Training and quantizing under mpirun.
 #include "base/path.h"
 #include "kernels/ranks/mpi.h"
 #include "tests/support/toy_zoo.h"
@@ -89,6 +89,30 @@ static void fine_tuning_in_quantize_is_shared_too(void **state) {
                  last_number(QTOOL_LINE("eval two.bin data --json"), NULL, "loss"), 1e-4);
 }
 
+static double divergence_of(run_result result) {
+    assert_exit(result, 0);
+    return json_number_value(json_object_get(json_object_get(only_json_line(result), "check"), "kl"));
+}
+
+// They sum in another order, so a few codes may differ. Three ranks are more than a mixture has batches.
+static void ranks_share_calibration_and_coding(void **state) {
+    (void)state;
+    for (const toy_architecture *toy = write_toy_zoo(); toy->name; toy++) {
+        bool has_experts = strcmp(toy->name, "mixtral") == 0;
+        if (!has_experts && strcmp(toy->name, "transformer") != 0)
+            continue;
+        assert_exit(QTOOL_LINE("%s --max-update 10 --save-dir %s", toy->command, toy->name), 0);
+        write_text("int.yaml", "rules:\n- {role: matrix, encoding: int, bits: 4}\n");
+        const char *command =
+            test_format("quantize %s/checkpoint_last.bin --config int.yaml --threads 1 --json "
+                        "--calibration-tokens %d --force -o",
+                        toy->name, has_experts ? 2000 : 6000);
+        double alone = divergence_of(QTOOL_LINE("%s one.bin", command));
+        assert_close(divergence_of(ON_RANKS(2 + has_experts, "%s shared.bin", command)) / alone, 1, 0.05);
+        assert_exit(QTOOL_LINE("diff one.bin shared.bin --tolerance 0.02"), 0);
+    }
+}
+
 static void stages_agree_on_a_batch_norms_statistics(void **state) {
     (void)state;
     write_toy_zoo();
@@ -137,6 +161,7 @@ int main(void) {
         TEST(a_run_resumes_on_another_number_of_ranks),
         TEST(fairseqs_flag_starts_the_ranks),
         TEST(fine_tuning_in_quantize_is_shared_too),
+        TEST(ranks_share_calibration_and_coding),
         TEST(stages_agree_on_a_batch_norms_statistics),
         TEST(gpus_sum_by_nccl_unless_ranks_share_one),
         TEST(killing_a_rank_ends_the_job_and_leaves_a_whole_checkpoint),

@@ -60,7 +60,7 @@ static void a_short_run_and_a_follower_leave_the_folder_as_it_was(void **state) 
     size_t size = 0;
     const char *whole = read_bytes(PATH, &size);
     write_bytes(PATH, whole, size - 1);
-    assert_int_equal(complete_notes((qt_spool_options){.is_follower = true}), 2);
+    assert_int_equal(complete_notes((qt_spool_options){.comm = &(qt_communicator){.rank = 1, .size = 2}}), 2);
     assert_int_equal(complete_notes((qt_spool_options){.fingerprint = 1, .keep_after = INFINITY}), 0);
     assert_int_equal(count_folder_entries("."), 1);
     assert_int_equal(complete_notes((qt_spool_options){0}), 2);

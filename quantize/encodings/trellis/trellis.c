@@ -306,6 +306,7 @@ static void adapt(const qt_adaptation *a) {
 }
 
 const qt_method qt_trellis_method = {
+    .operations_per_weight = 12000,
     .with_feedback = search,
     .split_rows = split_rows,
     .decode_rows = qt_trellis_decode_rows,
