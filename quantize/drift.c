@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SAMPLE = QT_DRIFT_SAMPLE_ROWS, SUMMED_ROWS = 512 };
+enum { SAMPLE = QT_DRIFT_SAMPLE_ROWS, SUMMED_ROWS = 512, LEAST_BIN_STEPS = 8, BINS = 64 };
 
 typedef struct corrector {
     const qt_objective *objective;
@@ -60,20 +60,38 @@ static void sample_rows(const qt_objective *objective, int64_t *rows) {
     }
 }
 
+// The first steps have the outliers, and the last ones what all inputs have in common. Both show the drift more
+// clearly than the rest, so the bins grow fourfold from each end.
+static int bin_of(int64_t step, int64_t steps) {
+    int bin = step >= steps / 2;
+    for (int64_t rest = qt_min(step, steps - 1 - step) / LEAST_BIN_STEPS; rest; rest /= 4)
+        bin += 2;
+    return bin;
+}
+
 // Each half of the data gives an estimate of the move. Their difference is pure noise, and their sum holds as
-// much noise again. The share is the part of the sum's power that is not noise.
-static qt_status find_share(const corrector *c, float *moves, double *share, qt_error *err) {
+// much noise again. A bin's share is the part of the sum's power that is not noise. `scales` gets share / D.
+static qt_status find_shares(const corrector *c, float *moves, float *scales, bool *any, qt_error *err) {
     const qt_hessian_factor *factor = &c->objective->hessian;
+    int64_t n = factor->size;
     int64_t rows[SAMPLE];
     sample_rows(c->objective, rows);
-    double powers[2] = {0};
+    double powers[BINS][2] = {{0}};
     for (int is_noise = 0; is_noise < 2; is_noise++) {
         QT_TRY(whiten(c, rows, SAMPLE, is_noise ? -1.0F : 1.0F, moves, err));
-        for (const float *row = moves; row < moves + SAMPLE * factor->size; row += factor->size)
-            for (int64_t step = 0; step < factor->size; step++)
-                powers[is_noise] += (double)row[step] * row[step] / factor->diagonal[step];
+        for (int64_t step = 0; step < n; step++) {
+            double sum = 0;
+            for (int64_t i = step; i < SAMPLE * n; i += n)
+                sum += (double)moves[i] * moves[i];
+            powers[bin_of(step, n)][is_noise] += sum / factor->diagonal[step];
+        }
     }
-    *share = powers[0] > powers[1] && isfinite(powers[0]) ? 1 - powers[1] / powers[0] : 0;
+    for (int64_t step = 0; step < n; step++) {
+        const double *own = powers[bin_of(step, n)];
+        double share = own[0] > own[1] && isfinite(own[0]) ? 1 - own[1] / own[0] : 0;
+        scales[step] = (float)(share / factor->diagonal[step]);
+        *any |= share > 0;
+    }
     return QT_OK;
 }
 
@@ -118,17 +136,15 @@ qt_status qt_correct_drift(qt_objective *objective, const qt_quantizer *quantize
         QT_TRY(QT_NEW(&scratch, c.weights, qt_max(band, SAMPLE) * n, err));
         QT_TRY(QT_NEW(&scratch, c.sums, qt_min(SUMMED_ROWS, n) * n, err));
     }
-    double share = 0;
-    QT_TRY(find_share(&c, sample, &share, err));
-    if (share == 0)
-        return QT_OK;
     float *scales = NULL;
-    float *corrected = NULL;
+    bool is_trusted = false;
     QT_TRY(QT_NEW(&scratch, scales, n, err));
+    QT_TRY(find_shares(&c, sample, scales, &is_trusted, err));
+    if (!is_trusted)
+        return QT_OK;
+    float *corrected = NULL;
     QT_TRY(QT_NEW(&objective->arena, corrected, size.rows * n, err));
     qt_prefer_huge_pages(corrected, (size_t)(size.rows * n) * sizeof *corrected);
-    for (int64_t step = 0; step < n; step++)
-        scales[step] = (float)(share / objective->hessian.diagonal[step]);
     for (int64_t first = 0; first < size.rows; first += band) {
         QT_TRY(qt_check_stop(quantizer->reporter, err));
         QT_TRY(correct_band(&c, first, qt_min(band, size.rows - first), scales, corrected + first * n, err));
