@@ -13,21 +13,14 @@ static double column_loss(const qt_feedback *feedback, int64_t step) {
     return sum * feedback->hessian->diagonal[step];
 }
 
-// To the `count` steps from `to` on, from the steps [first, to).
-static void feed_back(const qt_feedback *feedback, qt_matrix factors, int64_t first, int64_t to,
-                      int64_t count) {
-    if (count && first < to)
-        qt_multiply(feedback->quantizer->backend, to - first > QT_FEEDBACK_RUN,
-                    &(qt_gemm){count, feedback->rows, to - first, factors,
-                               qt_rows(feedback->targets + first * feedback->rows, feedback->rows),
-                               .c = feedback->targets + to * feedback->rows, .c_stride = feedback->rows,
-                               .accumulate = true});
-}
-
-static void feed_within_panel(const qt_feedback *feedback, int64_t first, int64_t to, int64_t end) {
-    const qt_hessian_factor *factor = feedback->hessian;
-    feed_back(feedback, qt_transposed(qt_within_panel(factor, first, to), factor->panel), first, to,
-              end - to);
+// From the steps [first, middle) to those from there to `end`.
+static void feed_back(const qt_feedback *feedback, qt_matrix factors, int64_t first, int64_t middle,
+                      int64_t end) {
+    qt_multiply(feedback->quantizer->backend, middle - first >= QT_PANEL_STEPS / 2,
+                &(qt_gemm){end - middle, feedback->rows, middle - first, factors,
+                           qt_rows(feedback->targets + first * feedback->rows, feedback->rows),
+                           .c = feedback->targets + middle * feedback->rows, .c_stride = feedback->rows,
+                           .accumulate = true});
 }
 
 static void subtract_from(float *out, const float *x, int64_t count) {
@@ -36,26 +29,35 @@ static void subtract_from(float *out, const float *x, int64_t count) {
         out[i] = x[i] - out[i];
 }
 
-// Within a run each residual is fed back at once; beyond it, all of them in one product. The panel's targets
-// end as decoded - W, which is (target - W) - residual.
+// Steps of one panel, by halves, so that most of the feedback is in large products. `fed` turns from W into
+// target - W.
+static void code_steps(const qt_feedback *feedback, int64_t first, int64_t end, float *fed, double *loss) {
+    const qt_hessian_factor *factor = feedback->hessian;
+    if (end - first == 1) {
+        subtract_from(fed, feedback->targets + first * feedback->rows, feedback->rows);
+        feedback->code(feedback, first);
+        *loss += column_loss(feedback, first);
+        return;
+    }
+    int64_t half = end - first > factor->needs.joint ? factor->needs.joint : 1;
+    while (first + 2 * half < end)
+        half *= 2;
+    code_steps(feedback, first, first + half, fed, loss);
+    feed_back(feedback, qt_transposed(qt_within_panel(factor, first, first + half), factor->panel), first,
+              first + half, end);
+    code_steps(feedback, first + half, end, fed + half * feedback->rows, loss);
+}
+
+// Its targets end as decoded - W, which is (target - W) - residual.
 static void code_panel(const qt_feedback *feedback, int64_t first, int64_t end, float *fed, double *loss) {
     const qt_hessian_factor *factor = feedback->hessian;
-    int64_t rows = feedback->rows;
-    float *targets = feedback->targets + first * rows;
-    memcpy(fed, targets, (size_t)((end - first) * rows) * sizeof *fed);
-    feed_back(feedback, qt_transposed(factor->between + first, factor->size), 0, first, end - first);
-    int64_t run = qt_round_up(QT_FEEDBACK_RUN, factor->needs.joint);
-    for (int64_t start = first; start < end; start += run) {
-        int64_t stop = qt_min(start + run, end);
-        for (int64_t step = start; step < stop; step++) {
-            subtract_from(fed + (step - first) * rows, feedback->targets + step * rows, rows);
-            feedback->code(feedback, step);
-            *loss += column_loss(feedback, step);
-            feed_within_panel(feedback, step, step + 1, stop);
-        }
-        feed_within_panel(feedback, start, stop, end);
-    }
-    subtract_from(targets, fed, (end - first) * rows);
+    float *targets = feedback->targets + first * feedback->rows;
+    int64_t count = (end - first) * feedback->rows;
+    memcpy(fed, targets, (size_t)count * sizeof *fed);
+    if (first)
+        feed_back(feedback, qt_transposed(factor->between + first, factor->size), 0, first, end);
+    code_steps(feedback, first, end, fed, loss);
+    subtract_from(targets, fed, count);
 }
 
 qt_status qt_feedback_run(const qt_feedback *feedback, double *loss, qt_error *err) {

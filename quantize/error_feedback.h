@@ -14,8 +14,8 @@
 typedef struct qt_feedback qt_feedback;
 
 // Codes the column of `step`, and subtracts the values that it chose from that column's targets. It may read
-// later targets too. Those of its joint columns have had all feedback so far, as have those of its panel if
-// the step is a multiple of QT_FEEDBACK_RUN. Later panels have had none.
+// later targets too. Where the step is a multiple of 2^k times the joint columns within its panel, so many
+// have had all feedback so far. Others may lack some.
 typedef void qt_column_coder(const qt_feedback *feedback, int64_t step);
 
 struct qt_feedback {
@@ -28,7 +28,6 @@ struct qt_feedback {
     void *user;
 };
 
-enum { QT_FEEDBACK_RUN = 32 };
 // So many rows are enough to keep its products fast, where rows can be coded apart.
 enum { QT_FEEDBACK_ROWS = 1024 };
 

@@ -109,7 +109,7 @@ QT_SHARED int qt_follow_move(const qt_viterbi_move *move, const uint16_t *later,
          choice++, hash += move->states) {
         int window = qt_window_of(move, hash);
         int next = qt_next_state(move, window);
-        uint64_t cost = (uint64_t)(qt_squared_error(move, hash) + later[next]);
+        uint64_t cost = (uint64_t)qt_squared_error(move, hash) + later[next];
         cost = cost << 32 | (uint64_t)window << 16 | (uint64_t)next;
         least = cost < least ? cost : least;
     }

@@ -78,10 +78,11 @@ static void code_weight(const qt_feedback *feedback, const coder *c, int64_t row
     int group = place / type->grid->group_values;
     bool opens_group = place % type->grid->group_values == 0;
     int end = place == 0 ? type->block_values : place + (opens_group ? type->grid->group_values : 1);
-    for (int64_t i = place; i < end; i++)
-        values[i] = original[i] != 0
-                        ? fminf(fmaxf(target[(i - place) * feedback->rows], -QT_F16_MAX), QT_F16_MAX)
-                        : 0;
+    for (int64_t i = place; i < end; i++) {
+        float value = original[i] != 0 ? target[(i - place) * feedback->rows] : 0;
+        value = value > -QT_F16_MAX ? value : -QT_F16_MAX;
+        values[i] = value < QT_F16_MAX ? value : QT_F16_MAX;
+    }
     if (place == 0)
         qt_choose_block_scales(type, values, feedback->hessian->diagonal + step, block);
     else if (opens_group)

@@ -32,6 +32,8 @@ typedef struct coder {
     // For error feedback.
     const qt_objective *objective;
     int64_t *steps; // of each place
+    // [steps, rows], as the targets lie. Until a weight is coded, it says whether that must stay zero.
+    uint8_t *step_codes;
     bool *is_final; // of each group; NULL if all grids are chosen beforehand
 } coder;
 
@@ -185,10 +187,38 @@ static qt_status search_plainly(const qt_quantizer *quantizer, qt_state_dict *di
 // A pruned weight stays zero.
 static float target_at(const qt_feedback *feedback, int64_t row, int64_t place) {
     const coder *c = feedback->user;
-    bool is_zero = c->objective->original->values[row * c->blocks.size.columns + column_at(c, place)] == 0;
-    return is_zero && !c->encoding.integer.offsets
-               ? 0
-               : feedback->targets[c->steps[place] * feedback->rows + row];
+    int64_t at = c->steps[place] * feedback->rows + row;
+    return c->step_codes[at] ? 0 : feedback->targets[at];
+}
+
+// Between `codes` and `step_codes`, in tiles.
+static void turn_codes(const coder *c, bool to_steps) {
+    enum { TILE = 8 };
+    qt_matrix_size size = c->blocks.size;
+    for (int64_t top = 0; top < size.rows; top += TILE)
+        for (int64_t step = 0; step < size.columns; step++) {
+            uint8_t *by_row = c->codes + c->objective->hessian.order[step];
+            uint8_t *by_step = c->step_codes + step * size.rows;
+            for (int64_t row = top; row < qt_min(top + TILE, size.rows); row++)
+                if (to_steps)
+                    by_step[row] = by_row[row * size.columns];
+                else
+                    by_row[row * size.columns] = by_step[row];
+        }
+}
+
+static qt_status mark_zeros(coder *c, qt_error *err) {
+    int64_t count = c->blocks.size.rows * c->blocks.size.columns;
+    QT_TRY(QT_NEW(&c->arena, c->step_codes, count, err));
+    if (c->encoding.integer.offsets)
+        return QT_OK;
+    const float *original = c->objective->original->values;
+    uint8_t *marks = c->codes;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        marks[i] = original[i] == 0;
+    turn_codes(c, true);
+    return QT_OK;
 }
 
 typedef struct open_group {
@@ -224,11 +254,11 @@ static void code_column(const qt_feedback *feedback, int64_t step) {
         c->is_final[group] = true;
     }
     float *targets = feedback->targets + step * feedback->rows;
-    for (int64_t row = 0; row < feedback->rows; row++) {
-        const qt_int_grid *grid = &c->grids[row / c->blocks.height * c->blocks.across + group];
-        targets[row] -= qt_nearest_on_grid(&c->levels, grid, target_at(feedback, row, place),
-                                           &c->codes[row * c->blocks.size.columns + column]);
-    }
+    uint8_t *codes = c->step_codes + step * feedback->rows;
+    const qt_int_grid *grid = c->grids + group;
+    for (int64_t top = 0; top < feedback->rows; top += c->blocks.height, grid += c->blocks.across)
+        for (int64_t row = top; row < qt_min(top + c->blocks.height, feedback->rows); row++)
+            targets[row] -= qt_nearest_on_grid(&c->levels, grid, codes[row] ? 0 : targets[row], &codes[row]);
 }
 
 // The residual of a step counts by its entry of D. Only their ratios matter, which are kept within f32's
@@ -254,6 +284,7 @@ static qt_status search_with_feedback(const qt_quantizer *quantizer, qt_state_di
                       err));
     c.objective = objective;
     QT_TRY(weigh_places(&c, err));
+    QT_TRY(mark_zeros(&c, err));
     search_grids(&c);
     QT_TRY(settle_grids(&c, tensor, err));
     if (encoding->integer.act_order && objective->hessian.within && c.blocks.height == 1 &&
@@ -261,6 +292,7 @@ static qt_status search_with_feedback(const qt_quantizer *quantizer, qt_state_di
         QT_TRY(QT_NEW(&c.arena, c.is_final, c.blocks.across, err));
     qt_feedback feedback = {.code = code_column, .user = &c};
     QT_TRY(qt_feed_back_matrix(quantizer, objective, feedback, loss, err));
+    turn_codes(&c, false);
     return store(&c, dict, tensor, err);
 }
 

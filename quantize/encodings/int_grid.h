@@ -42,7 +42,10 @@ static inline float qt_nearest_on_grid(const qt_int_levels *levels, const qt_int
         level = qt_minifloat_round(&levels->floats, level);
         *code = qt_minifloat_code(&levels->floats, level);
     } else {
-        level = fminf(fmaxf(rintf(level), (float)-grid->zero), (float)(levels->top - grid->zero));
+        const float rounder = 0x1.8p23F; // adding it drops the fraction
+        level = level > (float)-grid->zero ? level : (float)-grid->zero;
+        level = level < (float)(levels->top - grid->zero) ? level : (float)(levels->top - grid->zero);
+        level = (level + rounder) - rounder;
         *code = (uint8_t)((int)level + grid->zero);
     }
     return grid->step * level + grid->offset;
