@@ -60,8 +60,8 @@ static void sample_rows(const qt_objective *objective, int64_t *rows) {
     }
 }
 
-// The first steps have the outliers, and the last ones what all inputs have in common. Both show the drift more
-// clearly than the rest, so the bins grow fourfold from each end.
+// The first steps have the outliers, and the last ones what all inputs have in common. Both show the drift
+// more clearly than the rest, so the bins grow fourfold from each end.
 static int bin_of(int64_t step, int64_t steps) {
     int bin = step >= steps / 2;
     for (int64_t rest = qt_min(step, steps - 1 - step) / LEAST_BIN_STEPS; rest; rest /= 4)

@@ -1,5 +1,6 @@
 """Reads and quantizes what use-program has written, with the installed module."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ assert quantized.keys() == decoded.keys()
 for name, values in quantized.items():
     np.testing.assert_array_equal(values, decoded[name])
 
+os.environ["QTOOL_CPU"] = "portable"  # which is what loads OpenBLAS
 qtool.quantize("run/checkpoint_last.bin", "by-module.bin", preset="int4", calibration="data")
 loaded = Path("/proc/self/maps").read_text()
 assert str(package / "libqtool.so") in loaded

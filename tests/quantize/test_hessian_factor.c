@@ -120,9 +120,11 @@ static void the_drift_of_inputs_moves_every_band_of_rows(void **state) {
         of_outputs[at] = values[at] * of_inputs[at % NARROW][at % NARROW];
     for (int i = 0; i < 4; i++) {
         const float *half = i % 2 ? of_inputs[0] : of_outputs;
-        qt_layer_statistics statistics = {hessian[0], SAMPLES, .drift = {half, half}, .drift_of_inputs = i % 2};
+        qt_layer_statistics statistics = {hessian[0], SAMPLES, .drift = {half, half},
+                                          .drift_of_inputs = i % 2};
         qt_encoding encoding = i / 2 ? TRELLIS : (qt_encoding){QT_ENCODING_INT, .integer.bits = 8};
-        const float *decoded = quantize_values(values, QT_SHAPE(TALL, NARROW), encoding, &statistics, 1).decoded;
+        const float *decoded =
+            quantize_values(values, QT_SHAPE(TALL, NARROW), encoding, &statistics, 1).decoded;
         double error = 0;
         for (int at = 0; at < TALL * NARROW; at++)
             error += pow(decoded[at] - 1.5 * values[at], 2) / (TALL * NARROW);
