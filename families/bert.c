@@ -23,18 +23,18 @@ const qt_setting qt_bert_settings[] = {
 };
 
 const qt_layer_row qt_bert_layers[] = {
-    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
-    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
-    {QT_AT_SEGMENTS, "embeddings.token_type_embeddings.weight", .shape = {QT_HP_SEGMENTS, QT_HP_WIDTH}},
-    {QT_AT_EMBEDDING_NORM, "embeddings.LayerNorm.*", .shape = {QT_HP_WIDTH}},
-    {QT_AT_Q, "attention.self.query.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_K, "attention.self.key.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_V, "attention.self.value.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_OUT, "attention.output.dense.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_ATTENTION_NORM, "attention.output.LayerNorm.*", .shape = {QT_HP_WIDTH}},
-    {QT_AT_UP, "intermediate.dense.*", QT_BIASED(QT_HP_FFN_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_DOWN, "output.dense.*", QT_BIASED(QT_HP_WIDTH, QT_HP_FFN_WIDTH)},
-    {QT_AT_FFN_NORM, "output.LayerNorm.*", .shape = {QT_HP_WIDTH}},
+    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", "token_embd", .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
+    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", "position_embd", .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
+    {QT_AT_SEGMENTS, "embeddings.token_type_embeddings.weight", "token_types", .shape = {QT_HP_SEGMENTS, QT_HP_WIDTH}},
+    {QT_AT_EMBEDDING_NORM, "embeddings.LayerNorm.*", "token_embd_norm", .shape = {QT_HP_WIDTH}},
+    {QT_AT_Q, "attention.self.query.*", "attn_q", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_K, "attention.self.key.*", "attn_k", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_V, "attention.self.value.*", "attn_v", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_OUT, "attention.output.dense.*", "attn_output", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_ATTENTION_NORM, "attention.output.LayerNorm.*", "attn_output_norm", .shape = {QT_HP_WIDTH}},
+    {QT_AT_UP, "intermediate.dense.*", "ffn_up", QT_BIASED(QT_HP_FFN_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_DOWN, "output.dense.*", "ffn_down", QT_BIASED(QT_HP_WIDTH, QT_HP_FFN_WIDTH)},
+    {QT_AT_FFN_NORM, "output.LayerNorm.*", "layer_output_norm", .shape = {QT_HP_WIDTH}},
     {0},
 };
 
@@ -101,6 +101,16 @@ static const qt_tie ties[] = {
     {0},
 };
 
+const qt_gguf_key qt_bert_gguf_keys[] = {
+    {".context_length", QT_HP_POSITIONS},
+    {".embedding_length", QT_HP_WIDTH},
+    {".block_count", QT_HP_LAYERS},
+    {".feed_forward_length", QT_HP_FFN_WIDTH},
+    {".attention.head_count", QT_HP_HEADS},
+    {".attention.layer_norm_epsilon", QT_HP_EPSILON},
+    {0},
+};
+
 const qt_family qt_bert = {
     .name = "bert",
     .class_stem = "Bert",
@@ -110,4 +120,5 @@ const qt_family qt_bert = {
     .spare = qt_bert_spare,
     .ties = ties,
     .tokenizer.class = "BertTokenizer",
+    .gguf = QT_BERT_GGUF("hidden_act"),
 };

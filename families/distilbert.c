@@ -20,17 +20,17 @@ static const qt_setting settings[] = {
 };
 
 static const qt_layer_row layers[] = {
-    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
-    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
-    {QT_AT_EMBEDDING_NORM, "embeddings.LayerNorm.*", .shape = {QT_HP_WIDTH}},
-    {QT_AT_Q, "attention.q_lin.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_K, "attention.k_lin.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_V, "attention.v_lin.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_OUT, "attention.out_lin.*", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_ATTENTION_NORM, "sa_layer_norm.*", .shape = {QT_HP_WIDTH}},
-    {QT_AT_UP, "ffn.lin1.*", QT_BIASED(QT_HP_FFN_WIDTH, QT_HP_WIDTH)},
-    {QT_AT_DOWN, "ffn.lin2.*", QT_BIASED(QT_HP_WIDTH, QT_HP_FFN_WIDTH)},
-    {QT_AT_FFN_NORM, "output_layer_norm.*", .shape = {QT_HP_WIDTH}},
+    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", "token_embd", .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
+    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", "position_embd", .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
+    {QT_AT_EMBEDDING_NORM, "embeddings.LayerNorm.*", "token_embd_norm", .shape = {QT_HP_WIDTH}},
+    {QT_AT_Q, "attention.q_lin.*", "attn_q", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_K, "attention.k_lin.*", "attn_k", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_V, "attention.v_lin.*", "attn_v", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_OUT, "attention.out_lin.*", "attn_output", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_ATTENTION_NORM, "sa_layer_norm.*", "attn_output_norm", .shape = {QT_HP_WIDTH}},
+    {QT_AT_UP, "ffn.lin1.*", "ffn_up", QT_BIASED(QT_HP_FFN_WIDTH, QT_HP_WIDTH)},
+    {QT_AT_DOWN, "ffn.lin2.*", "ffn_down", QT_BIASED(QT_HP_WIDTH, QT_HP_FFN_WIDTH)},
+    {QT_AT_FFN_NORM, "output_layer_norm.*", "layer_output_norm", .shape = {QT_HP_WIDTH}},
     {0},
 };
 
@@ -84,4 +84,5 @@ const qt_family qt_distilbert = {
     .spare = qt_bert_spare,
     .ties = ties,
     .tokenizer.class = "BertTokenizer",
+    .gguf = QT_BERT_GGUF("activation"),
 };

@@ -8,6 +8,7 @@ static inline bool qt_is_from_gguf(const qt_state_dict *dict) {
     return qt_state_dict_attachment(dict, QT_GGUF_HEADER_ATTACHMENT) != NULL;
 }
 
+#define QT_GGUF_TOKEN_TYPES "token_types.weight"
 #define QT_GGUF_TOKEN_TABLE "token_embd.weight"
 #define QT_GGUF_ROPE_DIVISORS "rope_freqs.weight"
 #define QT_GGUF_SHORT_DIVISORS "rope_factors_short.weight"

@@ -33,6 +33,7 @@ typedef struct qt_gguf_export {
     qt_gguf_pairs pairs;
     QT_VECTOR(qt_gguf_tensor) tensors;
     uint64_t alignment;
+    bool lowers_case; // the model does, before its tokenizer
 } qt_gguf_export;
 
 void qt_gguf_export_release(qt_gguf_export *out);

@@ -1,6 +1,6 @@
 // Describes a model from transformers to llama.cpp, by its family's tables.
 #include "base/path.h"
-#include "convert/gguf/export.h"
+#include "convert/gguf/embedder.h"
 #include "convert/gguf/gguf.h"
 #include "convert/gguf/t5.h"
 #include "families/architecture.h"
@@ -220,7 +220,7 @@ static qt_status check_leftovers(const exporter *model, qt_error *err) {
     size_t of_other_parts = 0;
     for (size_t i = 0; i < dict->tensors.count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
-        if (model->family->encoder.layers && qt_is_spare(model->family, tensor->name))
+        if ((model->family->encoder.layers || model->family->gguf.only_embeds) && qt_is_spare(model->family, tensor->name))
             continue;
         if (is_of_other_part(model->family, tensor))
             of_other_parts++;
@@ -253,6 +253,7 @@ qt_status qt_gguf_describe_model(qt_gguf_export *out, qt_error *err) {
     QT_TRY(put_settings(&model, hp, err));
     if (model.family->encoder.layers)
         QT_TRY(qt_gguf_put_t5_keys(out, &arch, err));
+    QT_TRY(qt_gguf_describe_pooling(out, model.family, hp, err));
     QT_TRY(check_leftovers(&model, err));
     qt_gguf_put_u32(&out->pairs, ".vocab_size", qt_hp_int(hp, QT_HP_VOCABULARY));
     return qt_gguf_describe_tokenizer(out, qt_hp_int(hp, QT_HP_VOCABULARY), err);

@@ -2,7 +2,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include "ckpt/cursor.h"
-#include "convert/gguf/export.h"
+#include "convert/gguf/embedder.h"
 #include "convert/gguf/vocabulary.h"
 #include "families/others.h"
 #include "text/chat/template.h"
@@ -133,7 +133,7 @@ static void put_tokens(const job *work) {
     qt_gguf_put_array(work->pairs, ".token_type", QT_GGUF_I32, (size_t)work->rows);
     for (int64_t id = 0; id < work->rows; id++) {
         const qt_token_entry *token = token_at(work, id);
-        bool unknown = id == work->facts->unknown && !work->listing.byte_level;
+        bool unknown = id == work->facts->unknown && !work->listing.byte_level && !work->listing.is_wordpiece;
         int32_t type = !token    ? QT_GGUF_UNUSED
                        : unknown ? QT_GGUF_UNKNOWN
                                  : TYPES[work->is_ordinary[id] ? QT_TOKEN_PLAIN : token->kind];
@@ -241,8 +241,15 @@ qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error
     QT_TRY(check_size(&work, err));
     if (work.listing.oddity)
         return refuse(&work, work.listing.oddity, err);
-    QT_TRY(put_stripping(&work, err));
     QT_TRY(QT_NEW(work.arena, work.is_ordinary, rows, err));
+    if (work.listing.is_wordpiece) {
+        QT_TRY(qt_gguf_put_wordpiece(out, work.tokenizer, &work.listing, rows, err));
+        put_tokens(&work);
+        return QT_OK;
+    }
+    if (out->lowers_case)
+        return refuse(&work, "gets its text in lower case (do_lower_case)", err);
+    QT_TRY(put_stripping(&work, err));
     if (work.listing.scores)
         put_unigram(&work);
     else

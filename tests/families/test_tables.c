@@ -43,7 +43,7 @@ static void what_goes_to_gguf_has_a_name_there(void **state) {
             continue;
         QT_AUTO(qt_architecture) arch = {0};
         make(&arch, (*family)->name, QT_TO_EXPORT, config);
-        assert_int_equal(arch.head_kind, QT_HEAD_NEXT_TOKEN);
+        assert_int_equal(arch.head_kind, (*family)->gguf.only_embeds ? QT_HEAD_NONE : QT_HEAD_NEXT_TOKEN);
         for (size_t i = 0; i < arch.layers.count; i++)
             assert_non_null(arch.layers.items[i].row->gguf);
     }

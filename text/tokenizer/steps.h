@@ -67,6 +67,8 @@ typedef struct qt_preparation {
 } qt_preparation;
 
 qt_status qt_read_normalizer(qt_preparation *preparation, const json_t *description, qt_error *err);
+// Whether those are the steps of a BertNormalizer that cleans the text and sets ideographs apart.
+bool qt_is_bert_normalizer(const qt_steps *steps, bool *strips_accents, bool *lowers_case);
 qt_status qt_read_pre_tokenizer(qt_preparation *preparation, const json_t *description, qt_error *err);
 
 // Replaces `*stretch` with its normal form, which may lie in either of `scratch`.

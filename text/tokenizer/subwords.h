@@ -27,6 +27,7 @@ struct qt_subwords {
     struct {
         int32_t longest_word; // in characters
         int32_t prefix_node;
+        bool is_used, has_usual_prefix;
     } wordpiece;
     struct {
         double *scores, unknown_score;

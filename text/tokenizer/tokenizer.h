@@ -77,7 +77,7 @@ typedef struct qt_token_entry {
 
 // A BPE tokenizer of one of two kinds. One spells bytes in GPT-2's alphabet, and cuts words by one pattern.
 // The other is SentencePiece's: it marks spaces, cuts no words, and has <0xNN> for what has no token.
-// Or else T5's unigram model, which has scores in place of merges, and no bytes.
+// Or else T5's unigram model, which has scores in place of merges, and no bytes; or BERT's WordPiece.
 typedef struct qt_tokenizer_listing {
     const qt_token_entry *tokens; // by id
     const qt_text (*merges)[2];   // by rank
@@ -92,6 +92,8 @@ typedef struct qt_tokenizer_listing {
     qt_text charsmap;         // with them: the whole table of its normalizer
     bool ignores_merges;      // for a word that is a token
     const bool *strips_right; // by id: the token takes the spaces after it (rstrip); NULL if none does
+    bool is_wordpiece, lowers_case, strips_accents;
+    int32_t unknown; // WordPiece's
 } qt_tokenizer_listing;
 
 qt_status qt_tokenizer_list(const qt_tokenizer *tokenizer, qt_arena *arena, qt_tokenizer_listing *listing,

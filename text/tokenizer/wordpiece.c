@@ -31,6 +31,7 @@ static qt_status take_whole(const qt_subwords *model, qt_text word, qt_pieces *p
 }
 
 qt_status qt_read_wordpiece(qt_subwords *model, qt_settings *fields) {
+    model->wordpiece.is_used = true;
     model->split = split_greedily;
     model->unknown = qt_subwords_find(model, qt_settings_text(fields, "unk_token", "[UNK]"));
     model->wordpiece.longest_word =
@@ -42,6 +43,7 @@ qt_status qt_read_wordpiece(qt_subwords *model, qt_settings *fields) {
     for (size_t i = 0; i < prefix.size && node >= 0; i++)
         node = qt_trie_step(&model->trie, node, prefix.data[i]);
     model->wordpiece.prefix_node = node;
+    model->wordpiece.has_usual_prefix = qt_text_equals(prefix, "##");
     return QT_OK;
 }
 

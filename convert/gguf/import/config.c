@@ -108,6 +108,9 @@ static qt_status read_tensors(const reading *in) {
         QT_TRY(has_tensor(in, row, 0, "bias", &has));
         QT_TRY(set(in, row->bias, json_boolean(has)));
     }
+    const qt_tensor *types = qt_state_dict_find(in->dict, QT_GGUF_TOKEN_TYPES);
+    if (in->family->gguf.only_embeds)
+        return set(in, QT_HP_SEGMENTS, json_integer(types && types->shape.rank ? types->shape.dims[0] : 1));
     const qt_layer_row *output = in->family->heads->layers;
     QT_TRY(has_tensor(in, output, -1, "weight", &has));
     return set(in, output->tied, json_boolean(!has));
@@ -155,7 +158,7 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     qt_error *err = keys->settings.err;
     keys->section = family->gguf.name;
     *config = json_pack("{ss s[s+] ss}", "model_type", family->name, "architectures", family->class_stem,
-                        family->heads->class_ending, "dtype", "float32");
+                        family->gguf.only_embeds ? "Model" : family->heads->class_ending, "dtype", "float32");
     if (!*config)
         return QT_FAIL_MEMORY(err);
     reading in = {keys, dict, family, .config = *config, .err = err};
@@ -167,6 +170,8 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     QT_TRY(set(&in, QT_HP_NORMALISES_CHOSEN, json_true())); // as llama.cpp always does
     qt_hparams hp = {0};
     QT_TRY(read_hparams(&in, &hp));
+    if (qt_hp_float(&hp, QT_HP_EPSILON) != qt_hp_float(&in.hp, QT_HP_EPSILON))
+        return qt_gguf_refuse(keys, "a norm's epsilon of %g, where %s has no other than %g", in.hp.of[QT_HP_EPSILON], family->name, hp.of[QT_HP_EPSILON]);
     drop_derived_sizes(&in, &hp);
     QT_TRY(clear_missing_padding(&in, &hp));
     if (family->gguf.query_scalar)

@@ -100,6 +100,9 @@ static qt_status describe(qt_state_dict *dict, qt_architecture *arch, qt_error *
     QT_TRY(qt_gguf_keys_open(&keys, dict, err));
     QT_TRY(find_family(&keys, &arch->family));
     assert(arch->family);
+    if (arch->family->gguf.only_embeds) // DistilBERT is a BERT without token types
+        arch->family = qt_family_named(qt_state_dict_find(dict, QT_GGUF_TOKEN_TYPES) ? "bert" : "distilbert");
+    QT_TRY(qt_gguf_read_pooling(&keys, dict, arch->family));
     QT_TRY(qt_gguf_read_config(&keys, dict, arch->family, &dict->architecture));
     QT_TRY(qt_json_set(dict->architecture, "name", json_string(arch->family->name), err));
     QT_TRY(check_tensors(&keys, dict, arch));
@@ -202,6 +205,8 @@ static qt_status move_tensors(const restoring *job) {
     QT_TRY(qt_architecture_make(&wanted, job->out->architecture, job->err));
     for (size_t i = 0; i < wanted.layers.count; i++) {
         const qt_layer *to = &wanted.layers.items[i];
+        if (to->in_head && !job->stored->head) // an embedder
+            break;
         const qt_layer *from = &job->stored->layers.items[i];
         if (to->tied_to && !*job->prefix) // a body that is saved alone, or a translator
             continue;
@@ -238,7 +243,7 @@ qt_status qt_gguf_restore(qt_state_dict *dict, const qt_state_dict *like, qt_err
     QT_TRY(attach_config(&out, err));
     const qt_stack_form *body = &stored.family->body;
     // A translator's layers have their whole names already.
-    bool is_bare = stored.family->encoder.layers || (like && qt_state_dict_find(like, qt_tokens_name(body)));
+    bool is_bare = stored.family->encoder.layers || (like ? qt_state_dict_find(like, qt_tokens_name(body)) != NULL : !stored.head);
     QT_TRY(move_tensors(&(restoring){&stored, is_bare ? "" : body->prefix, &out, err}));
     qt_state_dict *owner_of_bytes = NULL;
     QT_TRY(qt_state_dict_make_inner(&out, &owner_of_bytes, err));

@@ -47,3 +47,5 @@ qt_status qt_gguf_read_rope(qt_gguf_keys *keys, const qt_state_dict *dict, const
                             const qt_hparams *hp, json_t *config);
 // Attaches the tokenizer's files and generation_config.json, if the header has a tokenizer.
 qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict);
+// Attaches the modules of an embedder, if it is one.
+qt_status qt_gguf_read_pooling(qt_gguf_keys *keys, qt_state_dict *dict, const qt_family *family);

@@ -277,6 +277,44 @@ static qt_status read_unigram(reading *in) {
     return parts && json_object_update(in->description, parts) == 0 ? QT_OK : QT_FAIL_MEMORY(in->err);
 }
 
+// ---- WordPiece
+
+// llama.cpp marks the pieces that start a word, and BERT those that do not.
+static qt_status respell_pieces(reading *in) {
+    const qt_text mark = qt_text_of(QT_SPACE_MARK);
+    for (qt_text *text = in->tokens; text < in->tokens + in->count; text++) {
+        double type = in->types[text - in->tokens];
+        if (type != QT_GGUF_CONTROL && text->size > mark.size && qt_text_starts_with(*text, mark)) {
+            *text = (qt_text){text->data + mark.size, text->size - mark.size};
+        } else if (type == QT_GGUF_NORMAL && is_valid(*text)) {
+            const char *piece = qt_arena_format(&in->keys->read.arena, "##%.*s", (int)text->size, text->data);
+            if (!piece)
+                return QT_FAIL_MEMORY(in->err);
+            *text = qt_text_of(piece);
+        }
+    }
+    return QT_OK;
+}
+
+static qt_status read_wordpiece(reading *in) {
+    enum { USUAL_UNKNOWN = 100, USUAL_FIRST, USUAL_LAST };
+    int64_t first = in->bos = take_id(in, ".bos_token_id", USUAL_FIRST);
+    int64_t last = in->eos = take_id(in, ".seperator_token_id", USUAL_LAST);
+    in->unknown = take_id(in, ".unknown_token_id", USUAL_UNKNOWN);
+    if (first < 0 || last < 0 || in->unknown < 0)
+        return QT_FAIL(in->err, QT_ERR_INPUT, SECTION ": lacks a bos, seperator or unknown token; export the model again");
+    bool lowers = qt_gguf_take_bool(in->keys, ".normalizer.lowercase", true);
+    bool strips = qt_gguf_take_bool(in->keys, ".normalizer.strip_accents", lowers);
+    json_auto_t *steps = json_pack(
+        "{s{ss sb sb sb sb} s{ss} s{ss s[oI] s[oI]} s{ss ss sb} s{ss so ss si sO}}", "normalizer", "type", "BertNormalizer", "clean_text", true,
+        "handle_chinese_chars", true, "strip_accents", strips, "lowercase", lowers, "pre_tokenizer", "type", "BertPreTokenizer",
+        "post_processor", "type", "BertProcessing", "cls", token_json(in, first), (json_int_t)first, "sep", token_json(in, last), (json_int_t)last,
+        "decoder", "type", "WordPiece", "prefix", "##", "cleanup", true,
+        "model", "type", "WordPiece", "unk_token", token_json(in, in->unknown), "continuing_subword_prefix", "##", "max_input_chars_per_word", 100,
+        "vocab", json_object_get(in->model, "vocab"));
+    return steps && json_object_update(in->description, steps) == 0 ? QT_OK : QT_FAIL_MEMORY(in->err);
+}
+
 // ---- What all kinds share
 
 static qt_status add_frame_token(const reading *in, int64_t id, json_t *pieces, json_t *named) {
@@ -296,6 +334,8 @@ static qt_status add_frame_token(const reading *in, int64_t id, json_t *pieces, 
 static qt_status describe_frame(const reading *in) {
     bool adds_bos = qt_gguf_take_bool(in->keys, ".add_bos_token", in->adds_bos);
     bool adds_eos = qt_gguf_take_bool(in->keys, ".add_eos_token", in->adds_eos);
+    if (json_object_get(in->description, "post_processor")) // WordPiece's, whatever those say
+        return QT_OK;
     json_auto_t *named = json_object();
     json_auto_t *pair = json_array();
     json_auto_t *single = NULL;
@@ -387,7 +427,7 @@ static bool is_harmless(const char *key, const char *value) {
 static const struct {
     const char *name;
     qt_status (*read)(reading *in);
-} KINDS[] = {{"gpt2", read_byte_level}, {"llama", read_sentencepiece}, {"t5", read_unigram}};
+} KINDS[] = {{"gpt2", read_byte_level}, {"llama", read_sentencepiece}, {"t5", read_unigram}, {"bert", read_wordpiece}};
 
 qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict) {
     keys->section = SECTION;
@@ -403,6 +443,8 @@ qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict) {
     in.model = json_pack("{ss s{} s[]}", "type", "BPE", "vocab", "merges");
     in.description = json_pack("{ss s[] sO}", "version", "1.0", "added_tokens", "model", in.model);
     QT_TRY(in.description ? read_lists(&in) : QT_FAIL_MEMORY(in.err));
+    if (KINDS[row].read == read_wordpiece)
+        QT_TRY(respell_pieces(&in));
     QT_TRY(list_tokens(&in));
     QT_TRY(KINDS[row].read(&in));
     in.bos = take_id(&in, ".bos_token_id", in.bos);
