@@ -24,6 +24,7 @@ PRETRAINED = {
     "bert": "google-bert/bert-base-uncased",
     "distilgpt2": "distilbert/distilgpt2",
     "gpt2": "openai-community/gpt2",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "resnet-50": "microsoft/resnet-50",
     "roberta": "FacebookAI/roberta-base",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",

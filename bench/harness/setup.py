@@ -40,7 +40,7 @@ def pretrained(name: str, with_weights: bool = True) -> Path:
     """The folder of one of PRETRAINED."""
     files = ["*.json", "*.txt", "model.safetensors"] if with_weights else ["*.json", "*.txt"]
     command = [peer("formats", "hf"), "download", "--quiet", PRETRAINED[name]]
-    return Path(run([*command, "--include", *files, "--exclude", "*/*"]).output.strip())
+    return Path(run([*command, "--include", *files, "--exclude", "[!0-9]*/*"]).output.strip())
 
 
 def made(path: Path, make: Callable[[Path], object]) -> Path:

@@ -61,6 +61,7 @@ class Model:
     ) -> list[Record]:
         """For each text or row of columns: `prediction`, and a classifier's `probabilities`.
 
+        An embedder gives `embedding` in their place, and a token classifier `entities` and `words`.
         A `pathlib.Path` names a file of them. A NumPy array of numbers holds series, like an .npz file's x.
         """
         if isinstance(rows, os.PathLike):

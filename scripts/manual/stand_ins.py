@@ -117,6 +117,13 @@ def write_pretrained() -> None:
     save_model("bert", "BertForSequenceClassification", words, intermediate_size=32)
     save_model("distilbert-base-uncased", "DistilBertForMaskedLM", words, hidden_dim=32)
     save_model("distilbert-squad", "DistilBertForQuestionAnswering", words, hidden_dim=32)
+    tags = dict(enumerate(["O", "B-PER", "I-PER"]))
+    save_model("bert-base-NER", "BertForTokenClassification", words, intermediate_size=32, id2label=tags)
+    save_model("all-MiniLM-L6-v2", "BertModel", words, intermediate_size=1024)
+    modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
+    entries = [{"path": path, "type": f"sentence_transformers.models.{name}"} for path, name in modules.items()]
+    write("all-MiniLM-L6-v2/modules.json", [json.dumps(entries)])
+    write("all-MiniLM-L6-v2/1_Pooling/config.json", ['{"pooling_mode": "mean"}'])
 
     scored = [(piece, 0.0) for piece in ["<pad>", "</s>", "<unk>", *(f"▁{word}" for word in ENGLISH)]]
     tasks = {name: {"prefix": "the ", "max_length": 9} for name in ["translation_en_to_de", "summarization"]}
