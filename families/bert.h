@@ -32,5 +32,6 @@
 
 extern const qt_setting qt_bert_settings[], qt_masked_settings[], qt_tagger_settings[];
 extern const qt_layer_row qt_bert_layers[], qt_span_layers[], qt_tagger_layers[];
+extern const qt_head_form qt_roberta_heads[];
 extern const qt_gguf_key qt_bert_gguf_keys[];
 extern const char *const qt_bert_spare[];

@@ -35,7 +35,7 @@ static const qt_layer_row classifier_layers[] = {
     {0},
 };
 
-static const qt_head_form heads[] = {
+const qt_head_form qt_roberta_heads[] = {
     {QT_HEAD_MASKED_TOKEN, "ForMaskedLM", "lm_head.dense.weight", .settings = masked_settings,
      .layers = masked_layers},
     {QT_HEAD_CLASSES, "ForSequenceClassification", "classifier.out_proj.weight",
@@ -56,7 +56,7 @@ const qt_family qt_roberta = {
     .name = "roberta",
     .class_stem = "Roberta",
     .body = {"roberta.", "encoder.layer", {own_settings, qt_bert_settings}, .layers = qt_bert_layers},
-    .heads = heads,
+    .heads = qt_roberta_heads,
     .keys = QT_BERT_KEYS,
     .spare = qt_bert_spare,
     .ties = ties,
@@ -67,7 +67,7 @@ const qt_family qt_xlm_roberta = {
     .name = "xlm-roberta",
     .class_stem = "XLMRoberta",
     .body = {"roberta.", "encoder.layer", {own_settings, qt_bert_settings}, .layers = qt_bert_layers},
-    .heads = heads,
+    .heads = qt_roberta_heads,
     .keys = QT_BERT_KEYS,
     .spare = qt_bert_spare,
     .tokenizer.class = "XLMRobertaTokenizer",

@@ -64,13 +64,14 @@ static int32_t bucket_of(const qt_stack *stack, int64_t distance) {
     return (int32_t)(first + qt_min(exact + (int64_t)(share * (float)(buckets - exact)), buckets - 1));
 }
 
-// As qt_attention takes it.
+// As qt_attention takes it, which is before the scores are scaled.
 static qt_value *distance_bias(qt_tape *tape, const qt_stack *stack, int64_t max_keys) {
     int64_t count = 2 * max_keys - 1;
+    float scale = stack->layers ? stack->blocks[0].self.scale : 1;
     int32_t *buckets = qt_tape_integers(tape, count);
     for (int64_t i = 0; buckets && i < count; i++)
         buckets[i] = bucket_of(stack, i - (max_keys - 1));
-    return qt_op_embed(tape, stack->bucket_bias, qt_tape_upload(tape, buckets, count), count, 1, NULL);
+    return qt_op_embed(tape, stack->bucket_bias, qt_tape_upload(tape, buckets, count), count, 1 / scale, NULL);
 }
 
 // What every layer's attention reads, if anything: the sinusoids of each row's position, or the sinusoids or

@@ -200,7 +200,7 @@ static void follows_the_class_that_transformers_picks(void **state) {
 static void refuses_settings_that_it_cannot_follow(void **state) {
     (void)state;
     static const char *const CASES[][2] = {
-        {"{'tokenizer_class':'MPNetTokenizerFast'}", "MPNetTokenizerFast is not supported"},
+        {"{'tokenizer_class':'FunnelTokenizerFast'}", "FunnelTokenizerFast is not supported"},
         {"{'auto_map':{'AutoTokenizer':['own.Tokenizer',null]}}", "Python code"},
         {"{'fast_tokenizer_files':['tokenizer.4.0.json']}", "fast_tokenizer_files"},
     };

@@ -130,15 +130,23 @@ qt_status qt_build_gpt_neox(qt_rebuilding *parts) {
     return set_frame_by_flags(parts, false);
 }
 
-qt_status qt_build_roberta(qt_rebuilding *parts) {
-    QT_TRY(qt_build_gpt2(parts));
+static qt_status set_roberta_frame(qt_rebuilding *parts, bool adds_space, bool trims) {
     QT_TRY(set_frame(parts, "cAs", "cAssBs"));
     json_t *trimming =
-        json_pack("{sssbsb}", "type", "ByteLevel", "add_prefix_space", flag(parts, "add_prefix_space", false),
-                  "trim_offsets", flag(parts, "trim_offsets", true));
+        json_pack("{sssbsb}", "type", "ByteLevel", "add_prefix_space", adds_space, "trim_offsets", trims);
     return set(
         parts, "post_processor",
         both("processors", trimming, json_incref(json_object_get(parts->description, "post_processor"))));
+}
+
+qt_status qt_build_roberta(qt_rebuilding *parts) {
+    QT_TRY(qt_build_gpt2(parts));
+    return set_roberta_frame(parts, flag(parts, "add_prefix_space", false), flag(parts, "trim_offsets", true));
+}
+
+qt_status qt_build_mpnet(qt_rebuilding *parts) {
+    QT_TRY(qt_build_bert(parts));
+    return set_roberta_frame(parts, false, true);
 }
 
 qt_status qt_build_qwen2(qt_rebuilding *parts) {

@@ -16,6 +16,7 @@ static const qt_tokenizer_class CLASSES[] = {
     {"Bert Electra LayoutLM Lxmert MobileBert SqueezeBert", "WordPiece", qt_build_bert, true,
      .tokens = {BERT_TOKENS}, .gives_segments = true},
     {"DistilBert", "WordPiece", qt_build_bert, true, .tokens = {BERT_TOKENS}},
+    {"MPNet", "WordPiece", qt_build_mpnet, true, .tokens = {"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"}, .mask_strips_left = true},
     {"GPT2", "BPE", qt_build_gpt2, true, .tokens = {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT, NULL, ""}},
     {"GPTNeoX", "BPE", qt_build_gpt_neox, true,
      .tokens = {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT, NULL, "<|padding|>"}},
@@ -47,7 +48,7 @@ static const char OTHER_CLASSES[] =
     "BlenderbotSmall ByT5 CLIP CTRL Canine Clvp CodeGen Cohere ConvBert Cpm CpmAnt DPRContextEncoder "
     "DPRQuestionEncoder DPRReader Deberta DebertaV2 Dia Ergo Esm Esmc FNet FSMT FastSpeech2Conformer "
     "Flaubert Funnel GPTNeoXJapanese GPTSw3 Herbert Lasr LayoutLMv2 LayoutLMv3 LayoutXLM Luke M2M100 "
-    "MBart MBart50 MLuke MPNet MarkupLM Mgpstr MyT5 Nllb Nougat OpenAIGPT PLBart Parakeet Pegasus "
+    "MBart MBart50 MLuke MarkupLM Mgpstr MyT5 Nllb Nougat OpenAIGPT PLBart Parakeet Pegasus "
     "Perceiver Phi3 Phobert Pop2Piano ProphetNet Qwen3_5 Rag Reformer RemBert RoCBert RoFormer "
     "SeamlessM4T Siglip Siglip2 Speech2Text SpeechT5 Splinter Tapas Tipsv2 Udop VideoPrism Vits "
     "Wav2Vec2CTC Wav2Vec2PhonemeCTC Whisper XGLM XLM BertTokenizerLegacy";

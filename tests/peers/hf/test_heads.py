@@ -36,7 +36,7 @@ def make(reference, tokenizers, tmp_path):  # noqa: F811
     def make_model(class_name, **settings):
         model_class = getattr(transformers, class_name)
         family = model_class.config_class.model_type
-        tokenizer = tokenizers[{"distilbert": "bert", "qwen3": "gpt2"}.get(family, family)]
+        tokenizer = tokenizers[{"distilbert": "bert", "mpnet": "bert", "qwen3": "gpt2"}.get(family, family)]
         sizes = {
             "xlnet": XLNET_SIZES,
             "distilbert": {"dim": 16, "hidden_dim": 24, "n_layers": 2, "n_heads": 2},
@@ -142,19 +142,21 @@ def embedder(st, make, tmp_path):
     return make_embedder
 
 
+SMALL_DECODER = {"num_key_value_heads": 1, "head_dim": 8, "tie_word_embeddings": True}
 ALL_MODES = ["lasttoken", "weightedmean", "max", "cls", "mean_sqrt_len_tokens", "mean"]
 EMBEDDERS = {
     "every_mode": ("BertModel", ALL_MODES, ["Tanh", "Normalize", "Identity"], False),
     "roberta": ("RobertaModel", ["weightedmean", "max"], ["GELU"], True),
     "distilbert": ("DistilBertModel", "mean", ["Normalize"], False),
-    "decoder": ("Qwen3Model", "lasttoken", ["Normalize"], True, {"num_key_value_heads": 1, "head_dim": 8}),
+    "mpnet": ("MPNetModel", ["mean", "cls"], [], True, {"max_position_embeddings": 200}, 180),
+    "decoder": ("Qwen3Model", "lasttoken", ["Normalize"], True, SMALL_DECODER),
 }
 
 
 @pytest.mark.parametrize("name", EMBEDDERS)
 def test_embeddings(embedder, ask, run, tmp_path, name):
     model, folder = embedder(*EMBEDDERS[name], prompts=PROMPTS, default_prompt_name="other", truncate_dim=15)
-    texts = texts_of(1, 20, most=20)
+    texts = texts_of(1, 20, most=20) + texts_of(1, 3, most=200)
     lines = tmp_path / "texts.txt"
     lines.write_text("".join(text + "\n" for text in texts), encoding="utf-8")
     assert_embeddings(ask("predict", folder, lines), model.encode(texts))
@@ -264,20 +266,25 @@ def embed_in_llama_cpp(path, texts):
     if not program.is_file():
         pytest.skip("llama.cpp is not installed; run scripts/peers llama.cpp")
     flags = ["-t", "1", "--embd-output-format", "array", "--no-escape", "-fa", "off", "-p", "\n".join(texts)]
-    result = subprocess.run([program, "-m", path, *flags], capture_output=True, encoding="utf-8", timeout=300)
-    assert result.returncode == 0, result.stderr[-3000:]
-    return [{"embedding": values} for values in json.loads(result.stdout)]
+    for _ in range(20):  # on a busy machine it may exit before its logger has printed
+        result = subprocess.run([program, "-m", path, *flags], capture_output=True, encoding="utf-8", timeout=300)
+        assert result.returncode == 0, result.stderr[-3000:]
+        if result.stdout.rstrip().endswith("]]"):
+            return [{"embedding": values} for values in json.loads(result.stdout)]
+    pytest.fail("llama-embedding printed no result")
 
 
-@pytest.mark.parametrize(("class_name", "mode"), [("BertModel", "cls"), ("DistilBertModel", "mean")])
+@pytest.mark.parametrize(("class_name", "mode"), [("BertModel", "cls"), ("DistilBertModel", "mean"), ("Qwen3Model", "lasttoken")])
 def test_gguf(embedder, ask, run, tmp_path, class_name, mode):
-    model, folder = embedder(class_name, mode, ["Normalize"], length=64)
+    model, folder = embedder(class_name, mode, ["Normalize"], sizes=SMALL_DECODER if mode == "lasttoken" else {}, length=64)
     texts = texts_of(12, 8, most=6)
     run("convert", folder, "-o", tmp_path / "a.gguf")
     # llama.cpp's GELU is the tanh approximation, from a table of 16-bit floats.
     assert_embeddings(embed_in_llama_cpp(tmp_path / "a.gguf", texts), model.encode(texts), tolerance=3e-3)
     data = write_rows(tmp_path / "texts.jsonl", [{"text": text} for text in texts])
     assert_embeddings(ask("predict", tmp_path / "a.gguf", data), model.encode(texts))
+    run("convert", tmp_path / "a.gguf", "--to", "hf", "-o", tmp_path / "back")
+    assert abs(type(model)(str(tmp_path / "back"), device="cpu").encode(texts) - model.encode(texts)).max() < 1e-5
 
 
 def test_minilm(st, pretrained, ask, run, tmp_path):
@@ -298,7 +305,7 @@ def test_minilm(st, pretrained, ask, run, tmp_path):
 # ---- Token classification
 
 
-@pytest.mark.parametrize("family", ["Bert", "Roberta", "DistilBert", "XLNet"])
+@pytest.mark.parametrize("family", ["Bert", "Roberta", "DistilBert", "XLNet", "MPNet"])
 def test_tags(reference, make, ask, check_step, tmp_path, family):  # noqa: F811
     torch, metrics = reference.torch, installed("seqeval.metrics")
     model, tokenizer = make(f"{family}ForTokenClassification", id2label=dict(enumerate(TAGS)))
