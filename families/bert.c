@@ -23,9 +23,12 @@ const qt_setting qt_bert_settings[] = {
 };
 
 const qt_layer_row qt_bert_layers[] = {
-    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", "token_embd", .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
-    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", "position_embd", .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
-    {QT_AT_SEGMENTS, "embeddings.token_type_embeddings.weight", "token_types", .shape = {QT_HP_SEGMENTS, QT_HP_WIDTH}},
+    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", "token_embd",
+     .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
+    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", "position_embd",
+     .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
+    {QT_AT_SEGMENTS, "embeddings.token_type_embeddings.weight", "token_types",
+     .shape = {QT_HP_SEGMENTS, QT_HP_WIDTH}},
     {QT_AT_EMBEDDING_NORM, "embeddings.LayerNorm.*", "token_embd_norm", .shape = {QT_HP_WIDTH}},
     {QT_AT_Q, "attention.self.query.*", "attn_q", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
     {QT_AT_K, "attention.self.key.*", "attn_k", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},

@@ -24,8 +24,13 @@
     }
 
 // llama.cpp has only the tanh approximation of GELU, which is within 5e-4 of it.
-#define QT_BERT_GGUF(activation_key) \
-    {"bert", qt_bert_gguf_keys, .only_embeds = true, .assumes = {{activation_key, "gelu gelu_python gelu_new gelu_pytorch_tanh gelu_python_tanh gelu_fast"}, {"position_embedding_type", "absolute"}}}
+#define QT_BERT_GGUF(activation_key)                                                                    \
+    {                                                                                                   \
+        "bert", qt_bert_gguf_keys, .only_embeds = true, .assumes = {                                    \
+            {activation_key, "gelu gelu_python gelu_new gelu_pytorch_tanh gelu_python_tanh gelu_fast"}, \
+            {"position_embedding_type", "absolute"}                                                     \
+        }                                                                                               \
+    }
 
 #define QT_BERT_KEYS \
     { .harmless = "embedding_size attention_dropout sliding_window layer_types", .refused = "is_decoder" }

@@ -20,8 +20,10 @@ static const qt_setting settings[] = {
 };
 
 static const qt_layer_row layers[] = {
-    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", "token_embd", .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
-    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", "position_embd", .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
+    {QT_AT_TOKENS, "embeddings.word_embeddings.weight", "token_embd",
+     .shape = {QT_HP_VOCABULARY, QT_HP_WIDTH}},
+    {QT_AT_POSITIONS, "embeddings.position_embeddings.weight", "position_embd",
+     .shape = {QT_HP_POSITIONS, QT_HP_WIDTH}},
     {QT_AT_EMBEDDING_NORM, "embeddings.LayerNorm.*", "token_embd_norm", .shape = {QT_HP_WIDTH}},
     {QT_AT_Q, "attention.q_lin.*", "attn_q", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},
     {QT_AT_K, "attention.k_lin.*", "attn_k", QT_BIASED(QT_HP_WIDTH, QT_HP_WIDTH)},

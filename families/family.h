@@ -167,7 +167,7 @@ typedef struct qt_gguf_form {
     struct qt_gguf_assumption {
         const char *key, *values;
     } assumes[3];
-    bool only_embeds; // qtool writes it only with the modules of sentence-transformers
+    bool only_embeds;             // qtool writes it only with the modules of sentence-transformers
     bool interleaves_rotary_rows; // it turns rows 2i and 2i + 1 of a head together
     unsigned rope_types;          // that it takes beside QT_GGUF_USUAL_ROPES, a bit each
     bool has_window;              // as a key

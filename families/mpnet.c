@@ -40,9 +40,15 @@ static const qt_tie ties[] = {
 const qt_family qt_mpnet = {
     .name = "mpnet",
     .class_stem = "MPNet",
-    .body = {"mpnet.", "encoder.layer", {own_settings, qt_bert_settings}, .adjust = drop_token_types, .layers = layers},
+    .body = {"mpnet.",
+             "encoder.layer",
+             {own_settings, qt_bert_settings},
+             .adjust = drop_token_types,
+             .layers = layers},
     .heads = qt_roberta_heads,
-    .keys = {.harmless = "relative_attention_num_buckets embedding_size attention_dropout sliding_window layer_types", .refused = "is_decoder"},
+    .keys = {.harmless =
+                 "relative_attention_num_buckets embedding_size attention_dropout sliding_window layer_types",
+             .refused = "is_decoder"},
     .spare = qt_bert_spare,
     .ties = ties,
     .tokenizer.class = "MPNetTokenizer",

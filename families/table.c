@@ -25,7 +25,7 @@
     ROW(qt_bert)                   \
     ROW(qt_roberta)                \
     ROW(qt_xlm_roberta)            \
-    ROW(qt_mpnet) \
+    ROW(qt_mpnet)                  \
     ROW(qt_distilbert)             \
     ROW(qt_xlnet)                  \
     ROW(qt_bart)                   \

@@ -42,6 +42,9 @@ def rows(setup: Setup) -> list[Row]:
         sample.notes["cosine"] = check["cosine"]
         return sample
 
-    sides = once("qtool 4.25 bits", quantized), once("dense", lambda: score(pretrained("minilm")), is_peer=True)
+    sides = (
+        once("qtool 4.25 bits", quantized),
+        once("dense", lambda: score(pretrained("minilm")), is_peer=True),
+    )
     work = "all-MiniLM-L6-v2 at 4.25 bits: nDCG@10 of SQuAD's paragraphs"
     return [Row("embedder", work, "", *sides, is_quotient=True, digits=4)]

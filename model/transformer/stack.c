@@ -71,7 +71,8 @@ static qt_value *distance_bias(qt_tape *tape, const qt_stack *stack, int64_t max
     int32_t *buckets = qt_tape_integers(tape, count);
     for (int64_t i = 0; buckets && i < count; i++)
         buckets[i] = bucket_of(stack, i - (max_keys - 1));
-    return qt_op_embed(tape, stack->bucket_bias, qt_tape_upload(tape, buckets, count), count, 1 / scale, NULL);
+    return qt_op_embed(tape, stack->bucket_bias, qt_tape_upload(tape, buckets, count), count, 1 / scale,
+                       NULL);
 }
 
 // What every layer's attention reads, if anything: the sinusoids of each row's position, or the sinusoids or

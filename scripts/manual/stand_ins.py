@@ -121,7 +121,9 @@ def write_pretrained() -> None:
     save_model("bert-base-NER", "BertForTokenClassification", words, intermediate_size=32, id2label=tags)
     save_model("all-MiniLM-L6-v2", "BertModel", words, intermediate_size=1024)
     modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
-    entries = [{"path": path, "type": f"sentence_transformers.models.{name}"} for path, name in modules.items()]
+    entries = [
+        {"path": path, "type": f"sentence_transformers.models.{name}"} for path, name in modules.items()
+    ]
     write("all-MiniLM-L6-v2/modules.json", [json.dumps(entries)])
     write("all-MiniLM-L6-v2/1_Pooling/config.json", ['{"pooling_mode": "mean"}'])
 

@@ -141,7 +141,8 @@ static qt_status set_roberta_frame(qt_rebuilding *parts, bool adds_space, bool t
 
 qt_status qt_build_roberta(qt_rebuilding *parts) {
     QT_TRY(qt_build_gpt2(parts));
-    return set_roberta_frame(parts, flag(parts, "add_prefix_space", false), flag(parts, "trim_offsets", true));
+    return set_roberta_frame(parts, flag(parts, "add_prefix_space", false),
+                             flag(parts, "trim_offsets", true));
 }
 
 qt_status qt_build_mpnet(qt_rebuilding *parts) {

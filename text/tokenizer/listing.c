@@ -133,7 +133,8 @@ static const char *describe_unigram(step_cursor *steps, const qt_subwords *model
 }
 
 static bool cuts_at_class(const qt_step *step, qt_character_class is_member, qt_cut kind) {
-    return !step->rewrite && step->pattern.is_member == is_member && step->cut.kind == kind && !step->cut.inverted;
+    return !step->rewrite && step->pattern.is_member == is_member && step->cut.kind == kind &&
+           !step->cut.inverted;
 }
 
 static const char *describe_wordpiece(const qt_tokenizer *tokenizer, qt_tokenizer_listing *listing) {
@@ -141,13 +142,18 @@ static const char *describe_wordpiece(const qt_tokenizer *tokenizer, qt_tokenize
     listing->is_wordpiece = true;
     listing->unknown = tokenizer->model.unknown;
     for (size_t i = 0; i < tokenizer->added.count; i++)
-        if (listing->tokens[tokenizer->added.items[i].id].kind != QT_TOKEN_SPECIAL || tokenizer->added.items[i].ignored)
+        if (listing->tokens[tokenizer->added.items[i].id].kind != QT_TOKEN_SPECIAL ||
+            tokenizer->added.items[i].ignored)
             return "has added tokens that are not special";
-    if (!qt_is_bert_normalizer(&tokenizer->preparation.normalizer, &listing->strips_accents, &listing->lowers_case))
+    if (!qt_is_bert_normalizer(&tokenizer->preparation.normalizer, &listing->strips_accents,
+                               &listing->lowers_case))
         return "changes the text otherwise than BERT's does";
-    bool cuts_as_bert = cuts->count == 2 && cuts_at_class(&cuts->items[0], qt_is_white_space, QT_CUT_REMOVED) &&
+    bool cuts_as_bert = cuts->count == 2 &&
+                        cuts_at_class(&cuts->items[0], qt_is_white_space, QT_CUT_REMOVED) &&
                         cuts_at_class(&cuts->items[1], qt_is_punctuation, QT_CUT_ISOLATED);
-    return cuts_as_bert && tokenizer->model.wordpiece.has_usual_prefix ? NULL : "splits words otherwise than BERT's does";
+    return cuts_as_bert && tokenizer->model.wordpiece.has_usual_prefix
+               ? NULL
+               : "splits words otherwise than BERT's does";
 }
 
 static const char *describe(const qt_tokenizer *tokenizer, qt_tokenizer_listing *listing) {

@@ -64,15 +64,18 @@ static qt_status add_bert(qt_preparation *to, qt_settings *fields) {
 }
 
 static bool maps_by(const qt_steps *steps, size_t index, qt_character_map function) {
-    return index < steps->count && steps->items[index].rewrite == qt_map_characters && steps->items[index].map.function == function;
+    return index < steps->count && steps->items[index].rewrite == qt_map_characters &&
+           steps->items[index].map.function == function;
 }
 
 bool qt_is_bert_normalizer(const qt_steps *steps, bool *strips_accents, bool *lowers_case) {
-    *strips_accents = maps_by(steps, 3, drop_nonspacing_marks) && steps->items[2].rewrite == qt_to_normal_form &&
-                      !steps->items[2].form.compatible && !steps->items[2].form.composed;
+    *strips_accents = maps_by(steps, 3, drop_nonspacing_marks) &&
+                      steps->items[2].rewrite == qt_to_normal_form && !steps->items[2].form.compatible &&
+                      !steps->items[2].form.composed;
     size_t next = *strips_accents ? 4 : 2;
     *lowers_case = maps_by(steps, next, lower_case);
-    return maps_by(steps, 0, clean_for_bert) && maps_by(steps, 1, space_ideographs) && steps->count == next + *lowers_case;
+    return maps_by(steps, 0, clean_for_bert) && maps_by(steps, 1, space_ideographs) &&
+           steps->count == next + *lowers_case;
 }
 
 static qt_status read_normalizer(void *context, const char *type, qt_settings *fields) {

@@ -50,6 +50,6 @@ qt_status qt_add_configured_tokens(const qt_tokenizer_settings *settings, json_t
 qt_status qt_rebuild_parts(const qt_tokenizer_settings *settings, json_t *description, qt_error *err);
 qt_status qt_add_common_settings(const qt_tokenizer_settings *settings, json_t *description, qt_error *err);
 
-qt_class_builder qt_build_bert, qt_build_gpt2, qt_build_gpt_neox, qt_build_mpnet, qt_build_roberta, qt_build_qwen2,
-    qt_build_llama, qt_build_code_llama, qt_build_gemma, qt_build_xlnet, qt_build_xlm_roberta,
+qt_class_builder qt_build_bert, qt_build_gpt2, qt_build_gpt_neox, qt_build_mpnet, qt_build_roberta,
+    qt_build_qwen2, qt_build_llama, qt_build_code_llama, qt_build_gemma, qt_build_xlnet, qt_build_xlm_roberta,
     qt_build_camembert, qt_build_t5, qt_build_marian;

@@ -171,7 +171,8 @@ qt_status qt_gguf_read_config(qt_gguf_keys *keys, const qt_state_dict *dict, con
     qt_hparams hp = {0};
     QT_TRY(read_hparams(&in, &hp));
     if (qt_hp_float(&hp, QT_HP_EPSILON) != qt_hp_float(&in.hp, QT_HP_EPSILON))
-        return qt_gguf_refuse(keys, "a norm's epsilon of %g, where %s has no other than %g", in.hp.of[QT_HP_EPSILON], family->name, hp.of[QT_HP_EPSILON]);
+        return qt_gguf_refuse(keys, "a norm's epsilon of %g, where %s has no other than %g",
+                              in.hp.of[QT_HP_EPSILON], family->name, hp.of[QT_HP_EPSILON]);
     drop_derived_sizes(&in, &hp);
     QT_TRY(clear_missing_padding(&in, &hp));
     if (family->gguf.query_scalar)

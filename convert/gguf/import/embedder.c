@@ -1,5 +1,5 @@
-// From a GGUF file's pooling type to the modules of sentence-transformers. llama.cpp's programs normalise unless
-// they are told not to, so the model does.
+// From a GGUF file's pooling type to the modules of sentence-transformers. llama.cpp's programs normalise
+// unless they are told not to, so the model does.
 #include "convert/gguf/embedder.h"
 
 #include "convert/gguf/import/keys.h"
@@ -19,5 +19,6 @@ qt_status qt_gguf_read_pooling(qt_gguf_keys *keys, qt_state_dict *dict, const qt
     if (attends_back)
         return qt_gguf_refuse(keys, "causal attention in %s", family->gguf.name);
     const qt_shape *table = &qt_state_dict_find(dict, QT_GGUF_TOKEN_TABLE)->shape;
-    return qt_embedder_attach(dict, qt_gguf_poolings[type - 1], table->rank == 2 ? table->dims[1] : 1, keys->settings.err);
+    return qt_embedder_attach(dict, qt_gguf_poolings[type - 1], table->rank == 2 ? table->dims[1] : 1,
+                              keys->settings.err);
 }

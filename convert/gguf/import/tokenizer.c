@@ -302,16 +302,18 @@ static qt_status read_wordpiece(reading *in) {
     int64_t last = in->eos = take_id(in, ".seperator_token_id", USUAL_LAST);
     in->unknown = take_id(in, ".unknown_token_id", USUAL_UNKNOWN);
     if (first < 0 || last < 0 || in->unknown < 0)
-        return QT_FAIL(in->err, QT_ERR_INPUT, SECTION ": lacks a bos, seperator or unknown token; export the model again");
+        return QT_FAIL(in->err, QT_ERR_INPUT,
+                       SECTION ": lacks a bos, seperator or unknown token; export the model again");
     bool lowers = qt_gguf_take_bool(in->keys, ".normalizer.lowercase", true);
     bool strips = qt_gguf_take_bool(in->keys, ".normalizer.strip_accents", lowers);
     json_auto_t *steps = json_pack(
-        "{s{ss sb sb sb sb} s{ss} s{ss s[oI] s[oI]} s{ss ss sb} s{ss so ss si sO}}", "normalizer", "type", "BertNormalizer", "clean_text", true,
-        "handle_chinese_chars", true, "strip_accents", strips, "lowercase", lowers, "pre_tokenizer", "type", "BertPreTokenizer",
-        "post_processor", "type", "BertProcessing", "cls", token_json(in, first), (json_int_t)first, "sep", token_json(in, last), (json_int_t)last,
-        "decoder", "type", "WordPiece", "prefix", "##", "cleanup", true,
-        "model", "type", "WordPiece", "unk_token", token_json(in, in->unknown), "continuing_subword_prefix", "##", "max_input_chars_per_word", 100,
-        "vocab", json_object_get(in->model, "vocab"));
+        "{s{ss sb sb sb sb} s{ss} s{ss s[oI] s[oI]} s{ss ss sb} s{ss so ss si sO}}", "normalizer", "type",
+        "BertNormalizer", "clean_text", true, "handle_chinese_chars", true, "strip_accents", strips,
+        "lowercase", lowers, "pre_tokenizer", "type", "BertPreTokenizer", "post_processor", "type",
+        "BertProcessing", "cls", token_json(in, first), (json_int_t)first, "sep", token_json(in, last),
+        (json_int_t)last, "decoder", "type", "WordPiece", "prefix", "##", "cleanup", true, "model", "type",
+        "WordPiece", "unk_token", token_json(in, in->unknown), "continuing_subword_prefix", "##",
+        "max_input_chars_per_word", 100, "vocab", json_object_get(in->model, "vocab"));
     return steps && json_object_update(in->description, steps) == 0 ? QT_OK : QT_FAIL_MEMORY(in->err);
 }
 

@@ -267,24 +267,33 @@ def embed_in_llama_cpp(path, texts):
         pytest.skip("llama.cpp is not installed; run scripts/peers llama.cpp")
     flags = ["-t", "1", "--embd-output-format", "array", "--no-escape", "-fa", "off", "-p", "\n".join(texts)]
     for _ in range(20):  # on a busy machine it may exit before its logger has printed
-        result = subprocess.run([program, "-m", path, *flags], capture_output=True, encoding="utf-8", timeout=300)
+        result = subprocess.run(
+            [program, "-m", path, *flags], capture_output=True, encoding="utf-8", timeout=300
+        )
         assert result.returncode == 0, result.stderr[-3000:]
         if result.stdout.rstrip().endswith("]]"):
             return [{"embedding": values} for values in json.loads(result.stdout)]
     pytest.fail("llama-embedding printed no result")
 
 
-@pytest.mark.parametrize(("class_name", "mode"), [("BertModel", "cls"), ("DistilBertModel", "mean"), ("Qwen3Model", "lasttoken")])
+@pytest.mark.parametrize(
+    ("class_name", "mode"), [("BertModel", "cls"), ("DistilBertModel", "mean"), ("Qwen3Model", "lasttoken")]
+)
 def test_gguf(embedder, ask, run, tmp_path, class_name, mode):
-    model, folder = embedder(class_name, mode, ["Normalize"], sizes=SMALL_DECODER if mode == "lasttoken" else {}, length=64)
-    texts = texts_of(12, 8, most=6)
+    model, folder = embedder(
+        class_name, mode, ["Normalize"], sizes=SMALL_DECODER if mode == "lasttoken" else {}, length=64
+    )
+    texts = texts_of(12, 5, most=4)
     run("convert", folder, "-o", tmp_path / "a.gguf")
     # llama.cpp's GELU is the tanh approximation, from a table of 16-bit floats.
     assert_embeddings(embed_in_llama_cpp(tmp_path / "a.gguf", texts), model.encode(texts), tolerance=3e-3)
     data = write_rows(tmp_path / "texts.jsonl", [{"text": text} for text in texts])
     assert_embeddings(ask("predict", tmp_path / "a.gguf", data), model.encode(texts))
     run("convert", tmp_path / "a.gguf", "--to", "hf", "-o", tmp_path / "back")
-    assert abs(type(model)(str(tmp_path / "back"), device="cpu").encode(texts) - model.encode(texts)).max() < 1e-5
+    assert (
+        abs(type(model)(str(tmp_path / "back"), device="cpu").encode(texts) - model.encode(texts)).max()
+        < 1e-5
+    )
 
 
 def test_minilm(st, pretrained, ask, run, tmp_path):

@@ -37,7 +37,10 @@ TEXTS = [
 ]
 # For each kind of vocabulary: the classes that suit it, and the types of models.
 KINDS = {
-    "pieces": (["Bert", "DistilBert", "Electra", "MobileBert", "MPNet"], ["bert", "distilbert", "roberta", "llama"]),
+    "pieces": (
+        ["Bert", "DistilBert", "Electra", "MobileBert", "MPNet"],
+        ["bert", "distilbert", "roberta", "llama"],
+    ),
     "bytes": (
         ["GPT2", "Roberta", "Bart", "Longformer", "Qwen2", "GPTNeoX", "Llama"],
         ["gpt2", "roberta", "qwen2", "qwen3", "llama", "mistral"],
