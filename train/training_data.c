@@ -1,6 +1,7 @@
 #include "train/training_data.h"
 
 #include "base/numbers.h"
+#include "model/embedding.h"
 #include "model/recurrent/recurrent.h"
 
 #include <string.h>
@@ -42,6 +43,14 @@ static void settle_precision(qt_train_options *options, qt_backend *backend) {
               "--%s has no effect: the %s kernels are fastest in float32 on this processor",
               options->precision == QT_FLOAT16 ? "fp16" : "bf16", backend->kernels->name);
     options->precision = QT_FLOAT32;
+}
+
+static void notice_fixed_modules(const qt_task *task, const qt_model *model) {
+    for (size_t i = 0; model->embedding && i < model->embedding->settings.modules.count; i++)
+        if (model->embedding->steps[i].dense.weight)
+            qt_report(task->reporter, QT_LEVEL_NOTICE,
+                      "%s: the module %.100s keeps its weights, and only the transformer is trained",
+                      qt_model_path(model), model->embedding->steps[i].dense.weight->name);
 }
 
 static qt_status check_shards_are_joined(const qt_task *task, const char *split, qt_error *err) {
@@ -112,6 +121,7 @@ qt_status qt_training_data_load(qt_training_data *data, const qt_task *task, con
     data->train = (qt_split){task, .for_training = true, .seed = options->seed};
     data->valid = (qt_split){task, .for_validation = true};
     QT_TRY(qt_split_load(&data->train, model, options->train_subset, err));
+    notice_fixed_modules(task, model);
     qt_choose_training_defaults(options, &data->train, model);
     settle_precision(options, model->weights.backend);
     if (options->on_settled)

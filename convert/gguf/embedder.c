@@ -72,6 +72,7 @@ qt_status qt_gguf_describe_pooling(qt_gguf_export *out, const qt_family *family,
         return QT_FAIL(err, QT_ERR_UNSUPPORTED,
                        "the model's pooling leaves out the prompt (include_prompt), and llama.cpp's "
                        "cannot; " QT_GGUF_OTHER_FORMATS);
+    out->embeds = true;
     out->lowers_case = embedder.lowers_case;
     qt_gguf_put_u32(&out->pairs, ".pooling_type", type);
     if (family->gguf.only_embeds) {

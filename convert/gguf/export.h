@@ -33,6 +33,7 @@ typedef struct qt_gguf_export {
     qt_gguf_pairs pairs;
     QT_VECTOR(qt_gguf_tensor) tensors;
     uint64_t alignment;
+    bool embeds;
     bool lowers_case; // the model does, before its tokenizer
 } qt_gguf_export;
 

@@ -220,7 +220,8 @@ static qt_status check_leftovers(const exporter *model, qt_error *err) {
     size_t of_other_parts = 0;
     for (size_t i = 0; i < dict->tensors.count; i++) {
         const qt_tensor *tensor = dict->tensors.items[i];
-        if ((model->family->encoder.layers || model->family->gguf.only_embeds) && qt_is_spare(model->family, tensor->name))
+        if ((model->family->encoder.layers || model->family->gguf.only_embeds) &&
+            qt_is_spare(model->family, tensor->name))
             continue;
         if (is_of_other_part(model->family, tensor))
             of_other_parts++;

@@ -242,6 +242,8 @@ qt_status qt_gguf_describe_tokenizer(qt_gguf_export *out, int64_t rows, qt_error
     if (work.listing.oddity)
         return refuse(&work, work.listing.oddity, err);
     QT_TRY(QT_NEW(work.arena, work.is_ordinary, rows, err));
+    if (work.listing.is_wordpiece && !out->embeds)
+        return refuse(&work, "is WordPiece, with which llama.cpp would put [SEP] after every prompt", err);
     if (work.listing.is_wordpiece) {
         QT_TRY(qt_gguf_put_wordpiece(out, work.tokenizer, &work.listing, rows, err));
         put_tokens(&work);

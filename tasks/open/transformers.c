@@ -23,7 +23,7 @@ static qt_status kind_of_table(qt_task *task, const qt_task_kind *on_text, qt_er
     QT_TRY(qt_read_columns(&table, &columns, qt_task_main_file(task), &task->options, NULL, err));
     bool has_word_lists = false;
     QT_TRY(qt_has_word_lists(&table, task, &has_word_lists, err));
-    if (has_word_lists || (columns.label >= 0 && qt_cell_is_list(qt_table_cell(&table, 0, columns.label)))) {
+    if (columns.label < 0 ? has_word_lists : qt_cell_is_list(qt_table_cell(&table, 0, columns.label))) {
         task->kind = qt_task_kind_for(has_word_lists ? QT_HEAD_TAGS : QT_HEAD_LABELS, false);
         return QT_OK;
     }

@@ -242,6 +242,22 @@ static void modules_that_are_not_understood_are_refused(void **state) {
     assert_contains(RUN("predict model texts.txt").out, "row,e0,e1,e2,e3\n1,");
 }
 
+static void gguf_refuses_what_llama_cpp_would_compute_otherwise(void **state) {
+    (void)state;
+    write_toy_pretrained("masked", "BertForMaskedLM", NULL);
+    assert_refused(QTOOL_LINE("convert masked -o a.gguf"), "only as a sentence embedder");
+    write_embedder();
+    write_text("model/1_Pooling/config.json", "{\"pooling_mode\": \"max\"}");
+    assert_refused(QTOOL_LINE("convert model -o a.gguf"), "pools by max");
+    write_text("model/1_Pooling/config.json", "{\"include_prompt\": false}");
+    write_text("model/config_sentence_transformers.json", "{\"prompts\": {\"query\": \"w1 \"}}");
+    assert_refused(QTOOL_LINE("convert model -o a.gguf"), "include_prompt");
+    write_text("model/1_Pooling/config.json", "{}");
+    assert_contains(QTOOL_LINE("convert model -o a.gguf").err, "'w1 ' before a query", "--embd-normalize -1");
+    write_dense(4);
+    assert_refused(QTOOL_LINE("convert model -o b.gguf"), "Dense module 2_Dense");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(an_encoder_learns_tags_and_keeps_them_when_quantized),
@@ -251,6 +267,7 @@ int main(void) {
         TEST(an_embedder_learns_to_retrieve),
         TEST(an_embedder_is_a_bare_encoder_to_other_tasks),
         TEST(quantizing_scores_the_embeddings),
+        TEST(gguf_refuses_what_llama_cpp_would_compute_otherwise),
         TEST(modules_that_are_not_understood_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -196,7 +196,7 @@ static void a_model_that_would_differ_is_refused(void **state) {
         bool gpt2;
         const char *changes, *message;
     } cases[] = {
-        {true, "\"name\": \"bert\"", "architecture 'bert'"},
+        {true, "\"name\": \"xlnet\"", "architecture 'xlnet'"},
         {true, "\"name\": null", "config.json"},
         {true, "\"activation_function\": \"relu\"", "activation_function is relu"},
         {true, "\"scale_attn_by_inverse_layer_idx\": true", "is true"},

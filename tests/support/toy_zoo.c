@@ -31,6 +31,8 @@ static const toy_architecture zoo[] = {
     {"bert", .command = "train questions" TUNE("bert")},
     {"roberta", .command = "train reviews --label label" TUNE("roberta")},
     {"distilbert", .command = "train reviews --label stars" TUNE("distilbert")},
+    {"embedder",
+     .command = "train reviews --task embedding --text text --text-pair label --label stars" TUNE("bert")},
     {"xlnet", .command = "train reviews --label label" TUNE("xlnet")},
     {"t5", .command = "train reviews --text text --text-pair label" TUNE("t5")},
     {"lstm", .command = SERIES "lstm"},

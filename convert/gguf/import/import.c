@@ -243,7 +243,8 @@ qt_status qt_gguf_restore(qt_state_dict *dict, const qt_state_dict *like, qt_err
     QT_TRY(attach_config(&out, err));
     const qt_stack_form *body = &stored.family->body;
     // A translator's layers have their whole names already.
-    bool is_bare = stored.family->encoder.layers || (like ? qt_state_dict_find(like, qt_tokens_name(body)) != NULL : !stored.head);
+    bool is_bare = stored.family->encoder.layers ||
+                   (like ? qt_state_dict_find(like, qt_tokens_name(body)) != NULL : !stored.head);
     QT_TRY(move_tensors(&(restoring){&stored, is_bare ? "" : body->prefix, &out, err}));
     qt_state_dict *owner_of_bytes = NULL;
     QT_TRY(qt_state_dict_make_inner(&out, &owner_of_bytes, err));

@@ -429,7 +429,8 @@ static bool is_harmless(const char *key, const char *value) {
 static const struct {
     const char *name;
     qt_status (*read)(reading *in);
-} KINDS[] = {{"gpt2", read_byte_level}, {"llama", read_sentencepiece}, {"t5", read_unigram}, {"bert", read_wordpiece}};
+} KINDS[] = {
+    {"gpt2", read_byte_level}, {"llama", read_sentencepiece}, {"t5", read_unigram}, {"bert", read_wordpiece}};
 
 qt_status qt_gguf_read_tokenizer(qt_gguf_keys *keys, qt_state_dict *dict) {
     keys->section = SECTION;
