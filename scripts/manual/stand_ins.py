@@ -130,7 +130,8 @@ def write_pretrained() -> None:
     scored = [(piece, 0.0) for piece in ["<pad>", "</s>", "<unk>", *(f"▁{word}" for word in ENGLISH)]]
     tasks = {name: {"prefix": "the ", "max_length": 9} for name in ["translation_en_to_de", "summarization"]}
     t5 = {"d_ff": 1024, "d_kv": 16, "num_decoder_layers": 1, "decoder_start_token_id": 0}
-    unigram = transformers.T5Tokenizer(scored, extra_ids=0)
+    splitter = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, 2))
+    unigram = transformers.T5TokenizerFast(tokenizer_object=splitter, extra_ids=0)
     save_model("t5-small", "T5ForConditionalGeneration", unigram, task_specific_params=tasks, **t5)
 
 

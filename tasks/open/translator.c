@@ -10,7 +10,7 @@ static bool translates(const qt_model *model, const json_t *tokenizer, const cha
     const char *from = qt_json_get_string(tokenizer, "source_lang");
     const char *to = qt_json_get_string(tokenizer, "target_lang");
     return qt_translation_task(model, source, target) ||
-           (from && to && strcmp(from, source) == 0 && strcmp(to, target) == 0);
+           (from && to && source && target && strcmp(from, source) == 0 && strcmp(to, target) == 0);
 }
 
 // `found` has the languages in the order that the files suggest, which gives way to the model's.
