@@ -150,12 +150,22 @@ def class_of(config: Any, path: object) -> Any:
 
 
 def read_processor(checkpoint: Checkpoint, path: object) -> Any:
+    """AutoProcessor demands every part of a processor, though a classifier of sounds has no tokenizer."""
+    transformers, faults = require(), []
     with unpacked(checkpoint, path) as folder:
-        try:
-            return require().AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            said = " ".join(str(error).replace(str(folder), str(path)).split())[:500]
-            raise InputError(
-                f"{path}: has no tokenizer or processor that transformers reads; put its files into the "
-                f"model's folder ({said})"
-            ) from None
+        for kind in ("AutoProcessor", "AutoFeatureExtractor", "AutoImageProcessor"):
+            try:
+                found = getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False)
+            except (OSError, ValueError, TypeError, ImportError) as error:
+                faults.append(" ".join(str(error).replace(str(folder), str(path)).split())[:500])
+                continue
+            # Without a vocabulary, transformers makes up a tokenizer of special tokens and little else.
+            if not hasattr(found, "encode") or any(
+                (folder / name).exists() for name in ("tokenizer.json", *found.vocab_files_names.values())
+            ) or not found.vocab_files_names:
+                return found
+            faults.append("it has no vocabulary")
+    raise InputError(
+        f"{path}: has no tokenizer or processor that transformers reads ({faults[0]}); put its files into "
+        "the model's folder"
+    )

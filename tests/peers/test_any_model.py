@@ -158,6 +158,12 @@ def test_tuning_moves_the_codebooks_and_the_result_stays_encoded(package, run, m
     assert [tensor["encoding"] for tensor in first] == [tensor["encoding"] for tensor in second]
 
 
+def test_the_moments_of_a_wide_layer_are_the_mean_of_its_inputs_products(package, tmp_path):
+    x = torch.randn(32, 500)
+    statistics = package.load(package.torch.collect(nn.Linear(500, 4), x.split(16), tmp_path / "a.bin"))
+    assert torch.allclose(statistics["weight/moments"], x.T @ x / 32, atol=1e-5)
+
+
 def test_a_layer_before_an_operation_in_place_is_measured(package, tmp_path):
     model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True), nn.Linear(8, 8))
     statistics = package.load(package.torch.collect(model, [torch.randn(2, 5, 8)], tmp_path / "a.bin"))

@@ -22,6 +22,7 @@ from qtool.torch._layers import Kind
 # that the data lacks may come later, and the power that favours rare ones.
 UNSEEN_SHARE = 0.1
 FREQUENCY_POWER = 0.85
+BAND = 192  # rows of a sum of products
 
 Place = tuple[int, int | None]  # the identity of a weight, and in a stack the number of the matrix
 
@@ -49,9 +50,13 @@ class Sums:
         self.sums[name] = self.sums[name].add_(values) if name in self.sums else values
 
     def add_products(self, name: str, rows: torch.Tensor) -> None:
+        """The sum is symmetric, so each band of it starts at the diagonal. `finish` fills in the rest."""
+        width = rows.shape[1]
         if name not in self.sums:
-            self.sums[name] = rows.new_zeros(rows.shape[1], rows.shape[1])
-        self.sums[name].addmm_(rows.T, rows)
+            self.sums[name] = rows.new_zeros(width, width)
+        for first in range(0, width, BAND):
+            band = self.sums[name][first : first + BAND, first:]
+            band.addmm_(rows[:, first : first + BAND].T, rows[:, first:])
 
     def observe_lookup(self, ids: torch.Tensor, gradient: torch.Tensor) -> None:
         self.kind = Kind.TABLE
@@ -93,6 +98,7 @@ class Sums:
         if not self.lookups and not self.squares:
             return Layer(kind, self.axis)
         moments, sensitivity = self.evidence()
+        moments.triu_().add_(moments.triu(1).T)
         return Layer(
             kind, self.axis, self.lookups or self.inputs**2 / self.squares, moments, sensitivity / outputs
         )

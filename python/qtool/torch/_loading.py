@@ -81,7 +81,7 @@ def _decode_state(module: nn.Module, state: dict[str, Any], prefix: str, _: obje
             state[prefix + name] = _DECODED[key] = values.decoded() if decoded is None else decoded
 
 
-def _settle(model: nn.Module, state: Mapping[str, Any], path: Path) -> None:
+def _settle(model: nn.Module) -> None:
     """Loads the codes of each weight as its module will use them, and decodes the others."""
     settled: dict[int, tuple[torch.Tensor, nn.Parameter]] = {}
     has_stacks = False
@@ -102,19 +102,27 @@ def _settle(model: nn.Module, state: Mapping[str, Any], path: Path) -> None:
                 module._register_state_dict_hook(_decode_state)
     for _, inner in _renaming.models_in(model) if has_stacks else []:
         inner.set_experts_implementation("eager")  # the others would decode all experts at each step
-    sizes = {each.parts[0]: each.numel() for each in state.values() if isinstance(each, CodedTensor)}
-    decoded = {codes.name: size for codes, size in sizes.items() if codes.transposed is None}
-    if sum(decoded.values()) > MOST_DECODED_SHARE * sum(sizes.values()):
+
+
+def _notice_decoded(checkpoint: Checkpoint, state: Mapping[str, Any], path: Path) -> None:
+    quantized = [each for each in checkpoint.tensors() if each.encoding != "dense" and not each.tied_to]
+    sizes = {tensor.name: math.prod(tensor.shape) for tensor in quantized}
+    decoded = {
+        name: size
+        for name, size in sizes.items()
+        if not isinstance(state[name], CodedTensor) or state[name].parts[0].transposed is None
+    }
+    share = sum(decoded.values()) / max(sum(sizes.values()), 1)
+    if share > MOST_DECODED_SHARE:
         warn(
-            f"{path}: {sum(decoded.values()) / sum(sizes.values()):.0%} of its matrices are held decoded, "
+            f"{path}: {share:.0%} of its quantized weights are held decoded, "
             f"since no linear layer or table multiplies them as they are stored: {_some(decoded)}"
         )
 
 
 def load_transformers_model(
     checkpoint: Checkpoint, path: Path, model_class: Any, activation_bits: int, settings: Mapping[str, Any]
-) -> tuple[Any, dict[str, Any]]:
-    """Also gives the file's tensors."""
+) -> Any:
     transformers = _transformers.require()
     # With these, transformers neither fetches nor runs any code that the file names.
     settings = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": None, **settings}
@@ -143,8 +151,10 @@ def load_transformers_model(
         )
     if unused := _unused(model, state, _renaming.find_routes(model, state, model.state_dict(keep_vars=True))):
         warn(f"{path}: {name} has no place for {_some(unused)}")
-    _settle(model, state, path)
-    return model, state
+    _settle(model)
+    if activation_bits < 32:
+        _notice_decoded(checkpoint, state, path)
+    return model
 
 
 def from_pretrained(
@@ -161,7 +171,7 @@ def from_pretrained(
     its from_pretrained. `activation_bits=32` decodes every weight, so that it can be trained or changed.
     """
     checkpoint = Checkpoint(path, select=select)
-    return load_transformers_model(checkpoint, path, model_class, activation_bits, settings)[0]
+    return load_transformers_model(checkpoint, path, model_class, activation_bits, settings)
 
 
 def load_processor(path: Path) -> Any:
@@ -219,7 +229,8 @@ def load_into(
     widens = any(
         torch.is_tensor(each) and each.dtype == torch.float32 and each.dim() == 2 for each in wanted.values()
     )
-    state = read_state(Checkpoint(path, select=select), activation_bits, widens)
+    checkpoint = Checkpoint(path, select=select)
+    state = read_state(checkpoint, activation_bits, widens)
     routes = _renaming.find_routes(module, state, wanted)
     renamed = {name: values for route in routes for name, values in route.follow(state).items()}
     unused = _unused(module, state, routes) + [name for name in renamed if name not in wanted]
@@ -240,5 +251,7 @@ def load_into(
         if filled.get(id(old), old) is not old:
             owner, _, attribute = name.rpartition(".")
             setattr(module.get_submodule(owner), attribute, filled[id(old)])
-    _settle(module, state, path)
+    _settle(module)
+    if activation_bits < 32:
+        _notice_decoded(checkpoint, state, path)
     return module

@@ -23,6 +23,7 @@ from qtool.torch._samples import read_samples
 from qtool.torch._stored_names import describe_as_stored
 
 USUAL_TOKENS = 32768
+MOST_UNMEASURED_SHARE = 0.1  # of the weights, without a notice
 
 
 class Job:
@@ -34,7 +35,12 @@ class Job:
         }
         checkpoint = Checkpoint(request.model, select=request.select)
         self.shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors()}
-        self.model = load_transformers_model(checkpoint, request.model, None, 32, {})[0]
+        self.weights = {
+            tensor.name: math.prod(tensor.shape)
+            for tensor in checkpoint.tensors()
+            if sum(size > 1 for size in tensor.shape) > 1 and "F" in tensor.dtype and not tensor.tied_to
+        }
+        self.model = load_transformers_model(checkpoint, request.model, None, 32, {})
         processor = _transformers.read_processor(checkpoint, request.model)
         self.batcher = Batcher(self.model, processor, request.context, request.seed)
 
@@ -78,14 +84,24 @@ class Job:
         watcher = _collect.measure(self.model, batches, probe, self.request.seed, weighs_inputs=True)
         layers = describe_as_stored(self.model, watcher, self.shapes)
         _collect.write(layers, path)
-        weights = {id(layer): layer for layer in layers.values() if layer.kind != Kind.BUFFER}.values()
-        measured = sum(layer.moments is not None for layer in weights)
+        measured = {name for name, layer in layers.items() if layer.moments is not None}
+        left = {
+            name: size
+            for name, size in self.weights.items()
+            if name not in measured and not (name in layers and layers[name].kind == Kind.BUFFER)
+        }
+        share = sum(left.values()) / sum(self.weights.values())
+        if share > MOST_UNMEASURED_SHARE:
+            warn(
+                f"{self.request.model}: {share:.0%} of its weights, such as {max(left, key=left.__getitem__)}, "
+                "get no statistics, since the data does not reach them or no linear layer multiplies them"
+            )
         tokens = sum(example.tokens for example in examples)
         if not self.request.tokens and tokens < USUAL_TOKENS // HELD_OUT_SHARE:
             warn(f"{self.request.data}: the data is scant, at {len(examples)} samples; give more if you can")
         return {
-            "layers": measured,
-            "unmeasured": len(weights) - measured,
+            "layers": len(measured & self.weights.keys()),
+            "unmeasured": len(left),
             "samples": len(examples),
             "tokens": tokens,
         }
@@ -113,6 +129,7 @@ class Job:
 def serve(request: Request, on_progress: Callable[[Progress], None]) -> dict[str, Any]:
     """It sets up the process for itself."""
     torch.set_num_threads(request.threads)
+    torch.set_flush_denormal(True)  # the gradients of unlikely tokens are that small, and slow
     torch.manual_seed(request.seed)
     torch.set_grad_enabled(False)
     if request.quantized:  # the first process has given them

@@ -16,15 +16,16 @@ from qtool._errors import FileError, InputError, UnsupportedError, UsageError
 
 IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 RECORDINGS = (".wav", ".flac", ".ogg", ".opus", ".mp3")
-TEXT_COLUMNS = (
-    ("text", None),
-    ("sentence", None),
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question", "context"),
-    ("question1", "question2"),
-    ("source", None),
-)
+# The columns of texts that are found by name, much as in tasks/labelled/columns.c.
+COLUMNS = [
+    *([f"{name}1", f"{name}2"] for name in ("sentence", "question", "text")),
+    *([f"{name}_a", f"{name}_b"] for name in ("sentence", "text")),
+    *(["question", name] for name in ("sentence", "passage", "context")),
+    ["#1 String", "#2 String"],
+    ["premise", "hypothesis"],
+    ["text", "text_pair"],
+    *([name] for name in ("sentence", "text", "review", "content", "comment", "message", "tweet", "document")),
+]
 MOST_TEXT_BYTES = 64 << 20  # that are read of one file
 MOST_SECONDS = 30  # that are read of one recording
 
@@ -71,16 +72,14 @@ def _from_rows(
         if not text and isinstance(row.get("messages"), list):
             yield Sample(messages=row["messages"])
             continue
-        first, second = (
-            (text, None) if text else next((each for each in TEXT_COLUMNS if each[0] in row), (None, None))
-        )
-        columns = [first, pair or (second if second in row else None)]
-        if not first or not all(isinstance(row.get(column), str) for column in columns if column):
+        columns = [text] if text else next((each for each in COLUMNS if row.keys() >= set(each)), [])
+        columns = [*columns[:1], pair] if columns and pair else columns
+        if not columns or not all(isinstance(row.get(column), str) for column in columns):
             raise UsageError(
                 f"{path}: row {number}: has no column of texts by the expected name among "
                 f"{', '.join(map(str, row))[:300]}; name it with --text"
             )
-        yield Sample(*(row[column] if column else None for column in columns))
+        yield Sample(*(row[column] for column in columns))
 
 
 def _from_media(path: Path) -> Sample:

@@ -94,12 +94,20 @@ def error_of(actual, expected):
     return float((actual - expected).detach().square().mean() / expected.detach().var())
 
 
+@pytest.fixture(autouse=True)
+def _keep_pytorchs_settings():
+    threads = torch.get_num_threads()
+    with torch.enable_grad():
+        yield
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(False)
+
+
 def serve(package, **request):
     """The worker's job, without the seconds that a new process takes."""
     worker, measuring = (importlib.import_module(f"qtool.{name}") for name in ("_worker", "torch._measuring"))
     usual = {"model": "dense", "tokens": 4096, "context": 16, "threads": 1, "seed": 1}
-    with torch.no_grad():  # which restores the mode
-        return measuring.serve(worker.Request(**usual | request), lambda _: None)
+    return measuring.serve(worker.Request(**usual | request), lambda _: None)
 
 
 @pytest.mark.filterwarnings("ignore:decoded")
@@ -153,13 +161,12 @@ def test_pytorchs_threads_give_the_same_bits(package, tmp_path):
     expected = layer(x)
     package.torch.load_into(layer, tmp_path / "small.bin")
     assert len(coded_names(package, layer)) == 4
-    before, products = torch.get_num_threads(), []
+    products = []
     with torch.no_grad():
         assert error_of(layer(x), expected) < 1e-3
         for threads in (1, 3):
             torch.set_num_threads(threads)
             products.append(layer.linear1(x))
-    torch.set_num_threads(before)
     assert torch.equal(*products)
 
 
@@ -227,6 +234,9 @@ def test_wrong_data_and_a_models_own_code_are_refused(package, made):
     ):
         with pytest.raises(package.UsageError, match=words):
             serve(package, data=data, statistics="statistics.bin")
+    gpt()[0].save_pretrained("bare")
+    with pytest.raises(package.InputError, match="no tokenizer"):
+        serve(package, model="bare", data="text.txt", statistics="statistics.bin")
     config = json.loads(Path("dense/config.json").read_text())
     config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
     Path("dense/config.json").write_text(json.dumps(config))
