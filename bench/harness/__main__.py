@@ -38,6 +38,7 @@ from groups import (
     runtimes,
     scaling,
     threads,
+    through_pytorch,
     training,
     translation,
 )
@@ -91,6 +92,8 @@ GROUPS = [
     onnx_graphs.rows,
     other_models.preset_rows,
     other_models.statistics_rows,
+    through_pytorch.speed_rows,
+    through_pytorch.quality_rows,
 ]
 
 

@@ -31,6 +31,7 @@ PRETRAINED = {
     "squad": "distilbert/distilbert-base-cased-distilled-squad",
     "sst2": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "t5-small": "google-t5/t5-small",
+    "vit": "google/vit-base-patch16-224",
     "whisper": "openai/whisper-tiny",
 }
 

@@ -69,7 +69,9 @@ def crops(names: list[str], each: int) -> list[Any]:
     from torchvision import transforms
 
     torch.manual_seed(1)
-    crop = transforms.Compose([transforms.RandomResizedCrop(224, (0.3, 1)), transforms.RandomHorizontalFlip()])
+    crop = transforms.Compose(
+        [transforms.RandomResizedCrop(224, (0.3, 1)), transforms.RandomHorizontalFlip()]
+    )
     photographs = [Image.open(Path(skimage.data.data_dir, name)).convert("RGB") for name in names]
     return [crop(one) for one in photographs for _ in range(each)]
 
@@ -82,7 +84,9 @@ def write_images(_: str, count: int, folder: str) -> None:
 
 def score_images(path: str, _: str, count: int) -> dict[str, Any]:
     each, model, processor = count // len(LABELS), load(path), qtool.torch.load_processor(path)
-    classes = [int(model(**processor(one, return_tensors="pt")).logits.argmax()) for one in crops(list(LABELS), each)]
+    classes = [
+        int(model(**processor(one, return_tensors="pt")).logits.argmax()) for one in crops(list(LABELS), each)
+    ]
     right = [found in list(LABELS.values())[index // each] for index, found in enumerate(classes)]
     return {"score": 100 * sum(right) / len(right), "answers": classes}
 
@@ -121,7 +125,9 @@ def score_speech(path: str, data: str, count: int) -> dict[str, Any]:
         with tempfile.NamedTemporaryFile(suffix=".wav") as file:
             speak(sentences, index, Path(file.name))
             rate, samples = wavfile.read(file.name)
-        inputs = processor(resample_poly(samples / 32768, 16000, rate), sampling_rate=16000, return_tensors="pt")
+        inputs = processor(
+            resample_poly(samples / 32768, 16000, rate), sampling_rate=16000, return_tensors="pt"
+        )
         answers.append(processor.decode(model.generate(**inputs, language="en", max_new_tokens=96)[0], True))
         said, heard = (re.findall(r"\w+", text.lower()) for text in (sentences, answers[-1]))
         errors, words = errors + edits(said, heard), words + len(said)

@@ -28,6 +28,16 @@ static qt_status try_to_run(const qt_quantize_run *run, qt_error *reason, qt_err
     return reason->status == QT_ERR_MEMORY ? QT_FAIL_MEMORY(err) : QT_OK;
 }
 
+// Planning needs the statistics, so a dry run finds beforehand what it would refuse.
+static qt_status try_plan(const qt_quantize_run *run, qt_error *err) {
+    qt_quantize_options dry = *run->options;
+    dry.dry_run = true;
+    dry.report = dry.recipe_output = dry.calibration.measurements = NULL;
+    dry.reporter = NULL;
+    QT_AUTO(qt_quantize_result) result = {0};
+    return qt_quantize(&dry, &result, err);
+}
+
 // Beside the output, since statistics can be larger than the model.
 static qt_status make_folder(qt_quantize_run *run, qt_error *err) {
     const char *beside = qt_path_folder(&run->result->arena, run->result->output);
@@ -57,12 +67,13 @@ qt_status qt_quantize_start_in_pytorch(qt_quantize_run *run, qt_error *err) {
     if (has_statistics && judge && strcmp(judge, given->data) == 0)
         judge = NULL;
     if (!judge || given->when == QT_CALIBRATE_ALWAYS || options->dry_run || options->tuning ||
-        options->sweep.count || qt_comm_rank(run->comm) > 0 || !qt_is_for_transformers(&run->in))
+        options->sweep.count || !qt_is_for_transformers(&run->in))
         return QT_OK;
     qt_error reason = {0};
     QT_TRY(try_to_run(run, &reason, err));
     if (reason.status != QT_ERR_UNSUPPORTED)
         return QT_OK;
+    QT_TRY(try_plan(run, err));
     qt_report(options->reporter, QT_LEVEL_INFO, "%s: qtool does not run this model, so PyTorch will",
               run->result->input);
     qt_report(options->reporter, QT_LEVEL_DETAIL, "%s", reason.message);

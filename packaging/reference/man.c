@@ -15,6 +15,7 @@ static const char opening[] =
 static const char closing[] = ".SH ENVIRONMENT\n"
                               ".TP\n.B QTOOL_CPU\ncaps the kernels; \\fBqtool \\-\\-version\\fR lists them\n"
                               ".TP\n.B OMP_NUM_THREADS\nthe default of \\fB\\-\\-threads\\fR\n"
+                              ".TP\n.B QTOOL_PYTHON\nthe Python that runs models which only transformers knows\n"
                               ".TP\n.B NO_COLOR\nturns colour off\n"
                               ".SH EXIT STATUS\n0 done, 1 failed, 2 wrong usage, 3 a check said no.\n";
 

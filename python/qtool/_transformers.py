@@ -160,9 +160,13 @@ def read_processor(checkpoint: Checkpoint, path: object) -> Any:
                 faults.append(" ".join(str(error).replace(str(folder), str(path)).split())[:500])
                 continue
             # Without a vocabulary, transformers makes up a tokenizer of special tokens and little else.
-            if not hasattr(found, "encode") or any(
-                (folder / name).exists() for name in ("tokenizer.json", *found.vocab_files_names.values())
-            ) or not found.vocab_files_names:
+            if (
+                not hasattr(found, "encode")
+                or any(
+                    (folder / name).exists() for name in ("tokenizer.json", *found.vocab_files_names.values())
+                )
+                or not found.vocab_files_names
+            ):
                 return found
             faults.append("it has no vocabulary")
     raise InputError(

@@ -11,7 +11,7 @@ import traceback
 import warnings
 from typing import Any
 
-from qtool import _errors
+from qtool import _errors, _transformers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +66,9 @@ def main(arguments: list[str]) -> None:
     # Nothing is fetched, and that includes kernels.
     os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0", HF_HUB_DISABLE_PROGRESS_BARS="1")
     try:
-        import transformers  # noqa: F401
-
+        _transformers.require()
         from qtool.torch import _measuring
-    except ImportError as error:
+    except (ImportError, _errors.UnsupportedError) as error:
         tell(absent=str(error))
         return
     warnings.showwarning = _show_warning

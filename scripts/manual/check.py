@@ -18,10 +18,13 @@ ROOT = HERE.parents[1]
 NOT_FOLLOWED = {
     "installing.md": "scripts/check-packages covers it",
 }
+# These pages need another Python than that of `formats`, which has transformers 4.
+OWN_PEERS = {"transformers.md": ["hf"]}
 
 
-def environment_for(qtool: Path, peers: Path) -> dict[str, str]:
-    folders = [HERE, *(peers / name / "bin" for name in ["formats", "fairseq", "llama.cpp"])]
+def environment_for(qtool: Path, peers: Path, page: str = "") -> dict[str, str]:
+    names = OWN_PEERS.get(page, ["formats", "fairseq", "llama.cpp"])
+    folders = [HERE, *(peers / name / "bin" for name in names)]
     return {
         **os.environ,
         "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
@@ -41,6 +44,13 @@ def follow(pages: list[Page], options: argparse.Namespace) -> list[Outcome]:
     python = options.peers / "formats" / "bin" / "python"
     if not python.exists():
         return [Outcome(skipped=["every command: formats is not installed; run scripts/peers formats"])]
+    lacking = {page for page, names in OWN_PEERS.items() if not (options.peers / names[0]).exists()}
+    skipped = [
+        Outcome(skipped=[f"{page.path}: run scripts/peers {OWN_PEERS[page.path.name][0]}"])
+        for page in pages
+        if page.path.name in lacking
+    ]
+    pages = [page for page in pages if page.path.name not in lacking]
     environment = environment_for(options.qtool, options.peers)
     with tempfile.TemporaryDirectory(prefix="qtool-docs-") as work, ThreadPoolExecutor(options.jobs) as pool:
         stand_ins = Path(work, "stand-ins")
@@ -51,10 +61,16 @@ def follow(pages: list[Page], options: argparse.Namespace) -> list[Outcome]:
         if made.returncode:
             return [Outcome(failures=[f"the stand-ins could not be made:\n{made.stderr}"])]
         readers = [
-            Reader(page, ROOT, stand_ins, Path(work, str(index)), environment)
+            Reader(
+                page,
+                ROOT,
+                stand_ins,
+                Path(work, str(index)),
+                environment_for(options.qtool, options.peers, page.path.name),
+            )
             for index, page in enumerate(pages)
         ]
-        return list(pool.map(Reader.follow, readers))
+        return skipped + list(pool.map(Reader.follow, readers))
 
 
 def parse_options() -> argparse.Namespace:

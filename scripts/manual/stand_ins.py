@@ -135,6 +135,16 @@ def write_pretrained() -> None:
     save_model("t5-small", "T5ForConditionalGeneration", unigram, task_specific_params=tasks, **t5)
 
 
+def write_vision() -> None:
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ViTConfig(image_size=16, patch_size=8, **sizes)
+    transformers.ViTForImageClassification(config).save_pretrained("vit-base")
+    write("vit-base/preprocessor_config.json", ['{"image_processor_type": "ViTImageProcessor", "size": 16}'])
+    Path("photos").mkdir()
+    for index in range(8):  # Pillow goes by the content, and this is a PPM
+        Path(f"photos/{index}.png").write_bytes(b"P6 16 16 255\n" + random.Random(index).randbytes(768))
+
+
 def write_onnx() -> None:
     """Two layers of gpt2. PyTorch's exporter needs the package onnx, so the fields are written by number."""
 
@@ -238,6 +248,7 @@ if __name__ == "__main__":
     write_texts()
     write_tables()
     write_pretrained()
+    write_vision()
     write_onnx()
     write_fairseq()
     write_state_dicts()

@@ -61,16 +61,10 @@ class CodedTensor(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """A linear layer without gradients takes a short cut, past PyTorch's dispatcher."""
         if func is _LINEAR and len(args) == 3:
-            x, weight, bias = args
-            is_recorded = torch._C._is_tracing() or (
-                torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
-            )
-            if not is_recorded and type(x) in _PLAIN and (bias is None or type(bias) in _PLAIN):
-                y = _product(x, weight, bias, weight.is_flipped) if len(weight.parts) == 1 else None
-                if y is not None:
-                    return y
+            y = _linear(*args)
+            if y is not None:
+                return y
         elif func is torch._has_compatible_shallow_copy_type:
             return False  # so Module.to() makes a new parameter, and does not swap this one's memory
         elif func is torch.Tensor.__setitem__ and isinstance(args[0], cls):
@@ -126,6 +120,24 @@ def _product(x: torch.Tensor, weight: CodedTensor, bias: Any, transposed: bool) 
         return None
     products = [part.multiply(x, None) for part in parts]
     return None if products[0] is None else torch.cat(products, -1)
+
+
+def _linear(x: Any, weight: Any, bias: Any) -> torch.Tensor | None:
+    """A short cut past PyTorch's dispatcher. None if that must see the product, as for its gradient."""
+    if type(weight) is not CodedTensor or type(x) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
+        return None
+    if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
+        return None
+    if torch._C._is_tracing() or len(weight.parts) > 1:
+        return None
+    return _product(x, weight, bias, weight.is_flipped)
+
+
+def linear_forward(module: nn.Linear, input: torch.Tensor) -> Any:
+    """The same as nn.Linear's own, with fewer steps between Python and C++."""
+    parameters = module._parameters
+    y = _linear(input, parameters.get("weight"), parameters["bias"]) if "bias" in parameters else None
+    return nn.Linear.forward(module, input) if y is None else y
 
 
 # Each of the following gives None for what it does not do.

@@ -1,5 +1,6 @@
 """Checkpoints into PyTorch's modules, with their linear layers and tables still in their codes."""
 
+import functools
 import math
 import re
 import weakref
@@ -15,7 +16,7 @@ from qtool._checkpoint import Checkpoint
 from qtool._errors import InputError, UsageError
 from qtool._types import Path
 from qtool.torch import _layers, _renaming
-from qtool.torch._coded import CodedTensor
+from qtool.torch._coded import CodedTensor, linear_forward
 from qtool.torch._codes import Codes
 
 ActivationBits = Literal[8, 16, 32]
@@ -76,9 +77,11 @@ def _decode_state(module: nn.Module, state: dict[str, Any], prefix: str, _: obje
     for name in module._parameters:
         values = state.get(prefix + name)
         if isinstance(values, CodedTensor) and not isinstance(values, nn.Parameter):  # as with keep_vars
-            key = id(state), _arrays.identity(values)
+            key = _arrays.identity(values)
             decoded = _DECODED.get(key)
-            state[prefix + name] = _DECODED[key] = values.decoded() if decoded is None else decoded
+            if decoded is None or not any(decoded is each for each in state.values()):
+                decoded = _DECODED[key] = values.decoded()
+            state[prefix + name] = decoded
 
 
 def _settle(model: nn.Module) -> None:
@@ -95,9 +98,14 @@ def _settle(model: nn.Module) -> None:
                 transposed = _is_transposed(module, name, weight)
                 stays = transposed is not None and all(part.load(transposed) for part in weight.parts)
                 values = weight.detach() if stays else weight.decoded()
-                settled[id(weight)] = weight, nn.Parameter(values, requires_grad=not stays)
+                settled[id(weight)] = (
+                    weight,
+                    nn.Parameter(values, requires_grad=weight.requires_grad and not stays),
+                )
                 has_stacks |= stays and weight.dim() == 3
             setattr(module, name, settled[id(weight)][1])
+            if type(module).forward is nn.Linear.forward:
+                vars(module).setdefault("forward", functools.partial(linear_forward, module))
             if _decode_state not in module._state_dict_hooks.values():
                 module._register_state_dict_hook(_decode_state)
     for _, inner in _renaming.models_in(model) if has_stacks else []:
@@ -125,7 +133,13 @@ def load_transformers_model(
 ) -> Any:
     transformers = _transformers.require()
     # With these, transformers neither fetches nor runs any code that the file names.
-    settings = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": None, **settings}
+    settings = {
+        "dtype": torch.float32,
+        "use_kernels": False,
+        "attn_implementation": None,
+        "experts_implementation": None,
+        **settings,
+    }
     with _transformers.unpacked(checkpoint, path) as folder:
         config = _transformers.read_config(folder, path)
         if (folder / "generation_config.json").exists() and "generation_config" not in settings:
@@ -207,7 +221,7 @@ def _fill(name: str, old: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     if old.is_meta or (old.is_cpu and (is_coded or isinstance(old, CodedTensor))):
         if not isinstance(old, nn.Parameter):
             return values
-        return nn.Parameter(values, requires_grad=old.requires_grad)
+        return nn.Parameter(values, requires_grad=old.requires_grad or isinstance(old, CodedTensor))
     with torch.no_grad():
         return old.copy_(values)
 
@@ -226,6 +240,9 @@ def load_into(
     raises InputError before anything is loaded, or with `strict=False` gives a Notice.
     """
     wanted = module.state_dict(keep_vars=True)
+    buffers = module.named_buffers(remove_duplicate=False)
+    if empty := [name for name, each in buffers if each.is_meta and name not in wanted]:
+        raise UsageError(f"{_some(empty)}: is on the meta device, and no file holds it; compute it first")
     widens = any(
         torch.is_tensor(each) and each.dtype == torch.float32 and each.dim() == 2 for each in wanted.values()
     )

@@ -24,7 +24,10 @@ COLUMNS = [
     ["#1 String", "#2 String"],
     ["premise", "hypothesis"],
     ["text", "text_pair"],
-    *([name] for name in ("sentence", "text", "review", "content", "comment", "message", "tweet", "document")),
+    *(
+        [name]
+        for name in ("sentence", "text", "review", "content", "comment", "message", "tweet", "document")
+    ),
 ]
 MOST_TEXT_BYTES = 64 << 20  # that are read of one file
 MOST_SECONDS = 30  # that are read of one recording

@@ -152,6 +152,7 @@ def test_a_coded_model_generates_passes_gradients_and_is_saved(package, made):
         coded(IDS + 10)
     assert error_of(coded.bfloat16()(IDS).logits.float(), decoded(IDS).logits) < 1e-3
     assert "transformer.wte.weight" in coded_names(package, coded)
+    assert not coded_names(package, coded.double())
 
 
 def test_pytorchs_threads_give_the_same_bits(package, tmp_path):
@@ -159,6 +160,7 @@ def test_pytorchs_threads_give_the_same_bits(package, tmp_path):
     layer, x = nn.TransformerEncoderLayer(128, 2, 512, batch_first=True).eval(), torch.randn(3, 40, 128)
     package.quantize(layer, tmp_path / "small.bin", preset="int8")
     expected = layer(x)
+    layer.to("meta")
     package.torch.load_into(layer, tmp_path / "small.bin")
     assert len(coded_names(package, layer)) == 4
     products = []
