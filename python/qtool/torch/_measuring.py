@@ -24,6 +24,16 @@ from qtool.torch._stored_names import describe_as_stored
 
 USUAL_TOKENS = 32768
 MOST_UNMEASURED_SHARE = 0.1  # of the weights, without a notice
+PRIOR_TOKENS = 4096  # what it is worth to assume that all rows of a layer matter alike
+
+
+def allow_for_unseen(layer: _collect.Layer, tokens: int) -> _collect.Layer:
+    """Many neurons of a late layer fire only for one class or topic. Those that the data lacks seem not to
+    matter, and would get almost no bits. So a share of the sensitivity is spread evenly, as in a table."""
+    if layer.sensitivity is None or layer.kind in (Kind.TABLE, Kind.TIED_TABLE):
+        return layer
+    share = max(_collect.UNSEEN_SHARE, PRIOR_TOKENS / (PRIOR_TOKENS + tokens))
+    return layer._replace(sensitivity=layer.sensitivity.lerp(layer.sensitivity.mean(), share))
 
 
 class Job:
@@ -82,7 +92,9 @@ class Job:
             self.model.set_experts_implementation("eager")  # which shows each expert's product
         batches = self.batches(examples, "measuring in PyTorch")
         watcher = _collect.measure(self.model, batches, probe, self.request.seed, weighs_inputs=True)
+        tokens = sum(example.tokens for example in examples)
         layers = describe_as_stored(self.model, watcher, self.shapes)
+        layers = {name: allow_for_unseen(layer, tokens) for name, layer in layers.items()}
         _collect.write(layers, path)
         measured = {name for name, layer in layers.items() if layer.moments is not None}
         left = {
@@ -96,7 +108,6 @@ class Job:
                 f"{self.request.model}: {share:.0%} of its weights, such as {max(left, key=left.__getitem__)}, "
                 "get no statistics, since the data does not reach them or no linear layer multiplies them"
             )
-        tokens = sum(example.tokens for example in examples)
         if not self.request.tokens and tokens < USUAL_TOKENS // HELD_OUT_SHARE:
             warn(f"{self.request.data}: the data is scant, at {len(examples)} samples; give more if you can")
         return {

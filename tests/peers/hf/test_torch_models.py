@@ -214,14 +214,9 @@ def test_each_expert_gets_its_own_inputs(package, made):
     package.save(state, "edited.bin")
     serve(package, model="edited.bin", data="text.txt", statistics="statistics.bin")
     statistics = package.load("statistics.bin")
-    silent = [
-        (expert, int(place))
-        for expert in range(11)
-        for place in (
-            statistics[f"model.layers.0.mlp.experts.{expert}.gate_proj.weight/sensitivity"] == 0
-        ).nonzero()
-    ]
-    assert silent == [(10, 5)]
+    gates = statistics["model.layers.0.mlp.experts.10.gate_proj.weight/sensitivity"]
+    assert gates.argmin() == 5
+    assert gates[5] > gates.mean() / 10  # since other data may need that row
     assert statistics["model.layers.0.mlp.experts.10.down_proj.weight/moments"][5, 5] == 0
     assert statistics["lm_head.weight/layer"][0] == 5
 
