@@ -157,9 +157,9 @@ static qt_status check_memory(const qt_quantize_run *run, const tally *t, uint64
     const qt_quantize_options *options = run->options;
     uint64_t least = t->least + own;
     const char *input = run->result->input;
-    if (options->max_memory && (options->tuning || run->pytorch.judge))
-        return QT_FAIL(err, QT_ERR_USAGE, "%s: --max-memory cannot hold %s to a limit; leave it out", input,
-                       options->tuning ? "fine-tuning" : "PyTorch");
+    if (options->max_memory && options->tuning)
+        return QT_FAIL(err, QT_ERR_USAGE, "%s: --max-memory cannot hold fine-tuning to a limit; leave it out",
+                       input);
     if (options->max_memory && least > options->max_memory)
         return QT_FAIL(err, QT_ERR_USAGE,
                        "%s: needs %s of memory for %s, and --max-memory allows %s; give --max-memory %.0fMB",

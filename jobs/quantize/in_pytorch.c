@@ -34,6 +34,7 @@ static qt_status try_plan(const qt_quantize_run *run, qt_error *err) {
     dry.dry_run = true;
     dry.report = dry.recipe_output = dry.calibration.measurements = NULL;
     dry.reporter = NULL;
+    dry.comm = NULL;
     QT_AUTO(qt_quantize_result) result = {0};
     return qt_quantize(&dry, &result, err);
 }
@@ -67,12 +68,15 @@ qt_status qt_quantize_start_in_pytorch(qt_quantize_run *run, qt_error *err) {
     if (has_statistics && judge && strcmp(judge, given->data) == 0)
         judge = NULL;
     if (!judge || given->when == QT_CALIBRATE_ALWAYS || options->dry_run || options->tuning ||
-        options->sweep.count || !qt_is_for_transformers(&run->in))
+        options->sweep.count || qt_comm_rank(run->comm) > 0 || !qt_is_for_transformers(&run->in))
         return QT_OK;
     qt_error reason = {0};
     QT_TRY(try_to_run(run, &reason, err));
     if (reason.status != QT_ERR_UNSUPPORTED)
         return QT_OK;
+    if (options->max_memory)
+        return QT_FAIL(err, QT_ERR_USAGE, "%s: --max-memory cannot hold PyTorch to a limit; leave it out",
+                       run->result->input);
     QT_TRY(try_plan(run, err));
     qt_report(options->reporter, QT_LEVEL_INFO, "%s: qtool does not run this model, so PyTorch will",
               run->result->input);

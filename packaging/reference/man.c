@@ -12,12 +12,13 @@ static const char opening[] =
     "and \\fB\\-\\-\\fR ends them.\n"
     "Results go to standard output, and all else to standard error.\n";
 
-static const char closing[] = ".SH ENVIRONMENT\n"
-                              ".TP\n.B QTOOL_CPU\ncaps the kernels; \\fBqtool \\-\\-version\\fR lists them\n"
-                              ".TP\n.B OMP_NUM_THREADS\nthe default of \\fB\\-\\-threads\\fR\n"
-                              ".TP\n.B QTOOL_PYTHON\nthe Python that runs models which only transformers knows\n"
-                              ".TP\n.B NO_COLOR\nturns colour off\n"
-                              ".SH EXIT STATUS\n0 done, 1 failed, 2 wrong usage, 3 a check said no.\n";
+static const char closing[] =
+    ".SH ENVIRONMENT\n"
+    ".TP\n.B QTOOL_CPU\ncaps the kernels; \\fBqtool \\-\\-version\\fR lists them\n"
+    ".TP\n.B OMP_NUM_THREADS\nthe default of \\fB\\-\\-threads\\fR\n"
+    ".TP\n.B QTOOL_PYTHON\nthe Python that runs models which only transformers knows\n"
+    ".TP\n.B NO_COLOR\nturns colour off\n"
+    ".SH EXIT STATUS\n0 done, 1 failed, 2 wrong usage, 3 a check said no.\n";
 
 // Dashes and quotes stay ASCII, so that commands can be copied from the page.
 static void print_text(const char *text) {

@@ -40,7 +40,8 @@ static void without_python_the_message_says_what_to_install(void **state) {
         RUN_QTOOL_WITH(scripted, "quantize", "model", "--bits=8", "--data=text.txt", "-o", "out.bin");
     assert_exit(result, 1);
     assert_contains(result.err, "'vit'", "there is no ./python", "QTOOL_PYTHON");
-    result = RUN_QTOOL_WITH(scripted, "quantize", "model", "--target-size=9", "--data=text.txt", "-o", "out.bin");
+    result =
+        RUN_QTOOL_WITH(scripted, "quantize", "model", "--target-size=9", "--data=text.txt", "-o", "out.bin");
     assert_contains(result.err, "cannot be made to fit"); // found before Python is needed
     write_inputs(SAY("{\"absent\": \"No module named torch\"}"));
     result = RUN_QTOOL_WITH(scripted, "collect", "model", "--data=text.txt", "-o", "statistics.bin");

@@ -104,8 +104,9 @@ class Job:
         }
         share = sum(left.values()) / sum(self.weights.values())
         if share > MOST_UNMEASURED_SHARE:
+            largest = max(left, key=left.__getitem__)
             warn(
-                f"{self.request.model}: {share:.0%} of its weights, such as {max(left, key=left.__getitem__)}, "
+                f"{self.request.model}: {share:.0%} of its weights, such as {largest}, "
                 "get no statistics, since the data does not reach them or no linear layer multiplies them"
             )
         if not self.request.tokens and tokens < USUAL_TOKENS // HELD_OUT_SHARE:

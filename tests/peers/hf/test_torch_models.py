@@ -110,7 +110,7 @@ def serve(package, **request):
     return measuring.serve(worker.Request(**usual | request), lambda _: None)
 
 
-@pytest.mark.filterwarnings("ignore:decoded")
+@pytest.mark.filterwarnings("ignore:.*decoded")
 @pytest.mark.parametrize("kind", [vit, experts, gpt, speech])
 def test_a_model_runs_from_its_codes_as_from_their_values(package, made, kind, monkeypatch):
     model, inputs = made(kind)
