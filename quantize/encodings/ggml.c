@@ -175,7 +175,7 @@ static void adapt(const qt_adaptation *a) {
 }
 
 const qt_method qt_ggml_method = {
-    .operations_per_weight = 6000,
+    .operations_per_weight = 10000,
     .with_feedback = search_with_feedback,
     .plain = search_plainly,
     .split_rows = split_rows,

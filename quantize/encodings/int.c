@@ -338,7 +338,7 @@ static void adapt(const qt_adaptation *a) {
 }
 
 const qt_method qt_int_method = {
-    .operations_per_weight = 3000,
+    .operations_per_weight = 3500,
     .with_feedback = search_with_feedback,
     .plain = search_plainly,
     .split_rows = split_rows,
