@@ -155,7 +155,8 @@ qt_status qt_spool_open(qt_spool *spool, const char *output, const qt_spool_opti
     *spool = (qt_spool){
         .options = *options, .keep_at = qt_seconds() + options->keep_after, .earlier = -1, .descriptor = -1};
     spool->path = qt_spool_path(&spool->notes.arena, output);
-    if (!spool->path)
+    spool->stage_path = spool->path ? qt_arena_format(&spool->notes.arena, "%s.stage", spool->path) : NULL;
+    if (!spool->stage_path)
         return QT_FAIL_MEMORY(err);
     QT_TRY(resume(spool, err));
     return spool->is_kept ? QT_OK : start_anew(spool, err);
@@ -185,7 +186,14 @@ bool qt_spool_keep(qt_spool *spool) {
     return spool->is_kept;
 }
 
+bool qt_spool_keep_if_due(qt_spool *spool) {
+    if (qt_seconds() >= spool->keep_at)
+        qt_spool_keep(spool);
+    return spool->is_kept;
+}
+
 void qt_spool_remove(const qt_spool *spool) {
+    unlink(spool->stage_path);
     if (spool->is_kept || spool->earlier >= 0)
         unlink(spool->path);
 }
@@ -200,8 +208,7 @@ qt_status qt_spool_put(qt_spool *spool, const char *name, const void *bytes, siz
     QT_TRY(append(spool, opening, sizeof header + strlen(opening + sizeof header), err));
     place at = {spool->path, spool->descriptor, spool->size};
     QT_TRY(append(spool, bytes, size, err));
-    if (qt_seconds() >= spool->keep_at)
-        qt_spool_keep(spool);
+    qt_spool_keep_if_due(spool);
     QT_TRY(enter(spool, name, &header, at, err));
     return QT_PUSH(&spool->notes.arena, &spool->put, qt_spool_find(spool, name), err);
 }

@@ -18,6 +18,7 @@ typedef struct qt_spool_options {
 
 typedef struct qt_spool {
     const char *path;    // NULL unless it is open
+    const char *stage_path; // beside it; see stage_state.h
     qt_state_dict notes; // as attachments, which are read when they are asked for
     qt_spool_options options;
     // Private.
@@ -37,6 +38,7 @@ void qt_spool_release(qt_spool *spool);
 
 // Makes it outlast the run, however short that was. False, with a notice, if that cannot be done.
 bool qt_spool_keep(qt_spool *spool);
+bool qt_spool_keep_if_due(qt_spool *spool); // after `keep_after`. Whether it is kept
 // Once the output is written.
 void qt_spool_remove(const qt_spool *spool);
 

@@ -4,7 +4,7 @@
 #include "ckpt/encodings/pq.h"
 #include "families/presets.h"
 #include "kernels/cuda/cuda.h"
-#include "train/loop.h"
+#include "quantize/stage_state.h"
 
 #include <inttypes.h>
 
@@ -12,37 +12,6 @@
 static const double RATE_OF_SCALES = 5e-4;
 // A fairseq model is tuned on what it was trained on, which has more to teach than the model has learned.
 static const double DISTILLATION_WITH_OWN_DATA = 0.5;
-
-typedef struct stage_result {
-    const qt_state_dict *in;
-    qt_state_dict *out;
-    bool takes_best; // else the latest
-} stage_result;
-
-// The next stage calibrates on them, so all ranks need the same.
-static qt_status share_running_statistics(qt_communicator *comm, const qt_weights *weights, qt_error *err) {
-    for (size_t i = 0; comm && i < weights->all.count; i++) {
-        const qt_weight *weight = weights->all.items[i];
-        if (!weight->running)
-            continue;
-        QT_AUTO(qt_bytes) host = {0};
-        QT_TRY(qt_bytes_allocate(&host, (size_t)(weight->rows * weight->columns) * sizeof(float), err));
-        QT_RUN(weights->backend, download, host.owned, weight->values, host.size);
-        qt_comm_broadcast(comm, host.owned, host.size);
-        QT_RUN(weights->backend, upload, weight->values, host.owned, host.size);
-    }
-    return QT_OK;
-}
-
-static qt_status keep(void *user, qt_trainer *trainer, qt_save_request request, qt_error *err) {
-    const stage_result *result = user;
-    if (result->takes_best && !request.best)
-        return QT_OK;
-    QT_TRY(share_running_statistics(trainer->options.comm, &trainer->model->weights, err));
-    qt_state_dict_release(result->out);
-    QT_TRY(qt_state_dict_derive(result->out, result->in, err));
-    return qt_weights_export(&trainer->model->weights, result->out, true, err);
-}
 
 // The last stage gets at least one.
 static int64_t updates_of_stage(const qt_tuning *tuning, int stage) {
@@ -105,9 +74,11 @@ static qt_status tune(void *user, int stage, int stage_count, const qt_state_dic
     if (tuning->imitates)
         QT_TRY(prepare_imitation(tuning, &model, err));
     trainer.position = (qt_position){.epoch = tuning->position.epoch, .batch = tuning->position.batch};
-    stage_result result = {in, out, stage == stage_count && tuning->data.has_valid};
+    QT_AUTO(qt_stage_state) state = {tuning->spool, stage, in, out, .takes_best = stage == stage_count && tuning->data.has_valid};
+    qt_saver saver;
     qt_train_event done;
-    QT_TRY(qt_train_loop(&trainer, &(qt_saver){.save = keep, .user = &result}, &done, err));
+    QT_TRY(qt_stage_state_open(&state, &trainer, &saver, err));
+    QT_TRY(qt_train_loop(&trainer, &saver, &done, err));
     tuning->position = trainer.position;
     return QT_OK;
 }

@@ -17,6 +17,7 @@ typedef struct loop {
     qt_update_result last;
     qt_train_event latest;   // the last event with a loss
     double started, elapsed; // the second by rank 0's clock
+    double saved;            // likewise, at the last save
     bool unsaved;            // there is progress that no save holds
 } loop;
 
@@ -107,6 +108,7 @@ static qt_status save(loop *run, qt_save_request request, qt_error *err) {
     }
     QT_TRY(run->saver->save(run->saver->user, run->trainer, request, err));
     run->unsaved = false;
+    run->saved = run->elapsed;
     return QT_OK;
 }
 
@@ -169,6 +171,7 @@ static qt_status after_update(loop *run, const char **reason, qt_error *err) {
     }
     qt_save_request request = {
         .best = best, .finished_epoch = finished, .scores = validates ? &run->latest.scores : NULL};
+    saves |= run->saver->interval_seconds > 0 && run->elapsed - run->saved >= run->saver->interval_seconds;
     return saves || best || *reason ? save(run, request, err) : QT_OK;
 }
 

@@ -14,6 +14,7 @@ typedef struct qt_saver {
     qt_status (*save)(void *user, qt_trainer *trainer, qt_save_request request, qt_error *err);
     void *user;
     int64_t interval_epochs, interval_updates; // 0 for none. A best model and the last one are always saved
+    double interval_seconds; // likewise. Such a save comes with no validation, so it changes nothing
 } qt_saver;
 
 // When the reporter asks for a stop, it saves and gives QT_ERR_INTERRUPTED. `done` is filled in either way.

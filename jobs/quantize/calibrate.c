@@ -114,6 +114,7 @@ static qt_status open_spool(qt_quantize_run *run, qt_error *err) {
     qt_spool_options spooling = {qt_run_fingerprint(of_input, &run->in, &run->plan, &choices),
                                  options->keep_after, run->comm, options->reporter};
     QT_TRY(qt_spool_open(&run->spool, run->result->output, &spooling, err));
+    run->tuning.spool = &run->spool;
     if (measurements)
         QT_TRY(qt_measurements_open(&run->measurements, measurements, of_input, &run->spool,
                                     options->reporter, err));

@@ -1,5 +1,5 @@
-// The processor's table, with its heavy entries sent to a GPU. The quantizer works on it, since it keeps
-// whole data sets of activations and alternates its products with steps that are serial.
+// The processor's table, with its heavy entries sent to a GPU. The search for codes works on it, since it
+// alternates its products with steps that are serial.
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/reference/reference.h"

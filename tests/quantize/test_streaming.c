@@ -53,8 +53,10 @@ static listener statistics_within(size_t memory, const char *data) {
     assert_ok(qt_open_checkpoint(&dense, "run/checkpoint_last.bin", &(qt_open_options){0}, &test_error));
     assert_ok(qt_open_checkpoint(&coded, "coded.bin", &(qt_open_options){0}, &test_error));
     assert_ok(qt_model_bind(&model, &dense, &backend, &test_error));
-    assert_ok(qt_samples_load(&samples, data, &model, &(qt_sample_order){2048, .task = &(qt_task_options){0}},
-                              &test_error));
+    qt_task_options task = {0};
+    if (strcmp(data, "reviews") == 0) // as pairs of texts
+        task = (qt_task_options){.text_columns = {"text", "label"}};
+    assert_ok(qt_samples_load(&samples, data, &model, &(qt_sample_order){2048, .task = &task}, &test_error));
     assert_ok(qt_spool_open(&spool, "out.bin", &(qt_spool_options){.keep_after = INFINITY}, &test_error));
     const qt_quantizer quantizer = {&backend, .memory = memory, .folder = "."};
     assert_ok(qt_calibration_open(&calibration, &dense, &samples, &quantizer, &spool, &test_error));
@@ -93,7 +95,7 @@ static void statistics_do_not_depend_on_the_memory(void **state) {
         assert_close(tight.drift, roomy.drift, 0);
         tried++;
     }
-    assert_true(tried >= 6);
+    assert_int_equal(tried, 7);
 }
 
 static bool has_run_out(void *user) {
@@ -136,6 +138,46 @@ static void a_run_that_is_stopped_often_ends_with_the_same_file(void **state) {
     assert_false(qt_path_exists("broken.bin.qtool-resume") || qt_path_exists("broken.bin.qtool-resume.0"));
 }
 
+static qt_status count_update(void *user, const qt_train_event *event, qt_error *err) {
+    (void)err;
+    *(int *)user -= event->kind == QT_EVENT_UPDATE;
+    return QT_OK;
+}
+
+static bool has_none_left(void *user) {
+    return *(const int *)user <= 0;
+}
+
+static qt_status tune_to(const char *output, int *updates) {
+    QT_AUTO(qt_recipe) recipe = {0};
+    QT_AUTO(qt_quantize_result) result = {0};
+    const qt_reporter reporter = {updates, .stop_requested = has_none_left};
+    qt_tuning_options tuning = {"data", 24, .distillation = -1, .task.batch_size = 24, .training = qt_train_defaults()};
+    tuning.training.log_interval = 1;
+    tuning.training.on_event = count_update;
+    tuning.training.user = updates;
+    tuning.training.reporter = &reporter;
+    assert_ok(qt_recipe_read(&recipe, "two.yaml", NULL, &test_error));
+    qt_quantize_options options = {&recipe, .input = "checkpoints/checkpoint_last.bin", .output = output,
+                                   .calibration = {.data = "data", .tokens = 1000}, .tuning = &tuning,
+                                   .allow_collapse = true, .compute.threads = 1, .reporter = &reporter};
+    return qt_quantize(&options, &result, &test_error);
+}
+
+static void fine_tuning_goes_on_within_a_stage(void **state) {
+    (void)state;
+    assert_exit(TRAIN_TOY("--max-update 20"), 0);
+    write_text("two.yaml", "rules:\n- {match: '.*fc1', encoding: pq, block_size: 4, centroids: 16}\n"
+                           "- {match: '.*fc2', encoding: int, bits: 3, stage: 2}\n");
+    assert_ok(tune_to("straight.bin", &(int){INT32_MAX}));
+    int runs = 1;
+    while (tune_to("broken.bin", &(int){5}) == QT_ERR_INTERRUPTED && runs < 10)
+        runs++;
+    assert_in_range(runs, 5, 6);
+    assert_exit(QTOOL_LINE("diff --exact straight.bin broken.bin"), 0);
+    assert_false(qt_path_exists("broken.bin.qtool-resume.stage"));
+}
+
 static void a_hessian_is_right_in_either_arithmetic(void **state) {
     (void)state;
     enum { ROWS = 70, WIDTH = 2101 }; // more than one band
@@ -163,6 +205,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(statistics_do_not_depend_on_the_memory),
         TEST(a_run_that_is_stopped_often_ends_with_the_same_file),
+        TEST(fine_tuning_goes_on_within_a_stage),
         TEST(a_hessian_is_right_in_either_arithmetic),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
