@@ -14,9 +14,10 @@
 enum { MAX_RECIPE_BYTES = 2000 };
 
 // These say where and how a job runs, and leave its model the same; or a fingerprint stands for them.
-#define UNRECORDED                                                                                    \
-    "output to report write-recipe write-vocab measurements save-dir dry-run allow-collapse profile " \
-    "stop-time-hours log-interval threads max-memory device force encoding decimal-mark dict-dir config data "   \
+#define UNRECORDED                                                                                        \
+    "output to report write-recipe write-vocab measurements save-dir dry-run allow-collapse profile "     \
+    "stop-time-hours log-interval threads max-memory device force encoding decimal-mark dict-dir config " \
+    "data "                                                                                               \
     "calibration quantization-config-path finetune-from-model restore-file"
 // The names of the values that are words of qtool's own, or keys of a model. Any other text may be private.
 #define PUBLIC_VALUES "NAME NAME|FILE LANG SPLIT MARKER PATH"

@@ -17,9 +17,9 @@ typedef struct qt_spool_options {
 } qt_spool_options;
 
 typedef struct qt_spool {
-    const char *path;    // NULL unless it is open
+    const char *path;       // NULL unless it is open
     const char *stage_path; // beside it; see stage_state.h
-    qt_state_dict notes; // as attachments, which are read when they are asked for
+    qt_state_dict notes;    // as attachments, which are read when they are asked for
     qt_spool_options options;
     // Private.
     QT_VECTOR(const qt_attachment *) put; // by this run, in order

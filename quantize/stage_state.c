@@ -1,5 +1,5 @@
-// The file is a checkpoint without tensors. Beside a training run's own attachments it has a key, and all that
-// is trained, exactly: as it is now, and as it was for the result.
+// The file is a checkpoint without tensors. Beside a training run's own attachments it has a key, and all
+// that is trained, exactly: as it is now, and as it was for the result.
 #include "quantize/stage_state.h"
 
 #include "base/path.h"
@@ -42,7 +42,8 @@ static qt_status choose(qt_stage_state *state, const qt_trainer *trainer, qt_err
     const qt_weights *weights = &trainer->model->weights;
     size_t trained = (size_t)weights->count * sizeof(float);
     QT_TRY(download(weights, &state->chosen, err));
-    qt_comm_broadcast(trainer->options.comm, (char *)state->chosen.owned + trained, state->chosen.size - trained);
+    qt_comm_broadcast(trainer->options.comm, (char *)state->chosen.owned + trained,
+                      state->chosen.size - trained);
     exchange(weights, state->chosen.owned, true);
     qt_state_dict_release(state->out);
     QT_TRY(qt_state_dict_derive(state->out, state->in, err));
@@ -63,7 +64,8 @@ static qt_status write_state(const qt_stage_state *state, const qt_trainer *trai
     QT_TRY(qt_state_dict_attach_copy(&file, "key", &(uint64_t){key_of(state)}, sizeof(uint64_t), err));
     QT_TRY(qt_state_dict_attach(&file, "latest", qt_source_borrowed(latest.data, latest.size), false, err));
     if (state->takes_best && state->chosen.size)
-        QT_TRY(qt_state_dict_attach(&file, "best", qt_source_borrowed(state->chosen.data, state->chosen.size), false, err));
+        QT_TRY(qt_state_dict_attach(&file, "best", qt_source_borrowed(state->chosen.data, state->chosen.size),
+                                    false, err));
     return qt_checkpoint_write(&file, state->spool->stage_path, &(qt_write_options){.overwrite = true}, err);
 }
 
@@ -71,13 +73,15 @@ static qt_status save(void *user, qt_trainer *trainer, qt_save_request request, 
     qt_stage_state *state = user;
     if (request.best || !state->takes_best)
         QT_TRY(choose(state, trainer, err));
-    bool is_over = trainer->position.update >= trainer->options.max_update && (request.scores || !trainer->data->has_valid);
+    bool is_over = trainer->position.update >= trainer->options.max_update &&
+                   (request.scores || !trainer->data->has_valid);
     if (is_over || qt_comm_rank(trainer->options.comm) || !qt_spool_keep_if_due(state->spool))
         return QT_OK;
     return write_state(state, trainer, err);
 }
 
-static qt_status read_sound_file(const qt_stage_state *state, qt_state_dict *file, size_t size, qt_error *err) {
+static qt_status read_sound_file(const qt_stage_state *state, qt_state_dict *file, size_t size,
+                                 qt_error *err) {
     uint64_t key = 0;
     QT_TRY(qt_checkpoint_read(file, state->spool->stage_path, err));
     for (size_t i = 0; i < file->attachments.count; i++) {
@@ -89,7 +93,8 @@ static qt_status read_sound_file(const qt_stage_state *state, qt_state_dict *fil
     const qt_attachment *best = qt_state_dict_attachment(file, "best");
     if (mark)
         QT_TRY(qt_attachment_read(mark, &key, sizeof key, err));
-    return key == key_of(state) && latest && latest->source.size == size && (!best || best->source.size == size)
+    return key == key_of(state) && latest && latest->source.size == size &&
+                   (!best || best->source.size == size)
                ? QT_OK
                : QT_ERR_INPUT;
 }

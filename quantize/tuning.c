@@ -74,7 +74,8 @@ static qt_status tune(void *user, int stage, int stage_count, const qt_state_dic
     if (tuning->imitates)
         QT_TRY(prepare_imitation(tuning, &model, err));
     trainer.position = (qt_position){.epoch = tuning->position.epoch, .batch = tuning->position.batch};
-    QT_AUTO(qt_stage_state) state = {tuning->spool, stage, in, out, .takes_best = stage == stage_count && tuning->data.has_valid};
+    QT_AUTO(qt_stage_state) state = {tuning->spool, stage, in, out,
+                                     .takes_best = stage == stage_count && tuning->data.has_valid};
     qt_saver saver;
     qt_train_event done;
     QT_TRY(qt_stage_state_open(&state, &trainer, &saver, err));

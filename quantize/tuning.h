@@ -28,7 +28,7 @@ typedef struct qt_tuning {
     qt_task task;
     qt_training_data data;
     int64_t updates;
-    qt_spool *spool; // open before the first stage
+    qt_spool *spool;      // open before the first stage
     qt_position position; // the place in the data carries on from stage to stage
 } qt_tuning;
 

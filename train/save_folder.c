@@ -89,7 +89,8 @@ qt_status qt_save_folder_lock(const char *folder, qt_folder_lock *lock, qt_error
 }
 
 qt_status qt_save_folder_open(qt_save_options *options, qt_saver *saver, qt_error *err) {
-    *saver = (qt_saver){save, options, options->interval_epochs, .interval_updates = options->interval_updates};
+    *saver =
+        (qt_saver){save, options, options->interval_epochs, .interval_updates = options->interval_updates};
     if (options->no_save)
         return QT_OK;
     QT_AUTO(qt_arena) scratch = {0};

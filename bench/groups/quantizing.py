@@ -11,7 +11,12 @@ from harness.rows import Row, Sample, once
 from harness.setup import Setup, cached, pretrained
 
 LAYER = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
-TRIAL_LAYER = {"hidden_size": 128, "intermediate_size": 448, "num_attention_heads": 4, "num_key_value_heads": 1}
+TRIAL_LAYER = {
+    "hidden_size": 128,
+    "intermediate_size": 448,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+}
 CONTEXT, PROBED, JUDGED = 1024, 8192, 4096  # tokens
 
 
@@ -32,7 +37,16 @@ def operations(layer: dict[str, int], tokens: float) -> float:
 def quantize(setup: Setup, model: Path, *flags: object, ranks: int = 1, threads: int = 0) -> Sample:
     launch = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", ranks]
     data = ["--data", setup.data_set("wikitext2/valid.txt.gz")]
-    words = ["quantize", model, "--preset=balanced", *data, *flags, "-o", setup.scratch / "out.bin", "--force"]
+    words = [
+        "quantize",
+        model,
+        "--preset=balanced",
+        *data,
+        *flags,
+        "-o",
+        setup.scratch / "out.bin",
+        "--force",
+    ]
     command = [*setup.command(*words, "--json"), f"--threads={threads or setup.threads}"]
     done = run(launch + command if ranks > 1 else command)
     report = json.loads(done.output.splitlines()[-1])
@@ -63,8 +77,23 @@ def layer_rows(setup: Setup) -> list[Row]:
     three = once("three layers", lambda: quantize(setup, model(3), "--calibration-tokens=2048"))
     peak = machine.limit_side(setup, "the processor's peak in float32")
     return [
-        Row("quantize-layer", "Quantizing one layer of an 8B model", "GFLOP/s", one, peak, figure=lambda each: each.flops / 1e9),
-        Row("quantize-memory", "Peak memory of quantizing such layers", "MB", three, one, is_quotient=True, figure=lambda each: each.megabytes),
+        Row(
+            "quantize-layer",
+            "Quantizing one layer of an 8B model",
+            "GFLOP/s",
+            one,
+            peak,
+            figure=lambda each: each.flops / 1e9,
+        ),
+        Row(
+            "quantize-memory",
+            "Peak memory of quantizing such layers",
+            "MB",
+            three,
+            one,
+            is_quotient=True,
+            figure=lambda each: each.megabytes,
+        ),
     ]
 
 

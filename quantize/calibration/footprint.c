@@ -5,8 +5,13 @@
 
 #include <math.h>
 
-enum { LEAST_PROBED_TOKENS = 8192, MOST_PROBED_TOKENS = 32768, PROBED_SHARE = 4 };
-enum { LEAST_FORECAST_TOKENS = 8192, FORECAST_TOKENS_PER_INPUT = 4 };
+enum {
+    LEAST_PROBED_TOKENS = 4096,
+    MOST_PROBED_TOKENS = 32768,
+    PROBED_SHARE = 6,
+    PROBED_TOKENS_PER_WIDTH = 2
+};
+enum { LEAST_FORECAST_TOKENS = 6144, FORECAST_TOKENS_PER_INPUT = 4 };
 
 // In the time of a large product's operations: one of attention's, and all that is done to a value between
 // products.
@@ -25,8 +30,10 @@ static int64_t nearly(int64_t tokens) {
     return tokens - tokens / 16;
 }
 
-qt_batches qt_probed_batches(const qt_batches *batches) {
-    int64_t tokens = qt_max(batches->tokens / PROBED_SHARE, LEAST_PROBED_TOKENS);
+qt_batches qt_probed_batches(const qt_batches *batches, const qt_model *model) {
+    // The Hessian of a table comes from these alone.
+    int64_t least = qt_max(LEAST_PROBED_TOKENS, PROBED_TOKENS_PER_WIDTH * model->body.width);
+    int64_t tokens = qt_max(batches->tokens / PROBED_SHARE, least);
     return qt_first_batches(batches, nearly(qt_min(tokens, MOST_PROBED_TOKENS)));
 }
 

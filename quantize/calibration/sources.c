@@ -10,14 +10,21 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { LEAST_USUAL_TOKENS = 32768, MOST_USUAL_TOKENS = 131072, SCANT_TOKENS_PER_INPUT = 2 };
+enum {
+    USUAL_TOKENS = 32768,
+    MOST_USUAL_TOKENS = 131072,
+    SCANT_TOKENS_PER_INPUT = 2,
+    AMPLE_TOKENS_PER_INPUT = 16
+};
 enum { WEIGHTS_PER_OWN_TOKEN = 128, MOST_OWN_HELD_OUT_TOKENS = 2048, FINE_BITS = 6, FINE_SAVING = 8 };
 
-// A small model can afford more.
-static int64_t usual_tokens(const qt_state_dict *dict) {
+// A small model can afford more, and a narrow one needs fewer.
+static int64_t usual_tokens(const qt_sample_sources *sources, const qt_state_dict *dict) {
     const int64_t affordable_products = (int64_t)1 << 40;
     int64_t tokens = affordable_products / qt_max(qt_state_dict_parameters(dict), 1);
-    return qt_min(qt_max(tokens, LEAST_USUAL_TOKENS), MOST_USUAL_TOKENS);
+    int64_t enough =
+        qt_min(qt_max(AMPLE_TOKENS_PER_INPUT * sources->widest, USUAL_TOKENS * 3 / 4), USUAL_TOKENS);
+    return qt_min(qt_max(tokens, enough), MOST_USUAL_TOKENS);
 }
 
 static bool has_only_fine_codes(const qt_state_dict *dict, const qt_plan *plan) {
@@ -31,7 +38,8 @@ static bool has_only_fine_codes(const qt_state_dict *dict, const qt_plan *plan) 
 
 // Nobody has asked for this text, so it is no longer than is of use. Fine codes have little to gain from it.
 static int64_t usual_own_tokens(const qt_sample_sources *sources, const qt_state_dict *dict, bool is_fine) {
-    int64_t tokens = qt_min(usual_tokens(dict), qt_state_dict_parameters(dict) / WEIGHTS_PER_OWN_TOKEN);
+    int64_t tokens =
+        qt_min(usual_tokens(sources, dict), qt_state_dict_parameters(dict) / WEIGHTS_PER_OWN_TOKEN);
     return qt_max(is_fine ? tokens / FINE_SAVING : tokens,
                   qt_max(SCANT_TOKENS_PER_INPUT * sources->widest, QT_SAMPLE_BATCH_TOKENS / 2));
 }
@@ -103,9 +111,9 @@ qt_status qt_find_samples(qt_sample_sources *sources, const qt_state_dict *dict,
                        qt_model_path(&model));
     sources->can_run = model.head_kind != QT_HEAD_NONE;
     sources->widest = qt_widest_layer(&model);
-    int64_t tokens = options->tokens ? options->tokens : usual_tokens(dict);
-    qt_sample_order order = {tokens, qt_max(tokens, usual_tokens(dict)) / QT_HELD_OUT_SHARE, &options->task,
-                             sources->quantizer->seed, sources->quantizer->reporter};
+    int64_t tokens = options->tokens ? options->tokens : usual_tokens(sources, dict);
+    qt_sample_order order = {tokens, qt_max(tokens, usual_tokens(sources, dict)) / QT_HELD_OUT_SHARE,
+                             &options->task, sources->quantizer->seed, sources->quantizer->reporter};
     QT_TRY(
         load_data(&sources->samples, data, sources->can_run ? judge_of(sources) : NULL, &model, order, err));
 
@@ -148,6 +156,6 @@ qt_status qt_complete_samples(qt_sample_sources *sources, const qt_state_dict *d
         qt_report(sources->quantizer->reporter, QT_LEVEL_NOTICE,
                   "%s: the data is scant, at %" PRId64 " tokens for layers of up to %" PRId64
                   " inputs, so calibration trusts it little; give %d tokens or more",
-                  batches->origin, batches->tokens, sources->widest, LEAST_USUAL_TOKENS);
+                  batches->origin, batches->tokens, sources->widest, USUAL_TOKENS);
     return QT_OK;
 }

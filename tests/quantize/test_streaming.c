@@ -152,15 +152,21 @@ static qt_status tune_to(const char *output, int *updates) {
     QT_AUTO(qt_recipe) recipe = {0};
     QT_AUTO(qt_quantize_result) result = {0};
     const qt_reporter reporter = {updates, .stop_requested = has_none_left};
-    qt_tuning_options tuning = {"data", 24, .distillation = -1, .task.batch_size = 24, .training = qt_train_defaults()};
+    qt_tuning_options tuning = {"data", 24, .distillation = -1, .task.batch_size = 24,
+                                .training = qt_train_defaults()};
     tuning.training.log_interval = 1;
     tuning.training.on_event = count_update;
     tuning.training.user = updates;
     tuning.training.reporter = &reporter;
     assert_ok(qt_recipe_read(&recipe, "two.yaml", NULL, &test_error));
-    qt_quantize_options options = {&recipe, .input = "checkpoints/checkpoint_last.bin", .output = output,
-                                   .calibration = {.data = "data", .tokens = 1000}, .tuning = &tuning,
-                                   .allow_collapse = true, .compute.threads = 1, .reporter = &reporter};
+    qt_quantize_options options = {&recipe,
+                                   .input = "checkpoints/checkpoint_last.bin",
+                                   .output = output,
+                                   .calibration = {.data = "data", .tokens = 1000},
+                                   .tuning = &tuning,
+                                   .allow_collapse = true,
+                                   .compute.threads = 1,
+                                   .reporter = &reporter};
     return qt_quantize(&options, &result, &test_error);
 }
 
