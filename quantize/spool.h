@@ -18,7 +18,7 @@ typedef struct qt_spool_options {
 
 typedef struct qt_spool {
     const char *path;       // NULL unless it is open
-    const char *stage_path; // beside it; see stage_state.h
+    const char *stage_path; // beside it; see tuning_stage.h
     qt_state_dict notes;    // as attachments, which are read when they are asked for
     qt_spool_options options;
     // Private.

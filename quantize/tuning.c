@@ -4,7 +4,7 @@
 #include "ckpt/encodings/pq.h"
 #include "families/presets.h"
 #include "kernels/cuda/cuda.h"
-#include "quantize/stage_state.h"
+#include "quantize/tuning_stage.h"
 
 #include <inttypes.h>
 
@@ -74,11 +74,11 @@ static qt_status tune(void *user, int stage, int stage_count, const qt_state_dic
     if (tuning->imitates)
         QT_TRY(prepare_imitation(tuning, &model, err));
     trainer.position = (qt_position){.epoch = tuning->position.epoch, .batch = tuning->position.batch};
-    QT_AUTO(qt_stage_state) state = {tuning->spool, stage, in, out,
-                                     .takes_best = stage == stage_count && tuning->data.has_valid};
+    QT_AUTO(qt_tuning_stage) state = {tuning->spool, stage, in, out,
+                                      .takes_best = stage == stage_count && tuning->data.has_valid};
     qt_saver saver;
     qt_train_event done;
-    QT_TRY(qt_stage_state_open(&state, &trainer, &saver, err));
+    QT_TRY(qt_tuning_stage_open(&state, &trainer, &saver, err));
     QT_TRY(qt_train_loop(&trainer, &saver, &done, err));
     tuning->position = trainer.position;
     return QT_OK;

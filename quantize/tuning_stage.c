@@ -1,6 +1,6 @@
 // The file is a checkpoint without tensors. Beside a training run's own attachments it has a key, and all
 // that is trained, exactly: as it is now, and as it was for the result.
-#include "quantize/stage_state.h"
+#include "quantize/tuning_stage.h"
 
 #include "base/path.h"
 #include "base/random.h"
@@ -9,7 +9,7 @@
 
 enum { SAVING_FACTOR = 10 }; // saves are that many times further apart than the spool's first
 
-static uint64_t key_of(const qt_stage_state *state) {
+static uint64_t key_of(const qt_tuning_stage *state) {
     return qt_random_key(state->spool->options.fingerprint, (uint64_t)state->stage);
 }
 
@@ -38,7 +38,7 @@ static qt_status download(const qt_weights *weights, qt_bytes *host, qt_error *e
 }
 
 // The next stage calibrates on the running statistics, so all ranks take the first's.
-static qt_status choose(qt_stage_state *state, const qt_trainer *trainer, qt_error *err) {
+static qt_status choose(qt_tuning_stage *state, const qt_trainer *trainer, qt_error *err) {
     const qt_weights *weights = &trainer->model->weights;
     size_t trained = (size_t)weights->count * sizeof(float);
     QT_TRY(download(weights, &state->chosen, err));
@@ -50,7 +50,7 @@ static qt_status choose(qt_stage_state *state, const qt_trainer *trainer, qt_err
     return qt_weights_export(weights, state->out, true, err);
 }
 
-static qt_status write_state(const qt_stage_state *state, const qt_trainer *trainer, qt_error *err) {
+static qt_status write_state(const qt_tuning_stage *state, const qt_trainer *trainer, qt_error *err) {
     QT_AUTO(qt_state_dict) snapshot = {0};
     QT_AUTO(qt_state_dict) file = {0};
     QT_AUTO(qt_bytes) latest = {0};
@@ -70,7 +70,7 @@ static qt_status write_state(const qt_stage_state *state, const qt_trainer *trai
 }
 
 static qt_status save(void *user, qt_trainer *trainer, qt_save_request request, qt_error *err) {
-    qt_stage_state *state = user;
+    qt_tuning_stage *state = user;
     if (request.best || !state->takes_best)
         QT_TRY(choose(state, trainer, err));
     bool is_over = trainer->position.update >= trainer->options.max_update &&
@@ -80,7 +80,7 @@ static qt_status save(void *user, qt_trainer *trainer, qt_save_request request, 
     return write_state(state, trainer, err);
 }
 
-static qt_status read_sound_file(const qt_stage_state *state, qt_state_dict *file, size_t size,
+static qt_status read_sound_file(const qt_tuning_stage *state, qt_state_dict *file, size_t size,
                                  qt_error *err) {
     uint64_t key = 0;
     QT_TRY(qt_checkpoint_read(file, state->spool->stage_path, err));
@@ -106,7 +106,7 @@ static qt_status upload(const qt_weights *weights, const qt_attachment *trained,
     return QT_OK;
 }
 
-qt_status qt_stage_state_open(qt_stage_state *state, qt_trainer *trainer, qt_saver *saver, qt_error *err) {
+qt_status qt_tuning_stage_open(qt_tuning_stage *state, qt_trainer *trainer, qt_saver *saver, qt_error *err) {
     const qt_weights *weights = &trainer->model->weights;
     *saver = (qt_saver){save, state, .interval_seconds = SAVING_FACTOR * state->spool->options.keep_after};
     if (!qt_path_exists(state->spool->stage_path))
@@ -125,6 +125,6 @@ qt_status qt_stage_state_open(qt_stage_state *state, qt_trainer *trainer, qt_sav
     return qt_trainer_resume(trainer, &file, (qt_resets){0}, err);
 }
 
-void qt_stage_state_release(qt_stage_state *state) {
+void qt_tuning_stage_release(qt_tuning_stage *state) {
     qt_bytes_release(&state->chosen);
 }

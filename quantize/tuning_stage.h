@@ -5,7 +5,7 @@
 #include "quantize/spool.h"
 #include "train/loop.h"
 
-typedef struct qt_stage_state {
+typedef struct qt_tuning_stage {
     qt_spool *spool;
     int stage;
     const qt_state_dict *in;
@@ -13,8 +13,8 @@ typedef struct qt_stage_state {
     bool takes_best;    // else the latest
     // Private.
     qt_bytes chosen; // what was trained, as it was for that result
-} qt_stage_state;
+} qt_tuning_stage;
 
 // Takes a trainer that has just started to where an earlier run left it, and gives the saver for its loop.
-qt_status qt_stage_state_open(qt_stage_state *state, qt_trainer *trainer, qt_saver *saver, qt_error *err);
-void qt_stage_state_release(qt_stage_state *state);
+qt_status qt_tuning_stage_open(qt_tuning_stage *state, qt_trainer *trainer, qt_saver *saver, qt_error *err);
+void qt_tuning_stage_release(qt_tuning_stage *state);
