@@ -35,7 +35,7 @@ def rows(setup: Setup) -> list[Row]:
 
     def quantized() -> Sample:
         output = setup.scratch / "minilm.bin"
-        how = ["--preset", "int8", "--no-calibration"] if setup.is_trial else ["--bits", 4.25]
+        how = ["--preset", "int8", "--no-calibration"] if setup.is_trial else ["--bits", "4.25"]
         data = questions(setup) if setup.is_trial else setup.unpacked("wikitext2/valid.txt")
         check = setup.report("quantize", pretrained("minilm"), *how, "--data", data, "-o", output)["check"]
         sample = score(output)
