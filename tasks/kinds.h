@@ -28,9 +28,9 @@ typedef enum qt_task_flags {
     QT_USES_SERIES = 1 << 11,
     QT_USES_RECURRENT_FILES = 1 << 12,
     QT_USES_HEAD = 1 << 13,
-    QT_USES_CLASS_NAMES = 1 << 20,
-    QT_USES_PROMPTS = 1 << 21,
     QT_USES_PREFIX = 1 << 14, // and the languages that choose it
+    QT_USES_CLASS_NAMES = 1 << 15,
+    QT_USES_PROMPTS = 1 << 16,
 } qt_task_flags;
 
 typedef enum qt_convention_id {
