@@ -19,7 +19,7 @@ def speed_rows(setup: Setup) -> list[Row]:
     def side(encoding: str | None) -> Side:
         def start() -> Samples:
             model = smollm2(setup, encoding) if encoding else pretrained("smollm2")
-            return setup.calls("hf", "from_codes.generate", model, setup.size(64, trial=4), more=KEEP_MEMORY)
+            return setup.calls("hf", "from_codes.generate", model, setup.size(16, trial=4), more=KEEP_MEMORY)
 
         return Side(
             f"from_pretrained, {encoding}" if encoding else "transformers, float32", start, not encoding
