@@ -45,7 +45,8 @@ def model_rows(setup: Setup, name: str) -> list[Row]:
         data = path.with_name("data") if kind else setup.unpacked("multi30k/valid.en")
         if kind:
             setup.call("hf", f"from_codes.write_{kind}", setup.data, setup.size(calibrating, trial=8), data)
-        command = setup.command("quantize", pretrained(name), "--bits=4.25", "--data", data, "-o", path)
+        flags = [setup.data, "--source-lang=en", "--target-lang=de"] if name == "t5-small" else [data]
+        command = setup.command("quantize", pretrained(name), "--bits=4.25", "--data", *flags, "-o", path)
         run(command, {"QTOOL_PYTHON": os.fspath(peer("hf")), "PYTHONPATH": os.fspath(ROOT / "python")})
 
     def small() -> Path:
