@@ -132,6 +132,7 @@ qt_status qt_quantize_check_in_pytorch(qt_quantize_run *run, qt_error *err) {
                      .label_variance = 1,
                      .losses = {figure(answer, "dense_loss"), figure(answer, "loss")},
                      .loss_rise = figure(answer, "kl"),
+                     .agreement = NAN,
                      .predicts_tokens = json_is_true(json_object_get(answer, "predicts_tokens"))};
     return QT_OK;
 }

@@ -56,16 +56,36 @@ def _read_text(path: Path) -> str:
         ) from None
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Mapping[str, Any]]:
+def _json_lines(path: Path, text: str) -> Iterator[Mapping[str, Any]]:
     for number, line in enumerate(text.split("\n"), 1):
         try:
             row = json.loads(line) if line.strip() else {}
         except ValueError:
             row = None
         if not isinstance(row, dict):
-            raise InputError(f"{path}: line {number}: is no JSON object; give one on each line")
+            raise InputError(f"{path}: line {number}: is no JSON object; give one on each line, or an array")
         if row:
             yield row
+
+
+def _json_rows(path: Path, text: str) -> Iterable[Mapping[str, Any]]:
+    """Of an array, of SQuAD's nested articles, or else of JSON Lines."""
+    try:
+        whole = json.loads(text)
+    except ValueError:
+        return _json_lines(path, text)
+    try:
+        return [
+            {"question": asked["question"], "context": paragraph["context"]}
+            for article in whole["data"]
+            for paragraph in article["paragraphs"]
+            for asked in paragraph["qas"]
+        ]
+    except (KeyError, TypeError):
+        rows = whole if isinstance(whole, list) else [whole]
+    if not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{path}: is no array of JSON objects; give an object for each sample")
+    return rows
 
 
 def _from_rows(
@@ -95,7 +115,7 @@ def _from_file(path: Path, text: str | None, pair: str | None) -> list[Sample]:
     if path.suffix.lower() in IMAGES + RECORDINGS:
         return [_from_media(path)]
     ending, content = Path(path.name.removesuffix(".gz")).suffix.lower(), _read_text(path)
-    if ending == ".jsonl":
+    if ending in (".json", ".jsonl", ".ndjson"):
         return list(_from_rows(path, _json_rows(path, content), text, pair))
     if ending not in (".csv", ".tsv"):
         return [Sample(line) for line in content.split("\n") if line.strip()]

@@ -221,6 +221,23 @@ def test_each_expert_gets_its_own_inputs(package, made):
     assert statistics["lm_head.weight/layer"][0] == 5
 
 
+def test_json_is_read_as_rows_and_not_as_text(package, tmp_path):
+    samples = importlib.import_module("qtool.torch._samples")
+    rows = [{"question": question, "context": "It is."} for question in ("Is it?", "Why?")]
+    squad = {"data": [{"paragraphs": [{"context": "It is.", "qas": rows}]}]}
+    for name, text in (
+        ("array.json", json.dumps(rows, indent=1)),
+        ("squad.json", json.dumps(squad)),
+        ("lines.ndjson", "\n".join(map(json.dumps, rows))),
+    ):
+        (tmp_path / name).write_text(text)
+        expected = [samples.Sample(*row.values()) for row in rows]
+        assert samples.read_samples(tmp_path / name, None, None) == expected
+    (tmp_path / "numbers.json").write_text("[1, 2]")
+    with pytest.raises(package.InputError, match="no array of JSON objects"):
+        samples.read_samples(tmp_path / "numbers.json", None, None)
+
+
 def test_wrong_data_and_a_models_own_code_are_refused(package, made):
     made(vit)
     Path("table.csv").write_text("a,b\n1,2\n")
@@ -254,6 +271,7 @@ def test_one_command_calibrates_and_checks(package, run, made, monkeypatch):
     )
     assert set(Path().iterdir()) - before == {Path("small.bin")}
     assert record["check"]["held_out"]
+    assert "agreement" not in record["check"]
     assert 0 < record["check"]["kl"] < 0.1
     assert record["calibration"]["tokens"] == 7 * 256
     inputs = package.torch.load_processor("small.bin")(Image.open("images/below/0.png"), return_tensors="pt")
