@@ -11,6 +11,8 @@
 static const double COLLAPSE_OF_TOKENS = 1, COLLAPSE_OF_LABELS = 0.25;
 // Random words are harder to translate than sentences, and draw two models further apart.
 static const double COLLAPSE_OF_RANDOM_SOURCES = 1.25;
+// Some embedders, such as e5, give unrelated texts a cosine of 0.75. Texts that hardly differ count as this.
+static const double LEAST_SPREAD = 0.1;
 static const double LEAST_SHARE_OF_BUDGET = 0.98;
 
 enum { MOST_BLAMED = 3 };
@@ -22,6 +24,8 @@ static bool is_on_random_sources(const qt_quality *quality) {
 double qt_collapse_limit(const qt_quality *quality) {
     if (is_on_random_sources(quality))
         return COLLAPSE_OF_RANDOM_SOURCES;
+    if (quality->embeds)
+        return COLLAPSE_OF_LABELS * fmin(fmax(quality->spread, LEAST_SPREAD), 1);
     return quality->predicts_tokens ? COLLAPSE_OF_TOKENS : COLLAPSE_OF_LABELS;
 }
 
@@ -32,8 +36,8 @@ bool qt_has_collapsed(const qt_quality *quality, bool is_tuned) {
     if (!quality->predictions || quality->divergence < limit)
         return false;
     // An embedder's vectors must stay near those that are stored already, whatever its loss.
-    if (quality->embeds && !is_tuned)
-        return true;
+    if (quality->embeds)
+        return !is_tuned || !(quality->loss_rise < COLLAPSE_OF_LABELS / 2);
     // Fine-tuning may take a model far from the dense one and leave it no worse. Without it, a small rise at
     // twice the limit only shows that the labels are as strange to the one as to the other.
     return !(quality->loss_rise < limit / 2) || (!is_tuned && quality->divergence >= 2 * limit);
@@ -58,7 +62,9 @@ static void describe_collapse(const qt_quantize_result *result, qt_buffer *text)
         qt_buffer_format(text, " and a loss of %.3g where the original has %.3g", quality->losses[1],
                          quality->losses[0]);
     if (quality->embeds)
-        qt_buffer_format(text, " (a mean cosine of %.3f to its embeddings)", quality->agreement);
+        qt_buffer_format(text,
+                         " (a mean cosine of %.3f to its embeddings, where two different texts have %.3f)",
+                         quality->agreement, 1 - quality->spread);
     for (size_t i = 0; i < qt_blamed_count(result); i++)
         qt_buffer_format(text, "%s%.200s (%.0f%%)",
                          i ? ", " : "; most to blame: ", qt_costliest(result, i)->name,

@@ -11,6 +11,7 @@
 #include <math.h>
 #include <stdio.h>
 
+// In a batch's result, an embedder's are followed by the sum of its dense embeddings.
 typedef struct sums {
     double losses[2], scored, nats, agreement, predictions;
 } sums;
@@ -19,11 +20,15 @@ typedef struct contest {
     qt_hooked_model models[2]; // the dense one, and the quantized one
     const qt_batches *judges;
     sums totals;
+    double *embeddings; // their sum, of `width` values
+    size_t width;
+    qt_arena arena;
 } contest;
 
 static void contest_release(contest *c) {
     qt_hooked_model_release(&c->models[0]);
     qt_hooked_model_release(&c->models[1]);
+    qt_arena_release(&c->arena);
 }
 
 // The logits are on the host, in the tape's memory or in `copy`.
@@ -61,21 +66,44 @@ static qt_status compare_batch(void *user, int64_t batch, qt_buffer *result, qt_
     own.agreement = qt_logits_agreement(model, &logits[0], &logits[1]);
     own.nats = qt_logits_divergence(c->models[0].host, model, input, &logits[0], &logits[1], &predictions);
     own.predictions = (double)predictions;
+    int64_t width = model->head_kind == QT_HEAD_EMBEDDING ? logits[0].width : 0;
     qt_buffer_append(result, &own, sizeof own);
+    for (int64_t i = 0; i < width; i++) {
+        double sum = 0;
+        for (int64_t row = 0; row < logits[0].rows; row++)
+            sum += logits[0].data[row * width + i];
+        qt_buffer_append(result, &sum, sizeof sum);
+    }
     return QT_OK;
 }
 
 static qt_status add_batch(void *user, int64_t batch, const qt_bytes *result, qt_error *err) {
     (void)batch;
-    sums *totals = &((contest *)user)->totals;
+    contest *c = user;
+    sums *totals = &c->totals;
     const sums *own = (const void *)result->data;
-    QT_TRY(qt_check_piece(result, sizeof *own, err));
+    size_t stored = result->size > sizeof *own ? (result->size - sizeof *own) / sizeof(double) : 0;
+    c->width = c->embeddings ? c->width : stored;
+    QT_TRY(qt_check_piece(result, sizeof *own + c->width * sizeof(double), err));
+    if (!c->embeddings && c->width)
+        QT_TRY(QT_NEW(&c->arena, c->embeddings, c->width, err));
+    for (size_t i = 0; i < c->width; i++)
+        c->embeddings[i] += ((const double *)(own + 1))[i];
     *totals = (sums){{totals->losses[0] + own->losses[0], totals->losses[1] + own->losses[1]},
                      totals->scored + own->scored,
                      totals->nats + own->nats,
                      totals->agreement + own->agreement,
                      totals->predictions + own->predictions};
     return QT_OK;
+}
+
+// The embeddings have length 1, so the square of their sum is their number plus the cosines of all pairs.
+static double spread_of_embeddings(const contest *c) {
+    double count = c->totals.predictions;
+    double square = 0;
+    for (size_t i = 0; i < c->width; i++)
+        square += c->embeddings[i] * c->embeddings[i];
+    return c->width && count > 1 ? 1 - (square - count) / (count * (count - 1)) : 1;
 }
 
 // Of the labels, in the units of the model's output; 1 if they are all alike.
@@ -124,6 +152,7 @@ qt_status qt_quality_measure(qt_quality *quality, const qt_state_dict *dense, co
                      .loss_rise = (all->losses[1] - all->losses[0]) / all->scored /
                                   (of_numbers ? 2 * variance : 1) / M_LN2,
                      .agreement = all->agreement / all->predictions,
+                     .spread = spread_of_embeddings(&c),
                      .embeds = model->head_kind == QT_HEAD_EMBEDDING,
                      .predicts_tokens = model->head_kind <= QT_HEAD_MASKED_TOKEN,
                      .on_own_text = judges->is_own_text,

@@ -13,6 +13,7 @@ typedef struct qt_quality {
     double losses[2];      // of the dense and the quantized model, in `eval`'s unit; NaN without labels
     double loss_rise;      // their difference, in bits
     double agreement;      // the mean of qt_logits_agreement
+    double spread;         // 1 - the mean cosine between two texts' dense embeddings, or else 1
     bool embeds, predicts_tokens, on_own_text, translates;
 } qt_quality;
 

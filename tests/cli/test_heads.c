@@ -206,6 +206,29 @@ static void quantizing_scores_the_embeddings(void **state) {
                         "cosine") > cosine);
 }
 
+// Every text's vector shares a long part, so even a model that has forgotten the words keeps a high cosine.
+static void an_embedder_whose_vectors_lie_close_collapses_sooner(void **state) {
+    (void)state;
+    enum { OUTPUTS = 12 };
+    write_embedder();
+    write_dense(OUTPUTS);
+    QT_AUTO(qt_state_dict) dense = {0};
+    float bias[OUTPUTS];
+    for (int i = 0; i < OUTPUTS; i++)
+        bias[i] = 1.5F;
+    assert_ok(qt_open_checkpoint(&dense, "model/2_Dense/model.safetensors", NULL, &test_error));
+    assert_ok(qt_state_dict_add_f32(&dense, "linear.bias", QT_SHAPE(OUTPUTS), bias, &test_error));
+    assert_ok(qt_save_checkpoint(&dense, "biased.safetensors", NULL, &(qt_write_options){0}, &test_error));
+    assert_int_equal(rename("biased.safetensors", "model/2_Dense/model.safetensors"), 0);
+    write_text("model/2_Dense/config.json", test_format("{\"out_features\": %d}", OUTPUTS));
+    write_text("coarse.yaml", "rules:\n  - match: '.*dense.weight'\n    encoding: int\n    bits: 2\n");
+    const char *line = "model --config coarse.yaml --data texts.txt --no-calibration";
+    run_result result = RUN("quantize %s -o small.bin", line);
+    assert_exit(result, 3);
+    assert_contains(result.err, "two different texts have 0.");
+    assert_true(checked(test_format("%s --allow-collapse", line), "cosine") > 0.85);
+}
+
 static void modules_that_are_not_understood_are_refused(void **state) {
     (void)state;
     static const char *const cases[][3] = {
@@ -267,6 +290,7 @@ int main(void) {
         TEST(an_embedder_learns_to_retrieve),
         TEST(an_embedder_is_a_bare_encoder_to_other_tasks),
         TEST(quantizing_scores_the_embeddings),
+        TEST(an_embedder_whose_vectors_lie_close_collapses_sooner),
         TEST(gguf_refuses_what_llama_cpp_would_compute_otherwise),
         TEST(modules_that_are_not_understood_are_refused),
     };
