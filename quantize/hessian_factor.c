@@ -19,7 +19,7 @@ enum { DAMPING_TRIES = 6, GATHERED_ROWS = 256 };
 // Shares of an input's own power and of a typical input's. The second also keeps some bits for an input that
 // the data never stirred.
 static const double LEAST_DAMPING = 0.005;
-static const double DAMPING_PER_INPUT_AND_SAMPLE = 0.25;
+static const double DAMPING_PER_INPUT_AND_SAMPLE = 0.6;
 
 double qt_typical(const float *values, int64_t count, int64_t stride) {
     double roots = 0;

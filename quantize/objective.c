@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-static const double LEAST_ROW_WEIGHT = 0.02;
+static const double LEAST_ROW_WEIGHT = 0.04;
 static const double LEAST_IMPORTANCE = 0.01;
 // Of mean squares: the range of a trellis code's wide scales, and that in which a column is still of any use.
 static const double LEAST_ROW_SHARE = 0x1p-168;

@@ -105,7 +105,7 @@ static qt_status add_phases(tally *t, qt_error *err) {
     }
     bool is_measured = run->measurements.earlier.attachments.count > 0;
     if (batches.count && !is_measured) {
-        qt_batches probed = qt_probed_batches(&batches, t->model);
+        qt_batches probed = qt_probed_batches(&batches);
         qt_batches one = qt_first_batches(&batches, 1);
         add_phase(t, "measuring sensitivity", qt_footprint_of_probe(t->model, &probed, t->memory));
         t->spooled +=

@@ -112,7 +112,7 @@ static qt_status visit_one(walk *w, size_t tensor, qt_error *err) {
         QT_TRY(qt_collected_of_layer(w->collected, tensor, w->visitor->wanted[tensor], &scratch, &statistics,
                                      err));
     else if (layer && w->gathered)
-        statistics = qt_group_layer_statistics(w->gathered, layer->weight);
+        QT_TRY(qt_group_layer_statistics(w->gathered, layer->weight, &statistics, err));
     else if (layer)
         statistics = (qt_layer_statistics){layer->hessian, layer->samples, .row_weights = layer->row_weights};
     return visit(w, tensor, statistics.hessian || statistics.importance ? &statistics : NULL, err);

@@ -5,12 +5,7 @@
 
 #include <math.h>
 
-enum {
-    LEAST_PROBED_TOKENS = 4096,
-    MOST_PROBED_TOKENS = 32768,
-    PROBED_SHARE = 6,
-    PROBED_TOKENS_PER_WIDTH = 2
-};
+enum { LEAST_PROBED_TOKENS = 8192, MOST_PROBED_TOKENS = 32768, PROBED_SHARE = 4 };
 enum { LEAST_FORECAST_TOKENS = 6144, FORECAST_TOKENS_PER_INPUT = 4 };
 
 // In the time of a large product's operations: one of attention's, and all that is done to a value between
@@ -30,10 +25,8 @@ static int64_t nearly(int64_t tokens) {
     return tokens - tokens / 16;
 }
 
-qt_batches qt_probed_batches(const qt_batches *batches, const qt_model *model) {
-    // The Hessian of a table comes from these alone.
-    int64_t least = qt_max(LEAST_PROBED_TOKENS, PROBED_TOKENS_PER_WIDTH * model->body.width);
-    int64_t tokens = qt_max(batches->tokens / PROBED_SHARE, least);
+qt_batches qt_probed_batches(const qt_batches *batches) {
+    int64_t tokens = qt_max(batches->tokens / PROBED_SHARE, LEAST_PROBED_TOKENS);
     return qt_first_batches(batches, nearly(qt_min(tokens, MOST_PROBED_TOKENS)));
 }
 
@@ -48,6 +41,7 @@ typedef struct sizes {
     double tokens, batch_tokens, logits; // the last two are the largest batch's
     double width, inner;                 // of the residual stream, and of the widest layer's inputs
     double all_weights, step_weights, largest_weight;
+    double step_openings; // the weights before an output projection, at which the quantized model stops
     double step_values, all_values; // on the tape, for each token
     double statistics;              // a Hessian and both halves of the drift, at their largest
     double hessian;
@@ -67,6 +61,7 @@ static void add_sublayer(sizes *s, double tokens, double before, const qt_weight
     double inner = (double)out->columns;
     double drift = ends_step ? floats_of(out) : inner * inner;
     s->step_weights = fmax(s->step_weights, before + floats_of(out));
+    s->step_openings = fmax(s->step_openings, before);
     s->step_values = fmax(s->step_values, copies * values);
     s->all_values += copies * values;
     s->statistics = fmax(s->statistics, fmax(inner * inner + 2 * drift, 3 * s->width * s->width));
@@ -194,7 +189,8 @@ qt_footprint qt_footprint_of_walk(const qt_model *model, const qt_batches *batch
     double models = size.drifts ? 2 : 1;
     double own_tokens = s.tokens / size.ranks;
     size_t statistics = bytes_of(size.drifts ? s.statistics : s.hessian);
-    size_t passes = bytes_of(models * (s.step_weights + s.batch_tokens * (s.step_values + s.inner)));
+    size_t passes = bytes_of(s.step_weights + (models - 1) * s.step_openings +
+                             models * s.batch_tokens * (s.step_values + s.inner));
     size_t least = statistics + (passes > size.coding ? passes : size.coding);
     if (least < bytes_of(s.largest_weight))
         least = bytes_of(s.largest_weight);

@@ -18,7 +18,7 @@ typedef struct qt_footprint {
 // The first batches, which hold that many tokens or just over.
 qt_batches qt_first_batches(const qt_batches *batches, int64_t tokens);
 // Those on which sensitivities are measured, and those that divide a budget.
-qt_batches qt_probed_batches(const qt_batches *batches, const qt_model *model);
+qt_batches qt_probed_batches(const qt_batches *batches);
 qt_batches qt_forecast_batches(const qt_batches *batches, const qt_model *model);
 
 // Each is for a bound model. A pass takes up to `memory` bytes where that saves time, and never less than it

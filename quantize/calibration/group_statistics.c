@@ -3,12 +3,12 @@
 #include "quantize/calibration/hessian.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct gatherer {
     qt_group_statistics *found;
     qt_backend *backend;
-    double usual;      // a probed token's mean emphasis
-    double weights[2]; // the sums of w and of its square
+    double weights[3]; // the sum of w; and for the effective number of samples, those of w and of its square
 } gatherer;
 
 static const qt_layer_sensitivity *sensitivity_of(const qt_group_statistics *gathered,
@@ -19,48 +19,6 @@ static const qt_layer_sensitivity *sensitivity_of(const qt_group_statistics *gat
 static int64_t drift_rows(const qt_group_statistics *gathered) {
     const qt_weight *layer = gathered->group->layers[0];
     return gathered->ends_step ? layer->rows : layer->columns;
-}
-
-// An input counts by the gradient that meets it. One probe is a noisy measure of that, hence the root.
-typedef struct emphases {
-    int count;
-    const float *energies[QT_MAX_GROUP_LAYERS];
-    double totals[QT_MAX_GROUP_LAYERS];
-} emphases;
-
-static emphases emphases_of(const qt_group_statistics *gathered, size_t batch, int64_t rows) {
-    emphases found = {0};
-    for (int i = 0; batch < gathered->sensitivity->probed && i < gathered->group->count; i++) {
-        const qt_layer_sensitivity *layer = sensitivity_of(gathered, gathered->group->layers[i]);
-        const float *energies = qt_energies_of(layer, gathered->data, batch, rows);
-        if (!energies || !(layer->energy > 0) || !isfinite(layer->energy))
-            continue;
-        found.energies[found.count] = energies;
-        found.totals[found.count++] = layer->energy;
-    }
-    return found;
-}
-
-static double emphasis(const emphases *of, int64_t row) {
-    double share = 0;
-    for (int i = 0; i < of->count; i++)
-        share += of->energies[i][row] / of->totals[i];
-    return sqrt(share);
-}
-
-// Of the tokens that a gradient reached.
-static double usual_emphasis(const qt_group_statistics *gathered) {
-    double sum = 0;
-    double count = 0;
-    for (size_t batch = 0; batch < gathered->sensitivity->probed; batch++) {
-        int64_t rows = qt_energy_room(&gathered->data->batches.items[batch]);
-        emphases of = emphases_of(gathered, batch, rows);
-        for (int64_t row = 0; row < rows; row++) {
-            sum += emphasis(&of, row);
-            count += emphasis(&of, row) > 0;
-        }
-    }
-    return count > 0 ? sum / count : 1;
 }
 
 static void scale(qt_backend *backend, float *values, int64_t count, double factor) {
@@ -90,17 +48,23 @@ static qt_status find_gaps(const gatherer *g, const qt_stream_pass *exact, const
     return QT_OK;
 }
 
-static void add_batch(gatherer *g, size_t batch, const qt_value *inputs, float *gaps) {
+static qt_status add_batch(gatherer *g, size_t batch, const qt_value *inputs, float *gaps, qt_error *err) {
     const qt_group_statistics *found = g->found;
+    const qt_emphasis *emphasis = &found->emphasis;
     int64_t gap_width = drift_rows(found);
-    emphases of = emphases_of(found, batch, inputs->rows);
+    QT_AUTO(qt_arena) scratch = {0};
+    float *weights = NULL;
+    QT_TRY(QT_NEW(&scratch, weights, inputs->rows, err));
+    qt_emphasis_weigh(emphasis, batch, inputs->rows, weights);
     for (int64_t row = 0; row < inputs->rows; row++) {
-        double weight = of.count ? emphasis(&of, row) / g->usual : 1;
+        double weight = weights[row];
+        bool is_sink = emphasis->has_sink && weights[row] == (float)emphasis->by_position[0];
+        double counted = is_sink ? fmin(weight, 1) : weight; // a sink's inputs are much alike
         g->weights[0] += weight;
-        g->weights[1] += weight * weight;
-        if (of.count)
-            scale(g->backend, inputs->data + row * inputs->width, inputs->width, sqrt(weight));
-        if (of.count && gaps)
+        g->weights[1] += counted;
+        g->weights[2] += counted * counted;
+        scale(g->backend, inputs->data + row * inputs->width, inputs->width, sqrt(weight));
+        if (gaps)
             scale(g->backend, gaps + row * gap_width, gap_width, sqrt(weight));
     }
     qt_add_outer_products(g->backend, inputs->data, inputs->rows, inputs->width, found->hessian);
@@ -109,6 +73,7 @@ static void add_batch(gatherer *g, size_t batch, const qt_value *inputs, float *
                &(qt_gemm){gap_width, inputs->width, inputs->rows, qt_transposed(gaps, gap_width),
                           qt_rows(inputs->data, inputs->width), .c = found->drift[batch % 2],
                           .c_stride = inputs->width, .accumulate = true});
+    return QT_OK;
 }
 
 static qt_status gather_batch(gatherer *g, size_t batch, qt_error *err) {
@@ -126,7 +91,7 @@ static qt_status gather_batch(gatherer *g, size_t batch, qt_error *err) {
     if (quantized && quantized->has_inner)
         QT_TRY(qt_store_put(quantized->store, &quantized->inner[batch], &drifted.inputs, false, err));
     if (exact.inputs.rows && qt_stream_owns(found->dense, batch))
-        add_batch(g, batch, quantized ? &drifted.inputs : &exact.inputs, gaps);
+        QT_TRY(add_batch(g, batch, quantized ? &drifted.inputs : &exact.inputs, gaps, err));
     return found->ends_step ? qt_stream_take(found->dense, &exact, err) : QT_OK;
 }
 
@@ -152,7 +117,7 @@ static qt_status finish(gatherer *g, qt_error *err) {
     int64_t width = found->group->layers[0]->columns;
     qt_comm_sum(found->dense->comm, g->weights, QT_COUNT(g->weights));
     double share = g->weights[0] > 0 ? 1 / g->weights[0] : 0;
-    found->samples = g->weights[0] > 0 ? g->weights[0] * g->weights[0] / g->weights[1] : 0;
+    found->samples = g->weights[2] > 0 ? g->weights[1] * g->weights[1] / g->weights[2] : 0;
     QT_TRY(collect(g, &found->hessian, width * width, err));
     for (int64_t row = 0; row < width; row++)
         scale_on_host(found->hessian + row * width, row + 1, share);
@@ -165,7 +130,10 @@ static qt_status finish(gatherer *g, qt_error *err) {
 
 qt_status qt_group_statistics_gather(qt_group_statistics *gathered, qt_error *err) {
     qt_stream *dense = gathered->dense;
-    gatherer g = {gathered, dense->hooked.tape.backend, .usual = usual_emphasis(gathered)};
+    gatherer g = {gathered, .backend = dense->hooked.tape.backend};
+    gathered->emphasis =
+        (qt_emphasis){gathered->group, gathered->data, gathered->sensitivity, .model = &dense->hooked.model};
+    qt_emphasis_find(&gathered->emphasis);
     int64_t width = gathered->group->layers[0]->columns;
     QT_TRY(QT_NEW_ON(g.backend, &gathered->arena, gathered->hessian, width * width, err));
     for (int half = 0; gathered->quantized && half < 2; half++)
@@ -189,12 +157,18 @@ void qt_group_statistics_release(qt_group_statistics *gathered) {
     *gathered = (qt_group_statistics){0};
 }
 
-qt_layer_statistics qt_group_layer_statistics(qt_group_statistics *gathered, const qt_weight *layer) {
+qt_status qt_group_layer_statistics(qt_group_statistics *gathered, const qt_weight *layer,
+                                    qt_layer_statistics *statistics, qt_error *err) {
+    float *row_weights = NULL;
+    QT_TRY(QT_NEW(&gathered->arena, row_weights, layer->rows, err));
+    memcpy(row_weights, sensitivity_of(gathered, layer)->row_weights, (size_t)layer->rows * sizeof(float));
+    scale_on_host(row_weights, layer->rows, qt_emphasis_of_layer(&gathered->emphasis, layer));
     gathered->factor.room = gathered->hessian;
-    return (qt_layer_statistics){gathered->hessian,
-                                 gathered->samples,
-                                 sensitivity_of(gathered, layer)->row_weights,
-                                 .drift = {gathered->drift[0], gathered->drift[1]},
-                                 .drift_of_inputs = !gathered->ends_step,
-                                 .factor = &gathered->factor};
+    *statistics = (qt_layer_statistics){gathered->hessian,
+                                        gathered->samples,
+                                        row_weights,
+                                        .drift = {gathered->drift[0], gathered->drift[1]},
+                                        .drift_of_inputs = !gathered->ends_step,
+                                        .factor = &gathered->factor};
+    return QT_OK;
 }

@@ -4,13 +4,10 @@
 //     drift = sum of w[t] d[t] x[t]^T / sum of w[t]
 //
 // x comes from the model as quantized so far, and d is the dense model's value less that model's. A token's
-// weight w is the root of its share of the gradient's energy, much as GuidedQuant (Kim et al., 2025) weighs
-// tokens by their gradients. One that was not probed gets the mean of those. Even and odd batches keep their
-// drift apart, so that its noise can be told.
+// weight w is its emphasis. Even and odd batches keep their drift apart, so that its noise can be told.
 #pragma once
 
-#include "quantize/calibration/sensitivity.h"
-#include "quantize/calibration/stream.h"
+#include "quantize/calibration/emphasis.h"
 #include "quantize/hessian_factor.h"
 
 typedef struct qt_group_statistics {
@@ -28,6 +25,7 @@ typedef struct qt_group_statistics {
     float *hessian;
     float *drift[2]; // [the layer's outputs if it ends the step, else inputs; inputs]
     double samples;
+    qt_emphasis emphasis;
     qt_hessian_factor factor;
     qt_arena arena;
 } qt_group_statistics;
@@ -37,4 +35,5 @@ qt_status qt_group_statistics_gather(qt_group_statistics *gathered, qt_error *er
 void qt_group_statistics_release(qt_group_statistics *gathered);
 
 // For one of the group's layers, which share the Hessian's factor.
-qt_layer_statistics qt_group_layer_statistics(qt_group_statistics *gathered, const qt_weight *layer);
+qt_status qt_group_layer_statistics(qt_group_statistics *gathered, const qt_weight *layer,
+                                    qt_layer_statistics *statistics, qt_error *err);

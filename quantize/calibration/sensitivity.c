@@ -243,7 +243,7 @@ static void finish_table(const meter *m, qt_layer_sensitivity *layer, const tens
 static qt_status measure(qt_sensitivity *sensitivity, const qt_model *model, const qt_samples *samples,
                          const qt_quantizer *quantizer, qt_spool *spool, qt_error *err) {
     QT_AUTO(meter) m = {sensitivity, model, samples, quantizer,
-                        .probed = qt_probed_batches(&samples->batches, model)};
+                        .probed = qt_probed_batches(&samples->batches)};
     size_t tensors = model->dict->tensors.count;
     QT_TRY(QT_NEW(&m.arena, m.sums, tensors, err));
     QT_TRY(QT_NEW(&m.arena, m.totals, tensors, err));
@@ -320,7 +320,7 @@ static qt_status add_spooled_layers(qt_sensitivity *sensitivity, const qt_model 
 
 qt_status qt_sensitivity_find(qt_sensitivity *sensitivity, const qt_model *model, const qt_samples *samples,
                               const qt_quantizer *quantizer, qt_spool *spool, qt_error *err) {
-    sensitivity->probed = qt_probed_batches(&samples->batches, model).count;
+    sensitivity->probed = qt_probed_batches(&samples->batches).count;
     QT_TRY(QT_NEW(&sensitivity->arena, sensitivity->layers, model->dict->tensors.count, err));
     if (qt_spool_find(spool, COMPLETE_NOTE))
         QT_TRY(add_spooled_layers(sensitivity, model, samples, spool, err));

@@ -14,7 +14,8 @@ enum {
     USUAL_TOKENS = 32768,
     MOST_USUAL_TOKENS = 131072,
     SCANT_TOKENS_PER_INPUT = 2,
-    AMPLE_TOKENS_PER_INPUT = 16
+    AMPLE_TOKENS_PER_INPUT = 15,
+    FEWEST_USUAL_TOKENS = 24000
 };
 enum { WEIGHTS_PER_OWN_TOKEN = 128, MOST_OWN_HELD_OUT_TOKENS = 2048, FINE_BITS = 6, FINE_SAVING = 8 };
 
@@ -23,7 +24,7 @@ static int64_t usual_tokens(const qt_sample_sources *sources, const qt_state_dic
     const int64_t affordable_products = (int64_t)1 << 40;
     int64_t tokens = affordable_products / qt_max(qt_state_dict_parameters(dict), 1);
     int64_t enough =
-        qt_min(qt_max(AMPLE_TOKENS_PER_INPUT * sources->widest, USUAL_TOKENS * 3 / 4), USUAL_TOKENS);
+        qt_min(qt_max(AMPLE_TOKENS_PER_INPUT * sources->widest, FEWEST_USUAL_TOKENS), USUAL_TOKENS);
     return qt_min(qt_max(tokens, enough), MOST_USUAL_TOKENS);
 }
 

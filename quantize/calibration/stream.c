@@ -17,12 +17,11 @@ void qt_stream_release(qt_stream *stream) {
 static qt_status run_step(qt_stream *stream, qt_stream_pass *pass, qt_observer *observer, void *user,
                           qt_error *err) {
     qt_hooked_model *hooked = &stream->hooked;
-    qt_value memory;
     qt_hooked_model_start(hooked, false, observer, user);
     QT_TRY(qt_store_get(stream->store, &stream->x[pass->batch], &hooked->tape, &pass->x, err));
-    QT_TRY(qt_store_get(stream->store, &stream->memory[pass->batch], &hooked->tape, &memory, err));
+    QT_TRY(qt_store_get(stream->store, &stream->memory[pass->batch], &hooked->tape, &pass->memory, err));
     pass->result = qt_model_step(&hooked->model, &hooked->tape, &stream->batches[pass->batch], pass->step,
-                                 &pass->x, &memory);
+                                 &pass->x, &pass->memory);
     return qt_hooked_model_check(hooked, err);
 }
 
@@ -102,7 +101,16 @@ typedef struct finder {
     qt_hooked_model *hooked;
     const qt_weight *last; // the pass need not go beyond it
     qt_layer_groups *groups;
+    const qt_stream_pass *pass;
 } finder;
+
+static qt_input_kind kind_of(const finder *f, const qt_use *use) {
+    const qt_model *model = &f->hooked->model;
+    if (f->pass->step < qt_model_encoder_steps(model) || use->inputs == f->pass->memory.data)
+        return QT_SOURCE_TOKENS;
+    bool in_head = f->pass->step + 1 == qt_model_step_count(model);
+    return in_head ? QT_OTHER_INPUTS : QT_TARGET_TOKENS;
+}
 
 static void note_group(void *user, qt_tape *tape, const qt_use *use) {
     (void)tape;
@@ -121,11 +129,13 @@ static void note_group(void *user, qt_tape *tape, const qt_use *use) {
         return;
     f->groups->count += group == end;
     group->inputs = use->inputs;
+    group->kind = kind_of(f, use);
     group->layers[group->count++] = use->weight;
 }
 
 qt_status qt_stream_find_groups(qt_stream *stream, int64_t step, qt_layer_groups *groups, qt_error *err) {
     *groups = (qt_layer_groups){0};
-    finder f = {&stream->hooked, qt_model_step_output_projection(&stream->hooked.model, step), groups};
-    return run_step(stream, &(qt_stream_pass){step, .batch = qt_stream_first(stream)}, note_group, &f, err);
+    qt_stream_pass pass = {step, .batch = qt_stream_first(stream)};
+    finder f = {&stream->hooked, qt_model_step_output_projection(&stream->hooked.model, step), groups, &pass};
+    return run_step(stream, &pass, note_group, &f, err);
 }

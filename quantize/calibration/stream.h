@@ -44,8 +44,8 @@ typedef struct qt_stream_pass {
     int64_t tensor;  // whose inputs are wanted; -1 for none
     bool to_the_end; // else it stops at those
     // Results.
-    qt_value x;      // what the step started from
-    qt_value inputs; // a copy; it has no rows if the step does not multiply by that tensor
+    qt_value x, memory; // what the step started from
+    qt_value inputs;    // a copy; it has no rows if the step does not multiply by that tensor
     const qt_value *result;
 } qt_stream_pass;
 
@@ -67,10 +67,13 @@ qt_status qt_stream_catch(qt_stream *stream, int64_t step, int64_t tensor, qt_ar
 
 enum { QT_MAX_LAYER_GROUPS = 64, QT_MAX_GROUP_LAYERS = 4 };
 
+typedef enum qt_input_kind { QT_OTHER_INPUTS, QT_SOURCE_TOKENS, QT_TARGET_TOKENS } qt_input_kind;
+
 // Layers that read the same inputs, such as queries, keys and values.
 typedef struct qt_layer_group {
     int count;
     const qt_weight *layers[QT_MAX_GROUP_LAYERS];
+    qt_input_kind kind;
     const float *inputs; // only its address has a meaning
 } qt_layer_group;
 
