@@ -11,7 +11,7 @@
 static const double COLLAPSE_OF_TOKENS = 1, COLLAPSE_OF_LABELS = 0.25;
 // Random words are harder to translate than sentences, and draw two models further apart.
 static const double COLLAPSE_OF_RANDOM_SOURCES = 1.25;
-// Some embedders, such as e5, give unrelated texts a cosine of 0.75. Texts that hardly differ count as this.
+// Some embedders, such as e5, give unrelated texts a cosine over 0.7. Texts that hardly differ count as this.
 static const double LEAST_SPREAD = 0.1;
 static const double LEAST_SHARE_OF_BUDGET = 0.98;
 

@@ -3,16 +3,36 @@
 
 #include "base/numbers.h"
 
-enum { ALIGNMENT = 64, FIRST_CHUNK_BYTES = 1 << 20, LARGEST_CHUNK_BYTES = 64 << 20 };
+enum { ALIGNMENT = 64, FIRST_CHUNK_BYTES = 1 << 20, LARGEST_CHUNK_BYTES = 64 << 20, MOST_WASTE = 8 };
+
+// A chunk above the usual size was made for one block, such as the logits. A later pass may need that block
+// a little larger, so small blocks stay out of it, and it makes way for its successor.
+static bool has_room(const qt_pool_chunk *chunk, size_t bytes) {
+    return chunk->capacity - chunk->used >= bytes &&
+           (chunk->capacity <= LARGEST_CHUNK_BYTES || chunk->capacity / MOST_WASTE <= bytes);
+}
+
+static void drop_outgrown_chunks(qt_pool *pool, size_t bytes) {
+    size_t kept = 0;
+    for (size_t i = 0; i < pool->chunks.count; i++) {
+        qt_pool_chunk chunk = pool->chunks.items[i];
+        if (!chunk.used && chunk.capacity > LARGEST_CHUNK_BYTES && chunk.capacity < bytes)
+            QT_RUN(pool->backend, deallocate, chunk.memory);
+        else
+            pool->chunks.items[kept++] = chunk;
+    }
+    pool->chunks.count = kept;
+}
 
 static qt_pool_chunk *chunk_with_room(qt_pool *pool, size_t bytes) {
     size_t held = FIRST_CHUNK_BYTES;
     for (size_t i = 0; i < pool->chunks.count; i++) {
         qt_pool_chunk *chunk = &pool->chunks.items[i];
-        if (chunk->capacity - chunk->used >= bytes)
+        if (has_room(chunk, bytes))
             return chunk;
         held += chunk->capacity;
     }
+    drop_outgrown_chunks(pool, bytes);
     qt_pool_chunk fresh = {.capacity =
                                (size_t)qt_max((int64_t)bytes, qt_min((int64_t)held, LARGEST_CHUNK_BYTES))};
     fresh.memory = QT_RUN(pool->backend, allocate, fresh.capacity);
@@ -31,7 +51,7 @@ static qt_pool_block *free_block(const qt_pool *pool, size_t bytes) {
     qt_pool_block *best = NULL;
     for (size_t i = 0; i < pool->blocks.count; i++) {
         qt_pool_block *block = &pool->blocks.items[i];
-        if (!block->serial && block->bytes >= bytes && block->bytes / 8 <= bytes &&
+        if (!block->serial && block->bytes >= bytes && block->bytes / MOST_WASTE <= bytes &&
             (!best || block->bytes < best->bytes))
             best = block;
     }

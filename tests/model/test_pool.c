@@ -49,6 +49,23 @@ static void what_was_given_back_is_taken_again(void **state) {
     assert_null(qt_pool_take(&pool, SIZE_MAX));
 }
 
+// As the logits of batches that differ in length do. Nothing is written, so it takes no real memory.
+static void a_huge_block_that_grows_is_held_once(void **state) {
+    (void)state;
+    QT_AUTO(qt_backend) backend = {0};
+    assert_ok(qt_backend_open(&backend, 1, &test_error));
+    QT_AUTO(qt_pool) pool = {.backend = &backend};
+    for (size_t megabytes = 100; megabytes < 105; megabytes++) {
+        qt_pool_reset(&pool);
+        assert_non_null(qt_pool_take(&pool, (megabytes - 99) << 20));
+        assert_non_null(qt_pool_take(&pool, megabytes << 20));
+    }
+    size_t held = 0;
+    for (size_t i = 0; i < pool.chunks.count; i++)
+        held += pool.chunks.items[i].capacity;
+    assert_in_range(held >> 20, 104, 104 + 64 + 2);
+}
+
 static void make_model(qt_state_dict *dict) {
     dict->architecture =
         json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i}", "name", "transformer", "source_vocab_size",
@@ -123,6 +140,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(blocks_in_use_are_aligned_and_never_overlap),
         TEST(what_was_given_back_is_taken_again),
+        TEST(a_huge_block_that_grows_is_held_once),
         TEST(after_warm_up_a_pass_allocates_nothing),
         TEST(each_failed_allocation_is_reported_and_leaks_nothing),
     };
