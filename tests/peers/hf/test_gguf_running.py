@@ -18,7 +18,7 @@ CHANGES = {
     "llama.final_logit_softcapping": 30.0,
     "general.architecture": "gemma3n",
     "tokenizer.ggml.pre": "deepseek-coder",
-    "tokenizer.ggml.model": "bert",
+    "tokenizer.ggml.model": "rwkv",
     "tokenizer.ggml.remove_extra_whitespaces": True,
 }
 
