@@ -523,14 +523,15 @@ static void copy_and_zero(qt_trial *t) {
 #define EXACT 0
 #define FEW_ROUNDINGS 2e-6
 #define LONG_SUM 2e-5
-#define AMPLIFIED 2e-4 // a sum's error, multiplied by an exponential or by 1 / deviation
-#define ROUNDED 2e-3   // a sum over values that may each fall on the next level of a grid
-#define SHORTS 1e-3    // a sum over weights that are rounded to 16 bits
-#define BYTES 6e-2     // a sum over activations that are rounded to bytes
+#define AMPLIFIED 2e-4     // a sum's error, multiplied by an exponential or by 1 / deviation
+#define ROUNDED 2e-3       // a sum over values that may each fall on the next level of a grid
+#define SHORTS 1e-3        // a sum over weights that are rounded to 16 bits
+#define FIXED_POINT 2.5e-3 // both operands are, which leaves a deviation of 2e-4 in a result of about 1
+#define BYTES 6e-2         // a sum over activations that are rounded to bytes
 
 const qt_kernel_case qt_kernel_cases[] = {
     {"gemm", gemm, 128, LONG_SUM},
-    {"fixed_gemm", fixed_gemm, 64, SHORTS},
+    {"fixed_gemm", fixed_gemm, 64, FIXED_POINT},
     {"packed_gemm", packed_gemm, 64, LONG_SUM},
     {"streamed_gemm", streamed_gemm, 31, LONG_SUM},
     {"gemm_epilogue", gemm_epilogue, 39, LONG_SUM},
