@@ -101,13 +101,19 @@ void qt_emphasis_find(qt_emphasis *e) {
         e->by_position[0] = fmin(bins->shares / bins->tokens / (rest.shares / rest.tokens), MOST_SINK_WEIGHT);
 }
 
-void qt_emphasis_weigh(const qt_emphasis *e, size_t batch, int64_t rows, float *weights) {
+void qt_emphasis_weigh(const qt_emphasis *e, size_t batch, int64_t rows, float *weights,
+                       double sums[QT_EMPHASIS_SUMS]) {
     probed p = probed_of(e, batch, rows);
     positions places = positions_of(e, batch);
     for (int64_t row = 0; row < rows; row++) {
         int bin = next_bin(&places, row);
-        bool is_own = p.has_any && e->unit > 0 && !(e->has_sink && bin == 0);
+        bool is_sink = e->has_sink && bin == 0;
+        bool is_own = p.has_any && e->unit > 0 && !is_sink;
         weights[row] = (float)(is_own ? sqrt(share_of(e, &p, row)) / e->unit : e->by_position[bin]);
+        double count = is_sink ? fminf(weights[row], 1) : weights[row];
+        sums[QT_SUM_OF_WEIGHTS] += weights[row];
+        sums[QT_SUM_OF_COUNTS] += count;
+        sums[QT_SUM_OF_SQUARED_COUNTS] += count * count;
     }
 }
 

@@ -25,8 +25,14 @@ typedef struct qt_emphasis {
 } qt_emphasis;
 
 void qt_emphasis_find(qt_emphasis *emphasis);
-// Those of a batch's `rows` inputs. A usual token's is 1.
-void qt_emphasis_weigh(const qt_emphasis *emphasis, size_t batch, int64_t rows, float *weights);
+
+// Sums over tokens: of the weights, and for the effective number of samples, of what each counts as and of
+// its square. A sink's inputs are much alike, so it counts as one token at most.
+enum { QT_SUM_OF_WEIGHTS, QT_SUM_OF_COUNTS, QT_SUM_OF_SQUARED_COUNTS, QT_EMPHASIS_SUMS };
+
+// The weights of a batch's `rows` inputs, which it adds to the sums. A usual token's is 1.
+void qt_emphasis_weigh(const qt_emphasis *emphasis, size_t batch, int64_t rows, float *weights,
+                       double sums[QT_EMPHASIS_SUMS]);
 // The group's layers have one Hessian, in which the sink has their mean share. This factor of a layer's row
 // weights makes up for some of the difference from its own.
 double qt_emphasis_of_layer(const qt_emphasis *emphasis, const qt_weight *layer);

@@ -8,7 +8,7 @@
 typedef struct gatherer {
     qt_group_statistics *found;
     qt_backend *backend;
-    double weights[3]; // the sum of w; and for the effective number of samples, those of w and of its square
+    double sums[QT_EMPHASIS_SUMS];
 } gatherer;
 
 static const qt_layer_sensitivity *sensitivity_of(const qt_group_statistics *gathered,
@@ -50,19 +50,13 @@ static qt_status find_gaps(const gatherer *g, const qt_stream_pass *exact, const
 
 static qt_status add_batch(gatherer *g, size_t batch, const qt_value *inputs, float *gaps, qt_error *err) {
     const qt_group_statistics *found = g->found;
-    const qt_emphasis *emphasis = &found->emphasis;
     int64_t gap_width = drift_rows(found);
     QT_AUTO(qt_arena) scratch = {0};
     float *weights = NULL;
     QT_TRY(QT_NEW(&scratch, weights, inputs->rows, err));
-    qt_emphasis_weigh(emphasis, batch, inputs->rows, weights);
+    qt_emphasis_weigh(&found->emphasis, batch, inputs->rows, weights, g->sums);
     for (int64_t row = 0; row < inputs->rows; row++) {
         double weight = weights[row];
-        bool is_sink = emphasis->has_sink && weights[row] == (float)emphasis->by_position[0];
-        double counted = is_sink ? fmin(weight, 1) : weight; // a sink's inputs are much alike
-        g->weights[0] += weight;
-        g->weights[1] += counted;
-        g->weights[2] += counted * counted;
         scale(g->backend, inputs->data + row * inputs->width, inputs->width, sqrt(weight));
         if (gaps)
             scale(g->backend, gaps + row * gap_width, gap_width, sqrt(weight));
@@ -115,9 +109,10 @@ static void scale_on_host(float *values, int64_t count, double factor) {
 static qt_status finish(gatherer *g, qt_error *err) {
     qt_group_statistics *found = g->found;
     int64_t width = found->group->layers[0]->columns;
-    qt_comm_sum(found->dense->comm, g->weights, QT_COUNT(g->weights));
-    double share = g->weights[0] > 0 ? 1 / g->weights[0] : 0;
-    found->samples = g->weights[2] > 0 ? g->weights[1] * g->weights[1] / g->weights[2] : 0;
+    qt_comm_sum(found->dense->comm, g->sums, QT_EMPHASIS_SUMS);
+    double share = g->sums[QT_SUM_OF_WEIGHTS] > 0 ? 1 / g->sums[QT_SUM_OF_WEIGHTS] : 0;
+    double count = g->sums[QT_SUM_OF_COUNTS];
+    found->samples = count > 0 ? count * count / g->sums[QT_SUM_OF_SQUARED_COUNTS] : 0;
     QT_TRY(collect(g, &found->hessian, width * width, err));
     for (int64_t row = 0; row < width; row++)
         scale_on_host(found->hessian + row * width, row + 1, share);
